@@ -203,7 +203,8 @@ __device__ __forceinline__ float output_of(const warp_parts &parts, float skippe
 
 /* ---- Sequences of one row: all in one kernel ---- */
 
-__global__ void __launch_bounds__(MOST_THREADS)
+/* Without a least count of blocks, ptxas spills for sm_120 to fit more of them. */
+__global__ void __launch_bounds__(MOST_THREADS, 1)
     decode(scan_args args, batch step, unsigned *arrivals) {
     SHARED(row_inputs, inputs, [1]);
     SHARED(float, parts, [MOST_WARPS][WARP_SIZE]);
