@@ -163,6 +163,13 @@ bool checkpoint_open(checkpoint *self, const char *folder, const infer_callbacks
     return ok && mention_ignored(self, folder, callbacks, error);
 }
 
+bool checkpoint_check_unchanged(const checkpoint *self, infer_error *error) {
+    for (int i = 0; i < self->file_count; i++)
+        if (!safetensors_check_unchanged(&self->files[i], error))
+            return false;
+    return true;
+}
+
 void checkpoint_close(checkpoint *self) {
     for (int i = 0; i < self->file_count; i++)
         safetensors_close(&self->files[i]);

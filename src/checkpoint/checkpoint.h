@@ -20,5 +20,9 @@ bool checkpoint_open(checkpoint *self, const char *folder, const infer_callbacks
                      infer_error *error);
 void checkpoint_close(checkpoint *self);
 
+/* A mapping shows later writes to its file, so what was read counts only if this succeeds after the
+ * last read. It also guards a first read from a file that is now too short, which raises SIGBUS. */
+bool checkpoint_check_unchanged(const checkpoint *self, infer_error *error);
+
 /* An index into `tensors`, or MAP_ABSENT. The prefixes that savers add or drop do not count. */
 int checkpoint_find(const checkpoint *self, const char *name);

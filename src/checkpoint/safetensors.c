@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -21,6 +20,8 @@ static bool map_file(safetensors *file, const char *path, infer_error *error) {
         error_set(error, INFER_ERROR_FILE, "%s has only %jd bytes; download it again", path,
                   (intmax_t)status.st_size);
     } else {
+        file->path = path;
+        file->opened = status;
         file->bytes = (size_t)status.st_size;
         void *mapping = mmap(NULL, file->bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
         if (mapping == MAP_FAILED)
@@ -161,6 +162,22 @@ void safetensors_close(safetensors *file) {
     if (file->mapping)
         munmap(file->mapping, file->bytes);
     *file = (safetensors){0};
+}
+
+static bool same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* A copy can restore the modification time, but not the time of the last status change. */
+bool safetensors_check_unchanged(const safetensors *file, infer_error *error) {
+    const struct stat *then = &file->opened;
+    struct stat now;
+    if (stat(file->path, &now) == 0 && now.st_ino == then->st_ino && now.st_size == then->st_size &&
+        same_time(now.st_mtim, then->st_mtim) && same_time(now.st_ctim, then->st_ctim))
+        return true;
+    return FAIL(error, INFER_ERROR_FILE,
+                "%s changed while it was loading; try again when nothing is writing to it",
+                file->path);
 }
 
 static void advise(const char *data, size_t bytes, int advice) {

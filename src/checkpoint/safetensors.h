@@ -1,6 +1,8 @@
 /* One memory-mapped safetensors file. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/arena.h"
 #include "base/dtype.h"
 
@@ -20,6 +22,8 @@ typedef struct {
 } tensor;
 
 typedef struct {
+    const char *path;
+    struct stat opened; /* its status when it was mapped */
     void *mapping;
     size_t bytes, header_bytes;
     tensor *tensors;
@@ -30,6 +34,9 @@ typedef struct {
  * failure. */
 bool safetensors_open(safetensors *file, arena *memory, const char *path, infer_error *error);
 void safetensors_close(safetensors *file);
+
+/* Fails if the file has been written to, replaced or removed since it was opened. */
+bool safetensors_check_unchanged(const safetensors *file, infer_error *error);
 
 /* Starts to read mapped bytes from their file, without waiting for them. */
 void safetensors_prefetch(const void *data, size_t bytes);

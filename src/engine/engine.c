@@ -94,9 +94,11 @@ static bool start_devices(infer_engine *self, setup *s, const infer_plan *plan,
     return ok;
 }
 
-static bool load_ranks(infer_engine *self, const setup *s, infer_error *error) {
+static bool load_ranks(infer_engine *self, const setup *s, const checkpoint *files,
+                       infer_error *error) {
     double start = clock_seconds();
-    if (!runtime_load(self->runtime, error))
+    if (!checkpoint_check_unchanged(files, error) || !runtime_load(self->runtime, error) ||
+        !checkpoint_check_unchanged(files, error))
         return false;
     log_line(&s->options.callbacks, INFER_LOG_DETAIL, "loaded the weights in %.2f s",
              clock_seconds() - start);
@@ -129,7 +131,7 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
     checkpoint files = {0};
     bool ok = setup_begin(&s, plan, options, error) &&
               find_weights(&s, &files, &plan->model->model, error) &&
-              start_devices(self, &s, plan, error) && load_ranks(self, &s, error) &&
+              start_devices(self, &s, plan, error) && load_ranks(self, &s, &files, error) &&
               start_loop(self, &s, error);
     checkpoint_close(&files);
     setup_end(&s);

@@ -116,7 +116,8 @@ class Signals(CommandCase):
                 os.sched_yield()
             os.truncate(weights, weights.stat().st_size // 2)
             said = notes.read()
-        self.assertEqual((process.returncode, said.count("could not be read")), (1, 1))
+        complaints = said.count("changed while it was loading") + said.count("could not be read")
+        self.assertEqual((process.returncode, complaints), (1, 1))
         self.assertEqual(list(self.scratch.iterdir()), [self.copy.folder])
 
     def test_a_stuck_exit_is_ended_after_all_is_said(self):
