@@ -69,6 +69,7 @@ typedef struct {
     int memory_id;       /* ranks with equal ids draw on the same memory */
     uint64_t free_bytes; /* of that memory, within the limits set on this process */
     int threads;
+    bool host_memory; /* the process's own, which costs nothing until it is written */
 } device_facts;
 
 /* The most that any step asks of any rank; back ends size their workspace from it. */
@@ -125,6 +126,8 @@ typedef struct {
 
     /* Not cleared, and aligned to DEVICE_ALIGNMENT. `bytes` is above 0. */
     void *(*allocate)(device *self, size_t bytes, infer_error *error);
+    /* Only for host memory: gives a part of an allocation back until it is written again. */
+    void (*discard)(void *data, size_t bytes);
     bool (*write)(device *self, void *to, const void *from, size_t bytes, infer_error *error);
     /* Waits for the work before it. */
     bool (*read)(device *self, void *to, const void *from, size_t bytes, infer_error *error);

@@ -122,7 +122,10 @@ static uint64_t memory_v2(const char *folder) {
     uint64_t cache = read_number(folder, "memory.stat", "active_file ", 0) +
                      read_number(folder, "memory.stat", "inactive_file ", 0);
     uint64_t used = remaining(read_number(folder, "memory.current", "", 0), cache);
-    return remaining(read_number(folder, "memory.max", "", UNLIMITED), used);
+    /* Past memory.high, the process is throttled to a crawl. */
+    uint64_t high = read_number(folder, "memory.high", "", UNLIMITED);
+    uint64_t most = read_number(folder, "memory.max", "", UNLIMITED);
+    return remaining(MIN(high, most), used);
 }
 
 static uint64_t within_rlimit(const char *root, int resource, const char *usage_key) {

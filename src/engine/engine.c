@@ -119,7 +119,8 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->flights[0].passengers = seats;
     self->flights[1].passengers = seats + limits->sequences;
     self->loop_started =
-        scheduler_init(&self->scheduler, limits, s->design.pages, &self->memory, error) &&
+        scheduler_init(&self->scheduler, limits, s->design.pages, s->budget.idle_pages,
+                       &self->memory, error) &&
         sampler_init(&self->sampler, self->model->info.vocab_size, &self->memory, error) &&
         thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
     return self->loop_started;

@@ -66,9 +66,9 @@ struct infer_engine {
 
 struct infer_request {
     sequence sequence; /* first, so that the scheduler's lists lead back here */
-    arena memory;
     infer_engine *engine;
-    infer_request_options options; /* its stop strings are copies */
+    infer_request_options options;
+    const char **stops; /* the copies that its options point to */
     int prompt_length;
     uint64_t seed;
 

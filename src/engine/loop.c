@@ -56,8 +56,14 @@ static void board(infer_engine *self, flight *f, infer_request *request) {
     f->rows += s->rows;
 }
 
+static void trim_cache(infer_engine *self) {
+    while (pages_need_trimming(&self->scheduler.pool))
+        runtime_discard_pages(self->runtime, pages_trim(&self->scheduler.pool));
+}
+
 static bool launch(infer_engine *self, flight *f, infer_error *error) {
     batch step = *scheduler_next_step(&self->scheduler);
+    trim_cache(self); /* only now, so that the step's new sequences found their prefixes */
     *f = (flight){.passengers = f->passengers, .draws = true};
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link))
         board(self, f, request_of(s));
@@ -150,14 +156,17 @@ void *engine_loop(void *engine) {
     self->clock = clock_seconds();
     pthread_mutex_lock(&self->lock);
     while (!self->closing) {
-        if (!take_messages(self)) {
+        bool busy = take_messages(self);
+        if (!busy && !pages_need_trimming(&self->scheduler.pool)) {
             pthread_cond_wait(&self->wake, &self->lock);
             self->clock = clock_seconds();
             continue;
         }
         pthread_mutex_unlock(&self->lock);
         infer_error error;
-        bool ok = run_steps(self, &error);
+        bool ok = !busy || run_steps(self, &error);
+        if (!busy)
+            trim_cache(self);
         pthread_mutex_lock(&self->lock);
         if (!ok)
             self->failure = error;

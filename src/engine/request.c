@@ -51,17 +51,30 @@ static bool check_prompt(infer_request *self, infer_error *error) {
     return true;
 }
 
-static bool start_reply(infer_request *self, infer_error *error) {
+/* In one small block, as thousands of requests may be queued. */
+static bool copy_stops(infer_request *self, infer_error *error) {
     infer_request_options *o = &self->options;
-    const char **stops = ARENA_NEW(&self->memory, const char *, o->stop_count, error);
-    for (size_t i = 0; stops && i < o->stop_count; i++) {
-        stops[i] = arena_copy(&self->memory, o->stop[i], strlen(o->stop[i]), error);
-        if (!stops[i])
-            return false;
+    size_t bytes = (o->stop_count + 1) * sizeof(char *);
+    for (size_t i = 0; i < o->stop_count; i++)
+        bytes += strlen(o->stop[i]) + 1;
+    self->stops = malloc(bytes);
+    if (!self->stops)
+        return FAIL_MEMORY(error);
+    char *text = (char *)(self->stops + o->stop_count);
+    for (size_t i = 0; i < o->stop_count; i++) {
+        self->stops[i] = text;
+        text = stpcpy(text, o->stop[i]) + 1;
     }
-    o->stop = stops;
-    reply_init(&self->reply, self->engine->tokenizer, !o->new_text, stops, o->stop_count);
-    return stops;
+    o->stop = self->stops;
+    return true;
+}
+
+static bool start_reply(infer_request *self, infer_error *error) {
+    const infer_request_options *o = &self->options;
+    if (!copy_stops(self, error))
+        return false;
+    reply_init(&self->reply, self->engine->tokenizer, !o->new_text, o->stop, o->stop_count);
+    return true;
 }
 
 static bool seed_sampling(infer_request *self, infer_error *error) {
@@ -74,11 +87,9 @@ static bool prepare(infer_request *self, infer_error *error) {
     const infer_request_options *o = &self->options;
     if (o->max_tokens < -1)
         return FAIL(error, INFER_ERROR_ARGUMENT, "max_tokens cannot be %d", o->max_tokens);
-    size_t pages = (size_t)DIVIDE_UP(self->engine->info.max_context, PAGE_TOKENS);
-    self->sequence.pages = ARENA_NEW(&self->memory, int32_t, pages, error);
-    return self->sequence.pages && sampler_check(o, error) &&
-           reply_check_stops(o->stop, o->stop_count, error) && read_prompt(self, error) &&
-           check_prompt(self, error) && start_reply(self, error) && seed_sampling(self, error);
+    return sampler_check(o, error) && reply_check_stops(o->stop, o->stop_count, error) &&
+           read_prompt(self, error) && check_prompt(self, error) && start_reply(self, error) &&
+           seed_sampling(self, error);
 }
 
 static void request_free(infer_request *self) {
@@ -86,7 +97,7 @@ static void request_free(infer_request *self) {
     reply_free(&self->reply);
     buffer_free(&self->sequence.tokens);
     outbox_free(&self->outbox);
-    arena_free(&self->memory);
+    free(self->stops);
     free(self);
 }
 

@@ -2,8 +2,8 @@
 
 #include "base/numbers.h"
 
-bool scheduler_init(scheduler *self, const step_limits *limits, int pages, arena *memory,
-                    infer_error *error) {
+bool scheduler_init(scheduler *self, const step_limits *limits, int pages, int idle_pages,
+                    arena *memory, infer_error *error) {
     *self = (scheduler){.limits = *limits};
     TAILQ_INIT(&self->running);
     TAILQ_INIT(&self->waiting);
@@ -17,12 +17,13 @@ bool scheduler_init(scheduler *self, const step_limits *limits, int pages, arena
     step->sequence_starts = ARENA_NEW(memory, int32_t, sequences + 1, error);
     step->pages = ARENA_NEW(memory, int32_t, sequences * (size_t)limits->page_stride, error);
     step->state_slots = ARENA_NEW(memory, int32_t, sequences, error);
+    self->page_tables = ARENA_NEW(memory, int32_t, sequences * (size_t)limits->page_stride, error);
     self->slots = ARENA_NEW(memory, int32_t, sequences, error);
     for (int32_t slot = 0; self->slots && slot < limits->sequences; slot++)
         self->slots[slot] = slot;
     return self->slots && step->state_slots && step->tokens && step->positions &&
            step->row_sequences && step->output_rows && step->sequence_starts && step->pages &&
-           pages_init(&self->pool, pages, memory, error);
+           self->page_tables && pages_init(&self->pool, pages, idle_pages, memory, error);
 }
 
 /* ---- Pages ---- */
@@ -104,6 +105,8 @@ static void preempt(scheduler *self, sequence *s) {
 typedef enum { ADMITTED, PUT_OFF, NO_ROOM } admission;
 
 static admission admit(scheduler *self, sequence *s) {
+    s->slot = self->slots[self->running_count];
+    s->pages = self->page_tables + (size_t)s->slot * (size_t)self->limits.page_stride;
     share_pages(self, s);
     bool put_off = next_page_is_coming(self, s);
     if (put_off || !take_pages(self, s)) {
@@ -112,7 +115,7 @@ static admission admit(scheduler *self, sequence *s) {
     }
     scheduler_remove(self, s);
     TAILQ_INSERT_TAIL(&self->running, s, link);
-    s->slot = self->slots[self->running_count++];
+    self->running_count++;
     s->running = true;
     s->reused = s->reused < 0 ? s->computed : s->reused;
     return ADMITTED;

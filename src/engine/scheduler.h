@@ -22,7 +22,7 @@ typedef struct sequence {
     int reused;        /* how many of them it found there when it first started; -1 before that */
     int rows, outputs; /* its share of the current step */
 
-    int32_t *pages; /* its owner gives it room for the longest that it can get */
+    int32_t *pages; /* its slot's page table, while it runs */
     int page_count;
     prefix_id prefix; /* of its full pages */
     int32_t slot;     /* for its recurrent state, while it runs */
@@ -38,14 +38,15 @@ typedef struct {
     page_pool pool;
     struct sequence_list running, waiting;
     int running_count, waiting_count;
-    int32_t *slots; /* those from running_count on are free */
+    int32_t *slots;       /* those from running_count on are free */
+    int32_t *page_tables; /* [slots][page_stride] */
     batch step;
     bool prompts_first; /* nothing decodes in a step that can read a prompt */
 } scheduler;
 
 /* `pages` must be enough for any one sequence. */
-bool scheduler_init(scheduler *self, const step_limits *limits, int pages, arena *memory,
-                    infer_error *error);
+bool scheduler_init(scheduler *self, const step_limits *limits, int pages, int idle_pages,
+                    arena *memory, infer_error *error);
 
 void scheduler_add(scheduler *self, sequence *s);
 void scheduler_remove(scheduler *self, sequence *s);

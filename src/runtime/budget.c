@@ -9,6 +9,8 @@
 /* Left for the rest of the process, and for libraries: this share of memory, up to a cap. */
 enum { RESERVE_DIVISOR = 16 };
 #define MAX_RESERVE (2048 * MEBIBYTE)
+/* By default, pages that are only cached take at most this share of the host's free memory. */
+enum { IDLE_DIVISOR = 8 };
 enum { MAX_PAGES = 1 << 24 };
 
 static int widest_on_any_rank(const sharding *p, value x) {
@@ -89,8 +91,17 @@ static demand shared_demand(const demand *needs, const device_facts *devices, in
             total.ranks++;
         }
     }
-    total.fixed += MIN(devices[rank].free_bytes / RESERVE_DIVISOR, MAX_RESERVE);
     return total;
+}
+
+/* The engine's own large arrays: a step's logits, and the page tables of the slots and the batch.
+ */
+static uint64_t engine_bytes(const blueprint *design) {
+    const program *code = &design->plan->program;
+    const step_limits *limits = &design->limits;
+    uint64_t vocabulary = (uint64_t)code->axes[code->ops[code->op_count - 1].axis].channels;
+    uint64_t tables = 2 * (uint64_t)limits->sequences * (uint64_t)limits->page_stride;
+    return (uint64_t)limits->outputs * vocabulary * sizeof(float) + tables * sizeof(int32_t);
 }
 
 static uint64_t pages_within(uint64_t bytes, demand need) {
@@ -99,12 +110,21 @@ static uint64_t pages_within(uint64_t bytes, demand need) {
     return need.page ? (bytes - need.fixed) / need.page : UINT64_MAX;
 }
 
+/* In host memory the pool competes with requests and connections, and a limit on the process counts
+ * all of it from the start. So by default it leaves them half of what the model left, up to a cap.
+ */
+static uint64_t default_host_pages(uint64_t free_bytes, demand need) {
+    uint64_t left = free_bytes - MIN(need.fixed, free_bytes);
+    return pages_within(free_bytes - MIN(left / 2, MAX_RESERVE), need);
+}
+
 bool budget_plan(budget *self, blueprint *design, const device_group *group,
                  const device_facts *devices, const budget_request *request, infer_error *error) {
     int ranks = design->plan->ranks;
     design->limits = find_limits(design->plan, request);
     design->pages = 1;
-    *self = (budget){.on_host = design->backend == cpu_backend(),
+    *self = (budget){.idle_pages = MAX_PAGES,
+                     .on_host = design->backend == cpu_backend(),
                      .workspace_bytes = design->backend->workspace_bytes(group, &design->limits)};
     demand needs[INFER_MAX_RANKS] = {0};
     for (int rank = 0; rank < ranks; rank++) {
@@ -114,13 +134,23 @@ bool budget_plan(budget *self, blueprint *design, const device_group *group,
         if (self->on_host)
             needs[rank].fixed += stack_bytes(devices[rank].threads);
     }
+    if (devices[0].host_memory)
+        needs[0].fixed += engine_bytes(design);
 
     uint64_t sequence_pages = (uint64_t)design->limits.page_stride;
     uint64_t pages = MIN(sequence_pages * (uint64_t)request->max_sequences, MAX_PAGES);
     for (int rank = 0; rank < ranks; rank++) {
         demand total = shared_demand(needs, devices, ranks, rank);
         self->open_bytes[rank] = devices[rank].free_bytes / (uint64_t)MAX(total.ranks, 1);
-        uint64_t fit = pages_within(devices[rank].free_bytes, total);
+        uint64_t free_bytes = devices[rank].free_bytes, fit = UINT64_MAX;
+        if (devices[rank].host_memory && !request->kv_memory) {
+            fit = MAX(default_host_pages(free_bytes, total),
+                      request->context_is_firm ? sequence_pages : 1);
+            uint64_t idle = pages_within(free_bytes / IDLE_DIVISOR, (demand){.page = total.page});
+            self->idle_pages = (int)MIN(idle, MAX_PAGES);
+        }
+        total.fixed += MIN(free_bytes / RESERVE_DIVISOR, MAX_RESERVE);
+        fit = MIN(fit, pages_within(free_bytes, total));
         uint64_t cap = pages_within(request->kv_memory ? request->kv_memory : UINT64_MAX,
                                     (demand){.page = needs[rank].page});
         if (MIN(fit, cap) < pages) {

@@ -13,6 +13,7 @@ typedef struct {
 
 typedef struct {
     int max_context; /* 0 if not even one page fits */
+    int idle_pages;  /* the most unused pages of the pool that may keep their memory */
     int tight_rank;  /* the one whose memory sets the limit */
     uint64_t needed; /* of that memory, for one sequence of the context asked for */
     bool capped;     /* kv_memory sets the limit */

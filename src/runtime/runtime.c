@@ -288,6 +288,23 @@ const int32_t *runtime_tokens(runtime *self, int count, infer_error *error) {
                                                                                : NULL;
 }
 
+static void discard_in_layer(const runtime *self, const attention_args *layer, infer_range pages) {
+    size_t page = PAGE_TOKENS * (size_t)layer->k.width * dtype_size(layer->cache.type);
+    size_t offset = (size_t)pages.first * page, bytes = (size_t)range_size(pages) * page;
+    self->api->discard((char *)layer->cache.keys + offset, bytes);
+    self->api->discard((char *)layer->cache.values + offset, bytes);
+}
+
+void runtime_discard_pages(runtime *self, infer_range pages) {
+    for (int rank = 0; rank < self->options.design.plan->ranks; rank++) {
+        const binding *bound = &self->ranks[rank].binding;
+        for (const stage *s = bound->stages; s < bound->stages + bound->stage_count; s++)
+            for (const call *c = s->calls; c < s->calls + s->call_count; c++)
+                if (c->kind == CALL_ATTENTION)
+                    discard_in_layer(self, &c->attention, pages);
+    }
+}
+
 /* ---- Measuring ---- */
 
 void runtime_set_timing(runtime *self, timing what) {

@@ -35,6 +35,10 @@ const float *runtime_logits(runtime *self, const batch *step, infer_error *error
 bool runtime_start(runtime *self, const batch *step, infer_error *error);
 const int32_t *runtime_tokens(runtime *self, int count, infer_error *error);
 
+/* Between steps: lets the system have the memory of these KV pages, until they are written again.
+ */
+void runtime_discard_pages(runtime *self, infer_range pages);
+
 /* To time ops, it runs them one by one and waits for each. */
 typedef enum { TIME_NOTHING, TIME_COLLECTIVES, TIME_OPS } timing;
 

@@ -60,6 +60,9 @@ TEST(respects_an_outer_cgroup_v2) {
     assert_int_equal(resources_free_bytes(root), 6000);
     assert_int_equal(resources_cores(root), 1);
 
+    put("sys/fs/cgroup/outer/memory.high", "8000\n");
+    assert_int_equal(resources_free_bytes(root), 4000);
+
     put("sys/fs/cgroup/outer/memory.current", "16000\n");
     assert_int_equal(resources_free_bytes(root), 0);
 }

@@ -8,6 +8,8 @@ target_link_libraries(infer_crowd PUBLIC infer_workbench)
 target_link_libraries(engine_batching_test PRIVATE infer_crowd infer_cuda_loader)
 target_link_options(engine_loading_test PRIVATE
   LINKER:--wrap=safetensors_prefetch LINKER:--wrap=safetensors_release)
+target_link_options(engine_memory_test PRIVATE
+  LINKER:--wrap=madvise LINKER:--wrap=resources_free_bytes)
 
 if(INFER_HAVE_SIMULATOR)
   add_executable(engine_batching_sim batching_sim.c)

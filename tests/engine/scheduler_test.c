@@ -9,7 +9,7 @@ static scheduler schedule;
 static void start(int rows, int pages) {
     step_limits limits = {.rows = rows, .sequences = 4, .outputs = 4, .page_stride = MOST_PAGES};
     infer_error error;
-    assert_ok(scheduler_init(&schedule, &limits, pages, &memory, &error), &error);
+    assert_ok(scheduler_init(&schedule, &limits, pages, pages, &memory, &error), &error);
 }
 
 /* Its tokens are all `token`. */
@@ -17,12 +17,10 @@ static sequence *add(int length, int32_t token) {
     infer_error error;
     sequence *s = ARENA_NEW(&memory, sequence, 1, &error);
     int32_t *tokens = ARENA_NEW(&memory, int32_t, (size_t)MOST_PAGES * PAGE_TOKENS, &error);
-    int32_t *pages = ARENA_NEW(&memory, int32_t, MOST_PAGES, &error);
-    assert_ok(s && tokens && pages, &error);
+    assert_ok(s && tokens, &error);
     for (int i = 0; i < MOST_PAGES * PAGE_TOKENS; i++)
         tokens[i] = token;
-    *s = (sequence){
-        .tokens.data = (char *)tokens, .length = length, .next_output = length - 1, .pages = pages};
+    *s = (sequence){.tokens.data = (char *)tokens, .length = length, .next_output = length - 1};
     scheduler_add(&schedule, s);
     return s;
 }

@@ -52,6 +52,7 @@ static void describe(const device_group *handle, int rank, device_facts *facts) 
     *facts = (device_facts){
         .free_bytes = resources_free_bytes(""),
         .threads = threads_of(group, rank),
+        .host_memory = true,
     };
     char processor[128];
     resources_cpu_name("", processor, sizeof processor);
@@ -197,6 +198,7 @@ const backend *cpu_backend(void) {
         .connect = cpu_connect,
         .detach = detach,
         .allocate = cpu_allocate,
+        .discard = cpu_discard,
         .write = copy,
         .read = copy,
         .matrix_type = matrix_type,

@@ -2,6 +2,7 @@
  * of it. The parts that are filled with weights move to huge pages. */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "backend/cpu/device.h"
 
@@ -41,6 +42,13 @@ void *cpu_allocate(device *self, size_t bytes, infer_error *error) {
     *block = (allocation){owner->allocations, data, bytes};
     owner->allocations = block;
     return data;
+}
+
+void cpu_discard(void *data, size_t bytes) {
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), address = (uintptr_t)data;
+    uintptr_t first = ROUND_UP(address, page), end = (address + bytes) / page * page;
+    if (first < end)
+        madvise((char *)data + (first - address), end - first, MADV_DONTNEED);
 }
 
 void cpu_free_all(cpu_device *self) {

@@ -276,6 +276,8 @@ bool bench_measure(bench_result *result, pipeline *run, arena *memory, infer_err
     bool fresh_peak = reset_peak_memory();
     infer_engine_options options = pipeline_engine_options(run);
     options.max_sequences = given_or(asked->max_sequences, asked->batch);
+    if (!options.kv_memory)
+        options.kv_memory = UINT64_MAX; /* lifts the default's limit on the cache, for --depth */
     if (!pipeline_open_engine(run, &options, (size_t)context_of(asked), error))
         return false;
     const infer_engine_info *engine = infer_engine_describe(run->engine);
