@@ -3,12 +3,17 @@
 #include "graph/parts.h"
 
 /* Widths are cut in runs that keep every slice aligned for vector loads. */
-enum { WIDTH_UNIT = 16 };
+enum { WIDTH_CUT = 16 };
 
 const char *enter(builder *b, const char *name) {
     const char *outer = b->scope;
     b->scope = builder_name(b, name, ".");
     return outer;
+}
+
+value leave(builder *b, const char *outer, value result) {
+    b->scope = outer;
+    return result;
 }
 
 void enter_layer(builder *b, const char *stack, int layer) {
@@ -23,7 +28,7 @@ void leave_layers(builder *b) {
 }
 
 axis_id width_axis(builder *b, const char *name, axis_kind kind, int channels) {
-    return builder_add_axis(b, (axis){name, kind, channels, WIDTH_UNIT, 0, NONE});
+    return builder_add_axis(b, (axis){name, kind, channels, 1, WIDTH_CUT, 0, NONE});
 }
 
 axis_id head_axis(builder *b, const char *name, int heads, int head_size, axis_id leader) {
@@ -33,7 +38,8 @@ axis_id head_axis(builder *b, const char *name, int heads, int head_size, axis_i
                   head_size, MAX_CHANNELS);
     if (!builder_ok(b))
         return NONE;
-    return builder_add_axis(b, (axis){name, AXIS_HEADS, heads * head_size, head_size, 0, leader});
+    return builder_add_axis(
+        b, (axis){name, AXIS_HEADS, heads * head_size, head_size, head_size, 0, leader});
 }
 
 weight_id constant(builder *b, const float *values, int count) {
@@ -112,19 +118,19 @@ value relu2(builder *b, value x) {
     return builder_emit(b, builder_op(b, OP_RELU2, x));
 }
 
-value attend(builder *b, value q, value k, value v, const attention_options *options) {
-    op fresh = builder_op(b, OP_ATTENTION, q);
-    fresh.inputs[1] = k;
-    fresh.inputs[2] = v;
-    fresh.weights[0] = options->rope.frequencies;
-    if (options->head_norms && builder_ok(b)) {
+value attend(builder *b, qkv heads, attention_options options) {
+    op fresh = builder_op(b, OP_ATTENTION, heads.q);
+    fresh.inputs[1] = heads.k;
+    fresh.inputs[2] = heads.v;
+    fresh.weights[0] = options.rope.frequencies;
+    if (options.q_norm && builder_ok(b)) {
         axis_id head = builder_whole_axis(b, "head channels", b->program.axes[fresh.axis].unit);
-        fresh.weights[1] = gain(b, "q_norm", head);
-        fresh.weights[2] = gain(b, "k_norm", head);
+        fresh.weights[1] = gain(b, options.q_norm, head);
+        fresh.weights[2] = gain(b, options.k_norm, head);
     }
-    fresh.attention.window = options->window;
-    fresh.attention.epsilon = options->epsilon;
-    fresh.attention.rope_scale = options->rope.scale;
+    fresh.attention.window = options.window;
+    fresh.attention.epsilon = options.epsilon;
+    fresh.attention.rope_scale = options.rope.scale;
     return builder_emit(b, fresh);
 }
 

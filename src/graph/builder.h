@@ -22,8 +22,10 @@ static inline bool builder_ok(const builder *b) {
     return b->error->status == INFER_OK;
 }
 
-/* Adds a dotted part to the scope. Returns the scope before, to put back afterwards. */
+/* Adds a dotted part to the scope. Returns the scope before, for `leave`. */
 const char *enter(builder *b, const char *name);
+/* Goes back to the scope `outer`, and returns `result`. */
+value leave(builder *b, const char *outer, value result);
 /* Sets the scope to "STACK.LAYER.". */
 void enter_layer(builder *b, const char *stack, int layer);
 void leave_layers(builder *b);
@@ -39,9 +41,13 @@ typedef struct {
 weight_id constant(builder *b, const float *values, int count);
 
 typedef struct {
+    value q, k, v;
+} qkv;
+
+typedef struct {
     rope rope;
-    int window;
-    bool head_norms; /* "q_norm" and "k_norm" */
+    int window;                  /* 0 for none */
+    const char *q_norm, *k_norm; /* the modules of an RMS norm on each head, or both NULL */
     float epsilon;
 } attention_options;
 
@@ -55,7 +61,7 @@ void fused_linear(builder *b, const char *name, value x, int parts, const axis_i
 value swiglu(builder *b, value gate, value up);
 value relu2(builder *b, value x);
 value add(builder *b, value x, value y);
-value attend(builder *b, value q, value k, value v, const attention_options *options);
+value attend(builder *b, qkv heads, attention_options options);
 value select_outputs(builder *b, value x);
 value output_head(builder *b, const char *name, value x, bool tied);
 /* Returns x, under a name that `infer verify` can report. */

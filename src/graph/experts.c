@@ -5,7 +5,7 @@
 experts_shape experts_axes(builder *b, int count, int width) {
     experts_shape e = {0};
     e.logits = width_axis(b, "router logits", AXIS_STREAM, count);
-    e.experts = builder_add_axis(b, (axis){"experts", AXIS_EXPERTS, count, 1, 0, NONE});
+    e.experts = builder_add_axis(b, (axis){"experts", AXIS_EXPERTS, count, 1, 1, 0, NONE});
     e.width = width_axis(b, "expert channels", AXIS_INNER, width);
     return e;
 }
@@ -54,7 +54,7 @@ static weight_id add_projection(builder *b, const char *other_scope, const exper
     b->scope = outer;
     int rows = builder_channels(b, p.out);
     fresh.experts = e->experts;
-    fresh.other = (spelling){
+    fresh.other = (tensor_ref){
         .tensor = rename_module(b, other_scope, "experts.", p.stacked_name),
         .shape = {3, {builder_channels(b, e->experts), p.parts * rows, builder_channels(b, p.in)}},
         .first_row = p.part * rows,

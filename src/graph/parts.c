@@ -34,7 +34,7 @@ axis_id builder_whole_axis(builder *b, const char *name, int channels) {
     for (axis_id id = 0; id < b->program.axis_count; id++)
         if (b->program.axes[id].channels == channels && strcmp(b->program.axes[id].name, name) == 0)
             return id;
-    return builder_add_axis(b, (axis){name, AXIS_WHOLE, channels, channels, 0, NONE});
+    return builder_add_axis(b, (axis){name, AXIS_WHOLE, channels, 1, channels, 0, NONE});
 }
 
 weight builder_tensor(builder *b, weight_kind kind, const char *name, const char *suffix,

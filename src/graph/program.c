@@ -1,7 +1,5 @@
 #include "graph/program.h"
 
-#include "base/numbers.h"
-
 op op_blank(op_kind kind) {
     op blank = {.kind = kind, .module = NONE, .axis = NONE};
     for (int i = 0; i < MAX_INPUTS; i++)
@@ -9,10 +7,6 @@ op op_blank(op_kind kind) {
     for (int i = 0; i < MAX_WEIGHTS; i++)
         blank.weights[i] = NONE;
     return blank;
-}
-
-int axis_units(const axis *self) {
-    return DIVIDE_UP(self->channels, self->unit);
 }
 
 int weight_columns(const program *self, const weight *which) {

@@ -17,13 +17,17 @@ typedef enum {
     AXIS_WHOLE,      /* never cut: every rank has all of it */
 } axis_kind;
 
-/* A run of channels that can be cut between units. The last unit may be short. */
+/* A run of channels, which ranks can share out. */
 typedef struct {
     const char *name;
     axis_kind kind;
-    int channels, unit;
-    int group;      /* channels that are better kept together, if the shares stay fair; or 0 */
-    axis_id leader; /* a rank holds the units that its units of the leader read; or NONE */
+    int channels;
+    int unit;  /* the channels of one head; 1 where there are no heads */
+    int cut;   /* ranks part only at multiples of this, itself a multiple of the unit */
+    int group; /* channels that are better kept together, if the shares stay fair; or 0 */
+    /* Or NONE. In place of cuts of its own, a rank then holds the units that its channels of the
+     * leader read, as with KV heads and query heads. */
+    axis_id leader;
 } axis;
 
 enum { MAX_DIMENSIONS = 3 };
@@ -47,13 +51,13 @@ typedef struct {
     const char *tensor; /* a `*` stands for each expert's number */
     shape shape;
     int first_row;
-} spelling;
+} tensor_ref;
 
 /* A run of a tensor's rows. A fused tensor has one weight for each of its parts. */
 typedef struct {
     weight_kind kind;
-    spelling published;
-    spelling other;        /* what some savers write instead; its tensor may be NULL */
+    tensor_ref published;
+    tensor_ref other;      /* what some savers write instead; its tensor may be NULL */
     axis_id rows, columns; /* a vector's columns are NONE */
     axis_id experts;       /* it has one such block for each; or NONE */
     weight_id tied_to;     /* what the config says that this is a copy of, or NONE */
@@ -160,7 +164,9 @@ typedef struct {
 /* An op with no inputs, weights or module. */
 op op_blank(op_kind kind);
 
-int axis_units(const axis *self);
+static inline int axis_units(const axis *self) {
+    return self->channels / self->unit;
+}
 
 /* A vector's columns count as 1. */
 int weight_columns(const program *self, const weight *which);

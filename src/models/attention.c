@@ -2,7 +2,7 @@
 
 attention_shape attention_read(builder *b, const config *c, axis_id hidden,
                                const char *head_size_key) {
-    attention_shape a = {.hidden = hidden, .options.rope = {NONE, 1}};
+    attention_shape a = {.hidden = hidden, .rope = {NONE, 1}};
     int heads = config_size(c, "num_attention_heads");
     int kv_heads = config_size_or(c, "num_key_value_heads", heads);
     if (heads % kv_heads != 0)
@@ -20,18 +20,26 @@ attention_shape attention_read(builder *b, const config *c, axis_id hidden,
     return a;
 }
 
-value attention(builder *b, const char *name, const attention_shape *a, value x) {
-    static const char *const names[] = {"q_proj", "k_proj", "v_proj"};
-    const axis_id heads[] = {a->q_heads, a->kv_heads, a->kv_heads};
+void attention_read_bias(attention_shape *a, const config *c) {
+    a->qkv_bias = a->output_bias = config_flag(c, "attention_bias");
+}
+
+static value attention_with(builder *b, const char *name, const attention_shape *a,
+                            attention_options options, value x) {
     const char *outer = enter(b, name);
-    value qkv[3];
-    if (a->fused)
-        fused_linear(b, "qkv_proj", x, 3, heads, a->qkv_bias, qkv);
-    else
-        for (int i = 0; i < 3; i++)
-            qkv[i] = linear(b, names[i], x, heads[i], a->qkv_bias);
-    value mixed = attend(b, qkv[0], qkv[1], qkv[2], &a->options);
-    value result = linear(b, "o_proj", mixed, a->hidden, a->output_bias);
-    b->scope = outer;
-    return result;
+    value q = linear(b, "q_proj", x, a->q_heads, a->qkv_bias);
+    value k = linear(b, "k_proj", x, a->kv_heads, a->qkv_bias);
+    value v = linear(b, "v_proj", x, a->kv_heads, a->qkv_bias);
+    value mixed = attend(b, (qkv){q, k, v}, options);
+    return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, a->output_bias));
+}
+
+value attention(builder *b, const char *name, const attention_shape *a, int window, value x) {
+    return attention_with(b, name, a, (attention_options){a->rope, .window = window}, x);
+}
+
+value qk_norm_attention(builder *b, const char *name, const attention_shape *a, int window,
+                        float epsilon, value x) {
+    attention_options options = {a->rope, window, "q_norm", "k_norm", epsilon};
+    return attention_with(b, name, a, options, x);
 }

@@ -1,4 +1,4 @@
-/* The attention block that all families share. */
+/* The attention blocks that families share. */
 #pragma once
 
 #include "models/family.h"
@@ -8,13 +8,18 @@ enum { MAX_HEAD_SIZE = 512 };
 typedef struct {
     axis_id hidden, q_heads, kv_heads;
     int head_size;
-    bool fused; /* one qkv_proj */
     bool qkv_bias, output_bias;
-    attention_options options;
+    rope rope;
 } attention_shape;
 
-/* With no RoPE, window, norm or bias. `head_size_key` is usually "head_dim". */
+/* With no RoPE or bias. `head_size_key` is usually "head_dim". */
 attention_shape attention_read(builder *b, const config *c, axis_id hidden,
                                const char *head_size_key);
+/* Gives all four projections a bias, if attention_bias says so. */
+void attention_read_bias(attention_shape *a, const config *c);
 
-value attention(builder *b, const char *name, const attention_shape *a, value x);
+/* Llama's, in the module `name`. A `window` of 0 is none. */
+value attention(builder *b, const char *name, const attention_shape *a, int window, value x);
+/* The same, with an RMS norm on each query and key head. */
+value qk_norm_attention(builder *b, const char *name, const attention_shape *a, int window,
+                        float epsilon, value x);

@@ -19,29 +19,27 @@ value ends_embed(builder *b, const char *name, const model_ends *ends) {
     return observe(b, name, embed(b, name, ends->vocabulary, ends->hidden));
 }
 
-void ends_predict(builder *b, const char *norm_name, const model_ends *ends, value x) {
+int ends_predict(builder *b, const char *norm_name, const model_ends *ends, value x) {
     leave_layers(b);
     output_head(b, "lm_head", norm(b, norm_name, select_outputs(b, x), ends->epsilon), ends->tied);
+    return ends->max_context;
 }
 
-static value mlp_inner(builder *b, const mlp_shape *m, value x) {
-    if (m->kind == MLP_RELU2)
-        return relu2(b, linear(b, "up_proj", x, m->inner, m->bias));
-    value halves[2];
-    if (m->kind == MLP_FUSED_SWIGLU) {
-        fused_linear(b, "gate_up_proj", x, 2, (axis_id[]){m->inner, m->inner}, m->bias, halves);
-    } else {
-        halves[0] = linear(b, "gate_proj", x, m->inner, m->bias);
-        halves[1] = linear(b, "up_proj", x, m->inner, m->bias);
-    }
-    return swiglu(b, halves[0], halves[1]);
+value residual(builder *b, const char *name, value x, value change) {
+    return observe(b, name, add(b, x, change));
 }
 
-value mlp(builder *b, const char *name, const mlp_shape *m, value x) {
+value swiglu_mlp(builder *b, const char *name, const mlp_shape *m, value x) {
     const char *outer = enter(b, name);
-    value result = linear(b, "down_proj", mlp_inner(b, m, x), m->hidden, m->bias);
-    b->scope = outer;
-    return result;
+    value gate = linear(b, "gate_proj", x, m->inner, m->bias);
+    value up = linear(b, "up_proj", x, m->inner, m->bias);
+    return leave(b, outer, linear(b, "down_proj", swiglu(b, gate, up), m->hidden, m->bias));
+}
+
+value relu2_mlp(builder *b, const char *name, const mlp_shape *m, value x) {
+    const char *outer = enter(b, name);
+    value up = linear(b, "up_proj", x, m->inner, m->bias);
+    return leave(b, outer, linear(b, "down_proj", relu2(b, up), m->hidden, m->bias));
 }
 
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
@@ -58,4 +56,12 @@ experts_shape experts_read(builder *b, const config *c, const char *count_key,
     e.up = "up_proj";
     e.down = "down_proj";
     return e;
+}
+
+value sparse_moe(builder *b, const char *name, const experts_shape *e, value x) {
+    const char *outer = enter(b, "mlp"), *stacked_scope = b->scope;
+    b->scope = outer;
+    enter(b, name);
+    value routes = route(b, stacked_scope, e, x);
+    return leave(b, outer, run_experts(b, stacked_scope, e, x, routes));
 }

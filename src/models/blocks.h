@@ -13,19 +13,22 @@ typedef struct {
 
 model_ends ends_read(builder *b, const config *c, const char *epsilon_key);
 value ends_embed(builder *b, const char *name, const model_ends *ends);
-/* The last norm, and the output head. */
-void ends_predict(builder *b, const char *norm_name, const model_ends *ends, value x);
+/* The last norm, and the output head. Returns the longest context. */
+int ends_predict(builder *b, const char *norm_name, const model_ends *ends, value x);
 
-typedef enum { MLP_SWIGLU, MLP_FUSED_SWIGLU, MLP_RELU2 } mlp_kind;
+/* x + change, under the name of the block that made the change, which `infer verify` reports. */
+value residual(builder *b, const char *name, value x, value change);
 
 typedef struct {
-    mlp_kind kind;
     axis_id hidden, inner;
     bool bias;
 } mlp_shape;
 
-value mlp(builder *b, const char *name, const mlp_shape *m, value x);
+value swiglu_mlp(builder *b, const char *name, const mlp_shape *m, value x);
+value relu2_mlp(builder *b, const char *name, const mlp_shape *m, value x);
 
 /* Softmax routing with no groups, to experts that have gate_proj, up_proj and down_proj. */
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
                            const char *width_key);
+/* The router and its experts, in the module `name`. Saves that stack the experts call it "mlp". */
+value sparse_moe(builder *b, const char *name, const experts_shape *e, value x);

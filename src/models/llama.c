@@ -4,9 +4,9 @@
 static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
-    stack_read_attention_bias(&s, c);
+    attention_read_bias(&s.attention, c);
     s.mlp.bias = config_flag(c, "mlp_bias");
-    return stack_build(b, &s);
+    return stack_build_llama(b, &s);
 }
 
 const family LLAMA = {

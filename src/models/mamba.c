@@ -41,7 +41,5 @@ scan_shape mamba_read(builder *b, const config *c) {
 value mamba(builder *b, const char *name, const scan_shape *s, const model_ends *ends, value x) {
     const char *outer = enter(b, name);
     value mixed = norm(b, "norm", project_and_scan(b, s, x), ends->epsilon);
-    value result = linear(b, "out_proj", mixed, ends->hidden, s->projection_bias);
-    b->scope = outer;
-    return result;
+    return leave(b, outer, linear(b, "out_proj", mixed, ends->hidden, s->projection_bias));
 }

@@ -8,7 +8,7 @@ static int build(builder *b, const config *c) {
     if (config_node(c, "layer_types"))
         config_refuse(c, INFER_ERROR_UNSUPPORTED, "layer_types",
                       "layer_types makes this a Ministral model, which is not supported");
-    return stack_build(b, &s);
+    return stack_build_llama(b, &s);
 }
 
 const family MISTRAL = {

@@ -5,16 +5,23 @@ static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
     stack_read_window(&s, c);
-    s.experts = experts_read(b, c, config_either(c, "num_local_experts", "num_experts"),
-                             "intermediate_size");
-    s.experts.routing.normalize = true;
-    s.experts.gate = "w1";
-    s.experts.up = "w3";
-    s.experts.down = "w2";
-    s.experts_block = "block_sparse_moe";
-    for (int layer = 0; layer < s.layers; layer++)
-        s.routed[layer] = true;
-    return stack_build(b, &s);
+    experts_shape experts = experts_read(b, c, config_either(c, "num_local_experts", "num_experts"),
+                                         "intermediate_size");
+    experts.routing.normalize = true;
+    experts.gate = "w1";
+    experts.up = "w3";
+    experts.down = "w2";
+
+    value x = ends_embed(b, "model.embed_tokens", &s.ends);
+    for (int layer = 0; layer < s.layers; layer++) {
+        enter_layer(b, "model.layers", layer);
+        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
+        x = residual(b, "self_attn", x,
+                     attention(b, "self_attn", &s.attention, s.windows[layer], normed));
+        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
+        x = residual(b, "block_sparse_moe", x, sparse_moe(b, "block_sparse_moe", &experts, normed));
+    }
+    return ends_predict(b, "model.norm", &s.ends, x);
 }
 
 const family MIXTRAL = {

@@ -78,7 +78,7 @@ static void read_moe(nemotron *n, builder *b, const config *c) {
 static void read_config(nemotron *n, builder *b, const config *c) {
     read_pattern(n->pattern, c);
     n->ends = ends_read(b, c, "layer_norm_epsilon");
-    n->mlp = (mlp_shape){MLP_RELU2, n->ends.hidden, NONE, config_flag(c, "mlp_bias")};
+    n->mlp = (mlp_shape){n->ends.hidden, NONE, config_flag(c, "mlp_bias")};
     config_require_text(c, "mlp_hidden_act", "relu2");
     if (strchr(n->pattern, ATTENTION))
         n->attention = attention_read(b, c, n->ends.hidden,
@@ -101,9 +101,7 @@ static value moe(builder *b, const nemotron *n, value x) {
     routed = run_experts(b, b->scope, &n->experts, routed, routes);
     if (latent)
         routed = linear(b, "fc2_latent_proj", routed, n->ends.hidden, n->mlp.bias);
-    value result = add(b, routed, mlp(b, "shared_experts", &n->shared_expert, x));
-    b->scope = outer;
-    return result;
+    return leave(b, outer, add(b, routed, relu2_mlp(b, "shared_experts", &n->shared_expert, x)));
 }
 
 static value mixer(builder *b, const nemotron *n, char letter, value x) {
@@ -111,11 +109,11 @@ static value mixer(builder *b, const nemotron *n, char letter, value x) {
     case MAMBA:
         return mamba(b, "mixer", &n->mamba, &n->ends, x);
     case ATTENTION:
-        return attention(b, "mixer", &n->attention, x);
+        return attention(b, "mixer", &n->attention, 0, x);
     case MOE:
         return moe(b, n, x);
     default:
-        return mlp(b, "mixer", &n->mlp, x);
+        return relu2_mlp(b, "mixer", &n->mlp, x);
     }
 }
 
@@ -126,10 +124,9 @@ static int build(builder *b, const config *c) {
     for (int layer = 0; n.pattern[layer]; layer++) {
         enter_layer(b, "backbone.layers", layer);
         value normed = norm(b, "norm", x, n.ends.epsilon);
-        x = observe(b, "mixer", add(b, x, mixer(b, &n, n.pattern[layer], normed)));
+        x = residual(b, "mixer", x, mixer(b, &n, n.pattern[layer], normed));
     }
-    ends_predict(b, "backbone.norm_f", &n.ends, x);
-    return n.ends.max_context;
+    return ends_predict(b, "backbone.norm_f", &n.ends, x);
 }
 
 const family NEMOTRON_H = {

@@ -1,13 +1,38 @@
 /* Phi-3: Mistral, with fused projections, and RoPE on part of each head. */
 #include "models/stack.h"
 
+static value fused_attention(builder *b, const attention_shape *a, int window, value x) {
+    const char *outer = enter(b, "self_attn");
+    value parts[3];
+    fused_linear(b, "qkv_proj", x, 3, (axis_id[]){a->q_heads, a->kv_heads, a->kv_heads}, false,
+                 parts);
+    value mixed = attend(b, (qkv){parts[0], parts[1], parts[2]},
+                         (attention_options){a->rope, .window = window});
+    return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, false));
+}
+
+static value fused_mlp(builder *b, const mlp_shape *m, value x) {
+    const char *outer = enter(b, "mlp");
+    value halves[2];
+    fused_linear(b, "gate_up_proj", x, 2, (axis_id[]){m->inner, m->inner}, false, halves);
+    return leave(b, outer,
+                 linear(b, "down_proj", swiglu(b, halves[0], halves[1]), m->hidden, false));
+}
+
 static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){.partial = true, .yarn_is_longrope = true});
-    s.attention.fused = true;
-    s.mlp.kind = MLP_FUSED_SWIGLU;
     stack_read_window(&s, c);
-    return stack_build(b, &s);
+
+    value x = ends_embed(b, "model.embed_tokens", &s.ends);
+    for (int layer = 0; layer < s.layers; layer++) {
+        enter_layer(b, "model.layers", layer);
+        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
+        x = residual(b, "self_attn", x, fused_attention(b, &s.attention, s.windows[layer], normed));
+        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
+        x = residual(b, "mlp", x, fused_mlp(b, &s.mlp, normed));
+    }
+    return ends_predict(b, "model.norm", &s.ends, x);
 }
 
 const family PHI3 = {

@@ -6,7 +6,7 @@ static int build(builder *b, const config *c) {
     stack_read(&s, b, c, (rope_quirks){0});
     s.attention.qkv_bias = true;
     stack_read_layer_windows(&s, c);
-    return stack_build(b, &s);
+    return stack_build_llama(b, &s);
 }
 
 const family QWEN2 = {

@@ -4,10 +4,20 @@
 static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
-    s.attention.options.head_norms = true;
-    stack_read_attention_bias(&s, c);
+    attention_read_bias(&s.attention, c);
     stack_read_layer_windows(&s, c);
-    return stack_build(b, &s);
+
+    value x = ends_embed(b, "model.embed_tokens", &s.ends);
+    for (int layer = 0; layer < s.layers; layer++) {
+        enter_layer(b, "model.layers", layer);
+        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
+        x = residual(b, "self_attn", x,
+                     qk_norm_attention(b, "self_attn", &s.attention, s.windows[layer],
+                                       s.ends.epsilon, normed));
+        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
+        x = residual(b, "mlp", x, swiglu_mlp(b, "mlp", &s.mlp, normed));
+    }
+    return ends_predict(b, "model.norm", &s.ends, x);
 }
 
 const family QWEN3 = {

@@ -1,18 +1,19 @@
 /* Qwen3-MoE: Qwen3's attention, with a mixture of experts in place of most MLPs. */
 #include "models/stack.h"
 
-static void read_routed_layers(layer_stack *s, const config *c) {
+/* Which layers have experts in place of their MLP. */
+static void read_sparse_layers(bool *sparse, int layers, const config *c) {
     static const char key[] = "mlp_only_layers";
     int step = config_size(c, "decoder_sparse_step");
-    for (int layer = 0; layer < s->layers; layer++)
-        s->routed[layer] = (layer + 1) % step == 0;
+    for (int layer = 0; layer < layers; layer++)
+        sparse[layer] = (layer + 1) % step == 0;
     const json *dense = config_node(c, key);
     bool valid = !dense || json_is(dense, JSON_ARRAY);
     JSON_EACH (entry, dense) {
         int64_t layer = 0;
         valid &= json_integer(entry, 0, INT64_MAX, &layer);
-        if (layer < s->layers)
-            s->routed[layer] = false;
+        if (layer < layers)
+            sparse[layer] = false;
     }
     if (!valid)
         config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of layer numbers", key);
@@ -21,17 +22,28 @@ static void read_routed_layers(layer_stack *s, const config *c) {
 static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
-    s.attention.options.head_norms = true;
-    stack_read_attention_bias(&s, c);
+    attention_read_bias(&s.attention, c);
     if (config_flag(c, "use_sliding_window"))
         stack_read_window(&s, c);
+    experts_shape experts = experts_read(b, c, config_either(c, "num_experts", "num_local_experts"),
+                                         "moe_intermediate_size");
+    experts.routing.normalize = config_flag(c, "norm_topk_prob");
+    bool sparse[MAX_LAYERS] = {0};
+    read_sparse_layers(sparse, s.layers, c);
 
-    s.experts = experts_read(b, c, config_either(c, "num_experts", "num_local_experts"),
-                             "moe_intermediate_size");
-    s.experts.routing.normalize = config_flag(c, "norm_topk_prob");
-    s.experts_block = "mlp";
-    read_routed_layers(&s, c);
-    return stack_build(b, &s);
+    value x = ends_embed(b, "model.embed_tokens", &s.ends);
+    for (int layer = 0; layer < s.layers; layer++) {
+        enter_layer(b, "model.layers", layer);
+        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
+        x = residual(b, "self_attn", x,
+                     qk_norm_attention(b, "self_attn", &s.attention, s.windows[layer],
+                                       s.ends.epsilon, normed));
+        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
+        x = residual(b, "mlp", x,
+                     sparse[layer] ? sparse_moe(b, "mlp", &experts, normed)
+                                   : swiglu_mlp(b, "mlp", &s.mlp, normed));
+    }
+    return ends_predict(b, "model.norm", &s.ends, x);
 }
 
 const family QWEN3_MOE = {

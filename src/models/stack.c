@@ -12,19 +12,12 @@ void stack_read(layer_stack *s, builder *b, const config *c, rope_quirks quirks)
     s->ends = ends_read(b, c, "rms_norm_eps");
 
     s->attention = attention_read(b, c, s->ends.hidden, "head_dim");
-    s->attention.options.rope =
-        rope_read(b, c, s->attention.head_size, quirks, &s->ends.max_context);
-    s->attention.options.epsilon = s->ends.epsilon;
+    s->attention.rope = rope_read(b, c, s->attention.head_size, quirks, &s->ends.max_context);
 
     if (!json_text_is(config_node(c, "hidden_act"), "swish"))
         config_require_text(c, "hidden_act", "silu");
     s->mlp.hidden = s->ends.hidden;
     s->mlp.inner = width_axis(b, "MLP channels", AXIS_INNER, config_size(c, "intermediate_size"));
-}
-
-void stack_read_attention_bias(layer_stack *s, const config *c) {
-    s->attention.qkv_bias = config_flag(c, "attention_bias");
-    s->attention.output_bias = s->attention.qkv_bias;
 }
 
 void stack_read_window(layer_stack *s, const config *c) {
@@ -70,33 +63,15 @@ void stack_read_layer_windows(layer_stack *s, const config *c) {
     }
 }
 
-static value mixture(builder *b, const layer_stack *s, value x) {
-    const char *outer = enter(b, "mlp"), *stacked_scope = b->scope;
-    b->scope = outer;
-    enter(b, s->experts_block);
-    value routes = route(b, stacked_scope, &s->experts, x);
-    value result = run_experts(b, stacked_scope, &s->experts, x, routes);
-    b->scope = outer;
-    return result;
-}
-
-static value stack_layer(builder *b, const layer_stack *s, int layer, value x) {
-    attention_shape a = s->attention;
-    a.options.window = s->windows[layer];
-    value normed = norm(b, "input_layernorm", x, s->ends.epsilon);
-    x = observe(b, "self_attn", add(b, x, attention(b, "self_attn", &a, normed)));
-    normed = norm(b, "post_attention_layernorm", x, s->ends.epsilon);
-    if (s->routed[layer])
-        return observe(b, s->experts_block, add(b, x, mixture(b, s, normed)));
-    return observe(b, "mlp", add(b, x, mlp(b, "mlp", &s->mlp, normed)));
-}
-
-int stack_build(builder *b, const layer_stack *s) {
+int stack_build_llama(builder *b, const layer_stack *s) {
     value x = ends_embed(b, "model.embed_tokens", &s->ends);
     for (int layer = 0; layer < s->layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        x = stack_layer(b, s, layer, x);
+        value normed = norm(b, "input_layernorm", x, s->ends.epsilon);
+        x = residual(b, "self_attn", x,
+                     attention(b, "self_attn", &s->attention, s->windows[layer], normed));
+        normed = norm(b, "post_attention_layernorm", x, s->ends.epsilon);
+        x = residual(b, "mlp", x, swiglu_mlp(b, "mlp", &s->mlp, normed));
     }
-    ends_predict(b, "model.norm", &s->ends, x);
-    return s->ends.max_context;
+    return ends_predict(b, "model.norm", &s->ends, x);
 }

@@ -17,7 +17,7 @@ typedef struct {
     double loads[INFER_MAX_RANKS];  /* parameters dealt so far */
 } dealer;
 
-/* The rank that is owed the most of a unit; among equals, the one that holds the least so far. */
+/* The rank that is owed the most of a piece; among equals, the one that holds the least so far. */
 static int neediest(const dealer *d, const double *owed) {
     int best = 0;
     for (int rank = 1; rank < d->ranks; rank++) {
@@ -28,13 +28,14 @@ static int neediest(const dealer *d, const double *owed) {
     return best;
 }
 
-/* Each rank gets the whole units of its share, and at most one more. `owed` has the fractions that
- * earlier deals left over, and gets this one's. */
+/* A piece runs from one cut to the next, and the last may be short. Each rank gets the whole pieces
+ * of its share, and at most one more. `owed` carries the fractions from one deal to the next. */
 static void deal_and_carry(const dealer *d, const axis *a, double *owed, infer_range *ranges) {
-    int counts[INFER_MAX_RANKS] = {0}, left = axis_units(a);
+    int pieces = DIVIDE_UP(a->channels, a->cut);
+    int counts[INFER_MAX_RANKS] = {0}, left = pieces;
     double claims[INFER_MAX_RANKS] = {0};
     for (int rank = 0; rank < d->ranks; rank++) {
-        double exact = axis_units(a) * d->shares[rank];
+        double exact = pieces * d->shares[rank];
         counts[rank] = (int)exact;
         owed[rank] += exact - counts[rank];
         claims[rank] = owed[rank];
@@ -47,7 +48,7 @@ static void deal_and_carry(const dealer *d, const axis *a, double *owed, infer_r
         claims[rank] = -INFINITY;
     }
     for (int rank = 0, first = 0; rank < d->ranks; first = ranges[rank++].end)
-        ranges[rank] = (infer_range){first, MIN(first + counts[rank] * a->unit, a->channels)};
+        ranges[rank] = (infer_range){first, MIN(first + counts[rank] * a->cut, a->channels)};
 }
 
 static void deal_evenly(const dealer *d, const axis *a, infer_range *ranges) {
@@ -57,7 +58,7 @@ static void deal_evenly(const dealer *d, const axis *a, infer_range *ranges) {
 static void deal_leader(const dealer *d, const axis *a, infer_range *ranges) {
     bool fair = a->group > 0;
     if (fair)
-        deal_evenly(d, &(axis){.channels = a->channels, .unit = a->group}, ranges);
+        deal_evenly(d, &(axis){.channels = a->channels, .cut = a->group}, ranges);
     for (int rank = 0; fair && rank < d->ranks; rank++)
         fair = range_size(ranges[rank]) <= GROUP_ALLOWANCE * d->shares[rank] * a->channels;
     if (!fair)
@@ -181,7 +182,7 @@ bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error 
     for (int rank = 0; rank < d.ranks; rank++)
         d.shares[rank] = (shares ? shares[rank] : 1) / total;
 
-    /* Coarse units first, so that the remainders of fine ones go to the ranks that got fewer. */
+    /* Coarse axes first, so that the remainders of fine ones go to the ranks that got fewer. */
     for (axis_kind kind = 0; kind <= AXIS_WHOLE; kind++)
         for (axis_id id = 0; id < p->axis_count; id++)
             if (p->axes[id].kind == kind)

@@ -89,12 +89,11 @@ static bool add_part(const summarizer *s, const op *o, weight_id id, infer_modul
         return true;
 
     const axis *a = &p->axes[cuts.rows ? w->rows : w->columns];
-    int unit = a->kind == AXIS_HEADS ? a->unit : 1;
     infer_range *ranges = ARENA_NEW(s->memory, infer_range, (size_t)s->plan->ranks, s->error);
     for (int rank = 0; ranges && rank < s->plan->ranks; rank++)
-        ranges[rank] = in_units(cut[rank], unit);
+        ranges[rank] = in_units(cut[rank], a->unit);
     part->axis = a->name;
-    part->units = a->channels / unit;
+    part->units = axis_units(a);
     part->ranges = ranges;
     return ranges;
 }

@@ -66,7 +66,7 @@ typedef struct {
     char text[MAX_NAME_BYTES];
 } tensor_name;
 
-static tensor_name name_of(const spelling *where, int block) {
+static tensor_name name_of(const tensor_ref *where, int block) {
     tensor_name name;
     const char *star = strchr(where->tensor, '*');
     if (star)
@@ -77,12 +77,12 @@ static tensor_name name_of(const spelling *where, int block) {
     return name;
 }
 
-static bool is_stored(const finder *f, const spelling *where) {
+static bool is_stored(const finder *f, const tensor_ref *where) {
     return where->tensor && checkpoint_find(f->files, name_of(where, 0).text) != MAP_ABSENT;
 }
 
 /* Either of a tied pair stands in for the other, as savers keep only one. */
-static const spelling *choose_spelling(const finder *f, weight_id id) {
+static const tensor_ref *choose_tensor(const finder *f, weight_id id) {
     const program *p = f->program;
     const weight *w = &p->weights[id];
     if (is_stored(f, &w->published))
@@ -96,7 +96,7 @@ static const spelling *choose_spelling(const finder *f, weight_id id) {
     return &w->published;
 }
 
-static const tensor *take_tensor(const finder *f, const spelling *where, int block) {
+static const tensor *take_tensor(const finder *f, const tensor_ref *where, int block) {
     tensor_name name = name_of(where, block);
     int index = checkpoint_find(f->files, name.text);
     if (index == MAP_ABSENT) {
@@ -111,7 +111,7 @@ static const tensor *take_tensor(const finder *f, const spelling *where, int blo
 
 static bool find_source(const finder *f, weight_id id, weight_source *source) {
     const weight *w = &f->program->weights[id];
-    const spelling *where = choose_spelling(f, id);
+    const tensor_ref *where = choose_tensor(f, id);
     int blocks = weight_blocks(f->program, w);
     bool stacked = !strchr(where->tensor, '*');
     source->blocks = ARENA_NEW(f->memory, const char *, (size_t)blocks, f->error);
