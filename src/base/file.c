@@ -53,3 +53,8 @@ bool file_refuse_lfs_pointer(const char *path, const void *bytes, size_t length,
                     "%s is a Git LFS pointer, not the file itself; run `git lfs pull`", path);
     return true;
 }
+
+const char *skip_byte_order_mark(const char *text) {
+    static const char mark[] = "\xef\xbb\xbf";
+    return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
+}

@@ -16,3 +16,6 @@ bool file_fail(const char *verb, const char *name, infer_error *error);
 /* Fails if the bytes are what a clone made without Git LFS holds in place of a large file. */
 bool file_refuse_lfs_pointer(const char *path, const void *bytes, size_t length,
                              infer_error *error);
+
+/* Some editors start a UTF-8 file with one. */
+const char *skip_byte_order_mark(const char *text);

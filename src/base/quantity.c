@@ -1,6 +1,9 @@
 #include "base/quantity.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* Three significant digits, in the largest unit that the number reaches. */
 static short_text show_scaled(uint64_t count, int step, const char *const *units) {
@@ -22,4 +25,10 @@ short_text show_bytes(uint64_t bytes) {
 short_text show_parameters(uint64_t count) {
     static const char *const units[] = {"", "K", "M", "B", "T", NULL};
     return show_scaled(count, KILO, units);
+}
+
+bool parse_whole(const char *text, int64_t *number) {
+    errno = 0;
+    *number = strtoll(text, NULL, 10);
+    return *text && text[strspn(text, "0123456789")] == '\0' && errno == 0;
 }

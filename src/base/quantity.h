@@ -1,6 +1,7 @@
-/* Large numbers as messages and tables show them. */
+/* Numbers as text: read from flags and headers, and shown in messages and tables. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { KILO = 1000, KIBI = 1024 };
@@ -8,6 +9,9 @@ enum { KILO = 1000, KIBI = 1024 };
 typedef struct {
     char text[32];
 } short_text;
+
+/* True if the whole text is decimal digits. */
+bool parse_whole(const char *text, int64_t *number);
 
 /* "1.25 GiB". */
 short_text show_bytes(uint64_t bytes);

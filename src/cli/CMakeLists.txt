@@ -1,10 +1,8 @@
-pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
-infer_layer(cli USES infer_base PkgConfig::EDIT PkgConfig::CURL PkgConfig::CRYPTO
-                     PkgConfig::MICROHTTPD)
-file(GLOB parts CONFIGURE_DEPENDS bench/*.c generate/*.c hub/*.c plan/*.c serve/*.c)
+infer_layer(cli USES infer_base infer_hub PkgConfig::EDIT PkgConfig::CRYPTO PkgConfig::MICROHTTPD)
+file(GLOB parts CONFIGURE_DEPENDS bench/*.c generate/*.c plan/*.c serve/*.c)
 target_sources(infer_cli PRIVATE ${parts})
 
 if(TARGET infer)

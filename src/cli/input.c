@@ -6,11 +6,6 @@
 #include "base/file.h"
 #include "base/utf16.h"
 
-const char *skip_byte_order_mark(const char *text) {
-    static const char mark[] = "\xef\xbb\xbf";
-    return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
-}
-
 static void tidy_text(buffer *text) {
     char *data = text->data;
     size_t kept = 0, start = (size_t)(skip_byte_order_mark(data) - data);

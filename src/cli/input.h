@@ -13,5 +13,4 @@ bool input_read(const char *given, size_t limit, buffer *text, infer_error *erro
 /* What to call it in a message. */
 const char *input_name(const char *given);
 
-const char *skip_byte_order_mark(const char *text);
 bool is_utf8(const char *text, size_t length);

@@ -115,7 +115,8 @@ static bool locate_model(pipeline *run, infer_error *error) {
     }
     int cause = errno;
     if (hub_is_name(run->name)) {
-        run->hub = hub_open(run->name, run->asked->revision, error);
+        hub_reporter reporter = {console_callbacks(), progress_show, progress_end};
+        run->hub = hub_open(run->name, run->asked->revision, reporter, error);
         return run->hub != NULL;
     }
     error_set(error, INFER_ERROR_FILE, "cannot open the model folder %s: %s (%s)", run->name,

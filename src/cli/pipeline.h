@@ -8,8 +8,8 @@
 #pragma once
 
 #include "base/json.h"
-#include "cli/hub/hub.h"
 #include "cli/settings.h"
+#include "hub/hub.h"
 
 #define ANY_CONTEXT SIZE_MAX
 

@@ -14,12 +14,6 @@ static bool consists_of(const char *text, const char *characters) {
     return *text && text[strspn(text, characters)] == '\0';
 }
 
-bool parse_whole(const char *text, int64_t *number) {
-    errno = 0;
-    *number = strtoll(text, NULL, 10);
-    return consists_of(text, DIGITS) && errno == 0;
-}
-
 bool parse_real(const char *text, double *number) {
     char *end;
     *number = strtod(text, &end);

@@ -4,8 +4,6 @@
 #include "base/quantity.h"
 #include "cli/settings.h"
 
-/* Decimal digits only. */
-bool parse_whole(const char *text, int64_t *number);
 /* A finite decimal number. */
 bool parse_real(const char *text, double *number);
 /* "80GB", "1.5 GiB" or a count of bytes, above zero. As in vLLM, "8g" is 8 GB and "8G" is 8 GiB. */

@@ -12,7 +12,6 @@ import subprocess
 import termios
 
 from cli_case import FIXTURE, MODEL, CommandCase
-
 from command import HANG_SECONDS, INFER, ON_CPU, commas
 from model_copy import ModelCopy
 

@@ -7,9 +7,8 @@ import re
 import unittest
 from xml.etree import ElementTree
 
-from cli_case import FIXTURE, MODEL, CommandCase
-
 import fixtures
+from cli_case import FIXTURE, MODEL, CommandCase
 from command import IN_FLOAT32, INFER, ON_SIMULATOR
 
 SVG = "{http://www.w3.org/2000/svg}"

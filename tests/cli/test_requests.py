@@ -4,7 +4,6 @@ import json
 import math
 
 from cli_case import FIXTURE, MODEL, CommandCase
-
 from command import IN_FLOAT32, INFER
 
 GREEDY = (*MODEL, "--temperature", 0, "--ignore-eos", "--max-tokens", 6)

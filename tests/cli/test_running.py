@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 from cli_case import FIXTURE, MODEL, CommandCase
-
 from command import INFER, ON_CPU, Command, commas
 from fixtures import read_npy
 from model_copy import ModelCopy

@@ -11,7 +11,6 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from cli_case import FIXTURE, CommandCase
-
 from command import HANG_SECONDS, INFER, preloading
 from model_copy import WEIGHTS, ModelCopy
 

@@ -5,7 +5,6 @@ import re
 import shlex
 
 from cli_case import FIXTURE, MODEL, CommandCase
-
 from command import INFER
 from fixtures import ROOT
 

@@ -3,7 +3,6 @@
 import json
 
 from cli_case import FIXTURE, MODEL, CommandCase
-
 from command import IN_FLOAT32, ON_CPU
 from model_copy import WEIGHTS, ModelCopy, join_safetensors, split_safetensors
 

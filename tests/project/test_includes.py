@@ -35,7 +35,8 @@ ALLOWED = {
         *("src/plan/", "src/backend/", "src/runtime/"),
         "kernels/draw.h",
     ),
-    "src/cli/": BASE,
+    "src/hub/": BASE,
+    "src/cli/": (*BASE, "src/hub/hub.h"),
 }
 # The only places that may include each outside library.
 LIBRARY_USERS = {
@@ -43,9 +44,9 @@ LIBRARY_USERS = {
     "yaml": ("src/plan/",),
     "pcre2": ("src/text/",),
     "microhttpd": ("src/cli/serve/",),
-    "curl": ("src/cli/hub/",),
+    "curl": ("src/hub/",),
     "histedit": ("src/cli/generate/",),
-    "openssl": ("src/cli/",),
+    "openssl": ("src/cli/", "src/hub/"),
     "cuda|cublas|nccl": ("src/backend/cuda/", "kernels/cuda/"),
 }
 
@@ -95,6 +96,7 @@ class Includes(unittest.TestCase):
     def test_wrong_includes_are_noticed(self):
         for file, name in (
             ("src/cli/main.c", "backend/backend.h"),
+            ("src/hub/hub.c", "cli/console.h"),
             ("src/base/json.c", "../backend/comm.h"),
             ("kernels/cpu/any.c", "base/error.h"),
             ("src/text/any.c", "cjson/cJSON.h"),

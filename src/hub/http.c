@@ -1,4 +1,4 @@
-#include "cli/hub/http.h"
+#include "hub/http.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
@@ -9,8 +9,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "cli/console.h"
-#include "cli/values.h"
+#include "base/quantity.h"
 
 enum {
     MAX_REDIRECTS = 10,
@@ -221,13 +220,14 @@ bool http_request(http_client *client, const char *url, const http_body *body, h
     return true;
 }
 
-bool http_wait_to_retry(const http_reply *reply, int *failures) {
+bool http_wait_to_retry(const http_client *client, const http_reply *reply, int *failures) {
     if (*failures == MAX_RETRIES || reply->wait_seconds > MAX_WAIT_SECONDS)
         return false;
     if (reply->wait_seconds > 0) {
         bool anonymous = reply->status == HTTP_TOO_MANY_REQUESTS && !reply->had_token;
-        note("%s; waiting %" PRId64 " s, as it asks%s", reply->summary, reply->wait_seconds,
-             anonymous ? " (with HF_TOKEN, the hub allows more requests)" : "");
+        log_line(&client->reporter.callbacks, INFER_LOG_NOTE,
+                 "%s; waiting %" PRId64 " s, as it asks%s", reply->summary, reply->wait_seconds,
+                 anonymous ? " (with HF_TOKEN, the hub allows more requests)" : "");
         sleep((unsigned)reply->wait_seconds);
     } else {
         poll(NULL, 0, FIRST_PAUSE_MS << *failures);

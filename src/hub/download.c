@@ -1,4 +1,4 @@
-#include "cli/hub/download.h"
+#include "hub/download.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,9 +11,8 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "cli/console.h"
-#include "cli/hub/cache.h"
-#include "cli/values.h"
+#include "base/quantity.h"
+#include "hub/cache.h"
 
 enum {
     HASH_CHUNK_BYTES = 128 << 10,
@@ -23,6 +22,7 @@ enum {
 
 typedef struct {
     http_client *client;
+    const infer_callbacks *log;
     const remote_file *remote;
     char path[PATH_MAX];
     int descriptor;
@@ -59,7 +59,8 @@ static bool receive(void *user, long status, const char *bytes, size_t length) {
         length -= (size_t)written;
         job->length += written;
     }
-    progress_show(job->remote->label, (uint64_t)job->length, (uint64_t)MAX(size, 0));
+    job->client->reporter.show_progress(job->remote->label, (uint64_t)job->length,
+                                        (uint64_t)MAX(size, 0));
     return true;
 }
 
@@ -105,10 +106,11 @@ static bool get_with_retries(download *job, infer_error *error) {
         furthest = MAX(furthest, job->length);
         if (!reply.transient)
             return false;
-        if (!http_wait_to_retry(&reply, &failures))
+        if (!http_wait_to_retry(job->client, &reply, &failures))
             return FAIL(error, error->status, "%s; run the command again to resume",
                         error->message);
-        detail("%s: %s; trying again", job->remote->label, error->message);
+        log_line(job->log, INFER_LOG_DETAIL, "%s: %s; trying again", job->remote->label,
+                 error->message);
     }
     return true;
 }
@@ -131,8 +133,9 @@ static bool check_hash(const download *job, bool *intact, infer_error *error) {
     const char *etag = job->remote->etag;
     *intact = true;
     if (!is_hex(etag, SHA1_DIGITS) && !is_hex(etag, SHA256_DIGITS)) {
-        note("warning: %s gave no hash for %s, so its content is not checked",
-             http_host(job->client), job->remote->label);
+        log_line(job->log, INFER_LOG_WARNING,
+                 "%s gave no hash for %s, so its content is not checked", http_host(job->client),
+                 job->remote->label);
         return true;
     }
     unsigned char digest[EVP_MAX_MD_SIZE];
@@ -151,7 +154,7 @@ static bool check_hash(const download *job, bool *intact, infer_error *error) {
 static bool announce(const download *job, infer_error *error) {
     int64_t size = job->remote->size;
     if (size < (int64_t)MEBIBYTE) {
-        detail("downloading %s", job->remote->label);
+        log_line(job->log, INFER_LOG_DETAIL, "downloading %s", job->remote->label);
         return true;
     }
     uint64_t rest = (uint64_t)(size - job->length);
@@ -161,8 +164,8 @@ static bool announce(const download *job, infer_error *error) {
         return FAIL(error, INFER_ERROR_FILE,
                     "it needs %s, and the disk has %s free; HF_HUB_CACHE can name another cache",
                     show_bytes(rest).text, show_bytes(disk.f_bavail * disk.f_frsize).text);
-    note("%s %s: %s", job->length ? "resuming" : "downloading", job->remote->label,
-         show_bytes(rest).text);
+    log_line(job->log, INFER_LOG_NOTE, "%s %s: %s", job->length ? "resuming" : "downloading",
+             job->remote->label, show_bytes(rest).text);
     return true;
 }
 
@@ -199,13 +202,13 @@ static bool put_in_place(const download *job, infer_error *error) {
 bool download_blob(http_client *client, const remote_file *remote, infer_error *error) {
     if (is_in_place(remote))
         return true;
-    download job = {.client = client, .remote = remote};
+    download job = {.client = client, .log = &client->reporter.callbacks, .remote = remote};
     snprintf(job.path, sizeof job.path, "%s.incomplete", remote->path);
     job.descriptor = open(job.path, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE);
     if (job.descriptor < 0)
         return fail_on_disk(&job, error);
     bool ok = complete(&job, error) && put_in_place(&job, error);
-    progress_end();
+    client->reporter.end_progress();
     close(job.descriptor);
     if (!ok && job.length == 0)
         unlink(job.path);

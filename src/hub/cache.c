@@ -1,4 +1,4 @@
-#include "cli/hub/cache.h"
+#include "hub/cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,8 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/console.h"
-#include "cli/hub/environment.h"
+#include "hub/environment.h"
 
 bool is_hex(const char *text, size_t digits) {
     return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
@@ -122,7 +121,8 @@ const char *cache_blob(const hub_cache *cache, const char *etag, infer_error *er
     return make_folders(path, error) ? path : NULL;
 }
 
-int cache_lock(const hub_cache *cache, const char *etag, const char *file, infer_error *error) {
+int cache_lock(const hub_cache *cache, const char *etag, const char *file,
+               const infer_callbacks *callbacks, infer_error *error) {
     char *path = arena_format(cache->memory, error, "%s/%s.lock", cache->locks, etag);
     if (!make_folders(path, error))
         return -1;
@@ -133,7 +133,8 @@ int cache_lock(const hub_cache *cache, const char *etag, const char *file, infer
     }
     /* Where a file system has no locks, two processes only repeat each other's work. */
     if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        note("waiting for another process that is downloading %s", file);
+        log_line(callbacks, INFER_LOG_NOTE, "waiting for another process that is downloading %s",
+                 file);
         flock(lock, LOCK_EX);
     }
     return lock;

@@ -1,7 +1,7 @@
 /* HTTP, as the hub speaks it. */
 #pragma once
 
-#include "base/error.h"
+#include "hub/reporter.h"
 
 enum {
     HTTP_OK = 200,
@@ -23,6 +23,7 @@ typedef struct {
     const char *token_source; /* its variable or file */
     const char *ca_file, *ca_folder;
     long stall_seconds;
+    hub_reporter reporter;
     void *curl; /* made on first use */
 } http_client;
 
@@ -51,7 +52,7 @@ bool http_request(http_client *client, const char *url, const http_body *body, h
 
 /* Returns false once `*failures` has reached its limit, or if the server asks for too long a wait.
  * Otherwise it counts one, and sleeps. */
-bool http_wait_to_retry(const http_reply *reply, int *failures);
+bool http_wait_to_retry(const http_client *client, const http_reply *reply, int *failures);
 
 /* The endpoint for messages: without its scheme, and without any password. */
 const char *http_host(const http_client *client);

@@ -34,5 +34,6 @@ bool cache_mark_absent(const hub_cache *cache, const char *file, infer_error *er
 /* The path for a blob, with its folder made; or NULL. */
 const char *cache_blob(const hub_cache *cache, const char *etag, infer_error *error);
 /* Waits for a blob's lock. Returns a descriptor to close, or -1. */
-int cache_lock(const hub_cache *cache, const char *etag, const char *file, infer_error *error);
+int cache_lock(const hub_cache *cache, const char *etag, const char *file,
+               const infer_callbacks *callbacks, infer_error *error);
 bool cache_link(const hub_cache *cache, const char *file, const char *etag, infer_error *error);

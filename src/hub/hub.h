@@ -1,7 +1,7 @@
 /* Models on the Hugging Face hub, kept in the cache that huggingface_hub uses. */
 #pragma once
 
-#include "base/error.h"
+#include "hub/reporter.h"
 
 typedef struct hub_model hub_model;
 
@@ -17,7 +17,8 @@ typedef enum {
 bool hub_is_name(const char *text);
 
 /* Reads the environment, and makes no network call. `revision` may be NULL. */
-hub_model *hub_open(const char *name, const char *revision, infer_error *error);
+hub_model *hub_open(const char *name, const char *revision, hub_reporter reporter,
+                    infer_error *error);
 void hub_close(hub_model *hub);
 
 /* Downloads what the cache lacks of one part, and returns the folder that holds it, or NULL.

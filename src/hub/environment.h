@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "cli/hub/http.h"
+#include "hub/http.h"
 
 bool hub_is_offline(void);
 

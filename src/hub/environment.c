@@ -1,4 +1,4 @@
-#include "cli/hub/environment.h"
+#include "hub/environment.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -8,8 +8,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "cli/input.h"
-#include "cli/values.h"
+#include "base/quantity.h"
 
 enum { DEFAULT_STALL_SECONDS = 20 };
 

@@ -1,5 +1,5 @@
 /* Decides which of a model's files to fetch, and explains the hub's refusals. */
-#include "cli/hub/hub.h"
+#include "hub/hub.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -9,10 +9,9 @@
 #include "base/json.h"
 #include "base/map.h"
 #include "base/numbers.h"
-#include "cli/console.h"
-#include "cli/hub/cache.h"
-#include "cli/hub/download.h"
-#include "cli/hub/environment.h"
+#include "hub/cache.h"
+#include "hub/download.h"
+#include "hub/environment.h"
 
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
@@ -57,7 +56,8 @@ static bool is_revision(const char *text) {
     return *text != '/' && *text != '.' && !strstr(text, "/.") && !strstr(text, "..");
 }
 
-hub_model *hub_open(const char *name, const char *revision, infer_error *error) {
+hub_model *hub_open(const char *name, const char *revision, hub_reporter reporter,
+                    infer_error *error) {
     revision = revision ? revision : "main";
     if (!is_revision(revision)) {
         error_set(error, INFER_ERROR_ARGUMENT, "--revision %s is not a branch, a tag or a commit",
@@ -70,6 +70,7 @@ hub_model *hub_open(const char *name, const char *revision, infer_error *error) 
         return NULL;
     }
     hub->name = name;
+    hub->client.reporter = reporter;
     hub->offline = hub_is_offline();
     if (cache_open(&hub->cache, &hub->memory, name, revision, error))
         return hub;
@@ -149,8 +150,9 @@ static bool look_up(hub_model *hub, const char *file, http_reply *reply, infer_e
         return false;
     bool answered = http_request(&hub->client, url, NULL, reply, error);
     if (reply->transient && reply->wait_seconds <= 0)
-        note("%s is busy or out of reach; trying again", http_host(&hub->client));
-    for (int failures = 0; reply->transient && http_wait_to_retry(reply, &failures);)
+        log_line(&hub->client.reporter.callbacks, INFER_LOG_NOTE,
+                 "%s is busy or out of reach; trying again", http_host(&hub->client));
+    for (int failures = 0; reply->transient && http_wait_to_retry(&hub->client, reply, &failures);)
         answered = http_request(&hub->client, url, NULL, reply, error);
     if (!answered)
         return FAIL(error, error->status,
@@ -176,7 +178,7 @@ static bool download(hub_model *hub, const char *file, const http_reply *found,
     };
     if (!remote.label || !remote.url || !remote.path)
         return false;
-    int lock = cache_lock(&hub->cache, found->etag, file, error);
+    int lock = cache_lock(&hub->cache, found->etag, file, &hub->client.reporter.callbacks, error);
     if (lock < 0)
         return false;
     bool ok = download_blob(&hub->client, &remote, error) &&

@@ -1,7 +1,7 @@
 /* Downloads one blob. */
 #pragma once
 
-#include "cli/hub/http.h"
+#include "hub/http.h"
 
 typedef struct {
     const char *label; /* for messages */

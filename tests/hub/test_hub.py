@@ -7,10 +7,10 @@ import signal
 import socket
 import subprocess
 
-from cli_case import FIXTURE, CommandCase
 from mock_hub import COMMIT, LARGEST_REPLY, NAME, OLD_NAME, TOKEN, Handler, MockHub, etag_of
 
 import fixtures
+from cli_case import FIXTURE, CommandCase
 from command import HANG_SECONDS, INFER, ON_CPU, preloading
 
 WEIGHTS = "model.safetensors"
@@ -230,7 +230,7 @@ class Transfers(HubCase):
     def test_a_rate_limit_is_waited_out(self):
         spent = (429, {"RateLimit": '"resolvers";r=0;t=0'})
         self.hub.refusals = [spent, None, (503, {"Retry-After": 7})]
-        log = self.succeed("plan", **preloading("cli", "told_sleep")).stderr
+        log = self.succeed("plan", **preloading("hub", "told_sleep")).stderr
         self.assertIn("HTTP 429; waiting 1 s, as it asks (with HF_TOKEN", log)
         self.assertIn("HTTP 503; waiting 7 s, as it asks\nslept 7 s\n", log)
         self.assertIn("slept 1 s", log)
@@ -341,7 +341,7 @@ class Transfers(HubCase):
         theirs = self.root / "blobs/1.incomplete"  # named after a process id that we share
         theirs.parent.mkdir(parents=True)
         theirs.write_text("theirs")
-        self.succeed("plan", **preloading("cli", "races"))
+        self.succeed("plan", **preloading("hub", "link_race"))
         self.assert_cached("config.json")
         self.assertEqual(theirs.read_text(), "theirs")
 
