@@ -37,6 +37,14 @@ include(cmake/cuda.cmake)
 add_subdirectory(kernels)
 add_subdirectory(src)
 add_subdirectory(tools)
+
+# What it takes to run a model from the build folder, and no more.
+add_custom_target(runnable)
+add_dependencies(runnable infer_command)
+if(TARGET infer-cuda)
+  add_dependencies(runnable infer-cuda)
+endif()
+
 include(cmake/install.cmake)
 enable_testing()
 add_subdirectory(tests)

@@ -5,19 +5,33 @@
 # INFER_HAVE_GPU_CODE   nvcc builds the kernels; a sanitized build runs them only on the simulator
 # INFER_HAVE_SIMULATOR  the tests may use infer_sim and infer_sim_sources
 
-find_package(CUDAToolkit QUIET)
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-set(cuda_found OFF)
-if(CUDAToolkit_NVCC_EXECUTABLE AND TARGET CUDA::cublas AND NCCL_INCLUDE_DIR)
-  set(cuda_found ON)
+set(INFER_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for where it can be")
+if(NOT INFER_CUDA)
+  return()
 endif()
 
-option(INFER_CUDA "Build the CUDA back end" ${cuda_found})
-if(NOT INFER_CUDA)
-  message(STATUS "The CUDA back end is not built: it needs INFER_CUDA, nvcc, cuBLAS and nccl.h")
+find_package(CUDAToolkit QUIET)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+set(missing "")
+if(NOT CUDAToolkit_NVCC_EXECUTABLE)
+  set(missing "the CUDA Toolkit (CUDAToolkit_ROOT says where it is)")
+elseif(CUDAToolkit_VERSION VERSION_LESS 11.8)
+  set(missing "CUDA 11.8 or later, not ${CUDAToolkit_VERSION}")
+elseif(NOT TARGET CUDA::cublas)
+  set(missing "cuBLAS")
+elseif(NOT NCCL_INCLUDE_DIR)
+  set(missing "nccl.h (install libnccl-dev, or set NCCL_INCLUDE_DIR)")
+endif()
+
+if(missing)
+  set(level STATUS)
+  if(NOT INFER_CUDA STREQUAL "AUTO")
+    set(level FATAL_ERROR)
+  elseif(CUDAToolkit_NVCC_EXECUTABLE)
+    set(level WARNING) # whoever has a toolkit expects it to be used
+  endif()
+  message(${level} "The CUDA back end is not built: it needs ${missing}")
   return()
-elseif(NOT cuda_found)
-  message(FATAL_ERROR "INFER_CUDA needs nvcc, cuBLAS and nccl.h; set CUDAToolkit_ROOT")
 endif()
 
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "CUDA compiler")

@@ -1,4 +1,4 @@
-if(INFER_HAVE_GPU_CODE)
+if(INFER_HAVE_TESTS AND INFER_HAVE_GPU_CODE)
   add_executable(gpu_ptx_test ptx_test.cu)
   target_include_directories(gpu_ptx_test PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda)
   add_test(NAME gpu/ptx_test COMMAND gpu_ptx_test)
@@ -27,6 +27,10 @@ if(INFER_SANITIZE MATCHES address)
   target_compile_definitions(infer_sim PRIVATE SIM_ASAN)
 elseif(INFER_SANITIZE MATCHES thread)
   target_compile_definitions(infer_sim PRIVATE SIM_TSAN)
+endif()
+
+if(NOT INFER_HAVE_TESTS)
+  return()
 endif()
 
 add_executable(sim_ptx_test)
