@@ -327,8 +327,11 @@ typedef struct {
     float presence_penalty, frequency_penalty; /* on tokens of the reply; 0 for none */
     int64_t seed;                              /* -1 for a fresh one */
     bool ignore_eos;
-    bool new_text; /* the reply starts a text, as in chat, so a word's leading space is dropped */
-    const char *const *stop; /* strings that end the reply, and are left out of it */
+    /* The reply is a chat's: a word's leading space is dropped, and stop strings apply only after
+     * any <think>...</think> at its start. */
+    bool new_text;
+    /* Strings that end the reply, and are left out of it. They match special tokens too. */
+    const char *const *stop;
     size_t stop_count;
     int logprobs; /* -1 for none; else each token's, and those of this many likeliest tokens */
     infer_logits_reader *read_logits;
@@ -348,6 +351,12 @@ typedef struct {
     float logprob;
 } infer_choice;
 
+/* A special token that was left out of an output's text, where it came before byte `offset`. */
+typedef struct {
+    size_t offset;
+    const char *text; /* its spelling, such as "<think>" */
+} infer_special_token;
+
 typedef struct {
     int32_t token;    /* -1 when the request made none */
     const char *text; /* whole UTF-8 characters and a NUL; may be empty */
@@ -358,6 +367,9 @@ typedef struct {
     float logprob;
     int likeliest_count;
     const infer_choice *likeliest;
+    /* In order, for a reader that parses tags which the tokenizer marks as special. */
+    size_t special_count;
+    const infer_special_token *specials;
 } infer_output;
 
 /* The sampling defaults are those of the model's generation_config.json. */

@@ -11,10 +11,10 @@ typedef struct {
     /* The last one taken, which later posts leave in place. */
     infer_output output;
     infer_choice likeliest[INFER_MAX_LOGPROBS];
-    buffer text;
+    buffer text, specials, spellings;
 } outbox;
 
-/* Queues a copy. */
+/* Queues a copy. The text is marked (base/markup.h): its reader gets the special tokens apart. */
 bool outbox_post(outbox *self, const infer_output *output, infer_error *error);
 
 static inline bool outbox_is_empty(const outbox *self) {

@@ -2,7 +2,11 @@
 
 #include <string.h>
 
+#include "base/markup.h"
 #include "base/numbers.h"
+
+/* Bounds the search when a model repeats a special token without end. */
+enum { MAX_HELD_BYTES = 4 * MAX_STOP_BYTES };
 
 bool reply_check_stops(const char *const *stops, size_t count, infer_error *error) {
     if (count > MAX_STOP_STRINGS)
@@ -24,18 +28,107 @@ void reply_init(reply *self, const tokenizer *vocabulary, bool continues_text,
         detokenizer_init(&self->decoder, vocabulary, continues_text, true);
 }
 
-/* Where the first stop string starts: a whole one, or else one that the text's end cuts short. */
-static size_t find_stop(const reply *self, bool whole) {
-    for (size_t at = 0; at < self->text.length; at++) {
-        size_t left = self->text.length - at;
-        for (size_t i = 0; i < self->stop_count; i++) {
-            const char *stop = self->stops[i];
-            if (*stop != self->text.data[at])
-                continue;
-            size_t length = strlen(stop);
-            if ((length <= left) == whole && !memcmp(self->text.data + at, stop, MIN(length, left)))
-                return at;
+/* ---- Reasoning ---- */
+
+bool reply_allow_reasoning(reply *self, const int32_t *prompt, size_t count, infer_error *error) {
+    if (self->stop_count == 0)
+        return true;
+    buffer end = {0};
+    for (size_t i = count - MIN(count, PROMPT_END_TOKENS); i < count; i++)
+        detokenizer_spell(self->decoder.vocabulary, prompt[i], &end);
+    self->section = markup_opens_reasoning(end.data, end.length) ? REPLY_REASONING : REPLY_START;
+    bool ok = buffer_check(&end, error);
+    buffer_free(&end);
+    return ok;
+}
+
+/* A tag has "<" only at its start, so after a mismatch no other match is under way. */
+static void follow_byte(reply *self, char c) {
+    if (self->section == REPLY_REASONING) {
+        self->matched = c == REASONING_END[self->matched] ? self->matched + 1 : c == *REASONING_END;
+        if (self->matched == strlen(REASONING_END)) {
+            self->section = REPLY_AFTER_REASONING;
+            self->matched = 0;
         }
+    } else if (self->section == REPLY_START && c == REASONING_START[self->matched]) {
+        if (++self->matched == strlen(REASONING_START)) {
+            self->section = REPLY_REASONING;
+            self->matched = 0;
+        }
+    } else if (self->matched > 0 || !markup_is_space(c)) {
+        self->section = REPLY_ANSWER;
+    }
+}
+
+static void follow_special(reply *self, span spelling) {
+    for (size_t i = 0; i < self->stop_count; i++)
+        if (memmem(self->stops[i], strlen(self->stops[i]), spelling.data, spelling.length) &&
+            !markup_is_tag(spelling.data, spelling.length))
+            self->section = REPLY_ANSWER; /* such a stop string serves as an end token */
+    if (markup_is_tag(spelling.data, spelling.length))
+        for (size_t i = 0; i < spelling.length && self->section != REPLY_ANSWER; i++)
+            follow_byte(self, spelling.data[i]);
+}
+
+/* Moves through the sections with the text from `at` on. */
+static void follow_text(reply *self, size_t at) {
+    while (self->section != REPLY_ANSWER && at < self->text.length) {
+        const char *unit = self->text.data + at;
+        size_t length = markup_unit_length(unit);
+        if (*unit == SPECIAL_START)
+            follow_special(self, (span){unit + 1, length - 2});
+        else
+            follow_byte(self, *unit);
+        at += length;
+        if (self->section == REPLY_REASONING || self->section == REPLY_AFTER_REASONING)
+            self->answer = at;
+    }
+}
+
+/* ---- Stop strings ---- */
+
+typedef enum { MATCH_NONE, MATCH_SO_FAR, MATCH_WHOLE } match;
+
+/* Compares the text from `at` on with a stop string, with its special tokens or without them. */
+static match match_at(const reply *self, size_t at, const char *stop, bool with_specials) {
+    for (size_t start = at; *stop && at - start < MAX_HELD_BYTES;) {
+        if (at == self->text.length)
+            return MATCH_SO_FAR;
+        const char *c = self->text.data + at;
+        if (*c == SPECIAL_START || *c == SPECIAL_END)
+            at += with_specials ? 1 : markup_unit_length(c);
+        else if (*c == *stop++)
+            at++;
+        else
+            return MATCH_NONE;
+    }
+    return *stop ? MATCH_NONE : MATCH_WHOLE;
+}
+
+static match match_stop(const reply *self, size_t at, const char *stop, bool in_special) {
+    match found = match_at(self, at, stop, true);
+    if (found != MATCH_WHOLE && !in_special) {
+        match as_shown = match_at(self, at, stop, false);
+        found = MAX(found, as_shown);
+    }
+    if (!found || strstr(stop, REASONING_START) || strstr(stop, REASONING_END))
+        return found;
+    if (at < self->answer)
+        return MATCH_NONE;
+    return self->section == REPLY_START ? MATCH_SO_FAR : found;
+}
+
+/* Where the first such match starts, or the special token that it starts in. */
+static size_t find_stop(const reply *self, match wanted) {
+    for (size_t at = 0, unit = 0, next_unit = 0; at < self->text.length; at++) {
+        if (at == next_unit) {
+            unit = at;
+            next_unit += markup_unit_length(self->text.data + at);
+        }
+        for (size_t i = 0; i < self->stop_count; i++)
+            if (*self->stops[i] == self->text.data[at] &&
+                match_stop(self, at, self->stops[i], at > unit) == wanted)
+                return unit;
     }
     return self->text.length;
 }
@@ -59,21 +152,38 @@ static bool held_bytes_end_a_stop(const reply *self) {
     return false;
 }
 
+static void decode(reply *self, int32_t token, bool last) {
+    span special = detokenizer_special(self->decoder.vocabulary, token);
+    if (special.length) {
+        span held = detokenizer_peek(&self->decoder);
+        if (span_valid_length(held) == held.length)
+            detokenizer_finish(&self->decoder, &self->text); /* they came first */
+        markup_append_special(&self->text, special.data, special.length);
+    }
+    detokenizer_push(&self->decoder, token, &self->text);
+    if (last || held_bytes_end_a_stop(self))
+        detokenizer_finish(&self->decoder, &self->text);
+}
+
 bool reply_advance(reply *self, int32_t token, bool last, infer_error *error) {
     if (self->piece > 0) {
         memmove(self->text.data, self->text.data + self->piece, self->text.length - self->piece);
         buffer_truncate(&self->text, self->text.length - self->piece);
+        self->answer -= MIN(self->answer, self->piece);
     }
-    if (self->decoder.vocabulary) {
-        detokenizer_push(&self->decoder, token, &self->text);
-        if (last || held_bytes_end_a_stop(self))
-            detokenizer_finish(&self->decoder, &self->text);
-    }
-    self->piece = find_stop(self, true);
+    size_t held = self->text.length;
+    if (self->decoder.vocabulary)
+        decode(self, token, last);
+    if (!buffer_check(&self->text, error))
+        return false;
+    follow_text(self, held);
+    if (self->section == REPLY_START && (last || self->text.length > MAX_HELD_BYTES))
+        self->section = REPLY_ANSWER;
+    self->piece = find_stop(self, MATCH_WHOLE);
     self->stopped = self->piece < self->text.length;
     if (!self->stopped && !last)
-        self->piece = find_stop(self, false);
-    return buffer_check(&self->text, error);
+        self->piece = find_stop(self, MATCH_SO_FAR);
+    return true;
 }
 
 void reply_free(reply *self) {

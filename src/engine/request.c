@@ -74,7 +74,8 @@ static bool start_reply(infer_request *self, infer_error *error) {
     if (!copy_stops(self, error))
         return false;
     reply_init(&self->reply, self->engine->tokenizer, !o->new_text, o->stop, o->stop_count);
-    return true;
+    return !o->new_text || reply_allow_reasoning(&self->reply, sequence_tokens(&self->sequence),
+                                                 (size_t)self->prompt_length, error);
 }
 
 static bool seed_sampling(infer_request *self, infer_error *error) {

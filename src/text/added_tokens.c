@@ -104,7 +104,7 @@ static bool read_token(added_tokens *self, loader *load, const json *node) {
         (normalized && !normalize(load, &content)))
         return false;
     load->tokens->entries[token->id] =
-        (token_entry){content.data, (uint32_t)content.length, token->special};
+        (token_entry){content.data, (uint32_t)content.length, token->special, .added = true};
     return insert(normalized ? &self->normalized : &self->raw, content, token, in->error);
 }
 
@@ -135,6 +135,8 @@ static const added_token *match_at(const token_trie *self, marked_span input, si
     for (size_t at = first; at < input.text.length; at++) {
         node = find_child(self, node, input.text.data[at]);
         if (!node)
+            break;
+        if (input.marks[at] & MARK_STRICT)
             break;
         touches_plain |= input.marks[at] & MARK_PLAIN;
         const added_token *token = node_at(self, node)->token;

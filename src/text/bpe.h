@@ -26,6 +26,7 @@ typedef struct {
     size_t capacity; /* the longest word that fits, in bytes */
     size_t symbol_count, queue_count;
     bool avoids_special; /* set by the caller: no special token is made from its parts */
+    bool avoids_added;   /* nor any other added token */
 } bpe_work;
 
 void bpe_work_free(bpe_work *work);

@@ -7,7 +7,11 @@
 typedef struct {
     const char *name;
     const node *syntax; /* NULL if there is no such template */
+    bool knows_developer;
 } chat_template;
+
+/* Whether a template's source has the role "developer" as a string. */
+bool chat_names_developer(span source);
 
 /* Immutable once open, so threads may share it. */
 typedef struct infer_chat {

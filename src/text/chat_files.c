@@ -46,7 +46,7 @@ static chat_template parse(job *j, const char *name, span source) {
     j->at = (position){0};
     if (!syntax->a)
         jinja_fail(j, "the template is empty");
-    return (chat_template){name, syntax};
+    return (chat_template){name, syntax, chat_names_developer(source)};
 }
 
 static chat_template parse_file(job *j, loader *load, const char *path) {

@@ -49,7 +49,7 @@ static void render(job *j, void *user);
 /* ---- JSON to values ---- */
 
 static string plain_string(const char *text, uint32_t length) {
-    return (string){.data = text, .length = length, .plain = true};
+    return (string){.data = text, .length = length, .marks = MARK_PLAIN};
 }
 
 static value convert(job *j, const json *from);
@@ -92,6 +92,12 @@ static value convert(job *j, const json *from) {
 }
 
 /* ---- Messages ---- */
+
+bool chat_names_developer(span source) {
+    size_t length = strlen("'developer'");
+    return memmem(source.data, source.length, "'developer'", length) ||
+           memmem(source.data, source.length, "\"developer\"", length);
+}
 
 /* True if the text came out, and not in the quotes of a printed list. */
 static bool shows_probe_text(string output) {
@@ -226,7 +232,7 @@ static bool copy_output(string output, chat_prompt *prompt, infer_error *error) 
     buffer_append(&prompt->text, output.data, output.length);
     for (int at = 0; at < (int)output.length; at++) {
         infer_range range = {at, at};
-        while (range.end < (int)output.length && jinja_is_plain(output, (size_t)range.end))
+        while (range.end < (int)output.length && jinja_marks(output, (size_t)range.end))
             range.end++;
         if (range.end > range.first)
             buffer_append(&prompt->plain, &range, sizeof range);

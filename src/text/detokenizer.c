@@ -149,6 +149,13 @@ void detokenizer_finish(detokenizer *self, buffer *text) {
     buffer_free(&self->held);
 }
 
+span detokenizer_special(const tokenizer *vocabulary, int32_t token) {
+    const token_table *tokens = &vocabulary->tokens;
+    if (token < 0 || (size_t)token >= tokens->entry_count || !tokens->entries[token].special)
+        return (span){0};
+    return (span){tokens->entries[token].text, tokens->entries[token].length};
+}
+
 void detokenizer_spell(const tokenizer *vocabulary, int32_t token, buffer *bytes) {
     const token_table *tokens = &vocabulary->tokens;
     if (token < 0 || (size_t)token >= tokens->entry_count || !tokens->entries[token].text)

@@ -27,5 +27,8 @@ span detokenizer_peek(const detokenizer *self);
 /* Appends what was held back, with U+FFFD for bytes that are not text, and frees it. */
 void detokenizer_finish(detokenizer *self, buffer *text);
 
+/* The spelling of a special token; empty for any other. */
+span detokenizer_special(const tokenizer *vocabulary, int32_t token);
+
 /* Appends the bytes that one token adds inside a text, which may be only part of a character. */
 void detokenizer_spell(const tokenizer *vocabulary, int32_t token, buffer *bytes);

@@ -22,6 +22,9 @@ static bool encode_word(void *user, span word) {
 }
 
 static bool encode_words(encoder *self, marked_span text) {
+    self->merging.avoids_added = false;
+    for (size_t at = 0; at < text.text.length; at++)
+        self->merging.avoids_added |= text.marks[at] & MARK_STRICT;
     return pre_tokenizer_run(&self->parts->splitting, &self->splitting, text);
 }
 
@@ -44,12 +47,16 @@ static bool encode_normalized(encoder *self, marked_span text) {
            encode_around(self, &self->parts->added.normalized, text, encode_words);
 }
 
+static void mark_ranges(span text, const infer_range *ranges, size_t count, char mark,
+                        char *marks) {
+    for (size_t i = 0; i < count; i++)
+        for (int at = MAX(ranges[i].first, 0); at < MIN(ranges[i].end, (int)text.length); at++)
+            marks[at] = mark;
+}
+
 static void mark_input(span text, const encode_options *options, char *marks) {
-    for (size_t i = 0; i < options->plain_count; i++) {
-        infer_range range = options->plain[i];
-        for (int at = MAX(range.first, 0); at < MIN(range.end, (int)text.length); at++)
-            marks[at] = MARK_PLAIN;
-    }
+    mark_ranges(text, options->plain, options->plain_count, MARK_PLAIN, marks);
+    mark_ranges(text, options->strict, options->strict_count, RANGE_MARKS, marks);
     for (size_t at = 0; at < character_length(text.data); at++)
         marks[at] |= MARK_FIRST;
 }

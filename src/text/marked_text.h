@@ -6,8 +6,10 @@
 #include "text/characters.h"
 
 enum {
-    MARK_FIRST = 1, /* from the first character of the input */
-    MARK_PLAIN = 2, /* from a range in which special tokens stay text */
+    MARK_FIRST = 1,  /* from the first character of the input */
+    MARK_PLAIN = 2,  /* from a range in which special tokens stay text */
+    MARK_STRICT = 4, /* from a range in which every added token stays text */
+    RANGE_MARKS = MARK_PLAIN | MARK_STRICT,
 };
 
 typedef struct {

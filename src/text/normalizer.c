@@ -71,7 +71,7 @@ void normalizer_work_free(normalizer_work *work) {
 static int marks_of_match(marked_span input, const pattern_search *match) {
     int marks = (unsigned char)input.marks[match->end ? match->end - 1 : 0];
     for (size_t i = match->first; i < match->end; i++)
-        marks |= input.marks[i] & MARK_PLAIN;
+        marks |= input.marks[i] & RANGE_MARKS;
     return marks;
 }
 

@@ -9,7 +9,7 @@ enum { NO_TOKEN = MAP_ABSENT, MAX_TOKEN_ID = (1 << 22) - 1 };
 typedef struct {
     const char *text; /* NULL for an id that has no token */
     uint32_t length;
-    bool special;
+    bool special, added;
 } token_entry;
 
 typedef struct {

@@ -16,6 +16,9 @@ typedef struct {
      * overlaps one, nor made by merges, so that chat messages stay text. */
     const infer_range *plain;
     size_t plain_count;
+    /* Parts of those in which the same holds for every added token: the results of tools. */
+    const infer_range *strict;
+    size_t strict_count;
 } encode_options;
 
 /* Appends int32_t ids to `ids`. The text may hold NULs; invalid UTF-8 is an error. */

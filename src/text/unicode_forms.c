@@ -66,7 +66,7 @@ static bool absorb(letter *starter, const letter *next) {
         is_later(pair[0]))
         return false;
     starter->code = pair[0];
-    starter->marks |= next->marks & MARK_PLAIN;
+    starter->marks |= next->marks & RANGE_MARKS;
     return true;
 }
 

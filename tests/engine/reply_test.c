@@ -1,5 +1,7 @@
 #include <string.h>
 
+#include "base/markup.h"
+#include "engine/outbox.h"
 #include "engine/reply.h"
 #include "testing.h"
 
@@ -50,6 +52,81 @@ TEST(a_stop_string_must_be_text) {
     infer_error error;
     assert_false(reply_check_stops((const char *[]){""}, 1, &error));
     assert_false(reply_check_stops((const char *[]){"a\xc3"}, 1, &error));
+}
+
+static buffer encode(const char *text) {
+    buffer ids = {0};
+    infer_error error;
+    assert_ok(tokenizer_encode(vocabulary, text, strlen(text), &(encode_options){0}, &ids, &error),
+              &error);
+    return ids;
+}
+
+/* What the reader gets, with each special token in brackets, and "!" for a stop. With no `prompt`
+ * it is a plain completion. */
+static void check_reply(const char *prompt, const char *text, const char *stop,
+                        const char *wanted) {
+    infer_error error;
+    reply r;
+    reply_init(&r, vocabulary, !prompt, &stop, 1);
+    buffer before = encode(prompt ? prompt : ""), ids = encode(text), shown = {0};
+    assert_true(!prompt || reply_allow_reasoning(&r, (int32_t *)before.data,
+                                                 before.length / sizeof(int32_t), &error));
+    outbox box = {0};
+    for (size_t i = 0, count = ids.length / sizeof(int32_t); i < count && !r.stopped; i++) {
+        assert_ok(reply_advance(&r, ((int32_t *)ids.data)[i], i + 1 == count, &error), &error);
+        infer_output piece = {.text = r.text.data, .text_length = r.piece};
+        assert_ok(outbox_post(&box, &piece, &error), &error);
+        const infer_output *output = outbox_take(&box, &error);
+        assert_ok(output, &error);
+        assert_null(strstr(output->text, "<|"));
+        markup_append_output(&shown, output, true);
+    }
+    buffer_append_text(&shown, r.stopped ? "!" : "");
+    for (char *c = shown.data; *c; c++)
+        if (*c == SPECIAL_START || *c == SPECIAL_END)
+            *c = *c == SPECIAL_START ? '[' : ']';
+    assert_string_equal(shown.data, wanted);
+    outbox_free(&box);
+    reply_free(&r);
+    buffer_free(&before);
+    buffer_free(&ids);
+    buffer_free(&shown);
+}
+
+#define SPECIAL "<|im_start|>"
+
+TEST(special_tokens_come_apart_from_the_text) {
+    check_reply(NULL, SPECIAL "a" SPECIAL "b", "ax", "[" SPECIAL "]a[" SPECIAL "]b");
+}
+
+TEST(stop_strings_match_special_tokens) {
+    check_reply(NULL, "a" SPECIAL "b", SPECIAL, "a!");
+    check_reply(NULL, "a\n" SPECIAL "user", "\n" SPECIAL "us", "a!");
+    check_reply(NULL, "a" SPECIAL "b", "start|>b", "a!");
+    check_reply(NULL, "a" SPECIAL "b", SPECIAL "c", "a[" SPECIAL "]b");
+    check_reply(NULL, "xa" SPECIAL "bc", "ab", "x!"); /* the text would show it */
+}
+
+TEST(stop_strings_wait_for_the_answer) {
+    check_reply("a", "<think>Q: a</think>b Q: c", "Q:", "<think>Q: a</think>b !");
+    check_reply("a<think>\n", "Q: a</think>Q:", "Q:", "Q: a</think>!");
+    check_reply("a", "\n<think>\n</think>\n\nb\nc", "\n", "\n<think>\n</think>\n\nb!");
+    check_reply("a", "<think><</think>a<", "<", "<think><</think>a!");
+    check_reply("a", "<think>never closed", "e", "<think>never closed");
+}
+
+TEST(stop_strings_apply_where_there_is_no_reasoning) {
+    check_reply(NULL, "<think>Q: a</think>", "Q:", "<think>!");
+    check_reply("<think></think>", "a Q:", "Q:", "a !");
+    check_reply("a", "b<think>Q:", "Q:", "b<think>!");
+    check_reply("a", "\n\nb", "\n", "!");
+    check_reply("a", "<thin", "<", "!");
+}
+
+TEST(a_stop_string_may_name_the_end_of_reasoning) {
+    check_reply("a", "<think>a</think>b", "</think>", "<think>a!");
+    check_reply("a", "<think>a" SPECIAL "b", SPECIAL, "<think>a!");
 }
 
 #define NO_STOP SIZE_MAX
@@ -110,6 +187,11 @@ int main(void) {
         cmocka_unit_test(the_first_stop_to_be_complete_wins),
         cmocka_unit_test(pieces_are_whole_characters),
         cmocka_unit_test(a_stop_string_must_be_text),
+        cmocka_unit_test(special_tokens_come_apart_from_the_text),
+        cmocka_unit_test(stop_strings_match_special_tokens),
+        cmocka_unit_test(stop_strings_wait_for_the_answer),
+        cmocka_unit_test(stop_strings_apply_where_there_is_no_reasoning),
+        cmocka_unit_test(a_stop_string_may_name_the_end_of_reasoning),
         cmocka_unit_test(a_stop_string_in_byte_tokens_is_seen_at_once),
         cmocka_unit_test(a_run_of_bytes_that_is_not_text_holds_no_stop_string),
         cmocka_unit_test(a_long_run_of_byte_tokens_is_searched_once),

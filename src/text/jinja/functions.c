@@ -62,7 +62,7 @@ static value format_now(job *j, const call *c) {
     string result = {0};
     for (size_t at = 0; at < format.length; at++) {
         terminated[at] = format.data[at];
-        result.plain |= jinja_is_plain(format, at);
+        result.marks = (char)(result.marks | jinja_marks(format, at));
     }
     refuse_python_fields(j, terminated);
     time_t now = time(NULL);

@@ -88,7 +88,7 @@ static value read_string(lexer *l) {
         if (*l->cursor++ != '\\')
             jinja_append(l->j, &text, between(l->cursor - 1, l->cursor));
         else if (!skip(l, "\n"))
-            jinja_append_code(l->j, &text, read_escape(l), false);
+            jinja_append_code(l->j, &text, read_escape(l), 0);
     }
     l->cursor++;
     /* Without its store no render can append to it in place, so threads may share it. */

@@ -18,8 +18,8 @@ int jinja_quoted_length(string text) {
                        : 0;
 }
 
-bool jinja_is_plain(string text, size_t at) {
-    return text.store ? text.data[text.store->capacity + at] : text.plain;
+char jinja_marks(string text, size_t at) {
+    return text.store ? text.data[text.store->capacity + at] : text.marks;
 }
 
 size_t jinja_character_count(job *j, string text) {
@@ -40,7 +40,7 @@ static void store_add(struct string_store *store, string more) {
     if (more.store)
         memcpy(end + store->capacity, more.data + more.store->capacity, more.length);
     else
-        memset(end + store->capacity, more.plain, more.length);
+        memset(end + store->capacity, more.marks, more.length);
     store->used += more.length;
 }
 
@@ -63,10 +63,10 @@ void jinja_append(job *j, string *out, string more) {
     out->length = (uint32_t)length;
 }
 
-void jinja_append_code(job *j, string *out, int32_t code, bool plain) {
+void jinja_append_code(job *j, string *out, int32_t code, char marks) {
     char bytes[CHARACTER_MAX_BYTES];
     uint32_t length = (uint32_t)utf8proc_encode_char(code, (void *)bytes);
-    jinja_append(j, out, (string){.data = bytes, .length = length, .plain = plain});
+    jinja_append(j, out, (string){.data = bytes, .length = length, .marks = marks});
 }
 
 void jinja_append_format(job *j, string *out, const char *format, ...) {
@@ -161,15 +161,15 @@ static bool has_case(int32_t code) {
     return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
 }
 
-static void append_lower(job *j, string *out, int32_t code, bool plain, bool ends_word) {
+static void append_lower(job *j, string *out, int32_t code, char marks, bool ends_word) {
     bool is_final = code == CAPITAL_SIGMA && ends_word;
-    jinja_append_code(j, out, is_final ? FINAL_SIGMA : utf8proc_tolower(code), plain);
+    jinja_append_code(j, out, is_final ? FINAL_SIGMA : utf8proc_tolower(code), marks);
     if (code == DOTTED_CAPITAL_I)
-        jinja_append_code(j, out, DOT_ABOVE, plain);
+        jinja_append_code(j, out, DOT_ABOVE, marks);
 }
 
 /* A letter such as ß has several capitals: those of the letters that it folds to. */
-static void append_upper(job *j, string *out, int32_t code, bool plain, bool as_title) {
+static void append_upper(job *j, string *out, int32_t code, char marks, bool as_title) {
     int32_t letters[CHARACTER_MAX_BYTES];
     ptrdiff_t count =
         utf8proc_decompose_char(code, letters, COUNT_OF(letters), UTF8PROC_CASEFOLD, NULL);
@@ -179,7 +179,7 @@ static void append_upper(job *j, string *out, int32_t code, bool plain, bool as_
     }
     for (ptrdiff_t i = 0; i < count; i++) {
         int32_t titled = i ? letters[i] : utf8proc_totitle(letters[i]);
-        jinja_append_code(j, out, as_title ? titled : utf8proc_toupper(letters[i]), plain);
+        jinja_append_code(j, out, as_title ? titled : utf8proc_toupper(letters[i]), marks);
     }
 }
 
@@ -205,11 +205,11 @@ string jinja_change_case(job *j, string text, letter_case wanted) {
         next = at + character_length(text.data + at);
         int32_t code = character_code(text.data + at);
         int32_t following = next < text.length ? character_code(text.data + next) : ' ';
-        bool plain = jinja_is_plain(text, at);
+        char marks = jinja_marks(text, at);
         if (wants_capital(wanted, at == 0, previous))
-            append_upper(j, &out, code, plain, wanted == CASE_CAPITALIZE || wanted == CASE_TITLE);
+            append_upper(j, &out, code, marks, wanted == CASE_CAPITALIZE || wanted == CASE_TITLE);
         else
-            append_lower(j, &out, code, plain, has_case(previous) && !has_case(following));
+            append_lower(j, &out, code, marks, has_case(previous) && !has_case(following));
         previous = code;
     }
     return out;

@@ -4,15 +4,15 @@
 
 #include <string.h>
 
-#include "text/characters.h"
 #include "text/jinja/job.h"
+#include "text/marked_text.h"
 
 /* A zeroed string is empty. No NUL follows the bytes. */
 typedef struct {
     const char *data;
     struct string_store *store; /* has a mark for each byte; NULL for borrowed bytes */
     uint32_t length;
-    bool plain; /* the mark of all the borrowed bytes */
+    char marks; /* the RANGE_MARKS of all the borrowed bytes */
 } string;
 
 #define STRING(literal) ((string){.data = "" literal, .length = sizeof(literal) - 1})
@@ -44,12 +44,12 @@ static inline bool string_is(string text, const char *other) {
     return string_equal(text, string_of(other));
 }
 
-bool jinja_is_plain(string text, size_t at);
+char jinja_marks(string text, size_t at);
 size_t jinja_character_count(job *j, string text);
 
 /* These change no other copy of `*out`, yet take amortized time in proportion to what they add. */
 void jinja_append(job *j, string *out, string more);
-void jinja_append_code(job *j, string *out, int32_t code, bool plain);
+void jinja_append_code(job *j, string *out, int32_t code, char marks);
 /* For short results, such as a number. */
 void jinja_append_format(job *j, string *out, const char *format, ...) PRINTF_LIKE(3);
 
