@@ -35,13 +35,14 @@ template <class... Kernels> cudaError_t preload_with_shared(size_t bytes, Kernel
 /* For a kernel that may start while the one before it runs. Until a thread has called
  * await_prior_kernel, it writes no global memory, and reads none that this step's kernels write.
  * Some block always calls it, so a kernel's end implies the end of all before it: no kernel can
- * overwrite what one further back still reads. Use no __restrict__ or load_streaming16 on their
- * results, as the compiler may move such loads above the wait. */
+ * overwrite what one further back still reads. Use no __restrict__ on their results, as the
+ * compiler may move such loads above the wait. The kernel's last parameter is `bool pdl`, which
+ * this fills in, for await_prior_kernel. */
 template <class Kernel, class... Arguments>
 cudaError_t launch_early(Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes,
                          const gpu_queue &queue, Arguments... arguments) {
     return launch_overlapped(queue.overlap, kernel, grid, block, shared_bytes, queue.stream,
-                             arguments...);
+                             arguments..., queue.overlap);
 }
 
 /* Whole warps, and no more of them than `columns` keeps busy. */

@@ -141,9 +141,9 @@ __device__ __forceinline__ void add_new_row(const attention_work &work, const ke
 /* Leaves each warp's results in its own memory. Until the wait it reads only weights, the batch,
  * and what earlier steps put in the cache. */
 template <int HEAD>
-__device__ __forceinline__ void attend_to_pages(const attention_work &work,
-                                                const query_group &group, span visible,
-                                                page_split split, warp_memory<HEAD> &own) {
+__device__ __forceinline__ void
+attend_to_pages(const attention_work &work, const query_group &group, span visible,
+                page_split split, warp_memory<HEAD> &own, bool pdl) {
     SHARED(new_row<HEAD>, made, [1]);
     key_source source = {
         pages_of_row(work.step, group.first_row), group.kv_head, {visible.first, visible.last - 1}};
@@ -157,7 +157,7 @@ __device__ __forceinline__ void attend_to_pages(const attention_work &work,
     for (int stage = 0; stage < STAGES; stage++)
         start_loading(page + stage * block_warps(), stage);
     head_turner turner(work.args, visible.last);
-    await_prior_kernel();
+    await_prior_kernel(pdl);
     prepare_row(work, group, turner, split.end > last_page, made[0]);
     __syncthreads();
 
@@ -210,8 +210,9 @@ __device__ __forceinline__ void merge_results(const decode_work &work, const que
 }
 
 template <int HEAD>
-__device__ __forceinline__ void write_zeros(const attention_work &work, const query_group &group) {
-    await_prior_kernel();
+__device__ __forceinline__ void write_zeros(const attention_work &work, const query_group &group,
+                                            bool pdl) {
+    await_prior_kernel(pdl);
     int end = (group.first_head + group.last + 1) * HEAD;
     int i = (group.first_head + group.first) * HEAD + static_cast<int>(threadIdx.x);
     for (; i < end; i += static_cast<int>(blockDim.x))
@@ -219,7 +220,8 @@ __device__ __forceinline__ void write_zeros(const attention_work &work, const qu
 }
 
 template <int HEAD>
-__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, RESIDENT_BLOCKS) decode(decode_work work) {
+__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, RESIDENT_BLOCKS)
+    decode(decode_work work, bool pdl) {
     DYN_SHARED(warp_memory<HEAD>, warps);
     int block = static_cast<int>(blockIdx.x);
     int tile = query_group::tile_of(work, block);
@@ -230,10 +232,10 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, RESIDENT_BLOCKS) decode
     if (group.first > group.last || split.first >= split.end)
         return;
     if (visible.last < 0) {
-        write_zeros<HEAD>(work, group);
+        write_zeros<HEAD>(work, group, pdl);
         return;
     }
-    attend_to_pages(work, group, visible, split, warps[this_warp()]);
+    attend_to_pages(work, group, visible, split, warps[this_warp()], pdl);
     __syncthreads();
     merge_results(work, group, split.used, warps);
 }

@@ -50,9 +50,9 @@ __device__ __forceinline__ float warp_products(const uint4 *matrix, const int (&
 /* A warp for each pick and couple of rows. The picks vary fastest, so that two with the same
  * expert run together, and share its weights through L2. */
 __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
-    project_up(experts_args args, bf16 *inner) {
+    project_up(experts_args args, bf16 *inner, bool pdl) {
     DYN_SHARED(uint4, in);
-    await_prior_kernel();
+    await_prior_kernel(pdl);
     int pick = static_cast<int>(blockIdx.x);
     int choices = choices_in(args.routes);
     int expert = held_expert(args, pick / choices, pick % choices);
@@ -89,9 +89,9 @@ __device__ __forceinline__ float result_of(const experts_args &args, const uint4
 
 /* A block makes a few channels of one row, with a warp for each choice, and so can sum them. */
 __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
-    project_down(experts_chain chain, const uint4 *inner) {
+    project_down(experts_chain chain, const uint4 *inner, bool pdl) {
     SHARED(float, results, [MAX_CHOICES][DOWN_CHANNELS]);
-    await_prior_kernel();
+    await_prior_kernel(pdl);
     const experts_args &args = chain.experts;
     int choices = choices_in(args.routes);
     int first_channel = static_cast<int>(blockIdx.y) * DOWN_CHANNELS;

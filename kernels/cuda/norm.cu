@@ -8,8 +8,8 @@ constexpr int HELD = 8; /* channels that a thread keeps in registers; it reads a
 
 /* The input is a + b, or a alone if b has no data. */
 __global__ void __launch_bounds__(NORM_THREADS, 1)
-    rms_norm(norm_args args, activation a, activation b, void *rounded) {
-    await_prior_kernel();
+    rms_norm(norm_args args, activation a, activation b, void *rounded, bool pdl) {
+    await_prior_kernel(pdl);
     int row = this_row();
     int threads = static_cast<int>(blockDim.x);
     int end = static_cast<int>(blockIdx.y + 1) * args.group;

@@ -183,11 +183,12 @@ template <int SLOTS> struct result_item {
 };
 
 template <class Input, int SLOTS>
-__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1) product(product_args args, int rows) {
+__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
+    product(product_args args, int rows, bool pdl) {
     DYN_SHARED(float, sums); /* [warps][rows][SLOTS] */
     SHARED(float, scales, [PRODUCT_ROWS]);
     product_warp<Input, SLOTS> warp(args);
-    await_prior_kernel();
+    await_prior_kernel(pdl);
     int items = rows * SLOTS;
     int index = static_cast<int>(threadIdx.x);
     result_item<SLOTS> item(args, rows, index); /* early, to hide its loads */
@@ -210,8 +211,8 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1) product(product_args
 
 struct product_kernels {
     int slots;
-    void (*of_floats)(product_args, int);
-    void (*of_rounded)(product_args, int);
+    void (*of_floats)(product_args, int, bool);
+    void (*of_rounded)(product_args, int, bool);
 };
 
 template <int SLOTS>

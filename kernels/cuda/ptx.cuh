@@ -13,10 +13,11 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/* Reads 16 aligned bytes that nothing writes during this kernel, without keeping them in L1. */
+/* Reads 16 aligned bytes, without keeping them in L1. It is not a `.nc` load, because ptxas moves
+ * those below await_prior_kernel, which would undo the prefetch of weights. */
 __device__ __forceinline__ uint4 load_streaming16(const void *global) {
     uint4 value;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                  : "l"(global));
     return value;
@@ -48,11 +49,13 @@ __device__ __forceinline__ uint64_t clock_nanoseconds() {
 }
 
 /* In a kernel that was launched early, waits until the one before has ended and its writes can be
- * read. Then it lets the next one start early. In any other kernel the wait ends at once. */
-__device__ __forceinline__ void await_prior_kernel() {
+ * read. In any other kernel the wait ends at once. With `pdl`, it then lets the next kernel start
+ * early. Without, no kernel can overlap this one, not even one of cuBLAS's that asks to. */
+__device__ __forceinline__ void await_prior_kernel([[maybe_unused]] bool pdl) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+    if (pdl)
+        asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -127,9 +127,9 @@ __device__ void store_logit(const linear_args &args, int row, int channel, float
 /* A block for each logit, so that all the loads are in flight at once. The last block to finish
  * makes the choices, if there are any. */
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    multiply_few(linear_args args, route_args routing, unsigned *arrivals) {
+    multiply_few(linear_args args, route_args routing, unsigned *arrivals, bool pdl) {
     DYN_SHARED(unsigned, words); /* each warp's sum, and later the keys */
-    await_prior_kernel();
+    await_prior_kernel(pdl);
     int channel = static_cast<int>(blockIdx.y);
     int threads = static_cast<int>(blockDim.x);
     const float *in = row_of(args.in, this_row());

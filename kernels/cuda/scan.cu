@@ -205,10 +205,10 @@ __device__ __forceinline__ float output_of(const warp_parts &parts, float skippe
 
 /* Without a least count of blocks, ptxas spills for sm_120 to fit more of them. */
 __global__ void __launch_bounds__(MOST_THREADS, 1)
-    decode(scan_args args, batch step, unsigned *arrivals) {
+    decode(scan_args args, batch step, unsigned *arrivals, bool pdl) {
     SHARED(row_inputs, inputs, [1]);
     SHARED(float, parts, [MOST_WARPS][WARP_SIZE]);
-    await_prior_kernel();
+    await_prior_kernel(pdl);
     sequence_rows rows = rows_of(step, static_cast<int>(blockIdx.y));
     if (rows.end - rows.first != 1)
         return;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "rig.h"
+#include "workbench.h"
 
 static unsigned old_gpus; /* a bit for each */
 static bool nccl_is_missing, nccl_is_old;
@@ -147,6 +148,24 @@ TEST(an_old_driver_is_refused_with_both_versions) {
     assert_contains(error.message, "update the driver");
 }
 
+static void check_cpu_note(const char *note) {
+    notes[0] = '\0';
+    infer_engine_options options = exact_options();
+    options.device = INFER_DEVICE_AUTO;
+    options.float32 = false;
+    options.callbacks.log = keep_note;
+    workbench bench = workbench_open(DENSE, 1, &options);
+    workbench_close(&bench);
+    assert_contains(notes, note);
+}
+
+TEST(an_engine_that_falls_back_to_the_cpu_says_why) {
+    old_gpus = ~0U;
+    check_cpu_note("using the CPU: GPU 7 (Simulated GPU) is sm_75, and infer needs sm_80 (Ampere)");
+    driver_version = 11080;
+    check_cpu_note("using the CPU: the NVIDIA driver is for CUDA 11.8, and infer was built with");
+}
+
 static uint64_t mebibytes_left(size_t card_gibibytes, int ranks) {
     card_bytes = card_gibibytes << 30;
     infer_error error;
@@ -224,6 +243,7 @@ int main(void) {
         cmocka_unit_test_setup(bad_numbers_are_refused, reset),
         cmocka_unit_test_setup(old_gpus_are_refused_by_name, reset),
         cmocka_unit_test_setup(an_old_driver_is_refused_with_both_versions, reset),
+        cmocka_unit_test_setup(an_engine_that_falls_back_to_the_cpu_says_why, reset),
         cmocka_unit_test_setup(nccl_is_left_more_of_a_larger_gpu, reset),
         cmocka_unit_test_setup(only_several_gpus_need_nccl, reset),
         cmocka_unit_test_setup(an_old_nccl_is_refused_with_its_file_and_version, reset),

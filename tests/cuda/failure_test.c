@@ -161,7 +161,16 @@ TEST(a_lost_oneshot_message_ends_in_an_error) {
     assert_false(run_trial(&run));
     assert_int_equal(run.error.status, INFER_ERROR_DEVICE);
     assert_contains(run.error.message, "one-shot all-reduce waited 0.001 s");
+    assert_contains(run.error.message, "peer access may be broken");
     assert_contains(run.error.message, "--allreduce nccl");
+}
+
+TEST(a_oneshot_timeout_on_a_shared_gpu_does_not_blame_the_links) {
+    trial run = {.gpus = 1, .reductions = 3, .oneshot = true, .loses_messages = true};
+    assert_false(run_trial(&run));
+    assert_contains(run.error.message, "ranks share a GPU");
+    assert_contains(run.error.message, "--allreduce nccl");
+    assert_null(strstr(run.error.message, "peer access"));
 }
 
 /* Each of these fails at its first call, then at its second, and so on to its last. */
@@ -211,6 +220,7 @@ int main(void) {
         cmocka_unit_test(a_long_step_gets_a_longer_deadline),
         cmocka_unit_test(oneshot_calls_stay_apart_in_any_order),
         cmocka_unit_test(a_lost_oneshot_message_ends_in_an_error),
+        cmocka_unit_test(a_oneshot_timeout_on_a_shared_gpu_does_not_blame_the_links),
         cmocka_unit_test(a_failed_call_stops_ranks_that_share_a_gpu),
         cmocka_unit_test(a_failed_call_stops_ranks_in_nccl),
         cmocka_unit_test(a_failed_call_stops_oneshot_kernels),

@@ -9,6 +9,7 @@
 #include "workbench.h"
 
 enum { LAYERS = 2, STEPS = 3, REQUESTS = 3, NEW_TOKENS = 6 };
+enum { CUBLAS_ROWS = 17 }; /* the fewest that a decode step multiplies on cuBLAS */
 
 /* Fused and plain kernels round to BF16, which keeps 8 bits, at different places. */
 #define LOGPROB_ROUNDING (8 * 0x1p-8)
@@ -41,6 +42,7 @@ static sim_trace difference(sim_trace after, sim_trace before) {
     return (sim_trace){.launches = after.launches - before.launches,
                        .graph_launches = after.graph_launches - before.graph_launches,
                        .kernels = after.kernels - before.kernels,
+                       .pdl_triggers = after.pdl_triggers - before.pdl_triggers,
                        .gemms = after.gemms - before.gemms,
                        .collectives = after.collectives - before.collectives,
                        .copies = after.copies - before.copies,
@@ -120,6 +122,19 @@ TEST(the_plain_switch_turns_graphs_off) {
     infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
     options.gpu_plain = true;
     assert_int_equal(trace_steps(open_layers("qwen3", LAYERS, 1, options)).graph_launches, 0);
+}
+
+TEST(kernels_let_the_next_start_early_only_with_the_pdl_switch) {
+    const char *configs[] = {DENSE, MOE, HYBRID};
+    for (size_t i = 0; i < COUNT_OF(configs); i++) {
+        infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
+        assert_int_equal(trace_steps(workbench_open(configs[i], 1, &options)).pdl_triggers, 0);
+        options.gpu_plain = true;
+        assert_int_equal(trace_steps(workbench_open(configs[i], 1, &options)).pdl_triggers, 0);
+        options.gpu_plain = false;
+        options.gpu_pdl = true;
+        assert_true(trace_steps(workbench_open(configs[i], 1, &options)).pdl_triggers > 0);
+    }
 }
 
 static uint64_t nccl_calls_under(const char *plan, infer_allreduce allreduce) {
@@ -230,20 +245,20 @@ TEST(profiled_steps_leave_the_graphs_alone) {
     workbench_close(&bench);
 }
 
-/* The second call fails, so another rank or piece has already gone ahead. */
-TEST(a_failure_around_a_graph_ends_the_request_and_leaks_nothing) {
-    static const char *const functions[] = {"cudaStreamBeginCapture", "cudaStreamEndCapture",
-                                            "cudaGraphInstantiateWithFlags", "cudaGraphLaunch"};
-    for (size_t i = 0; i < 2 * COUNT_OF(functions); i++) {
-        infer_allreduce allreduce = i % 2 ? INFER_ALLREDUCE_NCCL : INFER_ALLREDUCE_ONESHOT;
-        workbench bench = open_layers("qwen3", 1, 2, on_gpus(allreduce));
-        sim_fail_call(functions[i / 2], 2, false);
+/* Below, the second call fails, so another rank or piece has already gone ahead. */
+
+static const infer_allreduce BOTH_WAYS[] = {INFER_ALLREDUCE_ONESHOT, INFER_ALLREDUCE_NCCL};
+
+TEST(a_failed_graph_launch_ends_the_request_and_leaks_nothing) {
+    for (size_t i = 0; i < COUNT_OF(BOTH_WAYS); i++) {
+        workbench bench = open_layers("qwen3", 1, 2, on_gpus(BOTH_WAYS[i]));
+        sim_fail_call("cudaGraphLaunch", 2, false);
         infer_request_options options = plain_request(PROMPT, 1, NEW_TOKENS);
         infer_request *request = workbench_submit(&bench, &options);
         const infer_output *output;
         infer_error error;
         assert_int_equal(infer_request_next(request, -1, &output, &error), INFER_ERROR_DEVICE);
-        assert_contains(error.message, functions[i / 2]);
+        assert_contains(error.message, "cudaGraphLaunch");
         infer_request_close(request);
         workbench_close(&bench);
         sim_clear_faults();
@@ -251,9 +266,46 @@ TEST(a_failure_around_a_graph_ends_the_request_and_leaks_nothing) {
     }
 }
 
+/* Runs `count` equal requests in the same steps, and closes the workbench. */
+static answer answer_batch(workbench bench, int count, bool with_graphs) {
+    uint64_t graphs_before = sim_get_trace().graph_launches;
+    infer_request_options options = plain_request(PROMPT, 1, NEW_TOKENS);
+    infer_request *requests[CUBLAS_ROWS];
+    infer_engine_begin_trial(bench.engine, count, false);
+    for (int i = 0; i < count; i++)
+        requests[i] = workbench_submit(&bench, &options);
+    answer got = read_answer(requests[0]);
+    for (int i = 1; i < count; i++) {
+        answer other = read_answer(requests[i]);
+        assert_same_tokens(&other, &got);
+    }
+    infer_engine_end_trial(bench.engine, &(infer_trial){.size = sizeof(infer_trial)});
+    workbench_close(&bench);
+    sim_clear_faults();
+    assert_int_equal(sim_get_trace().graph_launches > graphs_before, with_graphs);
+    assert_int_equal(sim_get_trace().live, 0);
+    return got;
+}
+
+TEST(after_a_failed_capture_every_rank_launches_kernel_by_kernel) {
+    static const char *const functions[] = {"cudaStreamBeginCapture", "cudaStreamEndCapture",
+                                            "cudaGraphInstantiateWithFlags", "cudaGraphUpload"};
+    for (size_t way = 0; way < COUNT_OF(BOTH_WAYS); way++) {
+        infer_engine_options options = on_gpus(BOTH_WAYS[way]);
+        answer wanted = answer_batch(open_layers("qwen3", 1, 2, options), REQUESTS, true);
+        for (size_t i = 0; i < COUNT_OF(functions); i++) {
+            workbench bench = open_layers("qwen3", 1, 2, options);
+            sim_fail_call(functions[i], 2, false);
+            answer got = answer_batch(bench, REQUESTS, false);
+            assert_same_tokens(&got, &wanted);
+        }
+    }
+}
+
 /* What happens just after a capture has begun. */
 static infer_engine *_Atomic engine_to_close;
 static atomic_bool waits_for_gpu;
+static atomic_bool cublas_fails;
 
 // NOLINTBEGIN(*-reserved-identifier, cert-dcl*): the linker's names
 __typeof__(cudaStreamBeginCapture) __real_cudaStreamBeginCapture, __wrap_cudaStreamBeginCapture;
@@ -263,6 +315,8 @@ cudaError_t __wrap_cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCa
     infer_engine_close(atomic_exchange(&engine_to_close, NULL));
     if (waits_for_gpu)
         cudaDeviceSynchronize();
+    if (atomic_exchange(&cublas_fails, false))
+        sim_fail_call("cublasGemmEx", 1, false);
     return status;
 }
 // NOLINTEND(*-reserved-identifier, cert-dcl*)
@@ -284,19 +338,24 @@ TEST(another_engine_may_close_during_a_capture) {
     }
 }
 
-TEST(a_capture_that_is_always_spoiled_fails) {
-    workbench bench = open_layers("qwen3", 1, 1, on_gpus(INFER_ALLREDUCE_NCCL));
+TEST(a_capture_that_is_always_spoiled_is_done_without) {
+    infer_engine_options options = on_gpus(INFER_ALLREDUCE_NCCL);
+    answer wanted = answer_batch(open_layers("qwen3", 1, 1, options), 1, true);
     waits_for_gpu = true;
-    infer_request_options options = plain_request(PROMPT, 1, NEW_TOKENS);
-    infer_request *request = workbench_submit(&bench, &options);
-    const infer_output *output;
-    infer_error error;
-    assert_int_equal(infer_request_next(request, -1, &output, &error), INFER_ERROR_DEVICE);
+    answer got = answer_batch(open_layers("qwen3", 1, 1, options), 1, false);
     waits_for_gpu = false;
-    assert_contains(error.message, "capture");
-    infer_request_close(request);
-    workbench_close(&bench);
-    assert_int_equal(sim_get_trace().live, 0);
+    assert_same_tokens(&got, &wanted);
+}
+
+TEST(cublas_may_refuse_a_shape_during_a_capture) {
+    infer_engine_options options = on_gpus(INFER_ALLREDUCE_NCCL);
+    options.max_sequences = CUBLAS_ROWS;
+    for (int tp = 1; tp <= 2; tp++) {
+        answer wanted = answer_batch(open_layers("qwen3", 1, tp, options), CUBLAS_ROWS, true);
+        cublas_fails = true;
+        answer got = answer_batch(open_layers("qwen3", 1, tp, options), CUBLAS_ROWS, false);
+        assert_same_tokens(&got, &wanted);
+    }
 }
 
 int main(void) {
@@ -307,13 +366,16 @@ int main(void) {
         cmocka_unit_test(nccl_is_the_default_and_stays_outside_the_graphs),
         cmocka_unit_test(a_layer_with_experts_has_at_most_ten_kernels),
         cmocka_unit_test(the_plain_switch_turns_graphs_off),
+        cmocka_unit_test(kernels_let_the_next_start_early_only_with_the_pdl_switch),
         cmocka_unit_test(a_plan_chooses_oneshot_unless_the_options_say_otherwise),
         cmocka_unit_test(answers_are_the_same_with_and_without_graphs),
         cmocka_unit_test(padding_leaves_experts_and_recurrent_state_alone),
         cmocka_unit_test(profiled_steps_leave_the_graphs_alone),
-        cmocka_unit_test(a_failure_around_a_graph_ends_the_request_and_leaks_nothing),
+        cmocka_unit_test(a_failed_graph_launch_ends_the_request_and_leaks_nothing),
+        cmocka_unit_test(after_a_failed_capture_every_rank_launches_kernel_by_kernel),
         cmocka_unit_test(another_engine_may_close_during_a_capture),
-        cmocka_unit_test(a_capture_that_is_always_spoiled_fails),
+        cmocka_unit_test(a_capture_that_is_always_spoiled_is_done_without),
+        cmocka_unit_test(cublas_may_refuse_a_shape_during_a_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,7 +12,8 @@
 #include "workbench.h"
 
 enum { RANKS = 2, NEW_TOKENS = 4, SAMPLE_STRIDE = 37, ENOUGH_MISSES = 64 };
-enum { START_UP_COLLECTIVES = 4 }; /* two rounds at each of two sizes */
+/* Two rounds at each of two sizes, and then two of an all-gather. */
+enum { START_UP_SUMS = 4, START_UP_COLLECTIVES = START_UP_SUMS + 2 };
 #define SHORT_SECONDS 0.05
 
 static const char CONFIG[] =
@@ -216,14 +217,16 @@ static void check_advice(const life *got, const char *symptom) {
     assert_contains(got->error.message, symptom);
     assert_contains(got->error.message, "NCCL_P2P_DISABLE=1");
     assert_contains(got->error.message, "ACS");
+    assert_contains(got->error.message, "NCCL_NVLS_ENABLE=0");
 }
 
-TEST(a_wrong_sum_is_found_before_loading) {
+TEST(a_wrong_result_is_found_before_loading) {
     for (uint64_t nth = 1; nth <= START_UP_COLLECTIVES; nth++) {
         sim_fail_collective(SIM_CORRUPT, nth);
         life got = live(NCCL);
         assert_false(got.opened);
-        check_advice(&got, "on GPUs 3, 1, by NCCL, failed: GPU 1 got a sum of");
+        assert_contains(got.error.message, nth <= START_UP_SUMS ? "all-reduce" : "all-gather");
+        check_advice(&got, "on GPUs 3, 1, by NCCL, failed: GPU 1 got a ");
     }
 }
 
@@ -247,6 +250,7 @@ TEST(an_error_inside_nccl_names_the_library) {
         assert_int_equal(got.status, INFER_ERROR_DEVICE);
         assert_contains(got.error.message, "libnccl.so.2");
         assert_contains(got.error.message, "/dev/shm");
+        assert_contains(got.error.message, "NCCL_NVLS_ENABLE=0");
     }
 }
 
@@ -306,7 +310,9 @@ TEST(a_driver_that_blocks_at_the_start_is_given_up) {
 
 TEST(a_rank_that_blocks_stops_the_other) {
     assert_int_equal(live_blocked(NCCL, "ncclCommInitAll", 1).status, INFER_ERROR_DEVICE);
-    assert_int_equal(live_blocked(NCCL, "ncclGroupEnd", 1).status, INFER_ERROR_DEVICE);
+    life got = live_blocked(NCCL, "ncclGroupEnd", 1);
+    assert_int_equal(got.status, INFER_ERROR_DEVICE);
+    assert_contains(got.error.message, "NCCL_NVLS_ENABLE=0");
     assert_int_equal(live_blocked(NCCL, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
     assert_int_equal(live_blocked(ONESHOT, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
 }
@@ -335,7 +341,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_gpu_that_is_lost_in_a_step_stops_the_other),
         cmocka_unit_test(idle_ranks_neither_spin_nor_poll),
         cmocka_unit_test(the_log_has_the_transport_and_its_times),
-        cmocka_unit_test(a_wrong_sum_is_found_before_loading),
+        cmocka_unit_test(a_wrong_result_is_found_before_loading),
         cmocka_unit_test(a_stalled_collective_ends_at_the_deadline),
         cmocka_unit_test(an_error_inside_nccl_names_the_library),
         cmocka_unit_test(a_stalled_start_can_be_cancelled),

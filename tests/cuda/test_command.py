@@ -85,6 +85,16 @@ class Reports(unittest.TestCase):
         self.assertIn("rank 0 runs on Simulated GPU (GPU 5, PCI 0000:06:00.0)", said)
         self.assertIn("rank 1 runs on Simulated GPU (GPU 2, PCI 0000:03:00.0)", said)
 
+    def test_the_start_up_test_sends_the_largest_message_and_gathers(self):
+        config = json.loads((REQUEST[1] / "config.json").read_text(encoding="utf-8"))
+        rows = 1 << 14
+        sizes = ("--step-tokens", rows, "--max-context", rows)
+        said = ON_SIMULATOR.run(*REQUEST, "--tp", 2, *sizes, "--verbose").stderr
+        small, large, largest = map(int, re.findall(r"; (\d+) KiB by NCCL", said))
+        self.assertEqual((small, large), (16, 1024))
+        self.assertGreaterEqual(largest * 1024, rows * config["hidden_size"] * 4)
+        self.assertRegex(said, r"; all-gather of \d+ KiB by NCCL")
+
     def test_bench_names_the_transport(self):
         work = ("--prompt-tokens", 1, "--new-tokens", 1, "--repeat", 1, "--json")
         for flags, transport in {

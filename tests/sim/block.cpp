@@ -331,8 +331,9 @@ void yield() {
     run_next(thread->fiber);
 }
 
-void wait_for_prior_kernel() {
+void wait_for_prior_kernel(bool triggers_next) {
     block->prior->awaited = true;
+    block->prior->triggered_next |= triggers_next;
     while (!block->prior->ended)
         yield();
     WITH_TSAN(__tsan_acquire(&block->start_edge));

@@ -22,6 +22,7 @@ struct Kernel {
 struct PriorKernel {
     bool ended = false;
     bool awaited = false;
+    bool triggered_next = false; /* after that wait, a block let the next kernel start early */
 };
 
 struct Block;

@@ -29,7 +29,7 @@ void sync_warp(unsigned mask, Site site);
 
 /* Lets every other thread, block and stream run. */
 void yield();
-void wait_for_prior_kernel();
+void wait_for_prior_kernel(bool triggers_next);
 
 /* Each lane in `mask` brings a record, and waits. The last to come applies `operation` to all. */
 using WarpOperation = void(void *const *records, unsigned mask);

@@ -38,6 +38,7 @@ class Grid {
         if (kernel->early && !prior.awaited)
             die("a kernel was launched early, and ended without await_prior_kernel");
         machine().trace.kernels++;
+        machine().trace.pdl_triggers += prior.triggered_next;
         return Progress::DONE;
     }
 

@@ -74,6 +74,7 @@ void write_trace(const char *path) {
         {"launches", trace.launches},
         {"graph_launches", trace.graph_launches},
         {"kernels", trace.kernels},
+        {"pdl_triggers", trace.pdl_triggers},
         {"gemms", trace.gemms},
         {"collectives", trace.collectives},
         {"copies", trace.copies},

@@ -215,23 +215,23 @@ void without_launch_bounds(bool bug) {
 
 __global__ void early_read(float *out, float *, bool bug) {
     if (!bug)
-        await_prior_kernel();
+        await_prior_kernel(true);
     float value = out[threadIdx.x];
-    await_prior_kernel();
+    await_prior_kernel(true);
     out[threadIdx.x] = value;
 }
 
 __global__ void early_write(float *, float *in, bool bug) {
     if (!bug)
-        await_prior_kernel();
+        await_prior_kernel(true);
     in[threadIdx.x] = 2;
-    await_prior_kernel();
+    await_prior_kernel(true);
 }
 
 /* A third kernel that waited for this one would not have waited for the first. */
 __global__ void early_end(float *, float *, bool bug) {
     if (!bug)
-        await_prior_kernel();
+        await_prior_kernel(true);
 }
 
 template <void (*kernel)(float *, float *, bool)> void launched_early(bool bug) {

@@ -43,13 +43,13 @@ __global__ void copy_at_system_scope(Data *data) {
 /* It lets the next kernel start long before it writes. */
 __global__ void write_late(Data *data) {
     constexpr unsigned NAP_NANOSECONDS = 500000;
-    await_prior_kernel();
+    await_prior_kernel(true);
     __nanosleep(NAP_NANOSECONDS);
     data->out[1][threadIdx.x] = data->in[1][threadIdx.x];
 }
 
 __global__ void read_after_waiting(Data *data) {
-    await_prior_kernel();
+    await_prior_kernel(true);
     data->out[0][threadIdx.x] = data->out[1][threadIdx.x];
 }
 

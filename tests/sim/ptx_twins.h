@@ -44,8 +44,8 @@ inline uint64_t clock_nanoseconds() {
     return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
 }
 
-inline void await_prior_kernel() {
-    sim::wait_for_prior_kernel();
+inline void await_prior_kernel(bool pdl) {
+    sim::wait_for_prior_kernel(pdl);
 }
 
 inline float fast_exp2(float x) {

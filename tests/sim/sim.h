@@ -15,6 +15,7 @@ typedef struct {
     uint64_t launches;       /* of kernels by the host, captured or not */
     uint64_t graph_launches; /* each counts as one, whatever it holds */
     uint64_t kernels;        /* that have run, from graphs too */
+    uint64_t pdl_triggers;   /* kernels that have let the next one start early */
     uint64_t gemms;          /* that have run */
     uint64_t collectives;    /* that have run, each once for all its ranks */
     uint64_t copies;         /* copies and fills that have run */

@@ -17,6 +17,7 @@ struct step_graph {
     int rows;
     bool draws;
     int task_count;
+    bool captured; /* on every rank; if not, this size's kernels are launched one by one */
     cudaGraphExec_t pieces[]; /* each at the index of its first task; NULL at the others */
 };
 
@@ -75,25 +76,41 @@ static bool all_gpus_rest(gpu_rank *self, infer_error *error) {
     return wait_for_stream(self, error) && meet_ranks(self, error);
 }
 
-/* The driver may allocate, load kernels and wait for the GPUs here, which would deadlock with a
- * collective. So none is under way until every rank is done. */
-static bool capture(gpu_rank *self, const task *tasks, int count, infer_error *error) {
-    step_graph *graph = calloc(1, sizeof *graph + (size_t)count * sizeof(cudaGraphExec_t));
-    if (!graph)
-        return FAIL_MEMORY(error);
-    *graph =
-        (step_graph){self->graphs, self->step.batch.rows, self->step.batch.draws != NULL, count};
-    self->graphs = graph;
-    if (!all_gpus_rest(self, error))
-        return false;
-    for (int first = 0; first < count;) {
-        int end = end_of_piece(self, tasks, first, count);
+static bool capture_pieces(gpu_rank *self, step_graph *graph, const task *tasks,
+                           infer_error *error) {
+    for (int first = 0; first < graph->task_count;) {
+        int end = end_of_piece(self, tasks, first, graph->task_count);
         if (end > first &&
             !capture_piece(self, tasks + first, tasks + end, &graph->pieces[first], error))
             return false;
         first = end + 1;
     }
-    return all_gpus_rest(self, error);
+    return true;
+}
+
+/* The driver may allocate, load kernels and wait for the GPUs here, which would deadlock with a
+ * collective. So none is under way until every rank is done.
+ *
+ * A failed capture is not an error: cuBLAS may refuse a new shape only during one, and a real fault
+ * shows again when the kernels are launched. All ranks then do without this graph, because ranks
+ * that launch differently would wait for each other at different places. */
+static bool capture(gpu_rank *self, const task *tasks, int count, infer_error *error) {
+    step_graph *graph = calloc(1, sizeof *graph + (size_t)count * sizeof(cudaGraphExec_t));
+    if (!graph)
+        return FAIL_MEMORY(error);
+    *graph = (step_graph){self->graphs, self->step.batch.rows, self->step.batch.draws != NULL,
+                          count, false};
+    self->graphs = graph;
+    atomic_uint *failures = &self->group->failed_captures;
+    unsigned failures_before = atomic_load(failures);
+    if (!all_gpus_rest(self, error))
+        return false;
+    if (!capture_pieces(self, graph, tasks, error))
+        atomic_fetch_add(failures, 1);
+    if (!all_gpus_rest(self, error))
+        return false;
+    graph->captured = atomic_load(failures) == failures_before;
+    return true;
 }
 
 /* Ranks that share a GPU also share its copy queues. By meeting around a piece that waits for its
@@ -108,6 +125,8 @@ static bool launch_piece(gpu_rank *self, cudaGraphExec_t piece, const task *firs
 }
 
 static bool replay(gpu_rank *self, const step_graph *graph, const task *tasks, infer_error *error) {
+    if (!graph->captured)
+        return launch_tasks(self, tasks, tasks + graph->task_count, error);
     for (int first = 0; first < graph->task_count;) {
         cudaGraphExec_t piece = graph->pieces[first];
         int end = piece ? end_of_piece(self, tasks, first, graph->task_count) : first + 1;
@@ -130,7 +149,7 @@ bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *err
         timeline_leave();
         return captured && replay(self, self->graphs, tasks, error);
     }
-    self->rehearsed = true;
+    self->rehearsed = graph->captured;
     bool launched = replay(self, graph, tasks, error);
     self->rehearsed = false;
     return launched;

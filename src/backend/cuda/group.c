@@ -10,7 +10,7 @@
 #include "timeline.h"
 
 enum { OLDEST_MAJOR = 8, GRACE_SECONDS = 10 };
-/* On a GPU that is newer than the build, the driver first compiles our kernels and cuBLAS's. */
+/* On a GPU that is newer than the build, the driver first compiles our kernels. */
 enum { START_STRETCH = 10 };
 
 /* What the libraries take for themselves, later: for each rank, and on each GPU for graphs and for
@@ -180,8 +180,9 @@ bool cuda_give_up(device_group *handle, int rank, double elapsed, infer_error *e
         return false;
     group->has_lost_ranks = true;
     const char *source = duty->calls.source;
-    error_set(error, INFER_ERROR_DEVICE, "GPU %d: %.*s did not return in %g s" STUCK_ADVICE,
-              gpu_of(group, rank)->number, (int)strcspn(source, "("), source, patience);
+    error_set(error, INFER_ERROR_DEVICE, "GPU %d: %.*s did not return in %g s" STUCK_ADVICE "%s",
+              gpu_of(group, rank)->number, (int)strcspn(source, "("), source, patience,
+              group->nccl.loaded ? NVLS_ADVICE : "");
     return true;
 }
 

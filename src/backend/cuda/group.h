@@ -32,7 +32,8 @@ typedef struct {
     bool has_lost_ranks;
     atomic_int attached;
     atomic_bool aborted;
-    atomic_ullong arrivals; /* at all meetings so far; see meet_ranks */
+    atomic_uint failed_captures; /* by any rank, so far */
+    atomic_ullong arrivals;      /* at all meetings so far; see meet_ranks */
 
     pthread_mutex_t alarm_lock;
     uint32_t *alarm; /* oneshot_links.alarm, for as long as rank 0 has one */

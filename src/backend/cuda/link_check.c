@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "collectives.h"
 #include "oneshot.h"
 #include "tasks.h"
 #include "transfer.h"
@@ -11,68 +12,112 @@
 
 /* A decode step's message, and one that is too large for the one-shot all-reduce. */
 enum { SMALL_FLOATS = 4 << 10, LARGE_FLOATS = 256 << 10 };
+/* NCCL connects each of its algorithms at first use, so it also gets the model's largest message,
+ * up to this size: a step of 2,048 tokens in a model that is 8,192 wide. */
+enum { LARGEST_FLOATS = 16 << 20 };
 /* The first lets NCCL connect, and the last is timed. One-shot uses both halves of its inboxes. */
 enum { ROUNDS = 2 };
 enum { PERIOD = 251 }; /* a prime, so that a misplaced block shows; the sums stay exact */
 #define SHARE_OF_DEADLINE 0.25
 
-static const char *transport(const gpu_rank *self, size_t count) {
-    if (oneshot_fits(self, count))
+/* An all-reduce of `count` floats, or an all-gather through NCCL of that many from each rank. */
+typedef struct {
+    bool gathers;
+    size_t count;
+} link_test;
+
+static size_t largest_floats(const gpu_group *group, const step_limits *limits) {
+    return MIN(limits->collective_floats, group->nccl.loaded ? LARGEST_FLOATS : LARGE_FLOATS);
+}
+
+size_t link_check_bytes(const gpu_group *group, const step_limits *limits) {
+    return largest_floats(group, limits) * sizeof(float);
+}
+
+static bool uses_oneshot(const gpu_rank *self, link_test test) {
+    return !test.gathers && oneshot_fits(self, test.count);
+}
+
+static const char *transport(const gpu_rank *self, link_test test) {
+    if (uses_oneshot(self, test))
         return "one-shot";
     return self->nccl ? "NCCL" : "copies";
 }
 
-static float pattern(size_t index, int round) {
-    return (float)((index + (size_t)round) % PERIOD + 1);
+static size_t result_floats(const gpu_rank *self, link_test test) {
+    return test.count * (size_t)(test.gathers ? self->comm.world : 1);
 }
 
-static bool sums_are_right(const gpu_rank *self, const float *sums, size_t count, int round,
-                           infer_error *error) {
-    int factor = self->comm.world * (self->comm.world + 1) / 2;
-    for (size_t i = 0; i < count; i++) {
-        float wanted = pattern(i, round) * (float)factor;
-        if (sums[i] != wanted)
-            return FAIL(error, INFER_ERROR_DEVICE, "GPU %d got a sum of %g, not %g%s", self->gpu,
-                        sums[i], wanted, oneshot_fits(self, count) ? ONESHOT_REMEDY : PEER_ADVICE);
+/* Each rank sends the pattern times its rank plus one. */
+static float pattern(size_t index, int round, int factor) {
+    return (float)((int)((index + (size_t)round) % PERIOD + 1) * factor);
+}
+
+static bool result_is_right(const gpu_rank *self, link_test test, const float *result, int round,
+                            infer_error *error) {
+    int world = self->comm.world;
+    for (int part = 0; part < (test.gathers ? world : 1); part++, result += test.count) {
+        int factor = test.gathers ? part + 1 : world * (world + 1) / 2;
+        for (size_t i = 0; i < test.count; i++)
+            if (result[i] != pattern(i, round, factor))
+                return FAIL(error, INFER_ERROR_DEVICE, "GPU %d got a %s of %g, not %g%s", self->gpu,
+                            test.gathers ? "value" : "sum", result[i], pattern(i, round, factor),
+                            uses_oneshot(self, test) ? ONESHOT_REMEDY : PEER_ADVICE);
     }
     return true;
 }
 
-static bool try_round(gpu_rank *self, float *values, size_t count, int round, double *seconds,
+static bool try_round(gpu_rank *self, link_test test, float *values, int round, double *seconds,
                       infer_error *error) {
-    for (size_t i = 0; i < count; i++)
-        values[i] = pattern(i, round) * (float)(self->comm.rank + 1);
-    size_t bytes = count * sizeof *values;
-    if (!cuda_write(self, self->scratch, values, bytes, error) || !wait_for_stream(self, error) ||
-        !meet_ranks(self, error))
+    for (size_t i = 0; i < test.count; i++)
+        values[i] = pattern(i, round, self->comm.rank + 1);
+    float *in = test.gathers ? self->parts : self->scratch;
+    const float *out = test.gathers ? self->whole : in;
+    if (!cuda_write(self, in, values, test.count * sizeof *values, error) ||
+        !wait_for_stream(self, error) || !meet_ranks(self, error))
         return false;
-    task sum = {TASK_ALL_REDUCE, .values = self->scratch, .count = count};
+    task sum = {TASK_ALL_REDUCE, .values = in, .count = test.count};
     double start = clock_seconds();
-    if (!launch_tasks(self, &sum, &sum + 1, error) || !wait_for_stream(self, error))
+    bool launched = test.gathers ? nccl_exchange(self, (int)test.count, error)
+                                 : launch_tasks(self, &sum, &sum + 1, error);
+    if (!launched || !wait_for_stream(self, error))
         return false;
     *seconds = clock_seconds() - start;
-    return cuda_read(self, values, self->scratch, bytes, error) &&
-           sums_are_right(self, values, count, round, error);
+    return cuda_read(self, values, out, result_floats(self, test) * sizeof *values, error) &&
+           result_is_right(self, test, values, round, error);
 }
 
-static bool try_size(gpu_rank *self, size_t count, const char *gpus, infer_error *error) {
-    count = MIN(count, MAX(self->limits.collective_floats, 1));
-    float *values = malloc(count * sizeof *values);
+static bool run_test(gpu_rank *self, link_test test, const char *gpus, infer_error *error) {
+    size_t bytes = result_floats(self, test) * sizeof(float);
+    float *values = malloc(bytes);
     if (!values)
         return FAIL_MEMORY(error);
     double seconds = 0;
     bool passed = true;
     for (int round = 0; passed && round < ROUNDS; round++)
-        passed = try_round(self, values, count, round, &seconds, error);
+        passed = try_round(self, test, values, round, &seconds, error);
     free(values);
-    size_t kibibytes = DIVIDE_UP(count * sizeof *values, 1024);
+    size_t kibibytes = DIVIDE_UP(bytes, 1024);
     if (!passed)
-        return FAIL(error, error->status,
-                    "the start-up all-reduce of %zu KiB on %s, by %s, failed: %s", kibibytes, gpus,
-                    transport(self, count), error->message);
-    buffer_format(&self->report, "; %zu KiB by %s in %.0f us", kibibytes, transport(self, count),
+        return FAIL(error, error->status, "the start-up %s of %zu KiB on %s, by %s, failed: %s",
+                    test.gathers ? "all-gather" : "all-reduce", kibibytes, gpus,
+                    transport(self, test), error->message);
+    buffer_format(&self->report, "; %s%zu KiB by %s in %.0f us",
+                  test.gathers ? "all-gather of " : "", kibibytes, transport(self, test),
                   seconds * 1e6);
     return buffer_check(&self->report, error);
+}
+
+static bool run_tests(gpu_rank *self, const char *gpus, infer_error *error) {
+    static const size_t sizes[] = {SMALL_FLOATS, LARGE_FLOATS, LARGEST_FLOATS};
+    size_t largest = MAX(largest_floats(self->group, &self->limits), 1);
+    if (self->group->gpu_count == 1)
+        largest = MIN(largest, SMALL_FLOATS);
+    for (size_t i = 0; i < COUNT_OF(sizes) && (i == 0 || sizes[i - 1] < largest); i++)
+        if (!run_test(self, (link_test){.count = MIN(sizes[i], largest)}, gpus, error))
+            return false;
+    link_test gather = {.gathers = true, .count = (size_t)self->piece_floats};
+    return !self->nccl || run_test(self, gather, gpus, error);
 }
 
 static void set_patience(gpu_rank *self, double share) {
@@ -93,9 +138,7 @@ bool check_links(gpu_rank *self, infer_error *error) {
     buffer_format(&self->report, "all-reduce on %s is right", gpus);
 
     set_patience(self, SHARE_OF_DEADLINE);
-    bool has_large = several && self->limits.collective_floats > SMALL_FLOATS;
-    if (!try_size(self, SMALL_FLOATS, gpus, error) ||
-        (has_large && !try_size(self, LARGE_FLOATS, gpus, error)))
+    if (!run_tests(self, gpus, error))
         return false;
     set_patience(self, 1);
     self->comm.report = self->report.data;

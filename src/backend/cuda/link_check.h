@@ -3,6 +3,9 @@
 
 #include "rank.h"
 
-/* All ranks call this together, once connected. It checks and times all-reduces of known values,
+/* The scratch memory that check_links needs for its largest all-reduce. */
+size_t link_check_bytes(const gpu_group *group, const step_limits *limits);
+
+/* All ranks call this together, once connected. It checks and times collectives of known values,
  * and sets the comm's report. */
 bool check_links(gpu_rank *self, infer_error *error);

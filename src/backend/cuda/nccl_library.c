@@ -42,7 +42,7 @@ bool nccl_succeeded(const nccl_library *nccl, int gpu, ncclResult_t result, infe
                                "with --kv-memory, or try NCCL_P2P_DISABLE=1";
     const char *detail = nccl->GetLastError(NULL);
     return FAIL(error, INFER_ERROR_DEVICE,
-                "GPU %d: NCCL " VERSION_FORMAT " (%s) failed: %s%s%.300s; %s", gpu,
+                "GPU %d: NCCL " VERSION_FORMAT " (%s) failed: %s%s%.300s; %s" NVLS_ADVICE, gpu,
                 VERSION_PARTS(nccl->version), nccl->path, nccl->GetErrorString(result),
                 *detail ? ": " : "", detail, advice);
 }

@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 
+/* NCCL sets up NVLink SHARP at its first use, and can fail or hang if the NVSwitch refuses. */
+#define NVLS_ADVICE "; on a machine with an NVSwitch, try NCCL_NVLS_ENABLE=0"
+
 typedef struct {
     bool loaded;
     int version;

@@ -6,6 +6,7 @@
 #include "cuda/mixers.h"
 #include "graph.h"
 #include "linear.h"
+#include "link_check.h"
 #include "oneshot.h"
 #include "wait.h"
 
@@ -34,7 +35,7 @@ static workspace_sizes size_workspace(const gpu_group *group, const step_limits 
     size_t piece = MIN(limits->collective_floats, MOST_STAGING_FLOATS) / (size_t)group->world;
     piece = ROUND_UP(piece + 1, DEVICE_ALIGNMENT / sizeof(float));
     return (workspace_sizes){
-        .scratch = MAX(op_bytes, TRANSFER_BYTES),
+        .scratch = MAX(MAX(op_bytes, TRANSFER_BYTES), link_check_bytes(group, limits)),
         .arrivals = (size_t)limits->sequences * sizeof(unsigned),
         .batch = batch_bytes(limits),
         .staging = piece * (size_t)group->world * sizeof(float),

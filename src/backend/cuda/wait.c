@@ -61,11 +61,16 @@ static bool oneshot_is_well(const gpu_rank *self, infer_error *error) {
     const oneshot_links *links = &self->oneshot;
     if (!links->alarm || !__atomic_load_n(links->alarm, __ATOMIC_SEQ_CST))
         return true;
+    const char *cause =
+        ranks_per_gpu(self->group) > 1
+            ? "ranks share a GPU, and CUDA need not run their kernels at once: give "
+              "each rank a GPU, or"
+            : "peer access may be broken, or the ranks cannot run at once:";
     return still_running(self, error) &&
            FAIL(error, INFER_ERROR_DEVICE,
-                "GPU %d: the one-shot all-reduce waited %g s for a rank's message; peer access may "
-                "be broken, or the ranks cannot run at once: use --allreduce nccl",
-                self->gpu, (double)links->patience_nanoseconds / 1e9);
+                "GPU %d: the one-shot all-reduce waited %g s for a rank's message; %s use "
+                "--allreduce nccl",
+                self->gpu, (double)links->patience_nanoseconds / 1e9, cause);
 }
 
 /* With no event, waits for the whole stream. */

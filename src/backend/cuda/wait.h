@@ -6,7 +6,7 @@
 
 #define PEER_ADVICE                                                                                \
     "; peer access between the GPUs may be broken: set NCCL_P2P_DISABLE=1, or turn off ACS and "   \
-    "the IOMMU"
+    "the IOMMU" NVLS_ADVICE
 
 /* Fails with INFER_CANCELLED after an abort. */
 bool still_running(const gpu_rank *self, infer_error *error);
