@@ -63,11 +63,21 @@ static bool read_sources(reader *r, const json *node) {
     return read_choices(r, node, sources, &r->plan->sources_off);
 }
 
+/* What AutoDeploy had before sharding_source. */
+static bool read_use_factory(reader *r, const json *node) {
+    bool off;
+    if (!read_flag(r, node, false, &off))
+        return false;
+    r->plan->sources_off |= (unsigned)off << SOURCE_FACTORY;
+    return true;
+}
+
 static bool read_dims(reader *r, const json *node) {
     static const choice dims[] = {{"tp", HEURISTIC_TP},
                                   {"ep", HEURISTIC_EP},
                                   {"bmm", HEURISTIC_BMM},
                                   {"ssm", HEURISTIC_SSM},
+                                  {"dp", HEURISTIC_BMM}, /* its older name */
                                   {NULL, 0}};
     return read_choices(r, node, dims, &r->plan->heuristics_off);
 }
@@ -84,22 +94,44 @@ static bool read_head_dim(reader *r, const json *node) {
     return read_count(r, node, MAX_HEAD_DIM, &r->plan->head_dim);
 }
 
-static bool read_grid(reader *r, const json *node) {
+static bool read_grid(reader *r, const json *node, const char *tp_key, const char *ep_key) {
     if (!json_is(node, JSON_OBJECT))
-        return REFUSE(r, node, "dist_mapping must be a map, such as {moe_tp: 2, moe_ep: 4}");
+        return REFUSE(r, node, "%s must be a map, such as {%s: 2, %s: 4}", node->key, tp_key,
+                      ep_key);
+    r->plan->moe_tp = r->plan->moe_ep = 0;
     r->plan->grid_file = r->file;
     r->plan->grid_line = node->line;
     JSON_EACH (member, node) {
-        int *count = strcasecmp(member->key, "moe_tp") == 0   ? &r->plan->moe_tp
-                     : strcasecmp(member->key, "moe_ep") == 0 ? &r->plan->moe_ep
-                                                              : NULL;
+        int *count = strcasecmp(member->key, tp_key) == 0   ? &r->plan->moe_tp
+                     : strcasecmp(member->key, ep_key) == 0 ? &r->plan->moe_ep
+                                                            : NULL;
         if (!count)
-            log_line(r->callbacks, INFER_LOG_NOTE,
-                     "%s:%d: skipping \"%s\": dist_mapping takes moe_tp and moe_ep", r->file,
-                     member->line, member->key);
+            log_line(r->callbacks, INFER_LOG_NOTE, "%s:%d: skipping \"%s\": %s takes %s and %s",
+                     r->file, member->line, member->key, node->key, tp_key, ep_key);
         else if (!read_count(r, member, INFER_MAX_RANKS, count))
             return false;
     }
+    return true;
+}
+
+static bool read_dist_mapping(reader *r, const json *node) {
+    r->plan->grid_is_hint = r->in_hints;
+    return read_grid(r, node, "moe_tp", "moe_ep");
+}
+
+/* What AutoDeploy had before dist_mapping. It skipped a grid of the wrong size. */
+static bool read_process_grid(reader *r, const json *node) {
+    r->plan->grid_is_hint = true;
+    return read_grid(r, node, "tp", "ep");
+}
+
+/* A layout that we do not have. The answer is the same without it. */
+static bool skip_layout(reader *r, const json *node) {
+    if (!json_is(node, JSON_BOOL) || node->boolean)
+        log_line(r->callbacks, INFER_LOG_NOTE,
+                 "%s:%d: skipping \"%s\", which is not available; tp_plan can choose each "
+                 "module's layout",
+                 r->file, node->line, node->key);
     return true;
 }
 
@@ -125,7 +157,12 @@ const setting PLAN_OPTIONS[] = {
     {"sharding_dims", read_dims},
     {"support_partial_config", read_partial},
     {"simple_shard_only", read_simple},
-    {"dist_mapping", read_grid},
+    {"use_sharding_from_factory", read_use_factory},
+    {"dist_mapping", read_dist_mapping},
+    {"process_grid", read_process_grid},
+    {"enable_attention_dp", skip_layout},
+    {"shard_layers", skip_layout},
+    {"simple_shard_filter", skip_layout},
     {"allreduce_strategy", read_strategy},
     {NULL, NULL},
 };

@@ -8,7 +8,8 @@ typedef struct {
     arena *memory;
     const char *file;
     bool included;   /* another file named this one */
-    bool understood; /* some part of it */
+    bool understood; /* the file has something that we know */
+    bool in_hints;   /* under apply_sharding_hints */
     const infer_callbacks *callbacks;
     infer_error *error;
 } reader;

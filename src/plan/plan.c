@@ -33,6 +33,13 @@ static bool choose_grid(sharding *self, const plan_request *request, infer_error
     if (request->moe_ep)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--moe-ep %d must divide --tp %d", groups,
                     self->ranks);
+    if (request->file->grid_is_hint) {
+        log_line(request->callbacks, INFER_LOG_NOTE,
+                 "%s:%d: skipping the expert grid, which does not fit --tp %d",
+                 request->file->grid_file, request->file->grid_line, self->ranks);
+        self->moe_ep = 0;
+        return true;
+    }
     /* The file is sound: it suits another --tp. */
     return FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "%s:%d: dist_mapping's moe_tp times moe_ep must equal --tp, which is %d",

@@ -14,8 +14,8 @@
 
 #define MAX_FILE_BYTES MEBIBYTE
 #define NO_BREAK_SPACE "\xc2\xa0"
-/* A key within this many edits of one of ours was meant to be it. But a short one may well be
- * another word: TensorRT-LLM has a "mode". */
+/* A key within this many edits of a known one counts as a typo. In TensorRT-LLM's sections, short
+ * keys are exempt: its "mode" is no typo of "model". */
 enum { TYPO_EDITS = 2, SHORT_KEY_BYTES = 5 };
 
 /* ---- Rules ---- */
@@ -25,18 +25,18 @@ static bool names_action(const json *node) {
     return json_text(node) && action_parse(node->text, &meaning);
 }
 
-static bool holds_rules(const json *node) {
+static bool has_rule_member(const json *node) {
     JSON_EACH (member, node)
         if (member->key && names_action(member))
             return true;
     return false;
 }
 
-static bool hides_rules(const json *node) {
+static bool contains_rules(const json *node) {
     JSON_EACH (member, node)
-        if (hides_rules(member))
+        if (contains_rules(member))
             return true;
-    return holds_rules(node);
+    return has_rule_member(node);
 }
 
 static bool add_rule(const reader *r, const json *member) {
@@ -70,15 +70,38 @@ static bool read_args(reader *r, const json *node) {
     return read_section(r, node, true);
 }
 
+static bool read_transform(reader *r, const json *node) {
+    r->understood |= node != NULL;
+    if (!json_is_set(node))
+        return true;
+    const json *enabled = member_named(node, "enabled");
+    if (!json_is(enabled, JSON_BOOL) || enabled->boolean)
+        return read_section(r, node, true);
+    if (contains_rules(node))
+        log_line(r->callbacks, INFER_LOG_WARNING,
+                 "%s:%d: skipping the rules under %s, as enabled is false", r->file, enabled->line,
+                 node->key);
+    return true;
+}
+
+/* The transforms that have sharded models in some version of AutoDeploy. Where two set the same
+ * option, the later in this list wins. */
 static bool read_transforms(reader *r, const json *node) {
-    static const char key[] = "detect_sharding";
-    const json *sharding = member_named(node, key);
+    static const char hints[] = "apply_sharding_hints", usual[] = "detect_sharding";
+    static const char *const keys[] = {"detect_column_row_shard", "detect_ep_shard",
+                                       "detect_dp_bmm_shard", hints, usual};
+    const json *sharding = member_named(node, usual);
     JSON_EACH (member, node)
-        if (member != sharding && member->key && spelling_distance(member->key, key) <= TYPO_EDITS)
+        if (member != sharding && member->key &&
+            spelling_distance(member->key, usual) <= TYPO_EDITS)
             return REFUSE(r, member, "unknown transform \"%s\"; did you mean \"%s\"?", member->key,
-                          key);
-    r->understood |= sharding != NULL;
-    return !json_is_set(sharding) || read_section(r, sharding, true);
+                          usual);
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        r->in_hints = keys[i] == hints;
+        if (!read_transform(r, member_named(node, keys[i])))
+            return false;
+    }
+    return true;
 }
 
 /* A relative path is looked for beside the file that names it, then in the working folder. */
@@ -134,12 +157,12 @@ static const char *nearest_setting(const json *member, bool foreign) {
     return best.distance <= TYPO_EDITS ? best.word : NULL;
 }
 
-/* Rules under a key that we do not know are a mistake, and must not pass unseen. */
+/* Rules under an unknown key would be lost, so they get an error or a warning. */
 static bool skip_unknown(const reader *r, const json *member, bool foreign) {
     const char *meant = nearest_setting(member, foreign);
     if (!foreign && names_action(member))
         return REFUSE(r, member, "the rule \"%s\" is outside tp_plan; indent it", member->key);
-    if ((!foreign || meant) && hides_rules(member))
+    if ((!foreign || meant) && contains_rules(member))
         return REFUSE(r, member, "unknown section \"%s\"; did you mean \"%s\"?", member->key,
                       meant ? meant : "tp_plan");
     if (meant)
@@ -148,7 +171,7 @@ static bool skip_unknown(const reader *r, const json *member, bool foreign) {
     else if (!foreign)
         log_line(r->callbacks, INFER_LOG_WARNING, "%s:%d: skipping the unknown key \"%s\"", r->file,
                  member->line, member->key);
-    else if (names_action(member) || holds_rules(member) || member_named(member, "tp_plan"))
+    else if (names_action(member) || has_rule_member(member) || member_named(member, "tp_plan"))
         log_line(r->callbacks, INFER_LOG_WARNING,
                  "%s:%d: skipping \"%s\"; rules belong under manual_config and tp_plan", r->file,
                  member->line, member->key);
@@ -167,7 +190,8 @@ static bool is_bare_plan(const json *section) {
         only_words &= is_word;
         mistyped |= is_word && resembles_action(member->text);
     }
-    return !member_named(section, "tp_plan") && (only_words || mistyped || holds_rules(section));
+    return !member_named(section, "tp_plan") &&
+           (only_words || mistyped || has_rule_member(section));
 }
 
 /* A foreign section is TensorRT-LLM's, and has many keys that do not concern us. */
@@ -218,7 +242,7 @@ static bool read_text(reader *r, const char *text, size_t length, bool is_json) 
         (is_json ? json_parse : yaml_tree_parse)(r->memory, r->file, text, length, r->error);
     if (!root || !refuse_repeats(r, root, 0) ||
         (json_is_set(root) && !read_section(r, root, false))) {
-        /* Text copied from a web page looks right, and is not. */
+        /* Text copied from a web page may be indented with no-break spaces. */
         if (memmem(text, length, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
             error_set(r->error, r->error->status,
                       "%s (the file has no-break spaces; retype them as plain ones)",
@@ -231,7 +255,7 @@ static bool read_text(reader *r, const char *text, size_t length, bool is_json) 
                 r->file);
 }
 
-/* A caller may need the plan more than once: for its model, or at several sizes. */
+/* The command may read a plan more than once, and a pipe is empty the second time. */
 static bool refuse_empty(const char *path, infer_error *error) {
     struct stat status;
     bool is_pipe = stat(path, &status) == 0 && S_ISFIFO(status.st_mode);

@@ -18,7 +18,8 @@ typedef struct {
     int moe_tp, moe_ep;    /* 0 where not given */
     const char *grid_file; /* that gives them */
     int grid_line;
-    int head_dim; /* 0 where not given */
+    bool grid_is_hint; /* skipped, not refused, if it does not fit --tp */
+    int head_dim;      /* 0 where not given */
 } plan_file;
 
 /* Reads the file at `path`, or else `text`, or else nothing, into a zeroed `self`. */

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "plan/action.h"
 
-/* More warnings about one list would only bury the first. */
+/* For one list of rules, so that the first warning stays in sight. */
 enum { MAX_RULE_WARNINGS = 32 };
 
 typedef struct {

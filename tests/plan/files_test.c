@@ -36,6 +36,40 @@ TEST(every_form_gives_the_same_plan) {
     }
 }
 
+TEST(each_version_of_auto_deploy_is_read) {
+    static const char *const cases[][3] = {
+        {"transforms: {detect_column_row_shard: {stage: sharding, simple_shard_only: true},"
+         "detect_ep_shard: {stage: sharding}, detect_dp_bmm_shard: {stage: sharding}}",
+         "o_proj", "gather heuristic"},
+        {AUTO_DEPLOY("sharding_source: [heuristic], sharding_dims: [dp]"), "w2",
+         "expert heuristic"},
+        {AUTO_DEPLOY("use_sharding_from_factory: false, support_partial_config: false"), "o_proj",
+         "rowwise heuristic"},
+        {AUTO_DEPLOY("use_sharding_from_factory: true, enable_attention_dp: false"), "o_proj",
+         "rowwise factory"},
+        {"transforms: {apply_sharding_hints: {enabled: true, simple_shard_only: true},"
+         "detect_sharding: {enabled: false, simple_shard_only: false}}",
+         "o_proj", "gather heuristic"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        plan_text(MIXTRAL, 2, cases[i][0]);
+        assert_choice(cases[i][1], cases[i][2]);
+        assert_null(strstr(last.log.data, "plan:"));
+    }
+}
+
+TEST(auto_deploys_other_grids_apply_where_they_fit) {
+    static const char *const texts[] = {
+        AUTO_DEPLOY("process_grid: {ep: 2, tp: 2}"),
+        "transforms: {apply_sharding_hints: {dist_mapping: {tp: 4, moe_ep: 2, moe_tp: 2}}}"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        plan_text(MIXTRAL, 4, texts[i]);
+        assert_int_equal(last.info->moe_ep, 2);
+        plan_text(MIXTRAL, 3, texts[i]);
+        assert_logged("plan:1: skipping the expert grid, which does not fit --tp 3");
+    }
+}
+
 TEST(a_plan_is_a_path_or_a_string) {
     make_plan(LLAMA, OPTIONS(.tp = 2, .path = write_file("plan.yml", "\n\ndown: gather")));
     assert_int_equal(module_named("down_proj")->line, 3);
@@ -138,6 +172,9 @@ TEST(what_is_skipped_is_reported_with_its_line) {
         {AUTO_DEPLOY("sharding_sources: [manual]"), "did you mean \"sharding_source\""},
         {AUTO_DEPLOY("my_config: " RULES), "plan:1: skipping \"my_config\"; rules belong under"},
         {AUTO_DEPLOY("up: gather"), "plan:1: skipping \"up\"; rules belong under"},
+        {AUTO_DEPLOY("enabled: false, manual_config: " RULES), "plan:1: skipping the rules under"},
+        {AUTO_DEPLOY("enable_attention_dp: true"), "plan:1: skipping \"enable_attention_dp\""},
+        {"transforms: {apply_sharding_hints: {shard_layers: [moe]}}", "skipping \"shard_layers\""},
         {"dist_mapping: {pp: 2}", "plan:1: skipping \"pp\""},
         {"allreduce_strategy: TWOSHOT", "plan:1: allreduce_strategy TWOSHOT is not available"},
         {"head_dim: 64", "head_dim is 64; cuts fall on the model's own heads, of 128"},
@@ -262,6 +299,8 @@ TEST(the_examples_do_what_they_say) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_gives_the_same_plan),
+        cmocka_unit_test(each_version_of_auto_deploy_is_read),
+        cmocka_unit_test(auto_deploys_other_grids_apply_where_they_fit),
         cmocka_unit_test(a_plan_is_a_path_or_a_string),
         cmocka_unit_test(notepads_utf16_is_read),
         cmocka_unit_test(a_file_may_name_another_beside_it),
