@@ -14,6 +14,11 @@ bool file_exists(const char *path) {
     return lstat(path, &status) == 0;
 }
 
+bool file_is_regular(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 bool file_fail(const char *verb, const char *name, infer_error *error) {
     infer_status status = errno == ENOMEM ? INFER_ERROR_MEMORY : INFER_ERROR_FILE;
     return FAIL(error, status, "cannot %s %s: %s", verb, name, strerror(errno));

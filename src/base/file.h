@@ -5,6 +5,8 @@
 
 /* True for a dangling link too, so that reading it reports the fault. */
 bool file_exists(const char *path);
+/* True for a regular file, or a link to one. */
+bool file_is_regular(const char *path);
 
 /* Appends the file's bytes, or standard input's when `path` is NULL. More than `limit` bytes is an
  * error, and so is a Git LFS pointer. */

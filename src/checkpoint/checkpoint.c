@@ -3,14 +3,8 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/numbers.h"
-
-#define MAX_INDEX_BYTES (64 * MEBIBYTE)
-enum { MAX_SHARDS = 4096 };
-
-static const char SINGLE_FILE[] = "model.safetensors";
-static const char INDEX_FILE[] = "model.safetensors.index.json";
+#include "checkpoint/weight_files.h"
 
 /* Data parallelism and torch.compile wrap a model in either order. */
 static const char *without_prefixes(const char *name) {
@@ -56,18 +50,18 @@ static bool open_next_file(checkpoint *self, const char *folder, const char *nam
 }
 
 /* One line cannot hold the faults of many files, so all but the first go to the log. */
-static bool open_files(checkpoint *self, const char *folder, const char *const *names, int count,
+static bool open_files(checkpoint *self, const char *folder, file_list list,
                        const infer_callbacks *callbacks, infer_error *error) {
-    self->files = ARENA_NEW(&self->memory, safetensors, (size_t)count, error);
+    self->files = ARENA_NEW(&self->memory, safetensors, (size_t)list.count, error);
     if (!self->files)
         return false;
     int bad = 0;
     size_t header_bytes = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < list.count; i++) {
         infer_error later;
-        if (!open_next_file(self, folder, names[i], bad ? &later : error) && bad++ > 0)
+        if (!open_next_file(self, folder, list.names[i], bad ? &later : error) && bad++ > 0)
             log_line(callbacks, INFER_LOG_WARNING, "%s", later.message);
-        /* An index can name one file in thousands of ways. */
+        /* The limit is on the sum, as an index can list one file under thousands of names. */
         header_bytes += self->files[i].header_bytes;
         if (header_bytes > MAX_HEADER_BYTES)
             return FAIL(error, INFER_ERROR_FILE,
@@ -76,49 +70,8 @@ static bool open_files(checkpoint *self, const char *folder, const char *const *
     }
     if (bad > 1)
         return FAIL(error, error->status, "%d of the %d weight files are bad; the first: %s", bad,
-                    count, error->message);
+                    list.count, error->message);
     return !bad && add_tensors(self, error);
-}
-
-static bool stays_in_folder(const char *name) {
-    size_t length = strlen(name);
-    return length && name[0] != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
-}
-
-/* Puts each file that the index names in `names`, once, in order. */
-static bool list_shards(const char *path, const json *index, map *seen, const char **names,
-                        infer_error *error) {
-    const json *weight_map = json_get(index, "weight_map");
-    if (!json_is(weight_map, JSON_OBJECT) || weight_map->count == 0)
-        return FAIL(error, INFER_ERROR_FILE, "%s has no weight_map", path);
-    JSON_EACH (entry, weight_map) {
-        if (!json_text(entry) || !stays_in_folder(entry->text))
-            return FAIL(error, INFER_ERROR_FILE,
-                        "%s:%d: the file of %s must be a name inside the model's folder", path,
-                        entry->line, entry->key);
-        if (map_get(seen, entry->text, entry->count) != MAP_ABSENT)
-            continue;
-        if (seen->count == MAX_SHARDS)
-            return FAIL(error, INFER_ERROR_FILE, "%s lists more than the limit of %d files", path,
-                        MAX_SHARDS);
-        names[seen->count] = entry->text;
-        if (!map_put(seen, entry->text, entry->count, 0, error))
-            return false;
-    }
-    return true;
-}
-
-static bool open_shards(checkpoint *self, const char *folder, const infer_callbacks *callbacks,
-                        infer_error *error) {
-    arena scratch = {0};
-    map seen = {0};
-    const json *index = json_read(&scratch, self->path, MAX_INDEX_BYTES, error);
-    const char **names = index ? ARENA_NEW(&scratch, const char *, MAX_SHARDS, error) : NULL;
-    bool ok = names && list_shards(self->path, index, &seen, names, error) &&
-              open_files(self, folder, names, (int)seen.count, callbacks, error);
-    map_free(&seen);
-    arena_free(&scratch);
-    return ok;
 }
 
 static bool has_read(const checkpoint *self, const char *path) {
@@ -131,36 +84,51 @@ static bool has_read(const checkpoint *self, const char *path) {
 /* Weights that another program would load from this folder. */
 static bool mention_ignored(checkpoint *self, const char *folder, const infer_callbacks *callbacks,
                             infer_error *error) {
-    static const char *const others[] = {SINGLE_FILE, "consolidated.safetensors",
-                                         "consolidated.safetensors.index.json",
-                                         "adapter_model.safetensors"};
+    static const char *const others[] = {
+        SINGLE_WEIGHTS_FILE, WEIGHTS_INDEX_FILE, "consolidated.safetensors",
+        "consolidated.safetensors.index.json", "adapter_model.safetensors"};
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         const char *path = arena_format(&self->memory, error, "%s/%s", folder, others[i]);
         if (!path)
             return false;
-        if (file_exists(path) && !has_read(self, path))
+        if (file_exists(path) && strcmp(path, self->path) != 0 && !has_read(self, path))
             log_line(callbacks, INFER_LOG_NOTE, "ignoring %s; the weights are those of %s", path,
                      self->path);
     }
     return true;
 }
 
+/* A single file wins over an index, which saving a model whole leaves behind from a sharded save.
+ */
+static const char *choose_file(arena *memory, const char *folder, infer_error *error) {
+    const char *named;
+    if (!weight_files_from_config(memory, folder, &named, error))
+        return NULL;
+    if (named)
+        return named;
+    const char *single = arena_format(memory, error, "%s/" SINGLE_WEIGHTS_FILE, folder);
+    const char *index = arena_format(memory, error, "%s/" WEIGHTS_INDEX_FILE, folder);
+    if (!single || !index)
+        return NULL;
+    if (file_exists(index) && !file_is_regular(single))
+        return WEIGHTS_INDEX_FILE;
+    if (file_exists(single))
+        return SINGLE_WEIGHTS_FILE;
+    error_set(error, INFER_ERROR_FILE,
+              "%s has neither " SINGLE_WEIGHTS_FILE " nor " WEIGHTS_INDEX_FILE "; other formats, "
+              "such as pytorch_model.bin, consolidated.safetensors and GGUF, are not supported",
+              folder);
+    return NULL;
+}
+
 bool checkpoint_open(checkpoint *self, const char *folder, const infer_callbacks *callbacks,
                      infer_error *error) {
-    const char *index = arena_format(&self->memory, error, "%s/%s", folder, INDEX_FILE);
-    const char *single = arena_format(&self->memory, error, "%s/%s", folder, SINGLE_FILE);
-    if (!index || !single)
-        return false;
-    self->path = file_exists(index) ? index : single;
-    if (!file_exists(self->path))
-        return FAIL(error, INFER_ERROR_FILE,
-                    "%s has neither %s nor %s; other formats, such as pytorch_model.bin, "
-                    "consolidated.safetensors and GGUF, are not supported",
-                    folder, SINGLE_FILE, INDEX_FILE);
-    bool ok = self->path == index
-                  ? open_shards(self, folder, callbacks, error)
-                  : open_files(self, folder, (const char *[]){SINGLE_FILE}, 1, callbacks, error);
-    return ok && mention_ignored(self, folder, callbacks, error);
+    const char *name = choose_file(&self->memory, folder, error);
+    self->path = name ? arena_format(&self->memory, error, "%s/%s", folder, name) : NULL;
+    file_list list;
+    return self->path && weight_files_list(&self->memory, folder, name, &list, error) &&
+           open_files(self, folder, list, callbacks, error) &&
+           mention_ignored(self, folder, callbacks, error);
 }
 
 bool checkpoint_check_unchanged(const checkpoint *self, infer_error *error) {

@@ -1,4 +1,4 @@
-/* The tensors of a model folder: model.safetensors, or the shards that its index lists. */
+/* The tensors of a model folder: those of the files that weight_files.h chooses. */
 #pragma once
 
 #include "base/map.h"

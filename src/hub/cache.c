@@ -1,18 +1,36 @@
 #include "hub/cache.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
+#include "base/numbers.h"
 #include "hub/environment.h"
+
+#define MAX_LISTING_BYTES (64 * MEBIBYTE)
+enum { MAX_NAME_PART = 96, LISTING_VERSION = 1 };
 
 bool is_hex(const char *text, size_t digits) {
     return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+size_t plain_name_length(const char *text) {
+    size_t length = 0;
+    while (isalnum((unsigned char)text[length]) || (text[length] && strchr("._-", text[length])))
+        length++;
+    return *text == '.' || length > MAX_NAME_PART ? 0 : length;
+}
+
+bool is_plain_name(const char *text) {
+    return *text && plain_name_length(text) == strlen(text);
 }
 
 static bool fail_to_write(const char *path, infer_error *error) {
@@ -20,7 +38,7 @@ static bool fail_to_write(const char *path, infer_error *error) {
                 path, strerror(errno));
 }
 
-/* Makes each folder that a slash follows. It takes NULL for a path that could not be formatted. */
+/* Makes each folder that a slash follows. `path` is NULL if formatting it failed. */
 static bool make_folders(char *path, infer_error *error) {
     if (!path)
         return false;
@@ -43,9 +61,30 @@ static bool write_text(char *path, const char *text, infer_error *error) {
     return fclose(file) == 0 || fail_to_write(path, error);
 }
 
+/* A unique path to write to before a rename. Containers that share a cache may share a pid too. */
+static char *temporary_path(const hub_cache *cache, infer_error *error) {
+    unsigned own = (unsigned)getpid();
+    (void)!getentropy(&own, sizeof own);
+    return arena_format(cache->memory, error, "%s/blobs/%x.incomplete", cache->root, own);
+}
+
+/* huggingface_hub's snapshot_download saves it. One that is missing or damaged tells nothing. */
+static const json *read_listing(const hub_cache *cache, const char *commit) {
+    infer_error ignored;
+    const char *path =
+        arena_format(cache->memory, &ignored, "%s/trees/%s.json", cache->root, commit);
+    const json *tree = path ? json_read(cache->memory, path, MAX_LISTING_BYTES, &ignored) : NULL;
+    const json *files = json_get(tree, "files");
+    int64_t version;
+    bool known =
+        json_integer(json_get(tree, "format_version"), LISTING_VERSION, LISTING_VERSION, &version);
+    return known && json_is(files, JSON_OBJECT) ? files : NULL;
+}
+
 static bool use_commit(hub_cache *cache, const char *commit, infer_error *error) {
     cache->commit = arena_copy(cache->memory, commit, SHA1_DIGITS, error);
     cache->snapshot = arena_format(cache->memory, error, "%s/snapshots/%s", cache->root, commit);
+    cache->listing = read_listing(cache, commit);
     return cache->commit && cache->snapshot;
 }
 
@@ -82,9 +121,7 @@ bool cache_open(hub_cache *cache, arena *memory, const char *name, const char *r
 bool cache_set_commit(hub_cache *cache, const char *commit, infer_error *error) {
     arena *memory = cache->memory;
     char *path = arena_format(memory, error, "%s/refs/%s", cache->root, cache->revision);
-    unsigned own = (unsigned)getpid();
-    (void)!getentropy(&own, sizeof own); /* containers that share a cache have the same pid */
-    char *draft = arena_format(memory, error, "%s/blobs/%x.incomplete", cache->root, own);
+    char *draft = temporary_path(cache, error);
     bool ok = use_commit(cache, commit, error) &&
               make_folders(arena_format(memory, error, "%s/", cache->snapshot), error) &&
               make_folders(path, error) && write_text(draft, commit, error) &&
@@ -94,20 +131,27 @@ bool cache_set_commit(hub_cache *cache, const char *commit, infer_error *error) 
     return ok;
 }
 
-static bool exists_for_commit(const hub_cache *cache, const char *folder, const char *file) {
+static bool test_path(const hub_cache *cache, const char *folder, const char *file,
+                      bool (*test)(const char *path)) {
     char path[PATH_MAX];
     return cache->commit &&
            snprintf(path, PATH_MAX, "%s/%s/%s/%s", cache->root, folder, cache->commit, file) <
                PATH_MAX &&
-           access(path, F_OK) == 0;
+           test(path);
 }
 
 bool cache_has(const hub_cache *cache, const char *file) {
-    return exists_for_commit(cache, "snapshots", file);
+    return test_path(cache, "snapshots", file, file_is_regular);
 }
 
-bool cache_knows_absent(const hub_cache *cache, const char *file) {
-    return exists_for_commit(cache, ".no_exist", file);
+cache_state cache_state_of(const hub_cache *cache, const char *file) {
+    if (cache_has(cache, file))
+        return CACHE_PRESENT;
+    bool link_dangles = test_path(cache, "snapshots", file, file_exists);
+    if (link_dangles || json_get(cache->listing, file))
+        return CACHE_NOT_DOWNLOADED;
+    return cache->listing || test_path(cache, ".no_exist", file, file_exists) ? CACHE_ABSENT
+                                                                              : CACHE_UNKNOWN;
 }
 
 bool cache_mark_absent(const hub_cache *cache, const char *file, infer_error *error) {
@@ -140,15 +184,47 @@ int cache_lock(const hub_cache *cache, const char *etag, const char *file,
     return lock;
 }
 
-bool cache_link(const hub_cache *cache, const char *file, const char *etag, infer_error *error) {
+static bool copy_bytes(int from, const char *path) {
+    int to = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+    if (to < 0)
+        return false;
+    ssize_t sent = 1;
+    while (sent > 0)
+        sent = sendfile(to, from, NULL, INT_MAX);
+    bool ok = sent == 0 && fsync(to) == 0;
+    return close(to) == 0 && ok;
+}
+
+static bool copy_blob(const hub_cache *cache, const char *blob, const char *path,
+                      infer_error *error) {
+    const char *draft = temporary_path(cache, error);
+    if (!draft)
+        return false;
+    int from = open(blob, O_RDONLY | O_CLOEXEC);
+    if (from < 0)
+        return file_fail("open", blob, error);
+    bool ok = (copy_bytes(from, draft) && rename(draft, path) == 0) || fail_to_write(path, error);
+    close(from);
+    if (!ok)
+        unlink(draft);
+    return ok;
+}
+
+bool cache_add(const hub_cache *cache, const char *file, const char *etag, bool is_new,
+               infer_error *error) {
     if (cache_has(cache, file))
         return true;
+    const char *blob = cache_blob(cache, etag, error);
     const char *target = arena_format(cache->memory, error, "../../blobs/%s", etag);
     for (const char *slash = file; target && (slash = strchr(slash, '/')); slash++)
         target = arena_format(cache->memory, error, "../%s", target);
     char *path = arena_format(cache->memory, error, "%s/%s", cache->snapshot, file);
-    if (!target || !make_folders(path, error))
+    if (!blob || !target || !make_folders(path, error))
         return false;
     unlink(path); /* a link whose blob was removed */
-    return symlink(target, path) == 0 || errno == EEXIST || fail_to_write(path, error);
+    if (hub_may_link() && (symlink(target, path) == 0 || cache_has(cache, file)))
+        return true;
+    if (!is_new)
+        return copy_blob(cache, blob, path, error);
+    return rename(blob, path) == 0 || fail_to_write(path, error);
 }

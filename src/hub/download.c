@@ -40,8 +40,8 @@ static bool rewind_download(download *job, infer_error *error) {
     return ftruncate(job->descriptor, 0) == 0 || fail_on_disk(job, error);
 }
 
-/* On some network file systems a lock keeps nobody out. So each byte goes to its own offset, where
- * another process can only have put the same one. */
+/* Locks do not work on some network file systems. Each byte is written at its own offset, so two
+ * processes that download into one file write the same data. */
 static bool receive(void *user, long status, const char *bytes, size_t length) {
     download *job = user;
     if (job->must_rewind && status == HTTP_OK)
@@ -173,7 +173,7 @@ static bool complete(download *job, infer_error *error) {
     job->length = lseek(job->descriptor, 0, SEEK_END);
     if (job->length > job->remote->size && !rewind_download(job, error))
         return false;
-    /* The fault may lie in what an earlier run left, so that case gets a second, fresh try. */
+    /* If a resumed download has the wrong hash, its older part may be at fault: start over once. */
     for (int tries = job->length > 0 ? 2 : 1; tries > 0; tries--) {
         bool intact;
         if (!announce(job, error) || !get_with_retries(job, error) ||
@@ -199,8 +199,10 @@ static bool put_in_place(const download *job, infer_error *error) {
            (errno == ENOENT && is_in_place(job->remote)) || fail_on_disk(job, error);
 }
 
-bool download_blob(http_client *client, const remote_file *remote, infer_error *error) {
-    if (is_in_place(remote))
+bool download_blob(http_client *client, const remote_file *remote, bool *is_new,
+                   infer_error *error) {
+    *is_new = !is_in_place(remote);
+    if (!*is_new)
         return true;
     download job = {.client = client, .log = &client->reporter.callbacks, .remote = remote};
     snprintf(job.path, sizeof job.path, "%s.incomplete", remote->path);

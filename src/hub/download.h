@@ -11,6 +11,7 @@ typedef struct {
     const char *path;
 } remote_file;
 
-/* Does nothing if `path` is there with the right size. Otherwise it resumes PATH.incomplete, checks
- * its size and hash, and renames it. The caller holds the blob's lock. */
-bool download_blob(http_client *client, const remote_file *remote, infer_error *error);
+/* Does nothing if `path` is there with the right size. Otherwise it sets `*is_new`, resumes
+ * PATH.incomplete, checks its size and hash, and renames it. The caller holds the blob's lock. */
+bool download_blob(http_client *client, const remote_file *remote, bool *is_new,
+                   infer_error *error);

@@ -19,7 +19,7 @@ enum {
     RECEIVE_BYTES = 512 << 10,
 };
 
-/* Of one reply in a chain of redirects. */
+/* The headers of one reply in a chain of redirects. */
 typedef struct {
     char host[HEADER_BYTES];
     char etag[HEADER_BYTES], length[HEADER_BYTES], reason[HEADER_BYTES], rate_limit[HEADER_BYTES];
@@ -54,7 +54,7 @@ static bool has_own_origin(const http_client *client, const char *url) {
     return strncasecmp(url, client->endpoint, length) == 0 && url[length] == '/';
 }
 
-/* Large files come from other hosts, which a firewall may treat differently from the hub. */
+/* Notes the host for messages: large files come from other hosts, which a firewall may block. */
 static hop start_hop(const http_client *client, const char *url) {
     hop next = {0};
     const char *host = has_own_origin(client, url) ? http_host(client) : after_scheme(url);
@@ -100,6 +100,7 @@ static size_t receive_body(char *bytes, size_t one, size_t length, void *user) {
 
 static void set_options(const http_client *client, const char *url, transfer *current) {
     CURL *curl = current->curl;
+    long stall_seconds = current->body ? client->get_seconds : client->head_seconds;
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)(current->body == NULL));
@@ -109,9 +110,9 @@ static void set_options(const http_client *client, const char *url, transfer *cu
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, client->stall_seconds);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, stall_seconds);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, client->stall_seconds);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, current);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);

@@ -1,4 +1,4 @@
-/* HTTP, as the hub speaks it. */
+/* HTTP requests to the hub: redirects, the token, retries and the hub's own headers. */
 #pragma once
 
 #include "hub/reporter.h"
@@ -22,7 +22,7 @@ typedef struct {
     const char *token;        /* sent to the endpoint's origin only; may be NULL */
     const char *token_source; /* its variable or file */
     const char *ca_file, *ca_folder;
-    long stall_seconds;
+    long head_seconds, get_seconds; /* before a stalled request fails */
     hub_reporter reporter;
     void *curl; /* made on first use */
 } http_client;

@@ -22,5 +22,6 @@ hub_model *hub_open(const char *name, const char *revision, hub_reporter reporte
 void hub_close(hub_model *hub);
 
 /* Downloads what the cache lacks of one part, and returns the folder that holds it, or NULL.
- * Every part comes from the same commit. HUB_CONFIG or HUB_TOKENIZER comes first. */
+ * Every part comes from the same commit. HUB_CONFIG must come before the generation config and
+ * the weights. */
 const char *hub_fetch(hub_model *hub, hub_part part, infer_error *error);

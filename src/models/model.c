@@ -48,8 +48,7 @@ static void refuse_overrides(const config *c) {
     if (config_node(c, "is_causal") && !config_flag(c, "is_causal"))
         config_refuse(c, INFER_ERROR_UNSUPPORTED, "is_causal",
                       "is_causal is false, and attention to later tokens is not supported");
-    static const char *const keys[] = {"per_layer_config", "configuration_files",
-                                       "transformers_weights"};
+    static const char *const keys[] = {"per_layer_config", "configuration_files"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const json *node = config_node(c, keys[i]);
         if (node && node->count > 0)

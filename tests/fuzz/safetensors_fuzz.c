@@ -32,6 +32,7 @@ static void write_weights(span input) {
     span index = take_part(&input);
     const char *index_path = write_part(INDEX, index);
     if (index.length) {
+        remove(write_part("model.safetensors", input));
         write_shard("a", &input);
         write_shard("b", &input);
     } else {
@@ -75,8 +76,7 @@ static void check_sources(const program *p, const checkpoint *files, const weigh
     }
 }
 
-static void find_weights(const checkpoint *files, span config_text) {
-    write_part("config.json", config_text);
+static void find_weights(const checkpoint *files) {
     arena memory = {0};
     model_spec model = {0};
     infer_error error = {0};
@@ -89,7 +89,7 @@ static void find_weights(const checkpoint *files, span config_text) {
 }
 
 void fuzz(span input) {
-    span config_text = take_part(&input);
+    write_part("config.json", take_part(&input));
     write_weights(input);
     checkpoint files = {0};
     infer_error error = {0};
@@ -98,7 +98,7 @@ void fuzz(span input) {
             check_bounds(&files.files[i]);
         for (int i = 0; i < files.tensor_count; i++)
             require(checkpoint_find(&files, files.tensors[i]->name) == i, "a tensor can be found");
-        find_weights(&files, config_text);
+        find_weights(&files);
     }
     checkpoint_close(&files);
 }

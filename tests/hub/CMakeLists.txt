@@ -1,6 +1,6 @@
 if(TARGET infer_command)
   infer_python_tests()
-  foreach(library link_race told_sleep)
+  foreach(library link_race no_links told_sleep)
     add_library(${library} MODULE ${library}.c)
   endforeach()
 endif()

@@ -58,8 +58,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def resolve(self, name: str, revision: str, file: str) -> None:
         hub, signed = self.hub, self.headers["Authorization"]
+        hub.revisions_asked.append(revision)
         if hub.refusals and (refusal := hub.refusals.pop(0)):
             self.answer(*refusal)
+        elif file in hub.file_refusals:
+            self.answer(*hub.file_refusals[file])
         elif signed not in (None, f"Bearer {TOKEN}"):
             self.refuse(HTTPStatus.UNAUTHORIZED, "", "Invalid credentials in Authorization header")
         elif name == OLD_NAME:
@@ -188,12 +191,14 @@ class MockHub:
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
         self.revisions = {"main", COMMIT}
         self.requests: list[Request] = []
+        self.revisions_asked: list[str] = []
         self.stated_sizes: dict[str, int] = {}  # of large files, in place of their own
         self.private = False
         self.gate = ""  # why the model may not be read
         self.signatures: set[str] = set()
         # Each is a status and its headers for one request, or None to let it through.
         self.refusals: list[tuple[int, dict[str, object]] | None] = []
+        self.file_refusals: dict[str, tuple[int, dict[str, object]]] = {}  # for every request
         self.faults: list[Callable[[Handler, bytes], None]] = []  # each sends one large file
         self.forced_headers: dict[str, str] = {}
         self.honours_ranges = True

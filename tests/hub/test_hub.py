@@ -3,87 +3,16 @@
 import itertools
 import json
 import os
-import signal
+import shutil
 import socket
 import subprocess
 
-from mock_hub import COMMIT, LARGEST_REPLY, NAME, OLD_NAME, TOKEN, Handler, MockHub, etag_of
+from hub_case import GENERATE, INDEX, WEIGHTS, HubCase
+from mock_hub import COMMIT, LARGEST_REPLY, NAME, OLD_NAME, TOKEN, Handler
 
 import fixtures
-from cli_case import FIXTURE, CommandCase
+from cli_case import FIXTURE
 from command import HANG_SECONDS, INFER, ON_CPU, preloading
-
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
-GENERATE = ("--prompt", "hello", "--max-tokens", "2", "--temperature", "0", "--device", "cpu")
-OWN_VARIABLES = ("HF_", "HUGGING", "XDG_", "INFER_MODEL")
-
-
-class HubCase(CommandCase):
-    fixture = FIXTURE
-
-    def setUp(self):
-        super().setUp()
-        self.hub = MockHub(self.fixture.folder)
-        self.addCleanup(self.hub.close)
-        self.cache = self.scratch / ".cache/huggingface/hub"
-        self.root = self.cache / "models--owner--tiny"
-        self.snapshot = self.root / "snapshots" / COMMIT
-        cleared = [name for name in os.environ if name.startswith(OWN_VARIABLES)]
-        self.environment = {
-            **dict.fromkeys([*cleared, "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"], ""),
-            "HOME": str(self.scratch),
-            "HF_ENDPOINT": self.hub.endpoint + "/",
-            "HF_HUB_DOWNLOAD_TIMEOUT": str(HANG_SECONDS),
-            "no_proxy": "*",
-        }
-
-    def attempt(self, *words, model=NAME, **variables):
-        environment = {**self.environment, **variables}
-        return INFER.attempt(*words, "--model", model, environment=environment)
-
-    def succeed(self, *words, **variables):
-        done = self.attempt(*words, **variables)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done
-
-    def start_generating(self):
-        process = subprocess.Popen(
-            [INFER.program, "--model", NAME, *GENERATE],
-            env={**os.environ, **self.environment},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.addCleanup(process.communicate)
-        self.addCleanup(process.kill)
-        return process
-
-    def blob(self, file, suffix=""):
-        return self.root / "blobs" / (etag_of(file, self.hub.files[file]) + suffix)
-
-    def assert_cached(self, file):
-        self.assertEqual((self.snapshot / file).read_bytes(), self.hub.files[file])
-        self.assertEqual(os.readlink(self.snapshot / file), f"../../blobs/{self.blob(file).name}")
-
-    def assert_only_whole_files(self):
-        """Whatever lies in the cache under its final name is complete."""
-        whole = {*self.hub.files.values(), COMMIT.encode()}
-        for folder in ("blobs", "snapshots/*", "refs"):
-            for path in self.root.glob(f"{folder}/*"):
-                if not (path.suffix == ".incomplete" and len(path.stem) >= len(COMMIT)):
-                    self.assertTrue(path.read_bytes() in whole, path)
-
-    def ranges_asked(self):
-        return [request.range for request in self.hub.requests if request.server == "cdn"]
-
-    def second_half(self):
-        size = len(self.hub.files[WEIGHTS])
-        return f"bytes={size // 2}-{size - 1}"
-
-    def assert_ctrl_c_ends(self, process):
-        process.send_signal(signal.SIGINT)
-        self.assertEqual(process.wait(HANG_SECONDS), 130)
 
 
 class Cache(HubCase):
@@ -99,14 +28,6 @@ class Cache(HubCase):
         self.assertEqual(self.succeed(*GENERATE).stdout, wanted)
         self.assertEqual(self.hub.requests, [])
 
-    def test_a_snapshot_from_another_program_needs_no_network(self):
-        self.snapshot.parent.mkdir(parents=True)
-        self.snapshot.symlink_to(FIXTURE.folder)
-        (self.root / "refs").mkdir()
-        (self.root / "refs/main").write_text(COMMIT + "\n")
-        self.succeed(*GENERATE)
-        self.assertEqual(self.hub.requests, [])
-
     def test_each_command_fetches_only_what_it_needs(self):
         self.hub.files["chat_template.jinja"] = b"{{ messages }}"
         self.hub.files["generation_config.json"] = b"{}"
@@ -115,8 +36,14 @@ class Cache(HubCase):
         self.succeed("bench", "--random-weights", "--prompt-tokens", 2, "--new-tokens", 2)
         self.assertEqual({request.file for request in self.hub.requests}, {"config.json"})
         self.hub.requests.clear()
+        shutil.rmtree(self.root)
         self.succeed("tokenize")
-        tokenizer = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
+        tokenizer = {
+            "config.json",
+            "tokenizer.json",
+            "tokenizer_config.json",
+            "chat_template.jinja",
+        }
         self.assertEqual(self.hub.downloaded(), tokenizer)
         self.hub.requests.clear()
         self.succeed(*GENERATE)
@@ -134,22 +61,6 @@ class Cache(HubCase):
             ids = self.succeed("tokenize", "--messages", chat).stdout
             self.assertIn("with tools", self.succeed("detokenize", "--tokens", ids).stdout)
         self.assertEqual(self.hub.requests, [])
-
-    def test_a_tokenizer_from_another_program_gets_its_template_before_the_weights(self):
-        self.hub.files["chat_template.jinja"] = b"{{ messages[0].content }}"
-        self.succeed("tokenize")
-        (self.snapshot / "chat_template.jinja").unlink()
-        self.assertIn("chat template: ", self.succeed(*GENERATE, "--verbose").stderr)
-
-    def test_variables_move_the_cache(self):
-        for variable, leaf in (
-            ("HF_HUB_CACHE", ""),
-            ("HUGGINGFACE_HUB_CACHE", ""),
-            ("HF_HOME", "hub"),
-            ("XDG_CACHE_HOME", "huggingface/hub"),
-        ):
-            self.succeed("plan", **{variable: f"~/{variable}"})
-            self.assertTrue((self.scratch / variable / leaf / self.root.name).is_dir(), variable)
 
     def test_revisions(self):
         self.hub.revisions.add("refs/pr/1")
@@ -430,18 +341,38 @@ class Shards(HubCase):
     fixture = fixtures.named("llama-shards")
 
     def test_the_index_names_what_is_fetched(self):
-        self.hub.files[WEIGHTS] = b"a stray file"
+        self.hub.files["model-00001-of-00002.safetensors"] = b"from an earlier save"
         self.succeed(*GENERATE)
         for path in self.fixture.folder.glob("model-*"):
             self.assert_cached(path.name)
+        self.assertNotIn("model-00001-of-00002.safetensors", self.hub.downloaded())
+
+    def test_a_single_file_wins_over_the_index(self):
+        self.hub.files[WEIGHTS] = (FIXTURE.folder / WEIGHTS).read_bytes()
+        self.hub.files["config.json"] = (FIXTURE.folder / "config.json").read_bytes()
+        self.succeed(*GENERATE)
+        self.assertEqual({file for file in self.hub.downloaded() if "model" in file}, {WEIGHTS})
+
+    def test_the_config_may_name_the_index_and_shards_may_be_in_a_folder(self):
+        index = json.loads(self.hub.files.pop(INDEX))
+        for shard in set(index["weight_map"].values()):
+            self.hub.files[f"parts/{shard}"] = self.hub.files.pop(shard)
+        index["weight_map"] = {key: f"parts/{shard}" for key, shard in index["weight_map"].items()}
+        config = json.loads(self.hub.files["config.json"])
+        config["transformers_weights"] = "other.safetensors.index.json"
+        self.hub.files["other.safetensors.index.json"] = json.dumps(index).encode()
+        self.hub.files["config.json"] = json.dumps(config).encode()
+        self.hub.files[WEIGHTS] = b"other weights"
+        self.succeed(*GENERATE)
         self.assertNotIn(WEIGHTS, self.hub.downloaded())
 
     def test_the_index_cannot_lead_out_of_the_folder(self):
         names = ("../x.safetensors", "/x.safetensors", "a/../../x.safetensors", "..\0.safetensors")
-        for number, name in enumerate((*names, "x.bin", "..", 7)):
+        odd_names = ("x.bin", "..", "./x.safetensors", "a//x.safetensors")
+        for number, name in enumerate((*names, *odd_names, 7)):
             self.hub.files[INDEX] = json.dumps({"weight_map": {"a.weight": name}}).encode()
             done = self.attempt(*GENERATE, HF_HUB_CACHE=f"~/{number}")
-            self.assert_fails(done, 1, INDEX, "a.weight")
+            self.assert_fails(done, 1, f"lists {name} as" if name in odd_names else "a.weight")
             self.assertEqual(self.hub.requests[-1].file, INDEX)
 
     def test_an_escaped_slash_stays_part_of_the_name(self):

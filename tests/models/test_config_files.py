@@ -164,7 +164,6 @@ class Mistakes(FolderCase):
             ("is_causal", False),
             ("per_layer_config", {"1": {"skip": ["mlp"]}}),
             ("configuration_files", ["config.5.0.0.json"]),
-            ("transformers_weights", "other.safetensors"),
         ):
             self.check(key, **{key: value})
 

@@ -34,7 +34,7 @@ class Layouts(FolderCase):
 
     def test_other_weight_files_are_mentioned_and_not_read(self):
         model = self.copy("llama-shards")
-        others = (WEIGHTS, "consolidated.safetensors", "adapter_model.safetensors")
+        others = ("consolidated.safetensors", "adapter_model.safetensors")
         for name in others:
             (model.folder / name).write_text(LFS_POINTER)
         (model.folder / "model-00001-of-00002.safetensors").write_text("from an earlier save")
@@ -42,11 +42,41 @@ class Layouts(FolderCase):
         for name in others:
             self.assertIn(f"ignoring /{name};", said)
 
-    def test_an_index_of_a_single_file(self):
+    def test_a_single_file_wins_over_an_index(self):
         model = self.copy()
-        with model.json_file(INDEX) as index, model.header() as header:
-            index["weight_map"] = dict.fromkeys(header, WEIGHTS)
-        self.assertNotIn("ignoring", self.assert_right(model))
+        with model.json_file(INDEX) as index:
+            index["weight_map"] = {HEAD: SHARDS[0]}
+        self.assertIn(f"ignoring /{INDEX};", self.assert_right(model))
+        (model.folder / SHARDS[0]).write_text("from an earlier save")
+        self.assert_right(model)
+
+    def test_an_index_wins_over_what_is_not_a_file(self):
+        for make in (os.mkdir, lambda path: path.symlink_to("gone")):
+            model = self.copy("llama-shards")
+            make(model.folder / WEIGHTS)
+            self.assert_right(model)
+
+    def test_the_config_may_name_the_weights(self):
+        for fixture, usual, name in (
+            ("phi3-fused", WEIGHTS, "consolidated.safetensors"),
+            ("llama-shards", INDEX, "inner/other.safetensors.index.json"),
+        ):
+            model = self.copy(fixture)
+            (model.folder / "inner").mkdir()
+            (model.folder / usual).rename(model.folder / name)
+            model.configure(transformers_weights=name)
+            (model.folder / WEIGHTS).write_text(LFS_POINTER)
+            said = self.assert_right(model)
+            self.assertIn(f"ignoring /{WEIGHTS}; the weights are those of /{name}", said)
+            self.assertEqual(said.count("ignoring"), 1)
+
+    def test_the_config_may_name_only_safetensors_in_the_folder(self):
+        model = self.copy()
+        for name in ("", 7, "a.bin", f"../{WEIGHTS}", str(model.folder / WEIGHTS)):
+            model.configure(transformers_weights=name)
+            self.assert_refused(model, "transformers_weights must name")
+        model.configure(transformers_weights="absent.safetensors")
+        self.assert_refused(model, "cannot open /absent.safetensors")
 
     def test_data_at_every_alignment(self):
         model = self.copy("qwen3-mixed")

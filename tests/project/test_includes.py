@@ -35,7 +35,7 @@ ALLOWED = {
         *("src/plan/", "src/backend/", "src/runtime/"),
         "kernels/draw.h",
     ),
-    "src/hub/": BASE,
+    "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/cli/": (*BASE, "src/hub/hub.h"),
 }
 # The only places that may include each outside library.
