@@ -102,8 +102,9 @@ void infer_chat_close(infer_chat *chat);
 
 /* Gives a conversation's prompt, as token ids. The request's text never becomes a control token.
  * `request` is JSON: a list of messages, or an object with "messages" and, optionally, "tools",
- * "documents", "chat_template_kwargs" and "add_generation_prompt" (default true). Other keys are
- * ignored. Errors call the request `name`. Release `*tokens` with infer_free. */
+ * "documents", "chat_template_kwargs" and "add_generation_prompt" (default true); see
+ * docs/chat-templates.md. If the template would leave out a message, a tool or a document, that is
+ * an error. Errors call the request `name`. Release `*tokens` with infer_free. */
 infer_status infer_chat_tokenize(const infer_chat *chat, const infer_tokenizer *tokenizer,
                                  const char *name, const char *request, size_t length,
                                  int32_t **tokens, size_t *count, infer_error *error);

@@ -14,6 +14,7 @@
 
 /* Each takes over 100 bytes to parse. A vocabulary of a million, with its merges, still fits. */
 enum { MAX_TOKENS = 1 << 23 };
+enum { ESCAPE_DIGITS = 4 };
 
 /* cJSON gives no positions, cuts strings at \u0000 and rejects Infinity and NaN. So one scan
  * rewrites the text at the same length, and notes what cJSON would lose about each token. */
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     arena *memory;
     const char *name;
+    bool strict;
     buffer text;
     buffer tokens;
     const token *next_token;
@@ -55,7 +57,9 @@ static bool starts_with(const char *text, const char *start) {
 
 static bool load_text(parser *p, const char *text, size_t length) {
     size_t bom = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    if (!utf16_is_marked(text, length))
+    if (p->strict)
+        buffer_append(&p->text, text, length);
+    else if (!utf16_is_marked(text, length))
         buffer_append(&p->text, text + bom, length - bom);
     else if (!utf16_decode(&p->text, p->name, text, length, p->error))
         return false;
@@ -86,9 +90,13 @@ static char *scan_string(char *c) {
     return *c ? c + 1 : c;
 }
 
+static size_t word_length(const char *c) {
+    return MAX(strcspn(c, " \t\r\n,:[]{}\""), 1);
+}
+
 /* Returns the end of the number or word that starts at `c`. */
 static char *scan_word(char *c, token *noted) {
-    size_t length = MAX(strcspn(c, " \t\r\n,:[]{}\""), 1);
+    size_t length = word_length(c);
     char *digits = c + (*c == '-');
     noted->is_integer = digits + strspn(digits, "0123456789") == c + length;
     if (noted->is_integer && length > DBL_DIG) {
@@ -103,6 +111,44 @@ static char *scan_word(char *c, token *noted) {
     return c + length;
 }
 
+static const char *skip_digits(const char *c) {
+    return c + strspn(c, "0123456789");
+}
+
+/* The end of the number that RFC 8259 finds at `c`, or `c` itself. */
+static const char *strict_number_end(const char *c) {
+    const char *digits = c + (*c == '-'), *end = *digits == '0' ? digits + 1 : skip_digits(digits);
+    if (end == digits)
+        return c;
+    if (*end == '.' && skip_digits(end + 1) > end + 1)
+        end = skip_digits(end + 1);
+    if (*end != 'e' && *end != 'E')
+        return end;
+    digits = end + 1 + (end[1] == '+' || end[1] == '-');
+    return skip_digits(digits) > digits ? skip_digits(digits) : end;
+}
+
+static bool is_literal(const char *c) {
+    size_t length = word_length(c);
+    return (length == strlen("true") && (starts_with(c, "true") || starts_with(c, "null"))) ||
+           (length == strlen("false") && starts_with(c, "false"));
+}
+
+/* Whether the token at `c` is free of the faults that cJSON lets through. */
+static bool is_well_formed(const char *c, bool strict) {
+    if (*c != '"')
+        return !strict || strchr("[{", *c) || is_literal(c) ||
+               strict_number_end(c) == c + word_length(c);
+    for (c++; *c && *c != '"'; c++) {
+        if (strict && (unsigned char)*c < ' ')
+            return false;
+        if (starts_with(c, "\\u") && strspn(c + 2, "0123456789abcdefABCDEF") < ESCAPE_DIGITS)
+            return false;
+        c += *c == '\\' && c[1];
+    }
+    return true;
+}
+
 static bool scan(parser *p) {
     int line = 1, depth = 0;
     for (char *c = p->text.data; *c;) {
@@ -113,7 +159,7 @@ static bool scan(parser *p) {
             continue;
         }
         /* cJSON would skip control characters and a second BOM, and our tokens fall out of step. */
-        if ((unsigned char)*c < ' ' || (unsigned char)*c > '~')
+        if ((unsigned char)*c < ' ' || (unsigned char)*c > '~' || !is_well_formed(c, p->strict))
             return fail_at(p, c, "this is not valid JSON");
         if (p->tokens.length == MAX_TOKENS * sizeof(token))
             return fail_at(p, c, "JSON has more than the limit of 2^23 keys and values");
@@ -221,13 +267,21 @@ static const json *parse(parser *p) {
     return ok ? root : NULL;
 }
 
-const json *json_parse(arena *memory, const char *name, const char *text, size_t length,
-                       infer_error *error) {
-    parser p = {.memory = memory, .name = name, .error = error};
+static const json *parse_text(parser p, const char *text, size_t length) {
     const json *root = load_text(&p, text, length) && scan(&p) ? parse(&p) : NULL;
     buffer_free(&p.text);
     buffer_free(&p.tokens);
     return root;
+}
+
+const json *json_parse(arena *memory, const char *name, const char *text, size_t length,
+                       infer_error *error) {
+    return parse_text((parser){memory, name, .error = error}, text, length);
+}
+
+const json *json_parse_strict(arena *memory, const char *name, const char *text, size_t length,
+                              infer_error *error) {
+    return parse_text((parser){memory, name, .strict = true, .error = error}, text, length);
 }
 
 const json *json_read(arena *memory, const char *path, size_t limit, infer_error *error) {

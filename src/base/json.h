@@ -30,6 +30,10 @@ typedef struct json {
 const json *json_parse(arena *memory, const char *name, const char *text, size_t length,
                        infer_error *error);
 
+/* Reads only what RFC 8259 allows, less the lone surrogates that it advises against. */
+const json *json_parse_strict(arena *memory, const char *name, const char *text, size_t length,
+                              infer_error *error);
+
 /* Reads a file of at most `limit` bytes. */
 const json *json_read(arena *memory, const char *path, size_t limit, infer_error *error);
 

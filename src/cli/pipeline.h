@@ -15,8 +15,9 @@
 
 typedef struct {
     const settings *asked;
-    bool samples; /* set by a command that needs generation_config.json */
-    bool quiet;   /* set when the notes on this model and plan have been shown already */
+    bool samples;        /* set by a command that needs generation_config.json */
+    bool only_tokenizes; /* set if no model will answer, so an incomplete prompt is a warning */
+    bool quiet;          /* set when the notes on this model and plan have been shown already */
     arena memory;
     const char *name; /* of the model, as the user gave it */
     const char *folder;

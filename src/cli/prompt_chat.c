@@ -1,6 +1,7 @@
 /* Conversations as prompts. --system and --chat-template-kwargs supply what a request lacks. */
 #include <string.h>
 
+#include "cli/console.h"
 #include "cli/format.h"
 #include "cli/input.h"
 #include "cli/prompt.h"
@@ -14,6 +15,11 @@ json chat_message(json members[MESSAGE_MEMBERS], const char *role, const char *t
     return (json){.kind = JSON_OBJECT, .items = members, .count = MESSAGE_MEMBERS};
 }
 
+static bool is_system_message(const json *message) {
+    const char *role = json_text(json_get(message, "role"));
+    return role && (strcasecmp(role, "system") == 0 || strcasecmp(role, "developer") == 0);
+}
+
 static void put_messages(const char *system, const json *messages, buffer *out) {
     if (!json_is(messages, JSON_ARRAY)) {
         format_json_tree(out, messages); /* for the library to refuse */
@@ -21,8 +27,7 @@ static void put_messages(const char *system, const json *messages, buffer *out) 
     }
     const char *separator = "";
     buffer_append_text(out, "[");
-    if (system && messages->count > 0 &&
-        !json_text_is(json_get(messages->items, "role"), "system")) {
+    if (system && messages->count > 0 && !is_system_message(messages->items)) {
         json members[MESSAGE_MEMBERS];
         json first = chat_message(members, "system", system, strlen(system));
         format_json_member(out, &separator, &first);
@@ -47,6 +52,16 @@ static void put_variables(const json *defaults, const json *own, buffer *out) {
     buffer_append_text(out, "}");
 }
 
+static bool tokenize(const pipeline *run, const char *name, buffer *request, arena *memory,
+                     token_list *prompt, infer_error *error) {
+    int32_t *ids;
+    size_t count;
+    return buffer_check(request, error) &&
+           infer_chat_tokenize(run->chat, run->tokenizer, name, request->data, request->length,
+                               &ids, &count, error) == INFER_OK &&
+           prompt_adopt(ids, count, memory, prompt, error);
+}
+
 /* `fields` gives the rest of the request, and may be NULL. */
 static bool encode(pipeline *run, const char *name, const json *messages, const json *fields,
                    arena *memory, token_list *prompt, infer_error *error) {
@@ -60,13 +75,15 @@ static bool encode(pipeline *run, const char *name, const json *messages, const 
         if (strcmp(field->key, "messages") != 0 && strcmp(field->key, VARIABLES) != 0)
             format_json_member(&request, &separator, field);
     buffer_append_text(&request, "}");
-
-    int32_t *ids;
-    size_t count;
-    bool ok = buffer_check(&request, error) &&
-              infer_chat_tokenize(run->chat, run->tokenizer, name, request.data, request.length,
-                                  &ids, &count, error) == INFER_OK &&
-              prompt_adopt(ids, count, memory, prompt, error);
+    bool ok = tokenize(run, name, &request, memory, prompt, error);
+    if (!ok && run->only_tokenizes && error->status == INFER_ERROR_UNSUPPORTED) {
+        infer_error refusal = *error;
+        buffer_truncate(&request, request.length - 1);
+        buffer_append_text(&request, ", \"allow_ignored\": true}");
+        ok = tokenize(run, name, &request, memory, prompt, error);
+        if (ok)
+            note("warning: %s", refusal.message);
+    }
     prompt->is_chat = true;
     buffer_free(&request);
     return ok;

@@ -26,7 +26,7 @@ static bool print_ids(token_list tokens, infer_error *error) {
 }
 
 bool run_tokenize(const settings *asked, infer_error *error) {
-    pipeline run = {.asked = asked};
+    pipeline run = {.asked = asked, .only_tokenizes = true};
     if (asked->messages_path && !prompt_check_source(asked, error))
         return false;
     if (!asked->messages_path && pipeline_has_chat_flags(&run))

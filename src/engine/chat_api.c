@@ -25,14 +25,10 @@ infer_status infer_chat_tokenize(const infer_chat *open_chat, const infer_tokeni
     chat_prompt prompt = {0};
     buffer ids = {0};
     bool ok = render(open_chat, name, (span){request, length}, &prompt, error);
-    /* The template writes the BOS, if the model wants one. */
-    encode_options options = {.add_special_tokens = false,
-                              .plain = (const infer_range *)prompt.plain.data,
-                              .plain_count = prompt.plain.length / sizeof(infer_range)};
+    encode_options options = chat_prompt_options(&prompt);
     ok = ok && tokenizer_encode(open_tokenizer, prompt.text.data, prompt.text.length, &options,
                                 &ids, error);
-    buffer_free(&prompt.text);
-    buffer_free(&prompt.plain);
+    chat_prompt_free(&prompt);
     if (!ok)
         buffer_free(&ids);
     *tokens = (int32_t *)ids.data;
@@ -45,10 +41,10 @@ infer_status infer_chat_render(const infer_chat *open_chat, const char *name, co
                                infer_error *error) {
     chat_prompt prompt = {0};
     bool ok = render(open_chat, name, (span){request, length}, &prompt, error);
-    buffer_free(&prompt.plain);
-    if (!ok)
-        buffer_free(&prompt.text);
-    *text = prompt.text.data;
-    *text_length = prompt.text.length;
+    *text = ok ? prompt.text.data : NULL;
+    *text_length = ok ? prompt.text.length : 0;
+    if (ok)
+        prompt.text = (buffer){0};
+    chat_prompt_free(&prompt);
     return ok ? INFER_OK : error->status;
 }

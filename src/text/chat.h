@@ -3,11 +3,12 @@
 
 #include "base/json.h"
 #include "text/jinja/syntax.h"
+#include "text/tokenizer.h"
 
 typedef struct {
     const char *name;
     const node *syntax; /* NULL if there is no such template */
-    bool knows_developer;
+    bool names_developer;
 } chat_template;
 
 /* Whether a template's source has the role "developer" as a string. */
@@ -27,9 +28,14 @@ void chat_close(chat *self);
 
 typedef struct {
     buffer text;
-    buffer plain; /* ascending infer_ranges: the bytes that came from the request */
+    buffer plain;  /* ascending infer_ranges: the bytes that came from the request */
+    buffer strict; /* and those of them that came from a tool */
 } chat_prompt;
 
-/* `request` is as for infer_chat_tokenize. Free the prompt's buffers even after a failure. */
+/* `request` is as for infer_chat_tokenize. Free the prompt even after a failure. */
 bool chat_render(const chat *self, const char *name, span request, chat_prompt *prompt,
                  infer_error *error);
+
+/* How to encode it, so that what came from the request stays text. */
+encode_options chat_prompt_options(const chat_prompt *prompt);
+void chat_prompt_free(chat_prompt *prompt);

@@ -57,6 +57,20 @@ TEST(refuses_with_a_position) {
     assert_null(parse(""));
 }
 
+TEST(strict_reading_takes_only_the_standard) {
+    static const char good[] =
+        " [0, -0, 10, -1.50e+07, 2E5, true, false, null, \"\\ud83d\\ude00\\/\\u0000\"]\n";
+    assert_ok(json_parse_strict(&memory, "x", good, strlen(good), &error), &error);
+    static const char *const bad[] = {
+        "NaN",         "-Infinity",      "01",     "-01",     "1.",
+        "-.5",         "1.e3",           "1e",     "+1",      "-",
+        "[1\v]",       "[true\f]",       "\"\t\"", "\"\\x\"", "\"\\u12\"",
+        "\"\\udc00\"", "\xef\xbb\xbf{}", "{} x",   "[1,]"};
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_null(json_parse_strict(&memory, "x", bad[i], strlen(bad[i]), &error));
+    assert_null(parse("\"a\\uzzzzb\"")); /* cJSON would cut the string there */
+}
+
 TEST(refuses_too_many_values) {
     enum { VALUES = 1 << 23 };
     char *text = ARENA_NEW(&memory, char, (size_t)2 * VALUES + 2, &error);
@@ -148,6 +162,7 @@ int main(void) {
         cmocka_unit_test(knows_lines_and_takes_the_last_repeat),
         cmocka_unit_test(reads_utf16),
         cmocka_unit_test(refuses_with_a_position),
+        cmocka_unit_test(strict_reading_takes_only_the_standard),
         cmocka_unit_test(refuses_too_many_values),
         cmocka_unit_test(names_a_comment),
         cmocka_unit_test(refuses_spaces_that_json_lacks),

@@ -17,7 +17,7 @@ enum { NEW_TOKENS = 6, SEED = 7 };
 static const char TEXT[] = "Cafe\xcc\x81 1234, <|im_end|> \xe4\xb8\x96\xe7\x95\x8c!";
 static const char CONVERSATION[] =
     "[{\"role\": \"user\", \"content\": \"Hi\"}, {\"role\": \"assistant\", \"content\": \"\","
-    " \"tool_calls\": [{\"function\": {\"arguments\": {\"a\": [1.5, null]}}}]}]";
+    " \"tool_calls\": [{\"function\": {\"name\": \"f\", \"arguments\": {\"a\": [1.5, null]}}}]}]";
 
 static infer_tokenizer *byte_tokenizer;
 

@@ -132,6 +132,7 @@ def request_seeds() -> Seeds:
     odd = ("[::1]:80", "null", "bearer  secret ", "Application/JSON; charset=utf-8", "1" * 21)
     yield json.dumps({**CHAT, **options, "logprobs": True, "top_logprobs": 2}), *good, reply
     yield "", "box.example"
+    yield "", *good, '<think>a <tool_call>{"name": "5" f"}</tool_call><tool_call>{"name": "f"}'
     idle = {"tool_choice": "none", "response_format": {"type": "text"}, "modalities": ["text"]}
     yield (json.dumps({**CHAT, **idle}),)
     for prompt in ("a", [1, 2], ["a", [3]]):

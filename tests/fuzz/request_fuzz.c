@@ -3,6 +3,8 @@
 #include <regex.h>
 #include <string.h>
 
+#include "base/markup.h"
+#include "base/numbers.h"
 #include "cli/prompt.h"
 #include "cli/serve/message.h"
 #include "cli/serve/order.h"
@@ -139,11 +141,40 @@ static void read_order(span text, bool is_chat) {
     buffer_free(&body);
 }
 
-static message split(span reply, size_t piece) {
+/* The bytes from 0xfb up, which UTF-8 lacks, stand for special tokens. */
+static buffer mark_specials(span reply) {
+    static const char *const specials[] = {"<pad>", REASONING_START, REASONING_END, CALL_START,
+                                           CALL_END};
+    buffer marked = {0};
+    for (size_t at = 0; at < reply.length; at++) {
+        size_t index = UINT8_MAX - (unsigned char)reply.data[at];
+        if (index < COUNT_OF(specials))
+            markup_append_special(&marked, specials[index], strlen(specials[index]));
+        else
+            buffer_append(&marked, reply.data + at, 1);
+    }
+    return marked;
+}
+
+static void check_calls(const buffer *calls) {
+    arena memory = {0};
+    for (const char *name = calls->data; name < calls->data + calls->length;) {
+        const char *arguments = name + strlen(name) + 1;
+        const json *parsed = json_parse_strict(&memory, "arguments", arguments, strlen(arguments),
+                                               &(infer_error){0});
+        require(json_is(parsed, JSON_OBJECT), "a call's arguments are a JSON object");
+        name = arguments + strlen(arguments) + 1;
+    }
+    arena_free(&memory);
+}
+
+static message split(const buffer *reply, bool whole) {
     message parts = {.finds_calls = true};
-    for (size_t at = 0; at < reply.length; at += piece)
-        message_add(&parts, reply.data + at, piece);
-    message_finish(&parts);
+    for (size_t at = 0, piece; at < reply->length; at += piece) {
+        piece = whole ? reply->length : markup_unit_length(reply->data + at);
+        message_add(&parts, reply->data + at, piece);
+    }
+    message_finish(&parts, true);
     infer_error error;
     require(message_check(&parts, &error), error.message);
     return parts;
@@ -159,7 +190,12 @@ void fuzz(span input) {
     read_order(body, true);
     read_headers(&input);
 
-    message whole = split(input, input.length), pieces = split(input, 1);
+    buffer reply = mark_specials(input);
+    message whole = split(&reply, true), pieces = split(&reply, false);
+    buffer_free(&reply);
+    check_calls(&whole.calls);
+    require(!memchr(whole.content.data, SPECIAL_START, whole.content.length),
+            "no special token is content");
     require(same(&whole.reasoning, &pieces.reasoning) && same(&whole.content, &pieces.content) &&
                 same(&whole.calls, &pieces.calls),
             "a reply splits the same way however it arrives");

@@ -1,6 +1,7 @@
 /* Reasoning and tool calls, from replies in Qwen's format, cut into pieces of every size. */
 #include <string.h>
 
+#include "base/markup.h"
 #include "base/numbers.h"
 #include "cli/serve/message.h"
 #include "testing.h"
@@ -8,6 +9,8 @@
 #define CALL(json) "<tool_call>\n" json "\n</tool_call>"
 #define WEATHER CALL("{\"name\": \"weather\", \"arguments\": {\"city\": \"Zürich\"}}")
 #define WEATHER_PARSED "weather|{\"city\": \"Zürich\"}|"
+#define SPECIAL(text) "\xfe" text "\xff"
+#define WITH_VALUE(json) CALL("{\"name\": \"f\", \"arguments\": {\"a\": " json "}}")
 
 /* `calls` has a bar for each NUL. */
 static void check(message start, const char *text, const char *reasoning, const char *content,
@@ -15,9 +18,12 @@ static void check(message start, const char *text, const char *reasoning, const 
     size_t length = strlen(text);
     for (size_t piece = 1; piece <= length + 1; piece++) {
         message parts = start;
-        for (size_t at = 0; at < length; at += piece)
-            message_add(&parts, text + at, MIN(piece, length - at));
-        message_finish(&parts);
+        for (size_t at = 0, end = 0; at < length; at = end) {
+            while (end < MIN(at + piece, length))
+                end += markup_unit_length(text + end);
+            message_add(&parts, text + at, end - at);
+        }
+        message_finish(&parts, true);
         infer_error error;
         assert_ok(message_check(&parts, &error), &error);
         int ends = 0;
@@ -64,9 +70,9 @@ TEST(reasoning_may_be_cut_short) {
 
 TEST(a_prompt_can_open_the_reasoning) {
     static const char opened[] = "assistant\n<think>\n", closed[] = "<think>\n\n</think>\n\n";
-    assert_true(message_opens_reasoning(opened, strlen(opened)));
-    assert_false(message_opens_reasoning(closed, strlen(closed)));
-    assert_false(message_opens_reasoning("\n", 1));
+    assert_true(markup_opens_reasoning(opened, strlen(opened)));
+    assert_false(markup_opens_reasoning(closed, strlen(closed)));
+    assert_false(markup_opens_reasoning("\n", 1));
 }
 
 TEST(calls_are_set_apart) {
@@ -99,9 +105,85 @@ TEST(a_broken_call_is_content) {
         CALL("<function=f>"),
         "<tool_call>\n{\"name\": \"f\", \"argum",
         "<tool_call>",
+        WITH_VALUE("\"a\nb\""),
+        WITH_VALUE("\"a\tb\""),
+        WITH_VALUE("NaN"),
+        WITH_VALUE("-Infinity"),
+        WITH_VALUE("01"),
+        WITH_VALUE("1."),
+        WITH_VALUE("\"\\ud800\""),
+        WITH_VALUE("\"\\uzzzz\""),
+        WITH_VALUE("1}} and {{"),
+        CALL("{\"name\": \"f\"} or so"),
+        CALL("{\"name\": \"f\", \"arguments\": \"city=Oslo\"}"),
+        CALL("{\"name\": \"f\", \"arguments\": \"[1]\"}"),
+        CALL("{\"name\": \"f\", \"arguments\": \"{\\\"a\\\": NaN}\"}"),
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         check(WITH_TOOLS, texts[i], "", texts[i], "");
+}
+
+TEST(a_broken_call_hides_no_later_one) {
+    static const char *const texts[] = {
+        WITH_VALUE("\"5\" pier\""),
+        "<tool_call>{\"name\": \"f}</tool_call>",
+        "<tool_call>{\"name\": \"f\", ",
+        "Use <tool_call> tags, 5\" wide:",
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        buffer text = {0};
+        buffer_format(&text, "%s<tool_call>{\"name\": \"now\"}</tool_call>" WEATHER, texts[i]);
+        buffer kept = {0};
+        buffer_append(&kept, texts[i], strlen(texts[i]) - (i == 2)); /* less the space by a tag */
+        check(WITH_TOOLS, text.data, "", kept.data, "now|{}|" WEATHER_PARSED);
+        buffer_free(&text);
+        buffer_free(&kept);
+    }
+}
+
+/* Reading on to the end from each tag would not end in a test's lifetime. */
+TEST(many_broken_calls_are_read_in_linear_time) {
+    static const char text[] = "<tool_call>{\"";
+    enum { COUNT = 200000 };
+    message parts = WITH_TOOLS;
+    for (int i = 0; i < COUNT; i++)
+        message_add(&parts, text, strlen(text));
+    message_finish(&parts, true);
+    assert_int_equal(parts.content.length, COUNT * strlen(text));
+    message_free(&parts);
+}
+
+TEST(calls_that_end_unclosed_reasoning_count) {
+    check(WITH_TOOLS, "<think>Ask. " WEATHER "\n" WEATHER "\n", "Ask.", "",
+          WEATHER_PARSED WEATHER_PARSED);
+    check(WITH_TOOLS, "<think>" WEATHER " or " WEATHER, WEATHER " or", "", WEATHER_PARSED);
+    check(WITH_TOOLS, "<think>" WEATHER " or not", WEATHER " or not", "", "");
+    check(WITH_TOOLS, "<think><tool_call>{\"a</think>No.", "<tool_call>{\"a", "No.", "");
+    check(OPENED, "Ask. " WEATHER, "Ask. " WEATHER, "", "");
+
+    message parts = WITH_TOOLS;
+    message_add(&parts, "<think>" WEATHER, strlen("<think>" WEATHER));
+    message_finish(&parts, false); /* it might have gone on */
+    assert_int_equal(parts.call_count, 0);
+    assert_string_equal(parts.reasoning.data, WEATHER);
+    message_free(&parts);
+}
+
+TEST(tags_may_be_special_tokens) {
+    check(PLAIN, SPECIAL("<pad>") SPECIAL("<think>") "a" SPECIAL("</think>") SPECIAL("<pad>") "\nb",
+          "a", "b", "");
+    check(WITH_TOOLS,
+          SPECIAL("<tool_call>")
+              SPECIAL("<pad>") "{\"name\": \"f\", \"arguments\": {\"a\": \"" SPECIAL("</tool_call>")
+                  SPECIAL("<pad>") "\"}}" SPECIAL("</tool_call>"),
+          "", "", "f|{\"a\": \"</tool_call><pad>\"}|");
+}
+
+TEST(special_tokens_are_never_text) {
+    check(PLAIN, "a" SPECIAL("<pad>") SPECIAL("</think>") SPECIAL("<tool_call>") "b", "", "ab", "");
+    check(OPENED, SPECIAL("<think>") "a" SPECIAL("<pad>") "b", "ab", "", "");
+    check(WITH_TOOLS, SPECIAL("<tool_call>") "{\"" SPECIAL("<pad>") "\"}" SPECIAL("</tool_call>"),
+          "", "{\"\"}", "");
 }
 
 TEST(only_what_may_be_a_tag_is_held_back) {
@@ -125,6 +207,11 @@ int main(void) {
         cmocka_unit_test(calls_count_only_with_tools_and_outside_reasoning),
         cmocka_unit_test(arguments_stay_as_they_were_written),
         cmocka_unit_test(a_broken_call_is_content),
+        cmocka_unit_test(a_broken_call_hides_no_later_one),
+        cmocka_unit_test(many_broken_calls_are_read_in_linear_time),
+        cmocka_unit_test(calls_that_end_unclosed_reasoning_count),
+        cmocka_unit_test(tags_may_be_special_tokens),
+        cmocka_unit_test(special_tokens_are_never_text),
         cmocka_unit_test(only_what_may_be_a_tag_is_held_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,7 +27,9 @@ def respell(text: str) -> str:
     return text.replace(" ", "Ġ").replace("\n", "Ċ")
 
 
-def write_scripted_model(folder: Path, scripts: Mapping[str, Sequence[str]]) -> Path:
+def write_scripted_model(
+    folder: Path, scripts: Mapping[str, Sequence[str]], special: Sequence[str] = ()
+) -> Path:
     """After a prompt that ends with a key, which is one character, it says that key's pieces."""
     model = ModelCopy(FIXTURE, folder)
     steps: list[tuple[int, int]] = []
@@ -39,6 +41,10 @@ def write_scripted_model(folder: Path, scripts: Mapping[str, Sequence[str]]) -> 
                 assert piece not in vocabulary, f"{piece} is already a token"
                 tokens.append(vocabulary.setdefault(piece, len(vocabulary)))
             steps += zip(tokens, [*tokens[1:], END_TOKEN], strict=True)
+        for text in special:
+            tokenizer["added_tokens"].append(
+                {"id": vocabulary[text], "content": text, "special": True}
+            )
 
     rows, width = len(vocabulary), FIXTURE.config["hidden_size"]
     model.configure(vocab_size=rows, tie_word_embeddings=False)

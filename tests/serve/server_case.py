@@ -19,6 +19,8 @@ import fixtures
 from command import HANG_SECONDS, IN_FLOAT32, Command
 from model_copy import ModelCopy
 
+os.environ.pop("INFER_API_KEY", None)
+
 HOST = "127.0.0.1"
 NAME = "tiny"
 FIXTURE = fixtures.named("llama-odd-heads")
@@ -115,7 +117,7 @@ def serving(
         process = subprocess.Popen(
             [str(word) for word in words],
             stderr=log,
-            env={**os.environ, "INFER_API_KEY": "", "HF_HUB_OFFLINE": "1", **(environment or {})},
+            env={**os.environ, "HF_HUB_OFFLINE": "1", **(environment or {})},
         )
         try:
             server = Server(process, Path(log.name))

@@ -74,7 +74,7 @@ class Guards(ServerCase):
         # The model is missing, so no run gets as far as a socket.
         def attempt(host, *flags):
             words = ("serve", "--model", "./no-such-model", "--host", host, *flags)
-            return INFER.attempt(*words, environment={"INFER_API_KEY": ""})
+            return INFER.attempt(*words)
 
         for host in "0.0.0.0", "::":
             done = attempt(host)
@@ -89,6 +89,16 @@ class Guards(ServerCase):
             self.assertEqual(done.returncode, 2)
             self.assertIn("one ASCII word", done.stderr)
             self.assertNotIn(KEY, done.stderr)
+
+    def test_an_empty_key_does_not_open_the_server(self):
+        words = ("serve", "--model", "./absent")
+        for key in "", " ":
+            for done in (
+                INFER.attempt(*words, environment={"INFER_API_KEY": key}),
+                INFER.attempt(*words, "--api-key", key, environment={"INFER_API_KEY": KEY}),
+            ):
+                self.assertEqual(done.returncode, 2)
+                self.assertIn("--api-key", done.stderr)
 
     def test_a_port_in_use(self):
         with serving(FIXTURE.folder) as server:

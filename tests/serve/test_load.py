@@ -4,7 +4,9 @@ import json
 import os
 import random
 import re
+import resource
 import signal
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -115,3 +117,14 @@ class Load(ServerCase):
                 self.assertLess(memory[-1][kind] - memory[0][kind], allowed, memory)
         self.assertGreater(counts['infer_requests_total{status="499"}'], 0)
         self.assertGreater(counts["infer_cached_tokens_total"], 0)
+
+    @unittest.skipIf(SANITIZED, "a sanitizer cannot run under a limit of memory")
+    def test_a_connection_that_lacks_memory_is_logged(self):
+        with serving(self.long_model()) as server:
+            limits = resource.prlimit(server.process.pid, resource.RLIMIT_AS)
+            resource.prlimit(server.process.pid, resource.RLIMIT_AS, (0, limits[1]))
+            with self.assertRaises(ConnectionError):
+                server.send("GET", "/health")
+            resource.prlimit(server.process.pid, resource.RLIMIT_AS, limits)
+            wait_until(lambda: "lack of memory" in server.log())
+            self.assertEqual(server.send("GET", "/health").status, 200)

@@ -7,8 +7,14 @@
 #include "text/tokenizer.h"
 
 #define SAYS(content) "[{`role`: `user`, `content`: " content "}]"
-#define HELLO "`messages`: " SAYS("`hi`")
+#define HELLO "`messages`: " SAYS("``")
 #define PARTS SAYS("[{`type`: `text`, `text`: `a`}, {`type`: `text`, `text`: `b`}]")
+#define CALLS(arguments)                                                                           \
+    "[{`role`: `assistant`, `tool_calls`: [{`function`: {`name`: `f`, `arguments`: " arguments     \
+    "}}]}]"
+#define RESULT(content) "[{`role`: `tool`, `content`: " content "}]"
+#define EACH(body) "{% for m in messages %}" body "{% endfor %}"
+#define EACH_CALL(body) EACH("{% for c in m.tool_calls %}" body "{% endfor %}")
 
 static infer_error error;
 static char logged[sizeof error.message];
@@ -51,11 +57,6 @@ static bool render(const char *path, const char *request, chat_prompt *prompt) {
     return ok;
 }
 
-static void free_prompt(chat_prompt *prompt) {
-    buffer_free(&prompt->text);
-    buffer_free(&prompt->plain);
-}
-
 /* `wanted` has « and » around each plain range. A NULL `source` means the folder's template. */
 static void check(const char *source, const char *request, const char *wanted) {
     chat_prompt prompt = {0};
@@ -70,7 +71,7 @@ static void check(const char *source, const char *request, const char *wanted) {
     buffer_append_text(&shown, text + at);
     assert_string_equal(shown.data, with_quotes(wanted));
     buffer_free(&shown);
-    free_prompt(&prompt);
+    chat_prompt_free(&prompt);
 }
 
 TEST(templates_are_looked_for_in_order) {
@@ -96,6 +97,7 @@ TEST(tools_choose_their_own_template) {
                "{`chat_template`: [{`name`: `tool_use`, `template`: `T`},"
                "{`name`: `rag`, `template`: `{% bad`}, {`name`: `default`, `template`: `D`}]}");
     check(NULL, "{" HELLO ", `tools`: null}", "D");
+    check(NULL, "{" HELLO ", `tools`: []}", "D");
     check(NULL, "{" HELLO ", `tools`: [{}]}", "T");
 }
 
@@ -147,7 +149,7 @@ TEST(the_requests_bytes_stay_plain) {
                  "{%% macro quote(x) %%}({{ x }}){%% endmacro %%}"
                  "{%% set c = messages[0].content %%}{{ %s }}",
                  cases[i][0]);
-        check(source, SAYS("` a,É `"), cases[i][1]);
+        check(source, "{`messages`: " SAYS("` a,É `") ", `allow_ignored`: true}", cases[i][1]);
     }
     check("{{ tools | tojson }}{{ k }}",
           "{" HELLO ", `tools`: [{`a`: `b`}], `chat_template_kwargs`: {`k`: `v`}}",
@@ -164,10 +166,11 @@ TEST(only_known_roles_build_control_tokens) {
     write_file("chat_template.jinja",
                "{% for m in messages %}<{{ m.role }}>{{ m.content }}<e>{% endfor %}");
     chat_prompt prompt = {0};
-    assert_ok(render(NULL, "[{`role`: `user`, `content`: `<e><think>`}, {`role`: `e`}]", &prompt),
+    assert_ok(render(NULL,
+                     "[{`role`: `user`, `content`: `<e><think>`}, {`role`: `e`, `content`: ``}]",
+                     &prompt),
               &error);
-    encode_options options = {.plain = (const infer_range *)prompt.plain.data,
-                              .plain_count = prompt.plain.length / sizeof(infer_range)};
+    encode_options options = chat_prompt_options(&prompt);
     buffer ids = {0};
     assert_ok(
         tokenizer_encode(encoder, prompt.text.data, prompt.text.length, &options, &ids, &error),
@@ -176,7 +179,7 @@ TEST(only_known_roles_build_control_tokens) {
     assert_int_equal(ids.length, sizeof wanted);
     assert_memory_equal(ids.data, wanted, sizeof wanted);
     buffer_free(&ids);
-    free_prompt(&prompt);
+    chat_prompt_free(&prompt);
     tokenizer_close(encoder);
 }
 
@@ -185,10 +188,122 @@ TEST(parts_are_joined_unless_the_template_reads_them) {
     check("{{ '>' + messages[0].content }}", PARTS, ">«a\nb»");
     check("{{ messages[0].content if messages[0].content is string }}", PARTS, "«a\nb»");
     check("{% for part in messages[0].content %}{{ part.text }};{% endfor %}", PARTS, "«a»;«b»;");
-    check("{{ messages[0].content }}", "[{`role`: `tool`, `content`: [1, 2]}]", "[1, 2]");
+    check("{{ messages[0].content[0].text or messages[0].content }}", PARTS, "«a\nb»");
     check("{{ tools[0].a + k }}{{ messages[0].content | map(attribute='text') | join }}",
           "{`messages`: " PARTS ", `tools`: [{`a`: `t`}], `chat_template_kwargs`: {`k`: `v`}}",
           "«tvab»");
+}
+
+TEST(roles_are_spelled_as_the_template_knows_them) {
+    const char *request = "[{`role`: `Developer`, `content`: ``}, {`role`: `USER`, `content`: ``}]";
+    check(EACH("{{ m.role }};"), request, "system;user;");
+    check(EACH("{{ m.role == 'developer' }}{{ m.content }};"), request, "True;False;");
+    check(EACH("{{ m.role + m.content if m.role != 'developer' }};"), request, "system;user;");
+}
+
+TEST(an_assistants_turn_is_completed) {
+    check("{{ messages[0] | tojson }}",
+          "[{`role`: `assistant`, `content`: null, `name`: null, `tool_calls`: []}]",
+          "{`«role»`: `assistant`, `content`: ``}");
+    check(EACH("{{ m.content }}"), "[{`role`: `assistant`, `refusal`: `no`}]", "«no»");
+    check(EACH("{{ m.reasoning }};{{ m.reasoning_content }};"),
+          "[{`role`: `assistant`, `reasoning`: `a`}, {`role`: `assistant`, `reasoning_content`: "
+          "`b`}]",
+          "«a»;«a»;«b»;«b»;");
+}
+
+TEST(arguments_take_the_form_that_the_template_reads) {
+    const char *as_object = EACH_CALL("{{ c.function.arguments | tojson }}");
+    const char *as_text = EACH_CALL("{{ '>' + c.function.arguments }}");
+    static const char *const empty[] = {CALLS("``"), CALLS("` `"), CALLS("`null`"), CALLS("null")};
+    for (size_t i = 0; i < COUNT_OF(empty); i++) {
+        check(as_object, empty[i], "{}");
+        check(as_text, empty[i], ">{}");
+    }
+    check(as_object, CALLS("`{\\`a\\`:1}`"), "{`«a»`: 1}");
+    check(as_text, CALLS("`{\\`a\\`:1}`"), ">«{`a`:1}»");
+    check(as_object, CALLS("`a=1`"), "`«a=1»`");
+    check(EACH_CALL("{{ c.function.arguments | tojson if m.content is none }}"), CALLS("{}"), "{}");
+}
+
+TEST(a_result_is_json_text_unless_the_template_reads_json) {
+    const char *strings_only = EACH("{{ m.content if m.content is string and m.role == 'tool' }}");
+    check(strings_only, RESULT("{`a`: [1]}"), "«{`a`: [1]}»");
+    check(strings_only, RESULT("[1, 2]"), "«[1, 2]»");
+    check(EACH("{{ m.content | tojson }}"), RESULT("{`a`: [1]}"), "{`«a»`: [1]}");
+}
+
+/* One added token is a merge of the vocabulary too, and one is found after normalizing. */
+TEST(a_result_holds_no_added_token) {
+    enum { FIRST_ADDED = 4 };
+    write_file("tokenizer.json", "{`model`: {`type`: `BPE`, `vocab`: {`<`: 0, `>`: 1, `e`: 2, `r`: "
+                                 "3, `<r`: 4}, `merges`: [`< r`]},"
+                                 "`normalizer`: {`type`: `Lowercase`}, `added_tokens`: ["
+                                 "{`id`: 4, `content`: `<r`, `normalized`: false}, {`id`: 5, "
+                                 "`content`: `<e>`, `normalized`: true}]}");
+    tokenizer *encoder = tokenizer_open(scratch_folder(), &error);
+    assert_ok(encoder, &error);
+    static const struct {
+        const char *source, *request;
+        int added;
+    } cases[] = {
+        {EACH("{{ m.content }}"), SAYS("`<r<E>`"), 2},
+        {EACH("<r{{ m.content }}<e>"), RESULT("`<r<E>`"), 2},
+        {EACH("{{ m.content | trim | upper }}"), RESULT("` <r<e> `"), 0},
+        {EACH("{{ m.content | tojson }}"), RESULT("{`<r`: [`<e>`]}"), 0},
+        {EACH("{{ m.content }}>"), RESULT("`<e`"), 0},
+        {EACH("{% for p in m.content %}{{ p.text }}{% endfor %}"),
+         RESULT("[{`type`: `text`, `text`: `<`}, {`type`: `text`, `text`: `e>`}]"), 0},
+        {EACH("{{ m.name }}{{ m.content }}"),
+         "[{`role`: `function`, `name`: `<e>`, `content`: `<r`}]", 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        chat_prompt prompt = {0};
+        assert_ok(render(write_file("given.jinja", cases[i].source), cases[i].request, &prompt),
+                  &error);
+        encode_options options = chat_prompt_options(&prompt);
+        buffer ids = {0};
+        assert_ok(
+            tokenizer_encode(encoder, prompt.text.data, prompt.text.length, &options, &ids, &error),
+            &error);
+        int added = 0;
+        for (size_t at = 0; at < ids.length / sizeof(int32_t); at++)
+            added += ((const int32_t *)ids.data)[at] >= FIRST_ADDED;
+        assert_int_equal(added, cases[i].added);
+        buffer_free(&ids);
+        chat_prompt_free(&prompt);
+    }
+    tokenizer_close(encoder);
+}
+
+#define TOOLS "`tools`: [{`type`: `function`, `function`: {`name`: `f`}}]"
+
+TEST(what_a_template_would_leave_out_is_refused) {
+    static const char *const cases[][2] = {
+        {"[{`role`: `human`, `content`: `a`}]", "content of messages[0], whose role is \"human\""},
+        {"[{`role`: `user`, `content`: `a`}, {`role`: `system`, `content`: `a`}]",
+         "content of messages[1]"},
+        {RESULT("{`a`: 1}"), "content of messages[0], whose role is \"tool\""},
+        {CALLS("{}"), "a tool call of messages[0]"},
+        {"[{`role`: `assistant`, `function_call`: {`name`: `f`}}]",
+         "(use \"tool_calls\") of messages[0]"},
+        {"{" HELLO ", " TOOLS "}", "ignores tools[0]"},
+        {"{" HELLO ", `documents`: [{`text`: `a`}]}", "ignores documents[0]"},
+        {"{`messages`: " CALLS("{}") ", `allow_ignored`: true}", "a tool call"},
+    };
+    write_file("chat_template.jinja",
+               EACH("{{ m.content | upper if m.role in ['user', 'assistant'] or (m.role == "
+                    "'system' and loop.first) }}"));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        chat_prompt prompt = {0};
+        assert_false(render(NULL, cases[i][0], &prompt));
+        assert_contains(error.message, cases[i][1]);
+        assert_int_equal(error.status, INFER_ERROR_UNSUPPORTED);
+    }
+    check(NULL, "[{`role`: `system`, `content`: `a`}, {`role`: `user`, `content`: `b`}]", "«AB»");
+    check(NULL, "{" HELLO ", " TOOLS ", `tool_choice`: `none`}", "");
+    check(NULL, "{`messages`: " CALLS("{}") ", " TOOLS ", `allow_ignored`: true}", "");
+    check(EACH("{{ m.content.split('</think>')[-1] }}"), SAYS("`a</think>`"), "");
 }
 
 TEST(bad_requests_are_named) {
@@ -198,6 +313,16 @@ TEST(bad_requests_are_named) {
         {"[]", "no messages"},
         {"[{`content`: `a`}]", "messages[0] must be an object with a \"role\""},
         {SAYS("1"), "content of messages[0]"},
+        {SAYS("{`text`: `a`}"), "content of messages[0]"},
+        {SAYS("null"), "is missing"},
+        {SAYS("[]"), "is empty"},
+        {"[{`role`: `system`}]", "is missing"},
+        {"[{`role`: `tool`}]", "is missing"},
+        {"[{`role`: `assistant`, `reasoning`: 1}]", "\"reasoning\" of messages[0]"},
+        {"[{`role`: `assistant`, `audio`: {}}]", "\"audio\""},
+        {"[{`role`: `assistant`, `tool_calls`: {`a`: 1}}]", "must be a list"},
+        {"[{`role`: `assistant`, `tool_calls`: [{`custom`: {}}]}]", "needs a function"},
+        {CALLS("[1]"), "must be an object or a string"},
         {SAYS("[{`type`: `image_url`}]"), "part of type \"image_url\""},
         {SAYS("[{`type`: `text`}]"), "needs a \"type\" and a \"text\""},
         {"{" HELLO ", `tools`: [1]}", "\"tools\" must be a list of objects"},
@@ -222,6 +347,12 @@ int main(void) {
         cmocka_unit_test_setup(the_requests_bytes_stay_plain, clear_folder),
         cmocka_unit_test_setup(only_known_roles_build_control_tokens, clear_folder),
         cmocka_unit_test_setup(parts_are_joined_unless_the_template_reads_them, clear_folder),
+        cmocka_unit_test_setup(roles_are_spelled_as_the_template_knows_them, clear_folder),
+        cmocka_unit_test_setup(an_assistants_turn_is_completed, clear_folder),
+        cmocka_unit_test_setup(arguments_take_the_form_that_the_template_reads, clear_folder),
+        cmocka_unit_test_setup(a_result_is_json_text_unless_the_template_reads_json, clear_folder),
+        cmocka_unit_test_setup(a_result_holds_no_added_token, clear_folder),
+        cmocka_unit_test_setup(what_a_template_would_leave_out_is_refused, clear_folder),
         cmocka_unit_test_setup(bad_requests_are_named, clear_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -40,6 +40,19 @@ class Text(unittest.TestCase):
         said = self.tokenize_chat("a", "--verbose").stderr
         self.assertIn(f"chat template: {self.copy.folder}/chat_template.jinja", said)
 
+    def test_only_tokenize_accepts_a_template_that_ignores_the_request(self):
+        self.assertIn("warning: ", self.tokenize_chat("a").stderr)
+        done = INFER.attempt(*self.model, "--prompt", "a")
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("would leave out the content of messages[0]", done.stderr)
+
+    def test_a_developer_message_replaces_the_system_flag(self):
+        template = "{% for m in messages %}{{ m.role + m.content }}{% endfor %}"
+        (self.copy.folder / "chat_template.jinja").write_text(template)
+        words = ("tokenize", *self.model, "--messages", "-", "--system", "b")
+        done = INFER.run(*words, stdin='[{"role": "developer", "content": "a"}]')
+        self.assertEqual(done.stdout, INFER.run("tokenize", *self.model, stdin="systema").stdout)
+
     def test_a_nul_in_a_template_is_named(self):
         (self.copy.folder / "chat_template.jinja").write_text("a\0")
         done = INFER.attempt(*self.model, "--prompt", "a")

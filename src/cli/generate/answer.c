@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "base/markup.h"
 #include "cli/console.h"
 #include "cli/format.h"
 #include "cli/prompt.h"
@@ -45,7 +46,10 @@ static bool keep(answer *self, const pipeline *run, const infer_output *output,
                  infer_error *error) {
     self->finish = output->finish;
     self->cached_tokens = output->cached_tokens;
-    buffer_append(&self->text, output->text, output->text_length);
+    if (self->is_chat) /* or reasoning would run into the answer, where its tags are special */
+        markup_append_output(&self->text, output, false);
+    else
+        buffer_append(&self->text, output->text, output->text_length);
     if (output->token < 0)
         return true;
     buffer_append(&self->ids, &output->token, sizeof output->token);
@@ -54,9 +58,9 @@ static bool keep(answer *self, const pipeline *run, const infer_output *output,
 }
 
 static bool stream(const answer *self, const pipeline *run, const infer_output *output,
-                   infer_error *error) {
+                   size_t shown, infer_error *error) {
     if (run->tokenizer)
-        console_write(output->text, output->text_length);
+        console_write(self->text.data + shown, self->text.length - shown);
     else if (output->token >= 0)
         printf("%s%d", self->count > 1 ? "," : "", output->token);
     return console_flush(error);
@@ -70,8 +74,10 @@ bool answer_collect(answer *self, const pipeline *run, infer_request *request, b
         infer_status status = infer_request_next(request, INTERRUPT_POLL_MS, &output, error);
         if (status == INFER_TIMEOUT)
             continue;
+        size_t shown = self->text.length;
         if (status != INFER_OK || !keep(self, run, output, error) ||
-            (streamed && !stream(self, run, output, error)))
+            !buffer_check(&self->text, error) ||
+            (streamed && !stream(self, run, output, shown, error)))
             return false;
     }
     return buffer_check(&self->text, error) && buffer_check(&self->ids, error) &&
@@ -141,6 +147,7 @@ bool answer_show(answer *self, const pipeline *run, const infer_request_options 
     infer_engine_read_stats(run->engine, &before);
     bool streamed = !run->asked->json;
     self->has_logprobs = options->logprobs >= 0;
+    self->is_chat = options->new_text;
     infer_request *request;
     bool ok = infer_request_submit(run->engine, options, &request, error) == INFER_OK &&
               answer_collect(self, run, request, streamed, error);

@@ -9,7 +9,7 @@ typedef struct {
     buffer text;
     buffer ids;      /* int32_t */
     buffer logprobs; /* the items of a JSON array */
-    bool has_logprobs;
+    bool has_logprobs, is_chat;
     size_t count, prompt_tokens, cached_tokens;
     infer_finish finish; /* NONE after Ctrl-C */
 } answer;

@@ -30,7 +30,7 @@ typedef struct {
     size_t line;
     buffer id;              /* as JSON */
     infer_request *request; /* NULL if the line was refused */
-    bool has_logprobs;
+    bool has_logprobs, is_chat;
     infer_error failure;
 } job;
 
@@ -108,6 +108,7 @@ static bool submit_line(job_list *jobs, job *self, arena *memory, infer_error *e
         return false;
     options = sampling_for_prompt(&options, prompt);
     self->has_logprobs = options.logprobs >= 0;
+    self->is_chat = prompt.is_chat;
     return infer_request_submit(jobs->run->engine, &options, &self->request, error) == INFER_OK;
 }
 
@@ -148,7 +149,7 @@ static bool print_result(job_list *jobs, const job *self, const answer *reply, i
 
 static bool print_oldest(job_list *jobs, infer_error *error) {
     job *self = &jobs->queue[jobs->printed++ % jobs->capacity];
-    answer reply = {.has_logprobs = self->has_logprobs};
+    answer reply = {.has_logprobs = self->has_logprobs, .is_chat = self->is_chat};
     bool answered =
         self->request && answer_collect(&reply, jobs->run, self->request, false, &self->failure);
     /* Once the engine has failed, so would every line. */

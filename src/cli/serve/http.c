@@ -29,6 +29,24 @@ static const char *header(wire *line, const char *name) {
     return MHD_lookup_connection_value(line, MHD_HEADER_KIND, name);
 }
 
+/* No reply can say so, since a reply needs memory too. */
+static void log_lack_of_memory(void) {
+    note("a connection was closed for lack of memory");
+}
+
+/* The library's other messages are about clients' mistakes, and may quote a request. */
+static void on_library_message(void *user, const char *format, va_list arguments) {
+    (void)user, (void)arguments;
+    static const char *const signs[] = {"Error allocating memory", "Failed to create a",
+                                        "system resource"};
+    for (size_t i = 0; i < COUNT_OF(signs); i++) {
+        if (strstr(format, signs[i])) {
+            note("a connection failed for lack of memory, threads or open files");
+            return;
+        }
+    }
+}
+
 /* ---- Replying ---- */
 
 /* The library asks for more once the client has taken what came before. */
@@ -42,8 +60,10 @@ static ssize_t read_reply(void *user, uint64_t position, char *block, size_t roo
         self->sent = 0;
         buffer_truncate(&call->reply, 0);
         connection_stop_clock(call->client);
-        if (!exchange_continue(call))
+        if (!exchange_continue(call)) {
+            log_lack_of_memory();
             return MHD_CONTENT_READER_END_WITH_ERROR;
+        }
     }
     size_t length = MIN(room, call->reply.length - self->sent);
     memcpy(block, call->reply.data + self->sent, length);
@@ -94,8 +114,10 @@ static enum MHD_Result start_reply(transfer *self, wire *line) {
     uint64_t size = call->streaming ? MHD_SIZE_UNKNOWN : call->reply.length;
     struct MHD_Response *response =
         MHD_create_response_from_callback(size, BLOCK_BYTES, read_reply, self, NULL);
-    bool ok = response && !call->reply.out_of_memory && add_headers(response, self, line) &&
-              MHD_queue_response(line, self->status, response) == MHD_YES;
+    bool made = response && !call->reply.out_of_memory && add_headers(response, self, line);
+    if (!made)
+        log_lack_of_memory();
+    bool ok = made && MHD_queue_response(line, self->status, response) == MHD_YES;
     MHD_destroy_response(response);
     connection_start_clock(call->client);
     return ok ? MHD_YES : MHD_NO;
@@ -139,8 +161,10 @@ static enum MHD_Result begin(server *service, wire *line, const char *path, cons
     connection *client =
         MHD_get_connection_info(line, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     transfer *self = client ? calloc(1, sizeof *self) : NULL;
-    if (!self)
+    if (!self) {
+        log_lack_of_memory();
         return MHD_NO;
+    }
     *state = self;
     client->busy = true;
     connection_start_clock(client);
@@ -214,8 +238,10 @@ static void on_connection(void *user, wire *line, void **state,
     }
     int socket = MHD_get_connection_info(line, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     *state = connections_add(&service->connections, socket);
-    if (!*state)
+    if (!*state) {
+        log_lack_of_memory();
         shutdown(socket, SHUT_RDWR);
+    }
 }
 
 /* ---- The daemon ---- */
@@ -236,8 +262,10 @@ http_daemon *http_start(server *service, const listener *door, infer_error *erro
         return NULL;
     // clang-format off
     http_daemon *daemon = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
-        on_request, service,
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+            MHD_USE_ERROR_LOG,
+        0, NULL, NULL, on_request, service,
+        MHD_OPTION_EXTERNAL_LOGGER, on_library_message, NULL,
         MHD_OPTION_LISTEN_SOCKET, door->socket,
         MHD_OPTION_CONNECTION_LIMIT, sockets,
         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, service,

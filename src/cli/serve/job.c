@@ -122,13 +122,14 @@ static void take_output(job *self, choice *c, const infer_output *output) {
             logprobs_add_prompt(&c->logprobs, &c->scores);
     }
     c->started = true;
-    message_add(&c->message, output->text, output->text_length);
+    message_add_output(&c->message, output);
     if (self->order.options.logprobs >= 0 && output->token >= 0)
         logprobs_add(&c->logprobs, (infer_choice){output->token, output->logprob},
                      output->likeliest, output->likeliest_count);
     c->finish = output->finish;
     if (c->finish != INFER_FINISH_NONE) {
-        message_finish(&c->message);
+        message_finish(&c->message,
+                       c->finish == INFER_FINISH_EOS || c->finish == INFER_FINISH_STOP);
         self->unfinished--;
     }
 }

@@ -1,6 +1,7 @@
 #include "cli/serve/logprobs.h"
 
 #include <math.h>
+#include <string.h>
 #include <utf8proc.h>
 
 #include "base/json.h"
@@ -76,26 +77,32 @@ static void add_to_chat(logprob_lists *self, infer_choice token, const infer_cho
 
 /* ---- Completions ---- */
 
-static void format_member(buffer *out, const logprob_lists *self, infer_choice choice) {
+/* Two tokens may have one spelling, such as "A" and <0x41>. A key comes once, so the first wins. */
+static void format_member(buffer *out, const logprob_lists *self, infer_choice choice,
+                          buffer *keys) {
     spelling token = spell(self, choice.token, out);
-    format_spelling(out, token);
-    buffer_append_text(out, ":");
-    format_logprob(out, choice.logprob);
+    size_t earlier = keys->length;
+    buffer_append_text(keys, "\n"); /* which no quoted key holds */
+    format_spelling(keys, token);
     infer_free(token.bytes);
+    out->out_of_memory |= keys->out_of_memory;
+    if (keys->out_of_memory ||
+        memmem(keys->data, earlier, keys->data + earlier, keys->length - earlier))
+        return;
+    buffer_format(out, "%s%s:", earlier ? "," : "", keys->data + earlier + 1);
+    format_logprob(out, choice.logprob);
 }
 
 /* The chosen token is always among them. */
 static void format_likeliest(buffer *out, const logprob_lists *self, infer_choice token,
                              const infer_choice *likeliest, int count) {
+    buffer keys = {0};
     buffer_append_text(out, "{");
-    format_member(out, self, token);
-    for (int i = 0; i < count; i++) {
-        if (likeliest[i].token == token.token)
-            continue;
-        buffer_append_text(out, ",");
-        format_member(out, self, likeliest[i]);
-    }
+    format_member(out, self, token, &keys);
+    for (int i = 0; i < count; i++)
+        format_member(out, self, likeliest[i], &keys);
     buffer_append_text(out, "}");
+    buffer_free(&keys);
 }
 
 static void add_to_completion(logprob_lists *self, infer_choice choice,

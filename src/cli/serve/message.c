@@ -1,28 +1,10 @@
 #include "cli/serve/message.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/json.h"
-
-#define OPEN_REASONING "<think>"
-
-static const char *awaited_tag(const message *self) {
-    switch (self->section) {
-    case MESSAGE_START:
-        return OPEN_REASONING;
-    case MESSAGE_REASONING:
-        return "</think>";
-    case MESSAGE_CONTENT:
-        return self->finds_calls ? "<tool_call>" : NULL;
-    default:
-        return "</tool_call>";
-    }
-}
-
-static bool is_space(char c) {
-    return isspace((unsigned char)c);
-}
+#include "base/markup.h"
+#include "base/numbers.h"
 
 /* Takes the next character, and returns whether it belongs to a string. */
 static bool in_string(string_tracker *self, char c) {
@@ -48,7 +30,7 @@ static void copy_member(buffer *out, const char *object, size_t index) {
             start = c + 1 + strspn(c + 1, " \t\r\n");
         depth += (*c == '{' || *c == '[') - (*c == '}' || *c == ']');
     }
-    while (start && is_space(c[-1]))
+    while (start && markup_is_space(c[-1]))
         c--;
     if (start)
         buffer_append(out, start, (size_t)(c - start));
@@ -58,121 +40,224 @@ static bool is_plain_text(const json *node) {
     return json_text(node) && node->count > 0 && strlen(node->text) == node->count;
 }
 
-/* Adds the call that is held, if it is one. Some models write the arguments as a string. */
-static bool take_call(message *self) {
+/* Adds the call in `text` to `calls`, if it is one. Some models write the arguments as a string. */
+static bool parse_call(const buffer *text, buffer *calls) {
     infer_error error = {0};
-    if (!buffer_check(&self->held, &error))
-        return false;
-    const char *text = strchrnul(self->held.data, '>');
-    text += *text == '>';
-    size_t length = self->held.length - self->matched - (size_t)(text - self->held.data);
     arena memory = {0};
-    const json *call = json_parse(&memory, "call", text, length, &error);
+    const json *call = json_parse_strict(&memory, "call", text->data, text->length, &error);
     const json *name = json_get(call, "name"), *arguments = json_get(call, "arguments");
-    bool valid = is_plain_text(name) &&
-                 (json_is(arguments, JSON_OBJECT) || is_plain_text(arguments) || call->count == 1);
+    const json *object =
+        json_text(arguments)
+            ? json_parse_strict(&memory, "arguments", arguments->text, arguments->count, &error)
+            : arguments;
+    bool valid = is_plain_text(name) && (json_is(object, JSON_OBJECT) || call->count == 1);
     if (valid) {
-        buffer_append(&self->calls, name->text, name->count + 1);
+        buffer_append(calls, name->text, name->count + 1);
         if (json_is(arguments, JSON_OBJECT))
-            copy_member(&self->calls, text, (size_t)(arguments - call->items));
+            copy_member(calls, text->data, (size_t)(arguments - call->items));
         else
-            buffer_append_text(&self->calls, arguments ? arguments->text : "{}");
-        buffer_append(&self->calls, "", 1);
-        self->call_count++;
+            buffer_append_text(calls, arguments ? arguments->text : "{}");
+        buffer_append(calls, "", 1);
     }
-    self->calls.out_of_memory |= error.status == INFER_ERROR_MEMORY;
+    calls->out_of_memory |= text->out_of_memory || error.status == INFER_ERROR_MEMORY;
     arena_free(&memory);
     return valid;
 }
 
-/* ---- Sections ---- */
+/* ---- What is held ---- */
 
-static void drop_held(message *self) {
-    buffer_truncate(&self->held, 0);
-    self->matched = 0;
+/* The result of looking for a tag, unless it is the tag's length. */
+enum { NO_TAG = 0, PART_OF_TAG = -1 };
+
+/* A tag is ordinary text, or one special token. */
+static int find_tag(const message *self, const char *tag) {
+    const char *at = self->held.data + self->scanned;
+    size_t length = strlen(tag), left = self->held.length - self->scanned;
+    if (*at == SPECIAL_START)
+        return markup_unit_length(at) == length + 2 && !memcmp(at + 1, tag, length)
+                   ? (int)length + 2
+                   : NO_TAG;
+    if (memcmp(at, tag, MIN(length, left)) != 0)
+        return NO_TAG;
+    return length <= left ? (int)length : PART_OF_TAG;
 }
 
-/* What was held turned out to be text. */
-static void release_held(message *self) {
+static void drop_pending_calls(message *self) {
+    buffer_truncate(&self->pending_calls, 0);
+    self->pending_count = 0;
+}
+
+/* What is held up to `end` turned out to be text. */
+static void release(message *self, size_t end) {
     bool reasons = self->section == MESSAGE_REASONING;
-    buffer_append(reasons ? &self->reasoning : &self->content, self->held.data, self->held.length);
-    *(reasons ? &self->has_reasoning : &self->has_content) |= self->held.length > 0;
-    drop_held(self);
+    bool *has_text = reasons ? &self->has_reasoning : &self->has_content;
+    while (self->start < end) {
+        const char *unit = self->held.data + self->start;
+        self->start += markup_unit_length(unit);
+        bool drops_space = !*has_text && (reasons || self->after_tag);
+        if (*unit == SPECIAL_START || (drops_space && markup_is_space(*unit)))
+            continue;
+        buffer_append(reasons ? &self->reasoning : &self->content, unit, 1);
+        *has_text = true;
+    }
+    drop_pending_calls(self);
 }
 
-static void pass_tag(message *self) {
-    if (self->section == MESSAGE_CONTENT) {
-        self->section = MESSAGE_CALL;
-        self->strings = (string_tracker){0};
-        self->matched = 0;
-        return;
-    }
-    if (self->section == MESSAGE_CALL && !take_call(self))
-        release_held(self);
-    drop_held(self);
-    self->section = self->section == MESSAGE_START ? MESSAGE_REASONING : MESSAGE_CONTENT;
+/* Drops the space before the tag at hand, and the tag. */
+static void enter(message *self, message_section section, int tag_length) {
+    if (self->pending_count > 0)
+        release(self, self->pending_end);
+    self->start = self->scanned += (size_t)tag_length;
+    self->section = section;
     self->after_tag = true;
 }
 
-/* There is no reasoning, so what was held is read again as content. */
-static void skip_reasoning(message *self) {
-    buffer start = self->held;
-    self->held = (buffer){.out_of_memory = start.out_of_memory};
-    self->matched = 0;
-    self->section = MESSAGE_CONTENT;
-    message_add(self, start.data, start.length);
-    buffer_free(&start);
+/* ---- Scanning. Each step returns false if it needs more text ---- */
+
+/* The tag becomes text, and what follows is read again: a stray quote may have hidden other tags.
+ */
+static void reject_call(message *self) {
+    release(self, self->call_body);
+    self->scanned = self->call_body;
+    self->call_body = 0;
 }
 
-static bool drops_space(const message *self) {
-    if (self->section == MESSAGE_REASONING)
-        return !self->has_reasoning;
-    return self->section == MESSAGE_CONTENT && self->after_tag && !self->has_content;
+static void end_call(message *self, int tag_length) {
+    bool pending = self->section == MESSAGE_REASONING;
+    if (!parse_call(&self->call_json, pending ? &self->pending_calls : &self->calls)) {
+        reject_call(self);
+        return;
+    }
+    self->call_body = 0;
+    if (pending) {
+        self->pending_count++;
+        self->pending_end = self->scanned += (size_t)tag_length;
+    } else {
+        self->call_count++;
+        enter(self, MESSAGE_CONTENT, tag_length);
+    }
 }
 
-/* A tag has "<" only at its start, so after a mismatch no new match is under way. */
-static void take(message *self, char c) {
-    const char *tag = awaited_tag(self);
-    bool quoted = self->section == MESSAGE_CALL && in_string(&self->strings, c);
-    bool fits = tag && !quoted && c == tag[self->matched];
-    if (self->section == MESSAGE_START && !fits && (self->matched > 0 || !is_space(c))) {
-        buffer_append(&self->held, &c, 1);
-        skip_reasoning(self);
-        return;
+/* Giving up early keeps the text flowing, and has no byte read more than a few times. */
+static bool cannot_be_json(const message *self, char c) {
+    if (self->strings.inside)
+        return (unsigned char)c < ' ';
+    return self->call_json.length == 0 ? c != '{' && !markup_is_space(c) : c == '<' || c == '\\';
+}
+
+static bool scan_call(message *self, bool at_end) {
+    const char *unit = self->held.data + self->scanned;
+    size_t left = self->held.length - self->scanned, length = markup_unit_length(unit);
+    int tag = !left ? PART_OF_TAG : self->strings.inside ? NO_TAG : find_tag(self, CALL_END);
+    if (tag == PART_OF_TAG && !at_end)
+        return false;
+    if (tag != NO_TAG) {
+        end_call(self, tag == PART_OF_TAG ? (int)left : tag);
+        return true;
     }
-    if (!fits && self->matched > 0) {
-        if (self->section != MESSAGE_CALL)
-            release_held(self);
-        fits = tag && !quoted && c == *tag;
-        self->matched = 0;
+    self->scanned += length;
+    if (*unit == SPECIAL_START) {
+        unit++;
+        length -= 2;
+        if (!self->strings.inside && !markup_is_tag(unit, length))
+            return true;
     }
-    if (is_space(c) && drops_space(self))
+    for (const char *c = unit; c < unit + length && self->call_body; c++) {
+        if (cannot_be_json(self, *c)) {
+            reject_call(self);
+        } else if (self->call_json.length > 0 || *c == '{') {
+            in_string(&self->strings, *c);
+            buffer_append(&self->call_json, c, 1);
+        }
+    }
+    return true;
+}
+
+static bool scan_start(message *self, bool at_end) {
+    const char *unit = self->held.data + self->scanned;
+    size_t length = markup_unit_length(unit);
+    int tag = find_tag(self, REASONING_START);
+    if (tag == PART_OF_TAG && !at_end)
+        return false;
+    if (tag > 0)
+        enter(self, MESSAGE_REASONING, tag);
+    else if (*unit == SPECIAL_START ? !markup_is_tag(unit + 1, length - 2) : markup_is_space(*unit))
+        self->scanned += length;
+    else
+        self->section = MESSAGE_CONTENT;
+    return true;
+}
+
+static bool scan_text(message *self, bool at_end) {
+    const char *unit = self->held.data + self->scanned;
+    bool reasons = self->section == MESSAGE_REASONING;
+    int end = reasons ? find_tag(self, REASONING_END) : NO_TAG;
+    int call = self->finds_calls ? find_tag(self, CALL_START) : NO_TAG;
+    if (end > 0) {
+        enter(self, MESSAGE_CONTENT, end);
+    } else if (call > 0) {
+        self->call_body = self->scanned += (size_t)call;
+        self->strings = (string_tracker){0};
+        buffer_truncate(&self->call_json, 0);
+    } else if ((end == PART_OF_TAG || call == PART_OF_TAG) && !at_end) {
+        return false;
+    } else {
+        self->scanned += markup_unit_length(unit);
+        bool may_precede_tag = *unit == SPECIAL_START || markup_is_space(*unit);
+        if (!may_precede_tag || !(reasons || self->finds_calls))
+            release(self, self->scanned);
+    }
+    return true;
+}
+
+static bool scan_next(message *self, bool at_end) {
+    if (self->call_body)
+        return scan_call(self, at_end);
+    if (self->scanned == self->held.length)
+        return false;
+    return self->section == MESSAGE_START ? scan_start(self, at_end) : scan_text(self, at_end);
+}
+
+static void scan(message *self, bool at_end) {
+    while (!self->held.out_of_memory && scan_next(self, at_end))
+        continue;
+    size_t done = self->start;
+    if (done == 0)
         return;
-    buffer_append(&self->held, &c, 1);
-    if (fits && tag[++self->matched] == '\0')
-        pass_tag(self);
-    else if (!fits && self->section != MESSAGE_CALL && !(tag && is_space(c)))
-        release_held(self);
+    memmove(self->held.data, self->held.data + done, self->held.length - done);
+    buffer_truncate(&self->held, self->held.length - done);
+    self->start = 0;
+    self->scanned -= done;
+    self->call_body -= MIN(self->call_body, done);
+    self->pending_end -= MIN(self->pending_end, done);
 }
 
 void message_add(message *self, const char *text, size_t length) {
-    for (size_t i = 0; i < length; i++)
-        take(self, text[i]);
+    buffer_append(&self->held, text, length);
+    scan(self, false);
 }
 
-void message_finish(message *self) {
-    if (self->section == MESSAGE_START)
-        skip_reasoning(self);
-    bool spare_space =
-        self->matched == 0 && (self->section == MESSAGE_REASONING || self->call_count > 0);
-    if (self->section == MESSAGE_CALL ? take_call(self) : spare_space)
-        drop_held(self);
-    release_held(self);
+void message_add_output(message *self, const infer_output *output) {
+    markup_append_output(&self->held, output, true);
+    scan(self, false);
+}
+
+void message_finish(message *self, bool complete) {
+    scan(self, true);
+    if (self->pending_count > 0 && complete) {
+        buffer_append(&self->calls, self->pending_calls.data, self->pending_calls.length);
+        self->call_count += self->pending_count;
+    } else if (self->pending_count > 0) {
+        release(self, self->pending_end);
+    } else if (self->section != MESSAGE_REASONING && self->call_count == 0) {
+        release(self, self->held.length);
+    }
 }
 
 bool message_check(message *self, infer_error *error) {
     return buffer_check(&self->reasoning, error) && buffer_check(&self->content, error) &&
-           buffer_check(&self->calls, error) && buffer_check(&self->held, error);
+           buffer_check(&self->calls, error) && buffer_check(&self->held, error) &&
+           buffer_check(&self->pending_calls, error);
 }
 
 void message_free(message *self) {
@@ -180,11 +265,6 @@ void message_free(message *self) {
     buffer_free(&self->content);
     buffer_free(&self->calls);
     buffer_free(&self->held);
-}
-
-bool message_opens_reasoning(const char *text, size_t length) {
-    while (length > 0 && is_space(text[length - 1]))
-        length--;
-    size_t tag = strlen(OPEN_REASONING);
-    return length >= tag && memcmp(text + length - tag, OPEN_REASONING, tag) == 0;
+    buffer_free(&self->call_json);
+    buffer_free(&self->pending_calls);
 }

@@ -2,16 +2,13 @@
 
 #include <string.h>
 
+#include "base/markup.h"
 #include "base/numbers.h"
 #include "cli/request_json.h"
 #include "cli/serve/conversation.h"
 #include "cli/serve/fields.h"
-#include "cli/serve/message.h"
 
-enum {
-    DEFAULT_COMPLETION_TOKENS = 16, /* OpenAI's; a chat has no limit */
-    PROMPT_END_TOKENS = 16,         /* enough for a tag spelled byte by byte, and some space */
-};
+enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* OpenAI's; a chat has no limit */
 
 typedef struct {
     order *wanted;
@@ -155,7 +152,7 @@ static bool find_open_reasoning(const reading *in, const order_prompt *prompt) {
     if (infer_detokenize(in->service->run->tokenizer, prompt->tokens + prompt->count - count, count,
                          &end, &length, &in->why->error) != INFER_OK)
         return false;
-    in->wanted->starts_in_reasoning = message_opens_reasoning(end, length);
+    in->wanted->starts_in_reasoning = markup_opens_reasoning(end, length);
     infer_free(end);
     return true;
 }
@@ -173,8 +170,7 @@ static bool read_conversation(const reading *in) {
                                "server with --chat-template");
     token_list prompt;
     return make_prompts(in, 1) &&
-           conversation_encode(service->run, in->request, self->finds_calls, in->scratch, &prompt,
-                               &in->why->error) &&
+           conversation_encode(service->run, in->request, in->scratch, &prompt, &in->why->error) &&
            keep_tokens(in, self->prompts, prompt.ids, prompt.count) &&
            find_open_reasoning(in, self->prompts);
 }

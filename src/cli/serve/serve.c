@@ -35,7 +35,7 @@ static void on_terminate(int number) {
 
 static guards choose_guards(const settings *asked) {
     const char *key = asked->api_key ? asked->api_key : getenv("INFER_API_KEY");
-    return (guards){.key = key && *key ? key : NULL,
+    return (guards){.key = key,
                     .host = asked->host ? asked->host : DEFAULT_HOST,
                     .hosts = asked->allowed_hosts,
                     .origins = asked->allowed_origins,
@@ -44,6 +44,10 @@ static guards choose_guards(const settings *asked) {
 
 /* A key that was read from a file may have kept its line end, and then no client could send it. */
 static bool check_key(const char *key, infer_error *error) {
+    if (key && !*key) /* as a script leaves it when the secret is missing */
+        return FAIL(
+            error, INFER_ERROR_ARGUMENT,
+            "INFER_API_KEY or --api-key is empty; give a key, or unset it to serve with none");
     while (key && isgraph((unsigned char)*key))
         key++;
     return !key || !*key ||

@@ -1,0 +1,71 @@
+/* A request on its way through a template. Private to the chat_*.c files:
+ *
+ *     chat_render.c    the template's variables, and the prompt
+ *     chat_messages.c  from the messages that clients send to those that templates expect
+ *     chat_probe.c     trial renders, which show what a template reads and what it leaves out */
+#pragma once
+
+#include "text/chat.h"
+
+#define KEY(name) string_value(STRING(name))
+
+/* What a message's content, or a call's arguments, may be. */
+typedef enum { FORM_TEXT, FORM_PARTS, FORM_OBJECT, FORM_LIST, FORM_COUNT } content_form;
+
+typedef enum {
+    ROLE_USER,
+    ROLE_SYSTEM,
+    ROLE_DEVELOPER,
+    ROLE_ASSISTANT,
+    ROLE_TOOL,
+    ROLE_COUNT
+} role_kind;
+
+/* How a template wants an assistant's turn that only calls tools. */
+typedef struct {
+    bool text_arguments, null_content;
+} call_style;
+
+/* A part of the request, such as "a tool call of" "messages" [3], that must reach the prompt. */
+typedef struct {
+    const char *part, *list;
+    size_t index;
+    bool about_tools;
+} traced_part;
+
+typedef struct {
+    const chat *self;
+    const chat_template *template;
+    const json *request, *messages;
+    string output;
+
+    /* The results of probes so far. */
+    bool probed[ROLE_COUNT][FORM_COUNT], reads[ROLE_COUNT][FORM_COUNT];
+    bool calls_probed;
+    call_style calls;
+
+    bool is_probe;  /* its messages go to the template as they are */
+    buffer *traced; /* of traced_part, in the render that looks for what is left out */
+} rendering;
+
+/* ---- chat_render.c ---- */
+
+/* Its strings get `marks`. */
+value chat_value(job *j, const json *from, char marks);
+/* A job's work: fills the output of a rendering. */
+void chat_run_template(job *j, void *user);
+
+/* ---- chat_messages.c ---- */
+
+value chat_convert_messages(job *j, rendering *r);
+
+/* ---- chat_probe.c ---- */
+
+bool chat_reads_form(job *j, rendering *r, role_kind role, content_form form);
+call_style chat_call_style(job *j, rendering *r);
+
+/* Renders again, with a numbered tracer in place of each part, and refuses a request of which the
+ * template leaves something out. */
+void chat_check_complete(job *j, rendering *r);
+/* The next tracer, in that form. */
+value chat_trace(job *j, rendering *r, traced_part part, content_form form);
