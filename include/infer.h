@@ -68,7 +68,9 @@ typedef struct {
 
 typedef struct infer_tokenizer infer_tokenizer;
 
-/* Reads tokenizer.json, and tokenizer_config.json if the folder has one. */
+/* Reads tokenizer.json and, as transformers' AutoTokenizer does, those that the folder has of
+ * tokenizer_config.json, special_tokens_map.json, added_tokens.json and config.json. The last can
+ * decide the tokenizer's class, and so the ids: open the model's own folder (docs/tokenizer.md). */
 infer_status infer_tokenizer_open(const char *folder, infer_tokenizer **tokenizer,
                                   infer_error *error);
 void infer_tokenizer_close(infer_tokenizer *tokenizer);

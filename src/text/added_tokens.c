@@ -2,12 +2,10 @@
 
 #include "base/numbers.h"
 
-/* A search may walk this far from each byte of the text. */
-enum { MAX_TOKEN_BYTES = 1024 };
-
 typedef struct {
     int32_t id;
     bool special, single_word, strip_left, strip_right;
+    bool stays_text; /* under split_special_tokens */
 } added_token;
 
 /* Nodes are numbered from 1, so that 0 is none. */
@@ -29,7 +27,7 @@ static int32_t find_child(const token_trie *self, int32_t parent, char byte) {
     return child;
 }
 
-/* ---- Reading ---- */
+/* ---- Building ---- */
 
 static bool insert(token_trie *self, span text, const added_token *token, infer_error *error) {
     int32_t parent = 0;
@@ -58,6 +56,8 @@ typedef struct {
     const normalizer *normalizing;
     normalizer_work work;
     token_table *tokens;
+    int32_t next_id;
+    bool split_special;
 } loader;
 
 static bool normalize(loader *load, span *content) {
@@ -71,49 +71,45 @@ static bool normalize(loader *load, span *content) {
     return content->data;
 }
 
-/* As in `tokenizers`, a token keeps the id that it has, or else takes the next free one, whatever
- * the file says. */
-static int32_t assign_id(added_tokens *self, const loader *load, span content) {
-    int32_t id = map_get(&self->ids, content.data, content.length);
-    if (id == NO_TOKEN)
-        id = token_table_find(load->tokens, content);
-    return id == NO_TOKEN ? (int32_t)load->tokens->ids.count + self->new_count++ : id;
+/* As in `tokenizers`, a token that the vocabulary lacks takes the next free id, whatever the files
+ * say. */
+static int32_t assign_id(loader *load, span content) {
+    int32_t id = token_table_find(load->tokens, content);
+    return id == NO_TOKEN ? load->next_id++ : id;
 }
 
-static bool read_token(added_tokens *self, loader *load, const json *node) {
+static bool add_token(added_tokens *self, loader *load, const token_definition *definition) {
     const reader *in = load->in;
+    span content = definition->content;
+    content.data = arena_copy(in->memory, content.data, content.length, in->error);
     added_token *token = ARENA_NEW(in->memory, added_token, 1, in->error);
-    span content;
-    if (!token || !read_text(in, node, "content", &content) ||
-        !read_flag(in, node, "special", &token->special) ||
-        !read_flag(in, node, "single_word", &token->single_word) ||
-        !read_flag(in, node, "lstrip", &token->strip_left) ||
-        !read_flag(in, node, "rstrip", &token->strip_right))
+    if (!content.data || !token)
         return false;
-    bool normalized = !token->special;
-    if (!read_flag(in, node, "normalized", &normalized))
-        return false;
-    if (content.length > MAX_TOKEN_BYTES)
-        return FAIL_UNSUPPORTED(in, node, "an added token is longer than the limit of %d bytes",
-                                MAX_TOKEN_BYTES);
-    bool is_known = map_get(&self->ids, content.data, content.length) != NO_TOKEN;
-    if (!content.length || (is_known && node->key))
-        return true;
-    token->id = assign_id(self, load, content);
+    *token = (added_token){.id = assign_id(load, content),
+                           .special = definition->special,
+                           .single_word = definition->single_word,
+                           .strip_left = definition->strip_left,
+                           .strip_right = definition->strip_right,
+                           .stays_text = definition->special && load->split_special};
     if (!map_put(&self->ids, content.data, content.length, token->id, in->error) ||
-        (normalized && !normalize(load, &content)))
+        (definition->normalized && !normalize(load, &content)))
         return false;
     load->tokens->entries[token->id] =
         (token_entry){content.data, (uint32_t)content.length, token->special, .added = true};
-    return insert(normalized ? &self->normalized : &self->raw, content, token, in->error);
+    return insert(definition->normalized ? &self->normalized : &self->raw, content, token,
+                  in->error);
 }
 
-bool added_tokens_read(added_tokens *self, const reader *in, const json *list,
-                       const normalizer *normalizing, token_table *tokens) {
-    loader load = {.in = in, .normalizing = normalizing, .tokens = tokens};
+bool added_tokens_build(added_tokens *self, const reader *in, const token_list *list,
+                        const normalizer *normalizing, token_table *tokens) {
+    loader load = {.in = in,
+                   .normalizing = normalizing,
+                   .tokens = tokens,
+                   .next_id = (int32_t)tokens->ids.count,
+                   .split_special = list->split_special};
     bool ok = true;
-    JSON_EACH (node, list)
-        ok = ok && read_token(self, &load, node);
+    for (size_t i = 0; ok && i < list->count; i++)
+        ok = add_token(self, &load, &list->items[i]);
     normalizer_work_free(&load.work);
     return ok;
 }
@@ -173,7 +169,7 @@ void token_trie_next(const token_trie *self, token_search *search) {
         size_t first = search->searched, end = first + 1;
         const added_token *token = match_at(self, search->input, first, &end);
         search->searched = end;
-        if (!token || (token->single_word && touches_word(text, first, end)))
+        if (!token || token->stays_text || (token->single_word && touches_word(text, first, end)))
             continue;
         while (token->strip_left && first > search->consumed &&
                character_is_space(code_before(text, first)))

@@ -1,7 +1,8 @@
-/* The "added_tokens" of tokenizer.json, which are found in text before it is split into words. */
+/* Added tokens, which are found in text before it is split into words. */
 #pragma once
 
 #include "text/normalizer.h"
+#include "text/token_list.h"
 #include "text/token_table.h"
 
 /* The tokens that are looked for in one pass. */
@@ -12,14 +13,12 @@ typedef struct {
 
 typedef struct {
     map ids;                    /* by content */
-    int32_t new_count;          /* of those that the model's vocabulary lacks */
     token_trie raw, normalized; /* looked for before and after normalizing */
 } added_tokens;
 
-/* Also enters them in `tokens`. `list` may be absent. In an object of tokens, as
- * tokenizer_config.json has, those that are already known are passed over. */
-bool added_tokens_read(added_tokens *self, const reader *in, const json *list,
-                       const normalizer *normalizing, token_table *tokens);
+/* Gives each token of the list its id, and enters it in `tokens`. */
+bool added_tokens_build(added_tokens *self, const reader *in, const token_list *list,
+                        const normalizer *normalizing, token_table *tokens);
 void added_tokens_free(added_tokens *self);
 
 /* A walk that parts text into ordinary text and tokens. Start from {.input = ...}. */

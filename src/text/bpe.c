@@ -118,14 +118,15 @@ static bool read_merges(bpe *self, const reader *in, const json *model) {
     return ok;
 }
 
-bool bpe_read(bpe *self, const reader *in, const json *model, const token_table *tokens) {
+bool bpe_read(bpe *self, const reader *in, const json *model, const json *options,
+              const token_table *tokens) {
     self->tokens = tokens;
     bool byte_fallback = false;
-    if (!read_flag(in, model, "byte_fallback", &byte_fallback) ||
-        !read_flag(in, model, "fuse_unk", &self->fuse_unknown) ||
-        !read_flag(in, model, "ignore_merges", &self->ignore_merges) ||
-        (json_is_set(json_get(model, "unk_token")) &&
-         !read_text(in, model, "unk_token", &self->unknown_text)))
+    if (!read_flag(in, options, "byte_fallback", &byte_fallback) ||
+        !read_flag(in, options, "fuse_unk", &self->fuse_unknown) ||
+        !read_flag(in, options, "ignore_merges", &self->ignore_merges) ||
+        (json_is_set(json_get(options, "unk_token")) &&
+         !read_text(in, options, "unk_token", &self->unknown_text)))
         return false;
     char text[sizeof "<0x00>"];
     for (int32_t code = 0; code < BYTE_ALPHABET_END; code++) {

@@ -16,8 +16,10 @@ typedef struct {
 
 /* Refuses a model of another type, before anything else is read from it. */
 bool bpe_check_model(const reader *in, const json *model);
-/* Borrows `tokens`. Everything else lives in the reader's memory. */
-bool bpe_read(bpe *self, const reader *in, const json *model, const token_table *tokens);
+/* Takes the merges from `model`, and byte_fallback and the like from `options`. Borrows `tokens`.
+ * Everything else lives in the reader's memory. */
+bool bpe_read(bpe *self, const reader *in, const json *model, const json *options,
+              const token_table *tokens);
 
 /* One thread's working memory, ready when zeroed. */
 typedef struct {

@@ -4,14 +4,15 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "text/chat.h"
+#include "text/tokenizer_config.h"
 
 #define MAX_TEMPLATE_BYTES MEBIBYTE
-#define MAX_JSON_BYTES (64 * MEBIBYTE)
 
 typedef struct {
     chat *self;
     const char *folder, *template_path;
     arena documents;
+    tokenizer_config config;
     buffer source;
 } loader;
 
@@ -29,7 +30,7 @@ static const char *path_of(job *j, const loader *load, const char *file) {
 static const json *read_document(job *j, loader *load, const char *path) {
     if (!file_exists(path))
         return NULL;
-    const json *root = json_read(&load->documents, path, MAX_JSON_BYTES, j->error);
+    const json *root = json_read(&load->documents, path, MAX_TOKENIZER_FILE_BYTES, j->error);
     if (!root)
         jinja_abandon(j);
     return root;
@@ -88,33 +89,26 @@ static void read_json_templates(job *j, chat *self, const char *path, const json
 
 /* ---- Special tokens ---- */
 
-static void read_special_tokens(job *j, chat *self, const json *object) {
-    string suffix = STRING("_token");
-    JSON_EACH (member, object) {
-        const json *text = member->kind == JSON_OBJECT ? json_get(member, "content") : member;
-        string key = {.data = member->key, .length = member->key_length};
-        if (!json_is(text, JSON_STRING) || key.length < suffix.length ||
-            !string_equal(string_part(key, key.length - suffix.length, key.length), suffix))
-            continue;
-        key.data = checked(j, arena_copy(j->memory, key.data, key.length, j->error));
-        string token = {.data =
-                            checked(j, arena_copy(j->memory, text->text, text->count, j->error)),
-                        .length = text->count};
-        jinja_put(j, &self->special_tokens, string_value(key), string_value(token));
+static value copy_string(job *j, span text) {
+    const char *copy = checked(j, arena_copy(j->memory, text.data, text.length, j->error));
+    return string_value((string){.data = copy, .length = text.length});
+}
+
+static void copy_special_tokens(job *j, chat *self, const tokenizer_config *config) {
+    for (size_t i = 0; i < config->named_count; i++) {
+        const named_token *named = &config->named[i];
+        if (named->token.content.data)
+            jinja_put(j, &self->special_tokens, copy_string(j, named->name),
+                      copy_string(j, named->token.content));
     }
 }
 
 static void load_files(job *j, void *user) {
     loader *load = user;
     chat *self = load->self;
-    const char *config_path = path_of(j, load, "tokenizer_config.json");
-    const json *config = read_document(j, load, config_path);
-    read_special_tokens(j, self, config);
-    read_special_tokens(j, self, json_get(config, "extra_special_tokens"));
-    /* As in transformers, this older file counts only beside an older config. */
-    if (!json_get(config, "added_tokens_decoder"))
-        read_special_tokens(j, self,
-                            read_document(j, load, path_of(j, load, "special_tokens_map.json")));
+    if (!tokenizer_config_read(&load->config, load->folder, &load->documents, j->error))
+        jinja_abandon(j);
+    copy_special_tokens(j, self, &load->config);
 
     const char *jinja_path = path_of(j, load, "chat_template.jinja");
     const char *tools_path = path_of(j, load, "additional_chat_templates/tool_use.jinja");
@@ -128,7 +122,7 @@ static void load_files(job *j, void *user) {
     } else {
         read_json_templates(j, self, json_path, read_document(j, load, json_path));
         if (!self->usual.syntax)
-            read_json_templates(j, self, config_path, config);
+            read_json_templates(j, self, load->config.file.in.path, load->config.file.root);
     }
 }
 
@@ -141,6 +135,7 @@ bool chat_open(const char *folder, const char *template_path, const infer_callba
     loader load = {.self = self, .folder = folder, .template_path = template_path};
     job j = {.memory = &self->memory, .error = error, .name = folder};
     bool ok = jinja_run(&j, load_files, &load);
+    tokenizer_config_free(&load.config);
     arena_free(&load.documents);
     buffer_free(&load.source);
     if (!ok && error->status == INFER_ERROR_ARGUMENT)

@@ -38,6 +38,9 @@ static bool encode_around(encoder *self, const token_trie *tokens, marked_span t
             return false;
         if (search.token == NO_TOKEN)
             return true;
+        if (search.token == self->parts->fill_token)
+            return FAIL(self->error, INFER_ERROR_UNSUPPORTED,
+                        "the text holds the tokenizer's fill_token; infilling is not supported");
         buffer_append(self->ids, &search.token, sizeof search.token);
     }
 }

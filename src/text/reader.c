@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/file.h"
+
 void reader_report(const reader *in, infer_status status, const json *node, const char *format,
                    ...) {
     char cause[sizeof in->error->message];
@@ -11,6 +13,17 @@ void reader_report(const reader *in, infer_status status, const json *node, cons
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     error_set(in->error, status, "%s:%d: %s", in->path, node->line, cause);
+}
+
+bool read_optional_file(json_file *file, const char *folder, const char *name, arena *memory,
+                        infer_error *error) {
+    const char *path = arena_format(memory, error, "%s/%s", folder, name);
+    *file = (json_file){.in = {path, memory, error}};
+    if (!path || !file_exists(path))
+        return path;
+    file->root = json_read(memory, path, MAX_TOKENIZER_FILE_BYTES, error);
+    return file->root && (json_is(file->root, JSON_OBJECT) ||
+                          FAIL_DAMAGED(&file->in, file->root, "the file must hold an object"));
 }
 
 const json *read_member(const reader *in, const json *object, const char *key, json_kind kind) {

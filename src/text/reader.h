@@ -1,23 +1,36 @@
-/* Reads the fields of tokenizer.json. Each error names the file, the line and the field. */
+/* Reads the fields of a tokenizer's files. Each error names the file, the line and the field. */
 #pragma once
 
 #include "base/json.h"
+#include "base/numbers.h"
 #include "text/characters.h"
+
+#define MAX_TOKENIZER_FILE_BYTES (128 * MEBIBYTE)
 
 /* The most steps in a normalizer, a pre-tokenizer, a post-processor or a decoder. */
 enum { MAX_STEPS = 32 };
 
 typedef struct {
     const char *path;
-    arena *memory; /* the tokenizer's, which outlives the JSON */
+    arena *memory; /* for what is copied out of the JSON */
     infer_error *error;
 } reader;
+
+/* A file of the model's folder. `root` is NULL if the file is absent, or does not count. */
+typedef struct {
+    reader in;
+    const json *root;
+} json_file;
 
 void reader_report(const reader *in, infer_status status, const json *node, const char *format, ...)
     PRINTF_LIKE(4);
 #define FAIL_DAMAGED(in, ...) (reader_report(in, INFER_ERROR_FILE, __VA_ARGS__), failed())
 #define FAIL_UNSUPPORTED(in, ...)                                                                  \
     (reader_report(in, INFER_ERROR_UNSUPPORTED, __VA_ARGS__), failed())
+
+/* Reads the folder's file of this name, which must hold an object, if there is one. */
+bool read_optional_file(json_file *file, const char *folder, const char *name, arena *memory,
+                        infer_error *error);
 
 /* A member that must be there, and of this kind. */
 const json *read_member(const reader *in, const json *object, const char *key, json_kind kind);

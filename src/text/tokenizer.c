@@ -3,74 +3,111 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
-#include "base/numbers.h"
 #include "text/tokenizer_parts.h"
 
-#define MAX_FILE_BYTES (128 * MEBIBYTE)
+/* What fix_mistral_regex puts in place of the first pre-tokenizer. */
+#define MISTRAL_WORDS                                                                              \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+|"   \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|"   \
+    "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
-static size_t count_of(const json *list) {
-    return json_begin(list) ? list->count : 0;
+/* fix_mistral_regex does nothing to a vocabulary of up to this size. */
+enum { SMALL_VOCABULARY = 100000 };
+
+typedef struct {
+    json_file file; /* tokenizer.json; its reader has the tokenizer's memory */
+    tokenizer_config config;
+    const json *rebuilt; /* the parts that the class replaces, or NULL */
+    token_list added;
+} loader;
+
+static const json *part_of(const loader *load, const char *key) {
+    const json *part = json_get(load->rebuilt, key);
+    return part ? part : json_get(load->file.root, key);
 }
 
-/* transformers adds those of them that tokenizer.json lacks. */
-static const json *tokens_of_config(const json *config) {
-    return json_get(config, "added_tokens_decoder");
-}
-
-/* Leaves room for `later_tokens` more added tokens. */
-static bool read_pipeline(tokenizer *self, const reader *in, const json *root,
-                          size_t later_tokens) {
-    const json *model = read_member(in, root, "model", JSON_OBJECT);
-    const json *added = json_get(root, "added_tokens");
-    if (!model || (json_is_set(added) && !read_member(in, root, "added_tokens", JSON_ARRAY)))
-        return false;
-    return bpe_check_model(in, model) &&
-           normalizer_read(&self->normalizing, in, json_get(root, "normalizer")) &&
-           pre_tokenizer_read(&self->splitting, in, json_get(root, "pre_tokenizer")) &&
-           post_processor_read(&self->framing, in, json_get(root, "post_processor")) &&
-           decoder_read(&self->decoding, in, json_get(root, "decoder")) &&
-           token_table_read(&self->tokens, in, model, count_of(added) + later_tokens) &&
-           bpe_read(&self->model, in, model, &self->tokens) &&
-           added_tokens_read(&self->added, in, added, &self->normalizing, &self->tokens);
-}
-
-static bool read_end_token(tokenizer *self, const reader *in, const json *root) {
-    const json *token = json_get(root, "eos_token");
-    if (!json_is_set(token))
+/* A class rebuilds the pipeline only beside a model, and only for its own kind of vocabulary.
+ * DeepSeek's byte-level tokenizers name LlamaTokenizer, whose pipeline would lose every space;
+ * transformers exempts them by their names on the hub, which a folder does not have. */
+static bool choose_pipeline(loader *load) {
+    const tokenizer_class *kind = load->config.kind;
+    if (!kind->pipeline || !load->config.model.root)
         return true;
-    const json *text = json_is(token, JSON_OBJECT)
-                           ? read_member(in, token, "content", JSON_STRING)
-                           : read_member(in, root, "eos_token", JSON_STRING);
-    if (!text)
+    step_list steps = {0};
+    if (!read_steps(&load->file.in, part_of(load, "pre_tokenizer"), "pretokenizers", &steps))
         return false;
-    self->end_token = map_get(&self->added.ids, text->text, text->count);
-    if (self->end_token == NO_TOKEN)
-        self->end_token = token_table_find(&self->tokens, (span){text->text, text->count});
-    return true;
+    bool byte_level = false;
+    for (size_t i = 0; i < steps.count; i++)
+        byte_level |= step_is(steps.nodes[i], "ByteLevel");
+    if (byte_level != kind->byte_level)
+        return true;
+    load->rebuilt = tokenizer_class_pipeline(kind, &load->config.file);
+    return load->rebuilt;
 }
 
-static bool read_config(tokenizer *self, const reader *in, const json *root) {
-    if (!json_is(root, JSON_OBJECT))
-        return FAIL_DAMAGED(in, root, "the file must hold an object");
-    return added_tokens_read(&self->added, in, tokens_of_config(root), &self->normalizing,
-                             &self->tokens) &&
-           read_end_token(self, in, root);
+static bool read_pipeline(tokenizer *self, loader *load) {
+    const reader *in = &load->file.in;
+    const json *model = read_member(in, load->file.root, "model", JSON_OBJECT);
+    return model && bpe_check_model(in, model) && choose_pipeline(load) &&
+           normalizer_read(&self->normalizing, in, part_of(load, "normalizer")) &&
+           pre_tokenizer_read(&self->splitting, in, part_of(load, "pre_tokenizer")) &&
+           post_processor_read(&self->framing, in, part_of(load, "post_processor")) &&
+           decoder_read(&self->decoding, in, part_of(load, "decoder")) &&
+           token_list_read(&load->added, &load->config, &load->file, load->rebuilt) &&
+           token_table_read(&self->tokens, in, model, load->added.count) &&
+           bpe_read(&self->model, in, model, part_of(load, "model"), &self->tokens) &&
+           added_tokens_build(&self->added, in, &load->added, &self->normalizing, &self->tokens);
+}
+
+static bool fix_mistral_regex(tokenizer *self, const loader *load) {
+    const json *flag = load->config.fix_mistral_regex;
+    if (!flag || self->tokens.ids.count <= SMALL_VOCABULARY || !self->splitting.count)
+        return true;
+    const reader *in = &load->config.file.in;
+    const json *first = json_begin(json_get(part_of(load, "pre_tokenizer"), "pretokenizers"));
+    if (!step_is(first, "Split"))
+        return FAIL_UNSUPPORTED(in, flag,
+                                "fix_mistral_regex is supported only when the pre-tokenizer is a "
+                                "Sequence that starts with a Split");
+    pre_tokenizer_stage *stage = &self->splitting.stages[0];
+    pattern_free(stage->separator);
+    *stage = (pre_tokenizer_stage){.kind = STAGE_SPLIT,
+                                   .separator = pattern_from_regex(in, flag, SPAN(MISTRAL_WORDS)),
+                                   .behavior = SPLIT_ISOLATED};
+    return stage->separator;
+}
+
+static int32_t id_of(const tokenizer *self, const loader *load, const char *name) {
+    span content = tokenizer_config_token(&load->config, name);
+    return content.length ? map_get(&self->added.ids, content.data, content.length) : NO_TOKEN;
+}
+
+static bool use_named_tokens(tokenizer *self, const loader *load) {
+    const tokenizer_class *kind = load->config.kind;
+    self->end_token = id_of(self, load, "eos_token");
+    self->fill_token = kind->infills ? id_of(self, load, "fill_token") : NO_TOKEN;
+    if (!load->rebuilt)
+        return true;
+    int32_t unknown = id_of(self, load, "unk_token"), begin = id_of(self, load, "bos_token");
+    if (kind->uses_unk_token && unknown != NO_TOKEN) {
+        const token_entry *entry = &self->tokens.entries[unknown];
+        self->model.unknown_text = (span){entry->text, entry->length};
+    }
+    if (kind->adds_bos_token && begin != NO_TOKEN)
+        buffer_append(&self->framing.before, &begin, sizeof begin);
+    return buffer_check(&self->framing.before, load->file.in.error);
 }
 
 static bool read_files(tokenizer *self, const char *folder, arena *trees, infer_error *error) {
     const char *path = arena_format(trees, error, "%s/tokenizer.json", folder);
-    const char *config_path = arena_format(trees, error, "%s/tokenizer_config.json", folder);
-    const json *root = path && config_path ? json_read(trees, path, MAX_FILE_BYTES, error) : NULL;
-    if (!root)
-        return false;
-    bool has_config = file_exists(config_path);
-    const json *config = has_config ? json_read(trees, config_path, MAX_FILE_BYTES, error) : NULL;
-    if (has_config && !config)
-        return false;
-    return read_pipeline(self, &(reader){path, &self->memory, error}, root,
-                         count_of(tokens_of_config(config))) &&
-           (!config || read_config(self, &(reader){config_path, &self->memory, error}, config));
+    const json *root = path ? json_read(trees, path, MAX_TOKENIZER_FILE_BYTES, error) : NULL;
+    loader load = {.file = {{path, &self->memory, error}, root}};
+    bool ok = root && tokenizer_config_read(&load.config, folder, trees, error) &&
+              read_pipeline(self, &load) && fix_mistral_regex(self, &load) &&
+              use_named_tokens(self, &load);
+    token_list_free(&load.added);
+    tokenizer_config_free(&load.config);
+    return ok;
 }
 
 tokenizer *tokenizer_open(const char *folder, infer_error *error) {
@@ -79,7 +116,6 @@ tokenizer *tokenizer_open(const char *folder, infer_error *error) {
         FAIL_MEMORY(error);
         return NULL;
     }
-    self->end_token = NO_TOKEN;
     arena trees = {0};
     bool ok = read_files(self, folder, &trees, error);
     arena_free(&trees);

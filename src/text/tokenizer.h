@@ -1,4 +1,4 @@
-/* Text to token ids, as Hugging Face `tokenizers` does it from the same tokenizer.json. */
+/* Text to token ids, as transformers' AutoTokenizer does it from the same folder. */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,7 +6,7 @@
 /* Immutable once open, so threads may share it. */
 typedef struct infer_tokenizer tokenizer;
 
-/* Reads tokenizer.json, and tokenizer_config.json if the folder has one. */
+/* As infer_tokenizer_open. */
 tokenizer *tokenizer_open(const char *folder, infer_error *error);
 void tokenizer_close(tokenizer *self);
 
@@ -25,5 +25,5 @@ typedef struct {
 bool tokenizer_encode(const tokenizer *self, const char *text, size_t length,
                       const encode_options *options, buffer *ids, infer_error *error);
 
-/* The id of tokenizer_config.json's eos_token, or -1. */
+/* The id of the eos_token that chat templates see, or -1. */
 int32_t tokenizer_end_token(const tokenizer *self);

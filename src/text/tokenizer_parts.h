@@ -18,4 +18,5 @@ struct infer_tokenizer {
     post_processor framing;
     decoder decoding;
     int32_t end_token;
+    int32_t fill_token; /* asks for infilling, which is refused; or NO_TOKEN */
 };

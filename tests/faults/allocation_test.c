@@ -187,6 +187,18 @@ TEST(tokenizers) {
         fail_each_allocation(&(life){.folder = folders[i]}, encode_and_decode);
 }
 
+TEST(the_files_beside_a_tokenizer) {
+    static const char *const files[][2] = {
+        {"tokenizer.json", "{\"model\": {\"vocab\": {\"<unk>\": 0}, \"merges\": []}}"},
+        {"config.json", "{\"tokenizer_class\": \"CodeLlamaTokenizer\"}"},
+        {"special_tokens_map.json", "{\"extra_special_tokens\": [\"<a>\"]}"},
+        {"added_tokens.json", "{\"<a>\": 1}"},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        scratch_write(files[i][0], files[i][1], strlen(files[i][1]));
+    fail_each_allocation(&(life){.folder = scratch_folder()}, encode_and_decode);
+}
+
 TEST(a_chat_template) {
     fail_each_allocation(&(life){.folder = DENSE_FOLDER}, render_chat);
 }
@@ -218,11 +230,9 @@ TEST(a_hybrid) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(tokenizers),
-        cmocka_unit_test(a_chat_template),
-        cmocka_unit_test(a_dense_model_in_shards),
-        cmocka_unit_test(a_mixture_of_experts),
-        cmocka_unit_test(a_hybrid),
+        cmocka_unit_test(tokenizers),           cmocka_unit_test(the_files_beside_a_tokenizer),
+        cmocka_unit_test(a_chat_template),      cmocka_unit_test(a_dense_model_in_shards),
+        cmocka_unit_test(a_mixture_of_experts), cmocka_unit_test(a_hybrid),
     };
     return cmocka_run_group_tests(tests, open_tokenizer, close_tokenizer);
 }

@@ -115,6 +115,12 @@ def tokenizer_seeds() -> Seeds:
     for text in texts("tests/text/tokenizers/*/tokenizer.json", "tests/fixtures/*/tokenizer.json"):
         yield TEXT, json.dumps(json.loads(text), ensure_ascii=False), '{"eos_token": "</s>"}'
     yield TEXT, '{"model": {"type": "BPE", "vocab": {"l": 0, "ll": 1}, "merges": ["l l"]}}'
+    names = ["tokenizer_config.json", "config.json", "special_tokens_map.json", "added_tokens.json"]
+    recorded = json.loads(next(texts("tests/text/configs.json")))
+    for case in recorded["cases"].values():
+        tokenizer = next(texts(f"tests/text/tokenizers/{case['base']}/tokenizer.json"))
+        beside = (json.dumps(case["files"][n]) if n in case["files"] else "" for n in names)
+        yield recorded["text"], tokenizer, *beside
 
 
 def jinja_seeds() -> Seeds:

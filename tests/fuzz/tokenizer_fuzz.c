@@ -1,6 +1,9 @@
-/* Input: a text, tokenizer.json and tokenizer_config.json. The text is encoded and decoded, and its
+/* Input: a text, tokenizer.json and the files beside it. The text is encoded and decoded, and its
  * bytes are decoded as ids too. */
+#include <stdio.h>
+
 #include "base/buffer.h"
+#include "base/numbers.h"
 #include "harness.h"
 
 void prepare(void) {}
@@ -40,7 +43,14 @@ static void use(const infer_tokenizer *tokenizer, span text) {
 void fuzz(span input) {
     span text = take_part(&input);
     write_part("tokenizer.json", take_part(&input));
-    write_part("tokenizer_config.json", input.length ? input : SPAN("{}"));
+    static const char *const optional[] = {"tokenizer_config.json", "config.json",
+                                           "special_tokens_map.json", "added_tokens.json"};
+    for (size_t i = 0; i < COUNT_OF(optional); i++) {
+        span part = take_part(&input);
+        const char *path = write_part(optional[i], part);
+        if (!part.length)
+            remove(path);
+    }
     infer_tokenizer *tokenizer;
     infer_error error = {0};
     if (accepted(infer_tokenizer_open(scratch_folder(), &tokenizer, &error) == INFER_OK, &error))

@@ -1,4 +1,5 @@
 /* Damaged, unusual and unsupported tokenizer files. JSON here is written with ' for ". */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -86,13 +87,15 @@ TEST(what_is_not_supported_is_named) {
     check_refusals(cases, COUNT_OF(cases), INFER_ERROR_UNSUPPORTED);
 }
 
-TEST(the_end_token_is_read_in_both_forms) {
+TEST(the_end_token_is_read_in_each_form) {
     static const struct {
         const char *config;
         int32_t token;
     } cases[] = {{"'eos_token': 'ab'", 2},
                  {"'eos_token': {'content': '<end>'}", 3},
-                 {"'eos_token': 'absent'", -1},
+                 {"'eos_token': 'absent'", 4},
+                 {"'eos_token': ''", -1},
+                 {"'extra_special_tokens': {'eos_token': 'b'}", 1},
                  {"'eos_token': null", -1}};
     infer_error error;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -104,6 +107,25 @@ TEST(the_end_token_is_read_in_both_forms) {
     }
     assert_null(open_with("'x': 0", "'eos_token': 2", &error));
     assert_contains(error.message, "tokenizer_config.json:2: \"eos_token\" must be a string");
+}
+
+static void check_end_token(const char *config, int32_t wanted) {
+    infer_error error;
+    write_object("tokenizer_config.json", "'tokenizer_class': 'LlamaTokenizer'", config);
+    tokenizer *opened = tokenizer_open(scratch_folder(), &error);
+    assert_ok(opened, &error);
+    assert_int_equal(tokenizer_end_token(opened), wanted);
+    tokenizer_close(opened);
+}
+
+TEST(the_end_token_comes_from_the_class_or_the_older_map) {
+    write_object("tokenizer.json", MODEL("'dropout': null"),
+                 "'added_tokens': [{'id': 3, 'content': '</s>'}]");
+    check_end_token("'x': 0", 3);
+    write_object("special_tokens_map.json", "'x': 0", "'eos_token': 'b'");
+    check_end_token("'eos_token': 'a'", 1);
+    check_end_token("'eos_token': 'a', 'added_tokens_decoder': {}", 0);
+    remove(scratch_write("special_tokens_map.json", "", 0));
 }
 
 /* `wanted` has the ids with a space after each. A `plain` text is encoded as a message is. */
@@ -150,7 +172,7 @@ TEST(no_merge_turns_a_message_into_a_special_token) {
 }
 
 TEST(the_config_supplies_added_tokens_that_are_missing) {
-    const char *config = "'added_tokens_decoder': {'3': {'content': '<x>', 'single_word': true},"
+    const char *config = "'added_tokens_decoder': {'3': {'content': '<x>'},"
                          "'4': {'content': '<y>'}}";
     check_ids("'added_tokens': [{'id': 3, 'content': '<x>'}]", config, "a<x><y>", false, "0 3 4 ");
     infer_error error;
@@ -205,7 +227,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(damage_is_named),
         cmocka_unit_test(what_is_not_supported_is_named),
-        cmocka_unit_test(the_end_token_is_read_in_both_forms),
+        cmocka_unit_test(the_end_token_is_read_in_each_form),
+        cmocka_unit_test(the_end_token_comes_from_the_class_or_the_older_map),
         cmocka_unit_test(each_option_decides_the_ids),
         cmocka_unit_test(no_merge_turns_a_message_into_a_special_token),
         cmocka_unit_test(the_config_supplies_added_tokens_that_are_missing),
