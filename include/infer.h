@@ -375,7 +375,8 @@ typedef struct {
     const infer_special_token *specials;
 } infer_output;
 
-/* The sampling defaults are those of the model's generation_config.json. */
+/* The sampling defaults and stop strings are those of the model's generation_config.json. The
+ * tokens that it bans are banned in every request. */
 void infer_request_options_init(infer_request_options *options, size_t size,
                                 const infer_model *model);
 

@@ -32,6 +32,18 @@ typedef struct {
 
 enum { MAX_CANDIDATES = 64 };
 
+/* A token mask has a bit for each token of the vocabulary, which is set if the token is allowed. */
+enum { MASK_BITS = 32 };
+
+ON_ANY_DEVICE static inline size_t mask_words(int vocabulary) {
+    return ((size_t)vocabulary + MASK_BITS - 1) / MASK_BITS;
+}
+
+/* With no mask, every token is allowed. */
+ON_ANY_DEVICE static inline bool mask_allows(const uint32_t *mask, int token) {
+    return !mask || (mask[token / MASK_BITS] >> token % MASK_BITS & 1);
+}
+
 /* How to pick a row's token from its best few logits. draw.h does it. */
 typedef struct {
     int32_t candidates; /* 1 to MAX_CANDIDATES; 1 picks the best */

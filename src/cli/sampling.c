@@ -48,8 +48,10 @@ infer_request_options sampling_defaults(const pipeline *run) {
     o.seed = asked->seed;
     o.logprobs = asked->logprobs;
     o.ignore_eos = asked->ignore_eos;
-    o.stop = asked->stop.items;
-    o.stop_count = asked->stop.count;
+    if (asked->stop.count > 0) {
+        o.stop = asked->stop.items;
+        o.stop_count = asked->stop.count;
+    }
     return o;
 }
 

@@ -1,6 +1,7 @@
 /* The public handles that hold no threads, and what their functions share. */
 #pragma once
 
+#include "engine/token_bans.h"
 #include "models/model.h"
 #include "plan/plan.h"
 
@@ -16,6 +17,7 @@ struct infer_model {
     model_spec model;
     infer_model_info info;
     end_tokens end_tokens;
+    token_bans bans;
     infer_request_options request_defaults;
 };
 

@@ -11,6 +11,7 @@ void engine_publish_counts(infer_engine *self) {
 void engine_release(infer_engine *self, infer_request *request, const infer_error *failure) {
     scheduler_remove(&self->scheduler, &request->sequence);
     engine_publish_counts(self);
+    token_counts_free(&request->counts);
     for (size_t i = 0; i < COUNT_OF(self->flights); i++)
         for (int seat = 0; seat < self->flights[i].count; seat++)
             if (self->flights[i].passengers[seat].request == request)
@@ -56,19 +57,51 @@ static bool read_logits(const infer_engine *self, const passenger *p, const floa
 }
 
 /* Chooses from the passenger's last row of logits. */
-static void choose(infer_engine *self, const passenger *p, const float *logits,
-                   infer_output *output, infer_choice *likeliest) {
-    const infer_request *request = p->request;
+static bool choose(infer_engine *self, const passenger *p, const float *logits,
+                   infer_output *output, infer_choice *likeliest, infer_error *error) {
+    infer_request *request = p->request;
     logits += (size_t)(p->outputs - 1) * (size_t)self->sampler.vocabulary;
     history past = {sequence_tokens(&request->sequence), p->first_position + p->outputs,
                     request->prompt_length};
-    output->token = sampler_choose(&self->sampler, logits, &request->options, past,
-                                   sampler_uniform(request->seed, past.count));
+    if (!token_counts_update(&request->counts, &request->options, past, self->sampler.vocabulary,
+                             error))
+        return false;
+    const uint32_t *mask =
+        token_bans_mask(&self->model->bans, past, self->mask) ? self->mask : NULL;
+    output->token = sampler_choose(&self->sampler, logits, &request->options, &request->counts,
+                                   mask, sampler_uniform(request->seed, past.count));
+    if (output->token < 0)
+        return FAIL(error, INFER_ERROR_FILE,
+                    "%s: its generation settings ban every token at position %d",
+                    self->model->model.folder, past.count);
     if (request->options.logprobs >= 0) {
         output->likeliest_count = request->options.logprobs;
         output->logprob = sampler_score(&self->sampler, logits, output->token, likeliest,
                                         &output->likeliest_count);
     }
+    return true;
+}
+
+/* In transformers, a stop string may start in the prompt. That holds for the model's own. */
+static bool stop_at_prompts_end(const infer_request *request, bool *stopped, infer_error *error) {
+    const infer_request_options *o = &request->options;
+    const sequence *s = &request->sequence;
+    buffer text = {0};
+    for (size_t i = 0; request->uses_models_stops && i < o->stop_count; i++) {
+        size_t length = strlen(o->stop[i]), prompt_bytes = 0;
+        if ((size_t)(s->length - request->prompt_length) >= length)
+            continue;
+        buffer_truncate(&text, 0);
+        for (int at = MAX(request->prompt_length - (int)length, 0); at < s->length; at++) {
+            prompt_bytes = at == request->prompt_length ? text.length : prompt_bytes;
+            detokenizer_spell(request->engine->tokenizer, sequence_tokens(s)[at], &text);
+        }
+        for (size_t at = prompt_bytes - MIN(prompt_bytes, length - 1); at < prompt_bytes; at++)
+            *stopped |= at + length <= text.length && !memcmp(text.data + at, o->stop[i], length);
+    }
+    bool ok = !text.out_of_memory || FAIL_MEMORY(error);
+    buffer_free(&text);
+    return ok;
 }
 
 /* Puts the output's token in the place that was kept for it, and adds its text. */
@@ -78,8 +111,14 @@ static bool take_token(const infer_engine *self, infer_request *request, infer_o
     if (output->token < 0)
         return not_finite(self, s->length - 2, error);
     ((int32_t *)s->tokens.data)[s->length - 1] = output->token;
-    bool ended = !request->options.ignore_eos && is_end_token(self, output->token);
+    /* Before min_new_tokens only another file's end token can come, and transformers goes on. */
+    bool ended = !request->options.ignore_eos && is_end_token(self, output->token) &&
+                 s->length - request->prompt_length > self->model->bans.min_new_tokens;
     output->finish = ended ? INFER_FINISH_EOS : request_limit(request);
+    bool stopped = false;
+    if (!stop_at_prompts_end(request, &stopped, error))
+        return false;
+    output->finish = stopped ? INFER_FINISH_STOP : output->finish;
     if (!reply_advance(&request->reply, ended ? -1 : output->token,
                        output->finish != INFER_FINISH_NONE, error))
         return false;
@@ -103,9 +142,8 @@ static void serve(infer_engine *self, const passenger *p, const float *logits, i
     if (ok && !p->ends)
         return;
     if (ok && request->options.max_tokens != 0) {
-        if (logits)
-            choose(self, p, logits, &output, likeliest);
-        ok = take_token(self, request, &output, &error);
+        ok = (!logits || choose(self, p, logits, &output, likeliest, &error)) &&
+             take_token(self, request, &output, &error);
     }
     pthread_mutex_lock(&self->lock);
     ok = ok && outbox_post(&request->outbox, &output, &error);

@@ -17,7 +17,8 @@ static bool find_weights(setup *s, checkpoint *files, const model_spec *m, infer
     return s->design.sources;
 }
 
-static void note_choices(const setup *s, const model_spec *m) {
+static void note_choices(const setup *s, const infer_model *model) {
+    const model_spec *m = &model->model;
     const infer_callbacks *callbacks = &s->options.callbacks;
     if (s->budget.max_context < s->request.max_context)
         log_line(callbacks, INFER_LOG_NOTE, "the context is cut from %d to the %d tokens that fit",
@@ -26,6 +27,9 @@ static void note_choices(const setup *s, const model_spec *m) {
         log_line(callbacks, INFER_LOG_WARNING,
                  "the model was made for %d tokens; past them, its answers may be poor",
                  m->max_context);
+    if (model->request_defaults.stop_count > 0 && !s->options.tokenizer)
+        log_line(callbacks, INFER_LOG_WARNING,
+                 "the model's stop_strings are ignored, as there is no tokenizer");
     for (weight_id id = 0; id < m->program.weight_count; id++) {
         dtype stored = s->design.sources[id].type, held = s->design.backend->matrix_type(stored);
         if (m->program.weights[id].kind == WEIGHT_MATRIX && held != stored) {
@@ -88,7 +92,7 @@ static bool start_devices(infer_engine *self, setup *s, const infer_plan *plan,
     if (!setup_choose_devices(s, plan, error) || !setup_budget(s, error) ||
         !budget_check(&s->budget, s->devices, &s->request, error))
         return false;
-    note_choices(s, &plan->model->model);
+    note_choices(s, plan->model);
     bool ok = open_ranks(self, s, error);
     self->info.device_seconds = clock_seconds() - start;
     return ok;
@@ -114,7 +118,9 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     const step_limits *limits = &s->design.limits;
     self->draws = ARENA_NEW(&self->memory, draw, (size_t)limits->outputs, error);
     passenger *seats = ARENA_NEW(&self->memory, passenger, 2 * (size_t)limits->sequences, error);
-    if (!self->draws || !seats)
+    self->mask =
+        ARENA_NEW(&self->memory, uint32_t, mask_words(self->model->info.vocab_size), error);
+    if (!self->draws || !seats || !self->mask)
         return false;
     self->flights[0].passengers = seats;
     self->flights[1].passengers = seats + limits->sequences;

@@ -48,7 +48,8 @@ struct infer_engine {
     /* The loop's own. */
     scheduler scheduler;
     sampler sampler;
-    draw *draws;       /* [outputs] */
+    draw *draws; /* [outputs] */
+    uint32_t *mask;
     flight flights[2]; /* the step that runs, and the one made ahead of its results */
     double clock;      /* up to when the time has been counted */
 
@@ -69,11 +70,13 @@ struct infer_request {
     infer_engine *engine;
     infer_request_options options;
     const char **stops; /* the copies that its options point to */
+    bool uses_models_stops;
     int prompt_length;
     uint64_t seed;
 
     /* The loop's own, with `sequence`. */
     reply reply;
+    token_counts counts;
 
     /* Shared. */
     pthread_cond_t changed;

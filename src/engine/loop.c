@@ -38,7 +38,11 @@ static bool take_messages(infer_engine *self) {
 
 static bool can_draw(const infer_request *request) {
     const infer_request_options *o = &request->options;
-    return sampler_can_draw(o) && o->max_tokens != 0 &&
+    const sequence *s = &request->sequence;
+    const token_bans *bans = &request->engine->model->bans;
+    history past = {sequence_tokens(s), s->length, request->prompt_length};
+    return !bans->bad_word_count && !token_bans_mask(bans, past, request->engine->mask) &&
+           sampler_can_draw(o) && o->max_tokens != 0 &&
            (!o->read_logits || request->sequence.next_output >= request->prompt_length);
 }
 

@@ -28,11 +28,11 @@ infer_status infer_model_open(const char *folder, const infer_callbacks *callbac
                               infer_model **model, infer_error *error) {
     infer_model *self = calloc(1, sizeof *self);
     bool ok = (self || FAIL_MEMORY(error)) &&
-              model_read(&self->model, &self->memory, folder, callbacks, error) &&
-              generation_config_read(self, callbacks, error);
+              model_read(&self->model, &self->memory, folder, callbacks, error);
     if (ok)
         self->info = describe(&self->model);
-    else
+    ok = ok && generation_config_read(self, callbacks, error);
+    if (!ok)
         infer_model_close(self);
     *model = ok ? self : NULL;
     return status_of(ok, error);

@@ -84,8 +84,18 @@ static bool seed_sampling(infer_request *self, infer_error *error) {
            FAIL(error, INFER_ERROR_DEVICE, "cannot get a random seed: %s", strerror(errno));
 }
 
+static bool has_same_stops(const infer_request_options *a, const infer_request_options *b) {
+    bool same = a->stop_count == b->stop_count;
+    for (size_t i = 0; same && i < a->stop_count; i++)
+        same = strcmp(a->stop[i], b->stop[i]) == 0;
+    return same;
+}
+
 static bool prepare(infer_request *self, infer_error *error) {
     const infer_request_options *o = &self->options;
+    self->uses_models_stops = has_same_stops(o, &self->engine->model->request_defaults);
+    if (self->uses_models_stops && !self->engine->tokenizer)
+        self->options.stop_count = 0; /* the engine warned of it as it opened */
     if (o->max_tokens < -1)
         return FAIL(error, INFER_ERROR_ARGUMENT, "max_tokens cannot be %d", o->max_tokens);
     return sampler_check(o, error) && reply_check_stops(o->stop, o->stop_count, error) &&

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/dtype.h"
 #include "base/numbers.h"
@@ -13,8 +14,7 @@ typedef infer_choice candidate;
 bool sampler_init(sampler *self, int vocabulary, arena *memory, infer_error *error) {
     self->vocabulary = vocabulary;
     self->candidates = ARENA_NEW(memory, candidate, (size_t)vocabulary, error);
-    self->repeats = ARENA_NEW(memory, int32_t, (size_t)vocabulary, error);
-    return self->candidates && self->repeats;
+    return self->candidates;
 }
 
 static bool check_range(const char *name, double number, double least, double most,
@@ -104,9 +104,19 @@ static shortlist keep_best(shortlist list, int count) {
 
 static shortlist keep_from(shortlist list, float least) {
     int kept = 0;
-    for (int i = 0; i < list.count; i++)
-        if (list.items[i].logprob >= least)
-            list.items[kept++] = list.items[i];
+    for (int i = 0; i < list.count; i++) {
+        list.items[kept] = list.items[i];
+        kept += list.items[i].logprob >= least;
+    }
+    return (shortlist){list.items, kept};
+}
+
+static shortlist keep_allowed(shortlist list, const uint32_t *mask) {
+    int kept = 0;
+    for (int i = 0; i < list.count; i++) {
+        list.items[kept] = list.items[i];
+        kept += mask_allows(mask, list.items[i].token);
+    }
     return (shortlist){list.items, kept};
 }
 
@@ -117,16 +127,56 @@ static double total_of(shortlist list) {
     return total;
 }
 
-/* The fewest candidates that have `share` of the probability between them. */
+/* ---- Top-p: a radix selection finds where the sum crosses it, in linear time ---- */
+
+enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS, TOKEN_BITS = 25, KEY_BITS = 5 * DIGIT_BITS };
+
+/* Larger for the better candidate. A probability of at most 1 has 30 bits, which sort as it does.
+ */
+static uint64_t key_of(candidate c) {
+    return (((uint64_t)float_to_bits(c.logprob) + 1) << TOKEN_BITS) - 1 - (uint64_t)c.token;
+}
+
+static int digit_of(candidate c, int shift) {
+    return (int)(key_of(c) >> shift & (DIGITS - 1));
+}
+
+/* The candidate with which the sum, from the best down, reaches `mass`; or else the worst. Every
+ * probability must be above 0. It reorders the list. */
+static candidate find_crossing(shortlist list, double mass) {
+    for (int shift = KEY_BITS - DIGIT_BITS; list.count > 1; shift -= DIGIT_BITS) {
+        double sums[DIGITS] = {0};
+        int lowest = DIGITS, digit = DIGITS - 1, kept = 0;
+        for (int i = 0; i < list.count; i++) {
+            sums[digit_of(list.items[i], shift)] += list.items[i].logprob;
+            lowest = MIN(lowest, digit_of(list.items[i], shift));
+        }
+        while (digit > lowest && (sums[digit] == 0 || sums[digit] < mass))
+            mass -= sums[digit--];
+        for (int i = 0; i < list.count; i++) {
+            candidate c = list.items[i];
+            if (digit_of(c, shift) == digit) {
+                list.items[i] = list.items[kept];
+                list.items[kept++] = c;
+            }
+        }
+        list.count = kept;
+    }
+    return list.items[0];
+}
+
+/* The fewest candidates that have `share` of the probability between them, in no order. */
 static shortlist keep_nucleus(shortlist list, float share) {
     double total = total_of(list);
     /* All the candidates below this, together, have less than what is to be cut. */
     list = keep_from(list, fminf(1, (float)((1 - share) * total / list.count)));
-    make_heap(list.items, list.count);
+    uint64_t last = key_of(find_crossing(list, share * total));
     int kept = 0;
-    for (double sum = 0; kept < list.count && (kept == 0 || sum < share * total); kept++)
-        sum += pop_best(list.items, list.count - kept).logprob;
-    return (shortlist){list.items + list.count - kept, kept};
+    for (int i = 0; i < list.count; i++) {
+        list.items[kept] = list.items[i];
+        kept += key_of(list.items[i]) >= last;
+    }
+    return (shortlist){list.items, kept};
 }
 
 /* ---- Choosing ---- */
@@ -135,22 +185,36 @@ static bool has_penalty(const infer_request_options *o) {
     return o->repetition_penalty != 1 || o->presence_penalty != 0 || o->frequency_penalty != 0;
 }
 
-static void penalize(sampler *self, const infer_request_options *o, history past) {
-    /* A token's entry is 1 more than the times that the reply has it. */
-    for (int i = 0; i < past.count; i++) {
-        int32_t *repeats = &self->repeats[past.tokens[i]];
-        *repeats = MAX(*repeats, 1) + (i >= past.prompt_count);
+bool token_counts_update(token_counts *self, const infer_request_options *options, history past,
+                         int vocabulary, infer_error *error) {
+    if (!has_penalty(options))
+        return true;
+    if (!self->repeats)
+        self->repeats = calloc((size_t)vocabulary, sizeof *self->repeats);
+    if (!self->repeats)
+        return FAIL_MEMORY(error);
+    for (; self->counted < past.count; self->counted++) {
+        int32_t *repeats = &self->repeats[past.tokens[self->counted]];
+        *repeats = MAX(*repeats, 1) + (self->counted >= past.prompt_count);
     }
-    for (int i = 0; i < past.count; i++) {
-        int32_t token = past.tokens[i], in_reply = self->repeats[token] - 1;
-        if (in_reply < 0)
+    return true;
+}
+
+void token_counts_free(token_counts *self) {
+    free(self->repeats);
+    *self = (token_counts){0};
+}
+
+static void penalize(sampler *self, const infer_request_options *o, const int32_t *repeats) {
+    for (int32_t token = 0; token < self->vocabulary; token++) {
+        if (repeats[token] == 0)
             continue;
-        self->repeats[token] = 0;
+        int32_t in_reply = repeats[token] - 1;
         float logit = self->candidates[token].logprob;
         logit = logit > 0 ? logit / o->repetition_penalty : logit * o->repetition_penalty;
         if (in_reply > 0)
             logit -= o->presence_penalty + o->frequency_penalty * (float)in_reply;
-        self->candidates[token].logprob = fmaxf(-FLT_MAX, fminf(logit, FLT_MAX));
+        self->candidates[token].logprob = MAX(-FLT_MAX, MIN(logit, FLT_MAX));
     }
 }
 
@@ -181,6 +245,7 @@ draw sampler_draw(const sampler *self, const infer_request_options *o, float uni
 }
 
 static int32_t draw_from_best(shortlist list, draw rule) {
+    rule.candidates = MIN(rule.candidates, list.count);
     list = keep_best(list, rule.candidates);
     float logits[MAX_CANDIDATES] = {0};
     for (int i = 0; i < list.count; i++)
@@ -189,10 +254,14 @@ static int32_t draw_from_best(shortlist list, draw rule) {
 }
 
 int32_t sampler_choose(sampler *self, const float *logits, const infer_request_options *options,
-                       history past, float uniform) {
+                       const token_counts *counts, const uint32_t *mask, float uniform) {
     shortlist list = list_all(self, logits);
     if (has_penalty(options))
-        penalize(self, options, past);
+        penalize(self, options, counts->repeats);
+    if (mask)
+        list = keep_allowed(list, mask);
+    if (list.count == 0)
+        return -1;
     candidate best = best_of(list);
     if (options->temperature == 0)
         return best.token;
@@ -208,7 +277,9 @@ int32_t sampler_choose(sampler *self, const float *logits, const infer_request_o
     if (options->min_p > 0)
         list = keep_from(list, options->min_p); /* the best one has 1 */
 
-    double left = uniform * total_of(list);
+    double total = total_of(list), left = uniform * total;
+    if (options->top_p < 1) /* as if it were sorted, with the best last */
+        return find_crossing(list, total - left).token;
     for (int i = 0; i < list.count; i++) {
         left -= list.items[i].logprob;
         if (left < 0)

@@ -8,7 +8,6 @@
 typedef struct {
     int vocabulary;
     infer_choice *candidates; /* [vocabulary] */
-    int32_t *repeats;         /* [vocabulary], all 0 between calls */
 } sampler;
 
 typedef struct {
@@ -16,6 +15,18 @@ typedef struct {
     int count;
     int prompt_count; /* of those */
 } history;
+
+/* What penalties need of one sequence. Zeroed, it has counted nothing. */
+typedef struct {
+    int32_t
+        *repeats; /* [vocabulary]: 0 if unseen, else 1 more than the times that the reply has it */
+    int counted;
+} token_counts;
+
+/* Counts the tokens that are new since the last call, if the options have a penalty. */
+bool token_counts_update(token_counts *self, const infer_request_options *options, history past,
+                         int vocabulary, infer_error *error);
+void token_counts_free(token_counts *self);
 
 bool sampler_init(sampler *self, int vocabulary, arena *memory, infer_error *error);
 
@@ -31,9 +42,10 @@ float sampler_uniform(uint64_t seed, int position);
 bool sampler_can_draw(const infer_request_options *options);
 draw sampler_draw(const sampler *self, const infer_request_options *options, float uniform);
 
-/* Applies, in this order: penalties, temperature, top-k, top-p and min-p. */
+/* Applies, in this order: penalties, the mask (which may be NULL), temperature, top-k, top-p and
+ * min-p. Returns -1 if the mask allows nothing. */
 int32_t sampler_choose(sampler *self, const float *logits, const infer_request_options *options,
-                       history past, float uniform);
+                       const token_counts *counts, const uint32_t *mask, float uniform);
 
 /* Fills in up to `*count` likeliest tokens, and returns the log-probability of `token`. */
 float sampler_score(sampler *self, const float *logits, int32_t token, infer_choice *likeliest,

@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdlib.h>
 
 #include "engine/sampler.h"
 #include "workbench.h"
@@ -11,6 +12,7 @@ static const double CHANCES[LIKELY] = {0.1, 0.4, 0.05, 0.3, 0.15};
 static arena memory;
 static sampler chooser;
 static float logits[VOCABULARY];
+static const uint32_t *mask;
 
 static int prepare(void **state) {
     (void)state;
@@ -30,7 +32,7 @@ static infer_request_options sampling(float temperature) {
 static void check_counts(infer_request_options options, const double weights[LIKELY]) {
     int counts[VOCABULARY] = {0};
     for (int i = 0; i < DRAWS; i++)
-        counts[sampler_choose(&chooser, logits, &options, (history){0},
+        counts[sampler_choose(&chooser, logits, &options, NULL, mask,
                               sampler_uniform((uint64_t)i / 100, i % 100))]++;
     double total = 0;
     for (int token = 0; token < LIKELY; token++)
@@ -80,8 +82,71 @@ TEST(top_p_counts_what_top_k_left) {
     check_counts(options, (double[]){0, 0.4, 0, 0.3, 0});
 }
 
+static int worst_first(const void *a, const void *b) {
+    const infer_choice *x = a, *y = b;
+    if (x->logprob != y->logprob)
+        return x->logprob < y->logprob ? -1 : 1;
+    return y->token - x->token;
+}
+
+enum { WIDE = 5000 };
+
+/* The highest logit must be 0. */
+static int32_t top_p_by_sorting(const float *row, float top_p, float uniform) {
+    static infer_choice sorted[WIDE];
+    double total = 0, kept = 0;
+    for (int32_t token = 0; token < WIDE; token++) {
+        sorted[token] = (infer_choice){token, expf(row[token])};
+        total += sorted[token].logprob;
+    }
+    qsort(sorted, WIDE, sizeof *sorted, worst_first);
+    int at = WIDE;
+    while (at == WIDE || (at > 0 && kept < top_p * total))
+        kept += sorted[--at].logprob;
+    for (double left = uniform * kept; left >= sorted[at].logprob; at++)
+        left -= sorted[at].logprob;
+    return sorted[at].token;
+}
+
+TEST(top_p_picks_what_a_full_sort_would) {
+    static const float spreads[] = {0, 1e-6F, 0.1F, 5, 200}; /* from all tied to mostly 0 */
+    static float row[WIDE];
+    sampler wide;
+    infer_error error;
+    assert_ok(sampler_init(&wide, WIDE, &memory, &error), &error);
+    infer_request_options options = sampling(1);
+    for (int trial = 0; trial < 100; trial++) {
+        for (int token = 0; token < WIDE; token++)
+            row[token] = -spreads[trial % 5] * sampler_uniform((uint64_t)trial, token);
+        row[trial] = 0;
+        options.top_p = (float)trial / 100;
+        float uniform = sampler_uniform(1, trial);
+        assert_int_equal(sampler_choose(&wide, row, &options, NULL, NULL, uniform),
+                         top_p_by_sorting(row, options.top_p, uniform));
+    }
+}
+
+TEST(a_mask_applies_before_top_k_and_top_p) {
+    static const uint32_t no_best[4] = {~2U, ~0U, ~0U, ~0U}, just_two[4] = {5}, nothing[4] = {0};
+    infer_request_options options = sampling(1);
+    options.top_p = 0.6F;
+    mask = no_best;
+    check_distribution(options, (double[]){0, 0, 0, 0.3, 0.15});
+    check_distribution(sampling(0), (double[]){0, 0, 0, 1, 0});
+    mask = just_two;
+    check_distribution(sampling(1), (double[]){0.1, 0, 0.05, 0, 0});
+    mask = NULL;
+    assert_int_equal(sampler_choose(&chooser, logits, &options, NULL, nothing, 0), -1);
+}
+
 static int32_t greedy_after(infer_request_options options, history past) {
-    return sampler_choose(&chooser, logits, &options, past, 0);
+    token_counts counts = {0};
+    infer_error error;
+    for (history part = {past.tokens, 1, past.prompt_count}; part.count <= past.count; part.count++)
+        assert_ok(token_counts_update(&counts, &options, part, VOCABULARY, &error), &error);
+    int32_t token = sampler_choose(&chooser, logits, &options, &counts, NULL, 0);
+    token_counts_free(&counts);
+    return token;
 }
 
 /* Token 1 leads token 3 by 0.288, with a logit of 1.08. */
@@ -136,6 +201,8 @@ int main(void) {
         cmocka_unit_test(top_p_keeps_the_token_that_crosses_it),
         cmocka_unit_test(min_p_is_relative_to_the_best),
         cmocka_unit_test(top_p_counts_what_top_k_left),
+        cmocka_unit_test(top_p_picks_what_a_full_sort_would),
+        cmocka_unit_test(a_mask_applies_before_top_k_and_top_p),
         cmocka_unit_test(penalties),
         cmocka_unit_test(log_probabilities),
         cmocka_unit_test(bad_settings_are_refused_by_name),

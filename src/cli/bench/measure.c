@@ -82,6 +82,7 @@ static bool submit(runner *self, int sequence, infer_error *error) {
     options.temperature = 0;
     options.repetition_penalty = 1;
     options.ignore_eos = true;
+    options.stop_count = 0;
     return infer_request_submit(self->run->engine, &options, &self->requests[sequence], error) ==
            INFER_OK;
 }

@@ -1,0 +1,30 @@
+/* The tokens that a model's generation_config.json forbids, as in transformers' logits processors.
+ */
+#pragma once
+
+#include "checkpoint/config.h"
+#include "engine/sampler.h"
+
+enum { MAX_LISTED_TOKENS = 1 << 18 };
+
+typedef struct {
+    const int32_t *ids;
+    int count;
+} token_run;
+
+typedef struct {
+    int vocabulary;
+    uint32_t *allowed;    /* a mask without the tokens that are always banned; NULL if none is */
+    token_run at_start;   /* banned as a reply's first token */
+    token_run *bad_words; /* those of several tokens: the last is banned after the others */
+    int bad_word_count;
+    token_run end_tokens; /* banned until the reply has min_new_tokens */
+    int min_new_tokens;
+} token_bans;
+
+/* It borrows `end_tokens`, which are the file's own. Faults go to the config's error. */
+token_bans token_bans_read(const config *c, int vocabulary, token_run end_tokens, arena *memory);
+
+/* Fills in the mask for the token after `past`; or returns false if that needs none. It looks at
+ * the past's tokens only if there are bad words. */
+bool token_bans_mask(const token_bans *self, history past, uint32_t *mask);
