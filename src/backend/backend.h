@@ -100,6 +100,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int default_step_tokens;
+    int mixed_step_tokens; /* prompt tokens that slow a step of decoding only a few times */
     bool queues_work; /* a step runs on after its calls return, so the next can be made meanwhile */
 
     /* Chooses a device for each rank, and allocates nothing on them. */

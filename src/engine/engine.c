@@ -109,6 +109,26 @@ static bool load_ranks(infer_engine *self, const setup *s, const checkpoint *fil
     return true;
 }
 
+static double flops_of_row(infer_engine *self, int32_t position) {
+    batch row = {
+        .rows = 1, .sequences = 1, .positions = &position, .sequence_starts = (int32_t[]){0, 1}};
+    infer_op_work ops[INFER_MAX_OPS] = {0};
+    runtime_count_work(self->runtime, &row, ops);
+    double flops = 0;
+    for (int i = 0; i < INFER_MAX_OPS; i++)
+        flops += ops[i].flops;
+    return flops;
+}
+
+static scheduler_options choose_scheduling(infer_engine *self, const setup *s) {
+    int context = s->budget.max_context;
+    double growth = flops_of_row(self, context - 1) / flops_of_row(self, 0) - 1;
+    return (scheduler_options){.pages = s->design.pages,
+                               .idle_pages = s->budget.idle_pages,
+                               .mixed_cost = self->backend->mixed_step_tokens,
+                               .position_cost = growth / context};
+}
+
 static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->tokenizer = s->options.tokenizer;
     self->end_tokens = self->model->end_tokens;
@@ -125,8 +145,8 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->flights[0].passengers = seats;
     self->flights[1].passengers = seats + limits->sequences;
     self->loop_started =
-        scheduler_init(&self->scheduler, limits, s->design.pages, s->budget.idle_pages,
-                       &self->memory, error) &&
+        scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory,
+                       error) &&
         sampler_init(&self->sampler, self->model->info.vocab_size, &self->memory, error) &&
         thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
     return self->loop_started;

@@ -1,10 +1,17 @@
 #include "engine/scheduler.h"
 
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
 #include "base/numbers.h"
 
-bool scheduler_init(scheduler *self, const step_limits *limits, int pages, int idle_pages,
+/* How many sequences that wait for pages a step looks past. */
+enum { MOST_OVERTAKEN = 64 };
+
+bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_options options,
                     arena *memory, infer_error *error) {
-    *self = (scheduler){.limits = *limits};
+    *self = (scheduler){.limits = *limits, .options = options};
     TAILQ_INIT(&self->running);
     TAILQ_INIT(&self->waiting);
     size_t rows = (size_t)limits->rows, sequences = (size_t)limits->sequences;
@@ -18,12 +25,14 @@ bool scheduler_init(scheduler *self, const step_limits *limits, int pages, int i
     step->pages = ARENA_NEW(memory, int32_t, sequences * (size_t)limits->page_stride, error);
     step->state_slots = ARENA_NEW(memory, int32_t, sequences, error);
     self->page_tables = ARENA_NEW(memory, int32_t, sequences * (size_t)limits->page_stride, error);
+    self->prompts = ARENA_NEW(memory, sequence *, sequences, error);
     self->slots = ARENA_NEW(memory, int32_t, sequences, error);
     for (int32_t slot = 0; self->slots && slot < limits->sequences; slot++)
         self->slots[slot] = slot;
     return self->slots && step->state_slots && step->tokens && step->positions &&
            step->row_sequences && step->output_rows && step->sequence_starts && step->pages &&
-           self->page_tables && pages_init(&self->pool, pages, idle_pages, memory, error);
+           self->page_tables && self->prompts &&
+           pages_init(&self->pool, options.pages, options.idle_pages, memory, error);
 }
 
 /* ---- Pages ---- */
@@ -36,12 +45,15 @@ static void release_pages(scheduler *self, sequence *s) {
     s->prefix = EMPTY_PREFIX;
 }
 
+static int missing_pages(const sequence *s) {
+    return DIVIDE_UP(s->length, PAGE_TOKENS) - s->page_count;
+}
+
 /* Takes pages for all its tokens, or none. */
 static bool take_pages(scheduler *self, sequence *s) {
-    int needed = DIVIDE_UP(s->length, PAGE_TOKENS);
-    if (needed - s->page_count > self->pool.unused)
+    if (missing_pages(s) > self->pool.unused)
         return false;
-    while (s->page_count < needed)
+    while (missing_pages(s) > 0)
         s->pages[s->page_count++] = pages_take(&self->pool);
     return true;
 }
@@ -66,12 +78,14 @@ static void share_pages(scheduler *self, sequence *s) {
     }
 }
 
-/* Whether a running sequence is about to compute the first page that `s` did not find. */
+/* Whether a running sequence will compute the first page that `s` did not find, before `s` could.
+ */
 static bool next_page_is_coming(const scheduler *self, const sequence *s) {
     if (!could_share_next_page(self, s))
         return false;
     for (sequence *other = TAILQ_FIRST(&self->running); other; other = TAILQ_NEXT(other, link))
         if (other->prefix == s->prefix && other->length >= s->computed + PAGE_TOKENS &&
+            (!other->passed_over || other->length <= s->length) &&
             memcmp(sequence_tokens(other) + s->computed, sequence_tokens(s) + s->computed,
                    PAGE_TOKENS * sizeof(int32_t)) == 0)
             return true;
@@ -80,8 +94,19 @@ static bool next_page_is_coming(const scheduler *self, const sequence *s) {
 
 /* ---- Queues ---- */
 
+static void insert_by_arrival(struct sequence_list *list, sequence *s) {
+    sequence *older = TAILQ_LAST(list, sequence_list);
+    while (older && older->arrival > s->arrival)
+        older = TAILQ_PREV(older, sequence_list, link);
+    if (older)
+        TAILQ_INSERT_AFTER(list, older, s, link);
+    else
+        TAILQ_INSERT_HEAD(list, s, link);
+}
+
 void scheduler_add(scheduler *self, sequence *s) {
     s->reused = -1;
+    s->arrival = self->arrivals++;
     TAILQ_INSERT_TAIL(&self->waiting, s, link);
     self->waiting_count++;
 }
@@ -98,23 +123,36 @@ void scheduler_remove(scheduler *self, sequence *s) {
 
 static void preempt(scheduler *self, sequence *s) {
     scheduler_remove(self, s);
-    TAILQ_INSERT_HEAD(&self->waiting, s, link);
+    insert_by_arrival(&self->waiting, s);
     self->waiting_count++;
 }
 
-typedef enum { ADMITTED, PUT_OFF, NO_ROOM } admission;
+static int pages_of_younger(const scheduler *self, const sequence *s) {
+    int pages = 0;
+    for (sequence *other = TAILQ_LAST(&self->running, sequence_list);
+         other && other->arrival > s->arrival; other = TAILQ_PREV(other, sequence_list, link))
+        pages += other->page_count;
+    return pages;
+}
+
+typedef enum { ADMITTED, AWAITS_PREFIX, AWAITS_OLDER, AWAITS_YOUNGER } admission;
 
 static admission admit(scheduler *self, sequence *s) {
     s->slot = self->slots[self->running_count];
     s->pages = self->page_tables + (size_t)s->slot * (size_t)self->limits.page_stride;
     share_pages(self, s);
-    bool put_off = next_page_is_coming(self, s);
-    if (put_off || !take_pages(self, s)) {
+    admission result = ADMITTED;
+    if (next_page_is_coming(self, s))
+        result = AWAITS_PREFIX;
+    else if (!take_pages(self, s))
+        result = missing_pages(s) > self->pool.unused + pages_of_younger(self, s) ? AWAITS_OLDER
+                                                                                  : AWAITS_YOUNGER;
+    if (result != ADMITTED) {
         release_pages(self, s);
-        return put_off ? PUT_OFF : NO_ROOM;
+        return result;
     }
     scheduler_remove(self, s);
-    TAILQ_INSERT_TAIL(&self->running, s, link);
+    insert_by_arrival(&self->running, s);
     self->running_count++;
     s->running = true;
     s->reused = s->reused < 0 ? s->computed : s->reused;
@@ -132,19 +170,108 @@ static void make_room(scheduler *self) {
     }
 }
 
+/* A sequence that waits for a prefix keeps a slot free. One that waits for pages may be overtaken,
+ * but not once those that overtook it are all that keeps it out. So neither starves. */
+static void admit_waiting(scheduler *self) {
+    int slots = self->limits.sequences - self->running_count, overtaken = 0;
+    for (sequence *s = TAILQ_FIRST(&self->waiting), *next; s && slots > 0; s = next) {
+        next = TAILQ_NEXT(s, link);
+        admission result = admit(self, s);
+        if (result == AWAITS_YOUNGER || (result == AWAITS_OLDER && ++overtaken > MOST_OVERTAKEN))
+            return;
+        slots -= result != AWAITS_OLDER;
+    }
+}
+
+/* ---- Sharing a step ---- */
+
+typedef struct {
+    int rows, outputs;
+    double cost;
+} allowance;
+
+static int rows_left(const sequence *s) {
+    return s->length - s->computed - s->rows;
+}
+
+/* Of the sequence's next `rows` rows. */
+static double cost_of(const scheduler *self, const sequence *s, int rows) {
+    double middle = s->computed + s->rows + (rows - 1) / 2.0;
+    return rows * (1 + self->options.position_cost * middle);
+}
+
+/* Gives the sequence rows, while more than `kept` is left. The last may overdraw the cost. */
+static void give_rows(const scheduler *self, sequence *s, allowance *left, allowance kept) {
+    while (rows_left(s) > 0 && left->rows > kept.rows && left->cost > kept.cost) {
+        bool is_output = s->computed + s->rows >= s->next_output;
+        if (is_output && left->outputs <= kept.outputs)
+            return;
+        left->rows--;
+        left->outputs -= is_output;
+        left->cost -= cost_of(self, s, 1);
+        s->rows++;
+        s->outputs += is_output;
+    }
+}
+
+static int shorter_first(const void *a, const void *b) {
+    const sequence *x = *(sequence *const *)a, *y = *(sequence *const *)b;
+    if (rows_left(x) != rows_left(y))
+        return rows_left(x) - rows_left(y);
+    return x->arrival < y->arrival ? -1 : 1;
+}
+
+/* Others wait for the step if they are decoding, or can end a prompt long before the oldest does.
+ * Then it is kept short. Prompts still get as much of it as decoding does. */
+static double prompt_budget(const scheduler *self, const sequence *oldest, double decoding_cost) {
+    const sequence *shortest = self->prompts[0];
+    if (decoding_cost > 0)
+        return fmax(self->options.mixed_cost, decoding_cost);
+    if (shortest != oldest && !self->prompts_first &&
+        cost_of(self, oldest, rows_left(oldest)) > self->limits.rows)
+        return fmax(self->options.mixed_cost, 2 * cost_of(self, shortest, rows_left(shortest)));
+    return DBL_MAX;
+}
+
+static void share_among_prompts(scheduler *self, int count, allowance left, double decoding_cost) {
+    sequence *oldest = self->prompts[0];
+    qsort(self->prompts, (size_t)count, sizeof(sequence *), shorter_first);
+    double budget = left.cost = prompt_budget(self, oldest, decoding_cost);
+    give_rows(self, oldest, &left, (allowance){left.rows / 2, left.outputs / 2, budget / 2});
+    /* One row deep in a context may cost more than all. The others keep their half even so. */
+    allowance overdraft = {.cost = fmin(left.cost - budget / 2, 0)};
+    for (sequence **s = self->prompts; s < self->prompts + count; s++)
+        give_rows(self, *s, &left, *s == oldest ? (allowance){0} : overdraft);
+}
+
+/* Sets each running sequence's rows and outputs. */
+static void share_step(scheduler *self) {
+    bool only_prompts = false;
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
+        s->rows = s->outputs = 0;
+        only_prompts |= self->prompts_first && !s->replying;
+    }
+    allowance left = {self->limits.rows, self->limits.outputs, DBL_MAX};
+    double decoding_cost = 0;
+    int prompts = 0;
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
+        if (only_prompts && s->replying)
+            continue;
+        if (rows_left(s) > 1 || only_prompts) {
+            self->prompts[prompts++] = s;
+        } else {
+            decoding_cost += cost_of(self, s, 1);
+            give_rows(self, s, &left, (allowance){0});
+        }
+    }
+    if (prompts > 0)
+        share_among_prompts(self, prompts, left, decoding_cost);
+}
+
 /* ---- Steps ---- */
 
-/* Adds as many of the sequence's tokens as fit beside `held` rows and outputs kept for others. */
-static void add_rows(scheduler *self, sequence *s, int held) {
-    batch *step = &self->step;
-    int last_with_room = s->next_output + self->limits.outputs - step->outputs - held;
-    int end =
-        MIN(MIN(s->length, last_with_room), s->computed + self->limits.rows - step->rows - held);
-    s->rows = end - s->computed;
-    s->outputs = MAX(end - s->next_output, 0);
-    if (s->rows == 0)
-        return;
-    for (int position = s->computed; position < end; position++, step->rows++) {
+static void add_to_batch(batch *step, const sequence *s) {
+    for (int position = s->computed; position < s->computed + s->rows; position++, step->rows++) {
         ((int32_t *)step->tokens)[step->rows] = sequence_tokens(s)[position];
         ((int32_t *)step->positions)[step->rows] = position;
         ((int32_t *)step->row_sequences)[step->rows] = step->sequences;
@@ -157,47 +284,16 @@ static void add_rows(scheduler *self, sequence *s, int held) {
     ((int32_t *)step->sequence_starts)[++step->sequences] = step->rows;
 }
 
-static bool is_decoding(const sequence *s) {
-    return s->length - s->computed == 1;
-}
-
-/* One that is put off keeps its seat, so those behind it cannot starve it. */
-static void admit_waiting(scheduler *self) {
-    sequence *s = TAILQ_FIRST(&self->waiting);
-    for (int seats = self->limits.sequences - self->running_count; s && seats > 0; seats--) {
-        if (self->step.rows == self->limits.rows || self->step.outputs == self->limits.outputs)
-            return;
-        sequence *next = TAILQ_NEXT(s, link);
-        admission result = admit(self, s);
-        if (result == NO_ROOM)
-            return;
-        if (result == ADMITTED)
-            add_rows(self, s, 0);
-        s = next;
-    }
-}
-
-static void fill_step(scheduler *self, bool only_prompts) {
-    self->step.rows = self->step.sequences = self->step.outputs = 0;
-    int decoding = 0;
-    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link))
-        decoding += is_decoding(s) && !only_prompts;
-    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
-        decoding -= is_decoding(s) && !only_prompts;
-        if (only_prompts && s->replying)
-            s->rows = s->outputs = 0;
-        else
-            add_rows(self, s, decoding);
-    }
-    admit_waiting(self);
-}
-
 const batch *scheduler_next_step(scheduler *self) {
     make_room(self);
-    if (self->prompts_first)
-        fill_step(self, true);
-    if (!self->prompts_first || self->step.rows == 0)
-        fill_step(self, false);
+    admit_waiting(self);
+    share_step(self);
+    self->step.rows = self->step.sequences = self->step.outputs = 0;
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
+        s->passed_over = s->rows == 0;
+        if (s->rows > 0)
+            add_to_batch(&self->step, s);
+    }
     return &self->step;
 }
 

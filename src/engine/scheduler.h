@@ -1,7 +1,8 @@
 /* Continuous batching: decides what each step computes, and in which pages.
  *
- * Older sequences come first. Every one that is decoding gets its row, and prompts share the rows
- * that are left. When pages run out, the youngest sequence gives up its own and starts again later.
+ * Every sequence that is decoding gets its row. The oldest prompt gets half of what is left, so
+ * that none starves, and the other half goes to the shortest prompts first. When pages run out, the
+ * youngest sequence is preempted, and starts again later.
  * A prompt whose start another sequence is reading waits for those pages, and then shares them.
  * It belongs to one thread. */
 #pragma once
@@ -18,6 +19,7 @@ typedef struct sequence {
     int length;      /* of tokens */
     int next_output; /* the first position whose logits are still wanted */
 
+    uint64_t arrival;  /* both lists are in this order */
     int computed;      /* positions that the KV cache holds */
     int reused;        /* how many of them it found there when it first started; -1 before that */
     int rows, outputs; /* its share of the current step */
@@ -27,25 +29,36 @@ typedef struct sequence {
     prefix_id prefix; /* of its full pages */
     int32_t slot;     /* for its recurrent state, while it runs */
     bool replying;    /* its whole prompt has been read */
+    bool passed_over; /* it got no rows in the last step */
     bool running;
     TAILQ_ENTRY(sequence) link;
 } sequence;
 
 TAILQ_HEAD(sequence_list, sequence);
 
+/* Costs are counted in rows at position 0. */
+typedef struct {
+    int pages;            /* enough for any one sequence */
+    int idle_pages;       /* the most unused ones that may keep their memory */
+    int mixed_cost;       /* what prompts may add to a step that others are waiting for */
+    double position_cost; /* what attention adds to a row for each position before it */
+} scheduler_options;
+
 typedef struct {
     step_limits limits;
+    scheduler_options options;
     page_pool pool;
     struct sequence_list running, waiting;
     int running_count, waiting_count;
     int32_t *slots;       /* those from running_count on are free */
     int32_t *page_tables; /* [slots][page_stride] */
+    sequence **prompts;   /* [sequences], for sorting */
+    uint64_t arrivals;
     batch step;
     bool prompts_first; /* nothing decodes in a step that can read a prompt */
 } scheduler;
 
-/* `pages` must be enough for any one sequence. */
-bool scheduler_init(scheduler *self, const step_limits *limits, int pages, int idle_pages,
+bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_options options,
                     arena *memory, infer_error *error);
 
 void scheduler_add(scheduler *self, sequence *s);

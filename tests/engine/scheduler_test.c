@@ -1,15 +1,17 @@
 #include "engine/scheduler.h"
 #include "testing.h"
 
-enum { MOST_PAGES = 8 };
+enum { MOST_PAGES = 512, SEQUENCES = 8, ROWS = 256, MIXED = 32, PLENTY = SEQUENCES * MOST_PAGES };
 
 static arena memory;
 static scheduler schedule;
 
 static void start(int rows, int pages) {
-    step_limits limits = {.rows = rows, .sequences = 4, .outputs = 4, .page_stride = MOST_PAGES};
+    step_limits limits = {
+        .rows = rows, .sequences = SEQUENCES, .outputs = SEQUENCES, .page_stride = MOST_PAGES};
+    scheduler_options options = {.pages = pages, .idle_pages = pages, .mixed_cost = MIXED};
     infer_error error;
-    assert_ok(scheduler_init(&schedule, &limits, pages, pages, &memory, &error), &error);
+    assert_ok(scheduler_init(&schedule, &limits, options, &memory, &error), &error);
 }
 
 /* Its tokens are all `token`. */
@@ -27,11 +29,152 @@ static sequence *add(int length, int32_t token) {
 
 static const batch *step(void) {
     const batch *made = scheduler_next_step(&schedule);
+    assert_in_range(made->rows, 1, schedule.limits.rows);
+    assert_in_range(made->outputs, 0, schedule.limits.outputs);
     for (sequence *s = TAILQ_FIRST(&schedule.running); s; s = TAILQ_NEXT(s, link)) {
         scheduler_advance(&schedule, s);
         s->length += s->computed == s->length;
     }
     return made;
+}
+
+/* ---- Sharing a step ---- */
+
+TEST(a_lone_prompt_gets_whole_steps_at_any_depth) {
+    start(ROWS, PLENTY);
+    schedule.options.position_cost = 0.01;
+    add(10 * ROWS + 5, 1);
+    for (int i = 0; i < 10; i++)
+        assert_int_equal(step()->rows, ROWS);
+    assert_int_equal(step()->rows, 5);
+}
+
+TEST(a_short_prompt_passes_several_long_ones_in_one_short_step) {
+    start(ROWS, PLENTY);
+    sequence *oldest = add(5000, 1), *longest = add(6000, 2), *shorter = add(3000, 3);
+    step();
+    assert_int_equal(oldest->rows, ROWS / 2);
+    assert_int_equal(shorter->rows, ROWS / 2);
+    assert_int_equal(longest->rows, 0);
+    sequence *tiny = add(3, 4);
+    assert_int_equal(step()->rows, MIXED);
+    assert_true(tiny->replying);
+    scheduler_remove(&schedule, tiny);
+    sequence *medium = add(100, 5);
+    assert_int_equal(step()->rows, 200);
+    assert_true(medium->replying);
+}
+
+TEST(a_prompt_is_short_if_most_of_it_is_cached) {
+    start(ROWS, PLENTY);
+    sequence *turn = add(20 * ROWS, 1);
+    while (!turn->replying)
+        step();
+    scheduler_remove(&schedule, turn);
+    add(10 * ROWS, 2);
+    add(10 * ROWS, 3);
+    turn = add(20 * ROWS + 10, 1);
+    step();
+    assert_true(turn->replying);
+}
+
+TEST(a_flood_of_short_prompts_starves_no_long_one) {
+    start(ROWS, PLENTY);
+    sequence *first = add(1000, 1), *second = add(2000, 2);
+    for (int token = 3, steps = 0; !second->replying; steps++) {
+        assert_true(steps <= 3000 / (MIXED / 2));
+        while (schedule.waiting_count < SEQUENCES)
+            add(12, token++);
+        step();
+        for (sequence *s = TAILQ_FIRST(&schedule.running), *next; s; s = next) {
+            next = TAILQ_NEXT(s, link);
+            if (s->replying)
+                scheduler_remove(&schedule, s);
+        }
+    }
+    assert_true(first->replying);
+}
+
+TEST(steps_stay_cheap_while_a_stream_runs) {
+    start(ROWS, PLENTY);
+    schedule.options.position_cost = 0.01;
+    sequence *reader = add(8000, 1);
+    step();
+    sequence *talker = add(1, 2);
+    for (int i = 0; i < 50; i++) {
+        double row_cost = 1 + 0.01 * reader->computed;
+        step();
+        assert_int_equal(talker->rows, 1);
+        assert_in_range(reader->rows, (int)(MIXED / row_cost), (int)(MIXED / row_cost) + 2);
+    }
+    schedule.options.position_cost = 1; /* one row costs more than the whole step should */
+    scheduler_remove(&schedule, talker);
+    talker = add(1, 3);
+    sequence *tiny = add(2, 4);
+    step();
+    assert_int_equal(reader->rows, 1);
+    assert_true(talker->replying && tiny->replying);
+    scheduler_remove(&schedule, talker);
+    scheduler_remove(&schedule, tiny);
+    assert_int_equal(step()->rows, ROWS);
+}
+
+TEST(a_prompt_that_wants_all_its_logits_leaves_outputs_for_others) {
+    start(ROWS, PLENTY);
+    add(1000, 1)->next_output = 0;
+    sequence *tiny = add(3, 2);
+    assert_int_equal(step()->outputs, SEQUENCES);
+    assert_true(tiny->replying);
+}
+
+TEST(with_a_row_for_each_sequence_all_move) {
+    start(SEQUENCES, PLENTY);
+    sequence *reader = add(100, 0);
+    for (int i = 1; i <= SEQUENCES; i++)
+        add(1, i);
+    assert_int_equal(step()->sequences, SEQUENCES);
+    assert_int_equal(reader->rows, 1);
+    assert_int_equal(schedule.waiting_count, 1);
+}
+
+TEST(a_trial_reads_its_prompts_in_order_in_whole_steps) {
+    start(ROWS, PLENTY);
+    schedule.prompts_first = true;
+    sequence *first = add(ROWS + 1, 1), *second = add(ROWS + 1, 2);
+    assert_int_equal(step()->sequences, 1);
+    assert_int_equal(step()->rows, ROWS);
+    assert_int_equal(step()->rows, 2);
+    assert_true(first->replying && second->replying);
+    assert_int_equal(step()->sequences, 2);
+}
+
+/* ---- Pages ---- */
+
+TEST(one_that_waits_for_pages_is_overtaken_but_not_starved) {
+    start(ROWS, 10);
+    sequence *holder = add(4 * PAGE_TOKENS + 1, 1), *large = add(9 * PAGE_TOKENS + 1, 2);
+    sequence *small = add(3, 3);
+    step();
+    assert_true(small->replying && !large->running);
+    scheduler_remove(&schedule, holder);
+    sequence *late = add(3, 4);
+    step();
+    assert_false(large->running || late->running);
+    scheduler_remove(&schedule, small);
+    step();
+    assert_true(large->replying);
+}
+
+TEST(a_short_prompt_does_not_wait_for_a_prefix_that_is_not_moving) {
+    start(ROWS, PLENTY);
+    add(4000, 1);
+    add(5000, 2);
+    step();
+    add(6000, 3);
+    step();
+    sequence *twin = add(6000, 3), *tiny = add(PAGE_TOKENS + 1, 3);
+    step();
+    assert_true(tiny->replying && !twin->running);
 }
 
 TEST(a_long_prompt_shares_its_steps_with_decoding) {
@@ -94,6 +237,16 @@ TEST(a_twin_does_not_wait_for_a_prompt_that_left) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_lone_prompt_gets_whole_steps_at_any_depth),
+        cmocka_unit_test(a_short_prompt_passes_several_long_ones_in_one_short_step),
+        cmocka_unit_test(a_prompt_is_short_if_most_of_it_is_cached),
+        cmocka_unit_test(a_flood_of_short_prompts_starves_no_long_one),
+        cmocka_unit_test(steps_stay_cheap_while_a_stream_runs),
+        cmocka_unit_test(a_prompt_that_wants_all_its_logits_leaves_outputs_for_others),
+        cmocka_unit_test(with_a_row_for_each_sequence_all_move),
+        cmocka_unit_test(a_trial_reads_its_prompts_in_order_in_whole_steps),
+        cmocka_unit_test(one_that_waits_for_pages_is_overtaken_but_not_starved),
+        cmocka_unit_test(a_short_prompt_does_not_wait_for_a_prefix_that_is_not_moving),
         cmocka_unit_test(a_long_prompt_shares_its_steps_with_decoding),
         cmocka_unit_test(the_youngest_gives_way_and_later_resumes),
         cmocka_unit_test(a_page_that_was_given_to_another_is_not_shared),

@@ -6,7 +6,7 @@
 #include "base/resources.h"
 #include "cpu/packing.h"
 
-enum { DEFAULT_STEP_TOKENS = 512, MOST_PREFETCHING_ROWS = 2 };
+enum { DEFAULT_STEP_TOKENS = 512, MIXED_STEP_TOKENS = 32, MOST_PREFETCHING_ROWS = 2 };
 
 static const kernel_set *choose_kernels(const char *name, infer_error *error) {
     char choices[64] = "";
@@ -189,6 +189,7 @@ const backend *cpu_backend(void) {
     static const backend table = {
         .name = "cpu",
         .default_step_tokens = DEFAULT_STEP_TOKENS,
+        .mixed_step_tokens = MIXED_STEP_TOKENS,
         .open = open_group,
         .describe = describe,
         .abort = abort_group,

@@ -6,6 +6,7 @@
 static const backend cuda = {
     .name = "cuda",
     .default_step_tokens = 2048,
+    .mixed_step_tokens = 512,
     .queues_work = true,
     .open = cuda_open,
     .describe = cuda_describe,
