@@ -86,8 +86,10 @@ static bool choose(infer_engine *self, const passenger *p, const float *logits,
 static bool stop_at_prompts_end(const infer_request *request, bool *stopped, infer_error *error) {
     const infer_request_options *o = &request->options;
     const sequence *s = &request->sequence;
+    if (!request->uses_models_stops || request->reply.section == REPLY_REASONING)
+        return true;
     buffer text = {0};
-    for (size_t i = 0; request->uses_models_stops && i < o->stop_count; i++) {
+    for (size_t i = 0; i < o->stop_count; i++) {
         size_t length = strlen(o->stop[i]), prompt_bytes = 0;
         if ((size_t)(s->length - request->prompt_length) >= length)
             continue;

@@ -68,7 +68,7 @@ static void read_bad_words(token_bans *self, const config *c, arena *memory) {
         if (total > MAX_LISTED_TOKENS)
             config_refuse(c, INFER_ERROR_FILE, key, "%s is past the limit of %d token ids", key,
                           MAX_LISTED_TOKENS);
-        if (c->error->status != INFER_OK)
+        if (word.count == 0 || c->error->status != INFER_OK)
             return;
         if (word.count > 1) {
             self->bad_words = arena_extend(memory, self->bad_words, (size_t)self->bad_word_count,
