@@ -1,8 +1,6 @@
-pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
-pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
-infer_layer(cli USES infer_base infer_hub PkgConfig::EDIT PkgConfig::CRYPTO PkgConfig::MICROHTTPD)
-file(GLOB parts CONFIGURE_DEPENDS bench/*.c generate/*.c plan/*.c serve/*.c)
+infer_layer(cli USES infer_frontend infer_hub infer_server PkgConfig::EDIT)
+file(GLOB parts CONFIGURE_DEPENDS bench/*.c generate/*.c plan/*.c)
 target_sources(infer_cli PRIVATE ${parts})
 
 if(TARGET infer)

@@ -20,7 +20,7 @@ typedef struct {
     const char *name;
     unsigned bit;
     /* INFER_ERROR_ARGUMENT means wrong usage. */
-    bool (*run)(const settings *asked, infer_error *error);
+    bool (*run)(const settings *args, infer_error *error);
     const char *summary;
     const char *examples;
 } command;
@@ -30,12 +30,12 @@ extern const command commands[];
 
 const command *command_find(const char *name);
 
-bool run_generate(const settings *asked, infer_error *error);
-bool run_serve(const settings *asked, infer_error *error);
-bool run_plan(const settings *asked, infer_error *error);
-bool run_verify(const settings *asked, infer_error *error);
-bool run_logits(const settings *asked, infer_error *error);
-bool run_perplexity(const settings *asked, infer_error *error);
-bool run_tokenize(const settings *asked, infer_error *error);
-bool run_detokenize(const settings *asked, infer_error *error);
-bool run_bench(const settings *asked, infer_error *error);
+bool run_generate(const settings *args, infer_error *error);
+bool run_serve(const settings *args, infer_error *error);
+bool run_plan(const settings *args, infer_error *error);
+bool run_verify(const settings *args, infer_error *error);
+bool run_logits(const settings *args, infer_error *error);
+bool run_perplexity(const settings *args, infer_error *error);
+bool run_tokenize(const settings *args, infer_error *error);
+bool run_detokenize(const settings *args, infer_error *error);
+bool run_bench(const settings *args, infer_error *error);

@@ -32,11 +32,11 @@ static bool print_text(const infer_tokenizer *tokenizer, value_list ids, infer_e
     return ok;
 }
 
-bool run_detokenize(const settings *asked, infer_error *error) {
-    pipeline run = {.asked = asked};
-    value_list ids = asked->tokens;
-    bool ok = (ids.items || read_piped_ids(&run.memory, &ids, error)) &&
-              pipeline_open_tokenizer(&run, true, error) && print_text(run.tokenizer, ids, error);
-    pipeline_close(&run);
+bool run_detokenize(const settings *args, infer_error *error) {
+    loader llm = {.args = args};
+    value_list ids = args->tokens;
+    bool ok = (ids.items || read_piped_ids(&llm.memory, &ids, error)) &&
+              loader_open_tokenizer(&llm, true, error) && print_text(llm.tokenizer, ids, error);
+    loader_close(&llm);
     return ok;
 }

@@ -1,7 +1,6 @@
 #include "cli/input.h"
 
 #include <string.h>
-#include <utf8proc.h>
 
 #include "base/file.h"
 #include "base/utf16.h"
@@ -13,11 +12,6 @@ static void tidy_text(buffer *text) {
         if (data[i] != '\r' || data[i + 1] != '\n')
             data[kept++] = data[i];
     buffer_truncate(text, kept);
-}
-
-bool is_utf8(const char *text, size_t length) {
-    return utf8proc_decompose((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, NULL, 0,
-                              0) >= 0;
 }
 
 static const char *input_path(const char *given) {

@@ -12,5 +12,3 @@ bool input_read(const char *given, size_t limit, buffer *text, infer_error *erro
 
 /* What to call it in a message. */
 const char *input_name(const char *given);
-
-bool is_utf8(const char *text, size_t length);

@@ -32,26 +32,26 @@ static void write_row(void *user, size_t position, const float *logits) {
     output_write(&writer->file, logits, writer->width * sizeof *logits);
 }
 
-static bool write_logits(pipeline *run, npy_writer *writer, infer_error *error) {
+static bool write_logits(loader *llm, npy_writer *writer, infer_error *error) {
     token_list prompt;
-    if (!pipeline_open_plan(run, error) || !prompt_read(run, &prompt, error))
+    if (!loader_open_plan(llm, error) || !prompt_read(llm, &prompt, error))
         return false;
-    infer_engine_options options = pipeline_engine_options(run);
-    if (!pipeline_open_engine(run, &options, prompt.count, error))
+    infer_engine_options options = loader_engine_options(llm);
+    if (!loader_open_engine(llm, &options, prompt.count, error))
         return false;
-    writer->width = (size_t)infer_model_describe(run->model)->vocab_size;
+    writer->width = (size_t)infer_model_describe(llm->model)->vocab_size;
     write_header(writer, prompt.count);
-    return prompt_score(run, prompt, write_row, writer, error);
+    return prompt_score(llm, prompt, write_row, writer, error);
 }
 
-bool run_logits(const settings *asked, infer_error *error) {
-    if (!asked->output)
+bool run_logits(const settings *args, infer_error *error) {
+    if (!args->output)
         return FAIL(error, INFER_ERROR_ARGUMENT, "`infer logits` needs --output FILE.npy");
     npy_writer writer;
-    if (!prompt_check_source(asked, error) || !output_open(&writer.file, asked->output, error))
+    if (!prompt_check_source(args, error) || !output_open(&writer.file, args->output, error))
         return false;
-    pipeline run = {.asked = asked};
-    bool ok = write_logits(&run, &writer, error);
-    pipeline_close(&run);
+    loader llm = {.args = args};
+    bool ok = write_logits(&llm, &writer, error);
+    loader_close(&llm);
     return output_finish(&writer.file, ok, error);
 }

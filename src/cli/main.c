@@ -16,14 +16,14 @@ static void spare_address_space(void) {
         mallopt(M_ARENA_MAX, 1);
 }
 
-static bool run(const command *chosen, const settings *asked, infer_error *error) {
-    console_start(asked->verbose);
+static bool run(const command *chosen, const settings *args, infer_error *error) {
+    console_start(args->verbose);
     spare_address_space();
-    if (asked->help)
+    if (args->help)
         print_help(chosen);
-    else if (asked->version)
+    else if (args->version)
         printf("infer %s\n", infer_version());
-    else if (!chosen->run(asked, error))
+    else if (!chosen->run(args, error))
         return false;
     return console_flush(error);
 }
@@ -31,10 +31,10 @@ static bool run(const command *chosen, const settings *asked, infer_error *error
 int main(int count, char **words) {
     (void)count;
     const command *chosen;
-    settings asked;
+    settings args;
     infer_error error;
-    bool ok = parse_command_line(words + 1, &chosen, &asked, &error) && run(chosen, &asked, &error);
-    arena_free(&asked.memory);
+    bool ok = parse_command_line(words + 1, &chosen, &args, &error) && run(chosen, &args, &error);
+    arena_free(&args.memory);
     fflush(stdout); /* before the deadline, as its reader may be a pager */
     if (!ok)
         note("%s", error.message);

@@ -14,19 +14,19 @@
 
 enum { MAX_COMMAND_TYPOS = 3 };
 
-static void *field_of(settings *asked, const flag *option) {
-    return (char *)asked + option->offset;
+static void *field_of(settings *args, const flag *option) {
+    return (char *)args + option->offset;
 }
 
-static void clear_settings(settings *asked) {
-    *asked = (settings){0};
+static void clear_settings(settings *args) {
+    *args = (settings){0};
     for (const flag *option = flags; option->help; option++) {
         if (option->kind == FLAG_INT)
-            *(int *)field_of(asked, option) = UNSET;
+            *(int *)field_of(args, option) = UNSET;
         else if (option->kind == FLAG_INT64)
-            *(int64_t *)field_of(asked, option) = UNSET;
+            *(int64_t *)field_of(args, option) = UNSET;
         else if (option->kind == FLAG_REAL && option->least > UNSET)
-            *(double *)field_of(asked, option) = UNSET;
+            *(double *)field_of(args, option) = UNSET;
     }
 }
 
@@ -93,14 +93,14 @@ static bool add_text(arena *memory, const char *text, value_list *list, infer_er
     return true;
 }
 
-static bool set_value(settings *asked, const flag *option, const char *text, infer_error *error) {
-    void *field = field_of(asked, option);
+static bool set_value(settings *args, const flag *option, const char *text, infer_error *error) {
+    void *field = field_of(args, option);
     if (*text == '\0' && option->kind != FLAG_TEXT)
         return USAGE(error, "%s needs a value (%s), and got an empty one", option->name,
                      option->placeholder);
     switch (option->kind) {
     case FLAG_CHOICE:
-        return set_choice(&asked->memory, option, text, field, error);
+        return set_choice(&args->memory, option, text, field, error);
     case FLAG_INT:
     case FLAG_INT64:
         return set_whole(option, text, field, error);
@@ -111,11 +111,11 @@ static bool set_value(settings *asked, const flag *option, const char *text, inf
                USAGE(error, "%s takes a size such as 80GB or 8GiB, not \"%.80s\"", option->name,
                      text);
     case FLAG_IDS:
-        return parse_ids(&asked->memory, option->name, text, field, error);
+        return parse_ids(&args->memory, option->name, text, field, error);
     case FLAG_SHARES:
-        return parse_shares(&asked->memory, option->name, text, field, error);
+        return parse_shares(&args->memory, option->name, text, field, error);
     case FLAG_TEXTS:
-        return add_text(&asked->memory, text, field, error);
+        return add_text(&args->memory, text, field, error);
     default:
         *(const char **)field = text;
         return true;
@@ -123,18 +123,18 @@ static bool set_value(settings *asked, const flag *option, const char *text, inf
 }
 
 /* As set_value, but `bench` takes a list with commas for some flags. */
-static bool set_values(settings *asked, const command *chosen, const flag *option, const char *text,
+static bool set_values(settings *args, const command *chosen, const flag *option, const char *text,
                        infer_error *error) {
     if (chosen->bit != BENCH || !option->sweep)
-        return set_value(asked, option, text, error);
-    value_list *list = (value_list *)((char *)asked + option->sweep);
+        return set_value(args, option, text, error);
+    value_list *list = (value_list *)((char *)args + option->sweep);
     *list = (value_list){0};
     const char *separators = option->kind == FLAG_NAME && file_exists(text) ? "" : ",";
-    char *rest = arena_format(&asked->memory, error, "%s", text);
+    char *rest = arena_format(&args->memory, error, "%s", text);
     bool ok = rest != NULL;
     while (ok && rest) {
         const char *item = strsep(&rest, separators);
-        ok = set_value(asked, option, item, error) && add_text(&asked->memory, item, list, error);
+        ok = set_value(args, option, item, error) && add_text(&args->memory, item, list, error);
     }
     return ok;
 }
@@ -149,9 +149,9 @@ static char *flag_name(arena *memory, const char *word, infer_error *error) {
 }
 
 /* Takes one flag and its value from `*words`. */
-static bool take_flag(char ***words, const command *chosen, settings *asked, infer_error *error) {
+static bool take_flag(char ***words, const command *chosen, settings *args, infer_error *error) {
     const char *word = *(*words)++, *equals = strchr(word, '=');
-    const char *name = flag_name(&asked->memory, word, error);
+    const char *name = flag_name(&args->memory, word, error);
     const flag *option = name ? find_flag(name, error) : NULL;
     if (!option)
         return false;
@@ -162,18 +162,18 @@ static bool take_flag(char ***words, const command *chosen, settings *asked, inf
     if (!(option->commands & chosen->bit) && (option->commands & RUNNERS) != RUNNERS)
         note("warning: %s has no effect on `infer %s`", option->name, chosen->name);
     if (option->kind == FLAG_SWITCH) {
-        *(bool *)field_of(asked, option) = true;
+        *(bool *)field_of(args, option) = true;
         return !equals || USAGE(error, "%s takes no value", option->name);
     }
     if (equals)
-        return set_values(asked, chosen, option, equals + 1, error);
+        return set_values(args, chosen, option, equals + 1, error);
     const char *text = **words;
     infer_error not_a_flag;
     if (!text || (strncmp(text, "--", 2) == 0 && find_flag(text, &not_a_flag)))
         return USAGE(error, "%s needs a value: %s %s", option->name, option->name,
                      option->placeholder);
     ++*words;
-    return set_values(asked, chosen, option, text, error);
+    return set_values(args, chosen, option, text, error);
 }
 
 static bool refuse_command(const char *word, infer_error *error) {
@@ -186,23 +186,23 @@ static bool refuse_command(const char *word, infer_error *error) {
                  word);
 }
 
-static bool take_operand(const char *word, const command *chosen, settings *asked,
+static bool take_operand(const char *word, const command *chosen, settings *args,
                          infer_error *error) {
     for (const flag *option = flags; option->help; option++)
         if (option->commands & chosen->bit && *option->name != '-' &&
-            !*(const char **)field_of(asked, option))
-            return set_value(asked, option, word, error);
+            !*(const char **)field_of(args, option))
+            return set_value(args, option, word, error);
     if (command_find(word))
         return USAGE(error, "the command comes first: infer %s ...", word);
     return USAGE(error, "unexpected argument \"%.80s\"; put a value that has spaces in quotes",
                  word);
 }
 
-bool parse_command_line(char **words, const command **chosen, settings *asked, infer_error *error) {
-    clear_settings(asked);
+bool parse_command_line(char **words, const command **chosen, settings *args, infer_error *error) {
+    clear_settings(args);
     *chosen = &commands[0];
     if (*words && strcmp(*words, "help") == 0) {
-        asked->help = true;
+        args->help = true;
         words++;
     }
     if (*words && **words != '-') {
@@ -213,8 +213,8 @@ bool parse_command_line(char **words, const command **chosen, settings *asked, i
     }
     while (*words) {
         bool is_flag = **words == '-' && strcmp(*words, "-") != 0;
-        if (!(is_flag ? take_flag(&words, *chosen, asked, error)
-                      : take_operand(*words++, *chosen, asked, error)))
+        if (!(is_flag ? take_flag(&words, *chosen, args, error)
+                      : take_operand(*words++, *chosen, args, error)))
             return false;
     }
     return true;

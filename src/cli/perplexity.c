@@ -41,31 +41,31 @@ static void score_row(void *user, size_t position, const float *logits) {
 
 /* Windows overlap by half, so each token is scored once, and past the first window it sees at
  * least half of one. A model that expects BOS gets it in place of each window's first token. */
-static bool score_windows(pipeline *run, tally *score, size_t window, infer_error *error) {
-    int32_t *ids = ARENA_NEW(&run->memory, int32_t, window, error);
-    bool ok = ids != NULL, has_bos = prompt_starts_with_bos(run->tokenizer, score->text);
+static bool score_windows(loader *llm, tally *score, size_t window, infer_error *error) {
+    int32_t *ids = ARENA_NEW(&llm->memory, int32_t, window, error);
+    bool ok = ids != NULL, has_bos = prompt_starts_with_bos(llm->tokenizer, score->text);
     for (size_t total = score->text.count - 1; ok && score->scored < total;) {
         progress_count("tokens", score->scored, total);
         size_t count = MIN(window, total - score->start);
         memcpy(ids, score->text.ids + score->start, count * sizeof *ids);
         if (has_bos)
             ids[0] = score->text.ids[0];
-        ok = prompt_score(run, (token_list){.ids = ids, .count = count}, score_row, score, error);
+        ok = prompt_score(llm, (token_list){.ids = ids, .count = count}, score_row, score, error);
         score->start += window / 2;
     }
     progress_end();
     return ok;
 }
 
-static bool read_tokens(pipeline *run, token_list *tokens, infer_error *error) {
-    const char *path = run->asked->text_path, *name = input_name(path);
+static bool read_tokens(loader *llm, token_list *tokens, infer_error *error) {
+    const char *path = llm->args->text_path, *name = input_name(path);
     buffer text = {0};
     bool ok = input_read(path, MAX_INPUT_BYTES, &text, error) &&
-              pipeline_open_tokenizer(run, true, error) &&
-              (prompt_encode_plain(run, text.data, text.length, &run->memory, tokens, error) ||
+              loader_open_tokenizer(llm, true, error) &&
+              (prompt_encode_plain(llm, text.data, text.length, &llm->memory, tokens, error) ||
                FAIL(error, INFER_ERROR_FILE, "%s: %s", name, error->message));
     buffer_free(&text);
-    return ok && prompt_check_ids(run, *tokens, error) &&
+    return ok && prompt_check_ids(llm, *tokens, error) &&
            (tokens->count > 1 ||
             FAIL(error, INFER_ERROR_FILE, "%s is too short: scoring needs two tokens", name));
 }
@@ -85,29 +85,29 @@ static bool print_score(const tally *score, size_t window, bool as_json, infer_e
     return console_print(&out, error);
 }
 
-static bool measure(pipeline *run, infer_error *error) {
+static bool measure(loader *llm, infer_error *error) {
     tally score = {0};
-    if (!pipeline_open_plan(run, error) || !read_tokens(run, &score.text, error))
+    if (!loader_open_plan(llm, error) || !read_tokens(llm, &score.text, error))
         return false;
-    score.vocab_size = infer_model_describe(run->model)->vocab_size;
-    int limit = given_or(run->asked->max_context, MIN(pipeline_context_limit(run), DEFAULT_WINDOW));
+    score.vocab_size = infer_model_describe(llm->model)->vocab_size;
+    int limit = given_or(llm->args->max_context, MIN(loader_context_limit(llm), DEFAULT_WINDOW));
     if (limit < MIN_WINDOW)
         return FAIL(error, INFER_ERROR_ARGUMENT, "scoring needs a --max-context of at least %d",
                     MIN_WINDOW);
     size_t window = MIN((size_t)limit, score.text.count - 1);
-    infer_engine_options options = pipeline_engine_options(run);
+    infer_engine_options options = loader_engine_options(llm);
     options.max_context = (int)window;
-    return pipeline_open_engine(run, &options, window, error) &&
-           score_windows(run, &score, window, error) &&
-           print_score(&score, window, run->asked->json, error);
+    return loader_open_engine(llm, &options, window, error) &&
+           score_windows(llm, &score, window, error) &&
+           print_score(&score, window, llm->args->json, error);
 }
 
-bool run_perplexity(const settings *asked, infer_error *error) {
-    if (!asked->text_path)
+bool run_perplexity(const settings *args, infer_error *error) {
+    if (!args->text_path)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "name the text to score: infer perplexity FILE, or - for standard input");
-    pipeline run = {.asked = asked};
-    bool ok = measure(&run, error);
-    pipeline_close(&run);
+    loader llm = {.args = args};
+    bool ok = measure(&llm, error);
+    loader_close(&llm);
     return ok;
 }

@@ -3,15 +3,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/console.h"
 #include "cli/input.h"
+#include "frontend/format.h"
 
-int prompt_count_sources(const settings *asked) {
-    return !!asked->prompt + !!asked->tokens.items + !!asked->messages_path + !!asked->prompts_path;
+int prompt_count_sources(const settings *args) {
+    return !!args->prompt + !!args->tokens.items + !!args->messages_path + !!args->prompts_path;
 }
 
-bool prompt_check_source(const settings *asked, infer_error *error) {
-    int sources = prompt_count_sources(asked);
+bool prompt_check_source(const settings *args, infer_error *error) {
+    int sources = prompt_count_sources(args);
     if (sources > 1)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "give only one of --prompt, --tokens, --messages and --prompts");
@@ -21,43 +21,48 @@ bool prompt_check_source(const settings *asked, infer_error *error) {
     return true;
 }
 
-bool prompt_adopt(int32_t *ids, size_t count, arena *memory, token_list *prompt,
-                  infer_error *error) {
-    int32_t *kept = ARENA_NEW(memory, int32_t, count, error);
-    if (kept && count > 0)
-        memcpy(kept, ids, count * sizeof *ids);
-    infer_free(ids);
-    *prompt = (token_list){.ids = kept, .count = count};
-    return kept != NULL;
-}
-
-bool prompt_starts_with_bos(const infer_tokenizer *tokenizer, token_list prompt) {
-    int32_t *added = NULL;
-    size_t count;
-    infer_error ignored;
-    bool found = prompt.count > 0 &&
-                 infer_tokenize(tokenizer, "", 0, &added, &count, &ignored) == INFER_OK &&
-                 count > 0 && added[0] == prompt.ids[0];
-    infer_free(added);
-    return found;
-}
-
-bool prompt_encode_plain(pipeline *run, const char *text, size_t length, arena *memory,
+bool prompt_encode_plain(loader *llm, const char *text, size_t length, arena *memory,
                          token_list *prompt, infer_error *error) {
-    int32_t *ids;
-    size_t count;
-    if (!pipeline_open_tokenizer(run, true, error) ||
-        infer_tokenize(run->tokenizer, text, length, &ids, &count, error) != INFER_OK ||
-        !prompt_adopt(ids, count, memory, prompt, error))
-        return false;
-    if (count > 1 && prompt->ids[0] == prompt->ids[1] &&
-        prompt_starts_with_bos(run->tokenizer, *prompt))
-        note("warning: the text starts with two BOS tokens; the tokenizer adds one itself");
-    return true;
+    return loader_open_tokenizer(llm, true, error) &&
+           encode_text(&llm->encoder, text, length, memory, prompt, error);
 }
 
-bool prompt_check_ids(const pipeline *run, token_list prompt, infer_error *error) {
-    int vocab_size = infer_model_describe(run->model)->vocab_size;
+bool prompt_encode_chat(loader *llm, const char *name, const json *request, arena *memory,
+                        token_list *prompt, infer_error *error) {
+    const json *fields = json_is(request, JSON_OBJECT) ? request : NULL;
+    const json *messages = fields ? json_get(fields, "messages") : request;
+    return loader_open_chat(llm, true, error) &&
+           encode_chat(&llm->encoder, name, messages, fields, memory, prompt, error);
+}
+
+bool prompt_encode_turn(loader *llm, const char *text, size_t length, const json *fields,
+                        arena *memory, token_list *prompt, infer_error *error) {
+    if (!llm->args->raw && !loader_open_chat(llm, false, error))
+        return false;
+    if (llm->args->raw || !llm->chat)
+        return prompt_encode_plain(llm, text, length, memory, prompt, error);
+    if (length == 0 || !is_utf8(text, length))
+        return FAIL(error, INFER_ERROR_ARGUMENT, "the prompt is %s",
+                    length ? "not valid UTF-8" : "empty");
+    json members[MESSAGE_MEMBERS];
+    json message = chat_message(members, "user", text, length);
+    json messages = {.kind = JSON_ARRAY, .items = &message, .count = 1};
+    return encode_chat(&llm->encoder, "the prompt", &messages, fields, memory, prompt, error);
+}
+
+bool prompt_read_messages(loader *llm, token_list *prompt, infer_error *error) {
+    const char *name = input_name(llm->args->messages_path);
+    buffer text = {0};
+    const json *request = NULL;
+    if (input_read(llm->args->messages_path, MAX_INPUT_BYTES, &text, error))
+        request = json_parse(&llm->memory, name, text.data, text.length, error);
+    bool ok = request && prompt_encode_chat(llm, name, request, &llm->memory, prompt, error);
+    buffer_free(&text);
+    return ok;
+}
+
+bool prompt_check_ids(const loader *llm, token_list prompt, infer_error *error) {
+    int vocab_size = infer_model_describe(llm->model)->vocab_size;
     for (size_t i = 0; i < prompt.count; i++)
         if (prompt.ids[i] >= vocab_size)
             return FAIL(error, INFER_ERROR_ARGUMENT,
@@ -66,22 +71,22 @@ bool prompt_check_ids(const pipeline *run, token_list prompt, infer_error *error
     return true;
 }
 
-static bool check_against_model(const pipeline *run, token_list prompt, infer_error *error) {
+static bool check_against_model(const loader *llm, token_list prompt, infer_error *error) {
     if (prompt.count == 0)
         return FAIL(error, INFER_ERROR_ARGUMENT, "the prompt is empty");
-    int limit = pipeline_context_limit(run);
+    int limit = loader_context_limit(llm);
     if (prompt.count > (size_t)limit)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "the prompt has %zu tokens, and the context holds %d; shorten it%s",
                     prompt.count, limit,
-                    run->asked->max_context == UNSET ? "" : ", or raise --max-context");
-    return prompt_check_ids(run, prompt, error);
+                    llm->args->max_context == UNSET ? "" : ", or raise --max-context");
+    return prompt_check_ids(llm, prompt, error);
 }
 
 /* Piped text also loses the line ending that editors and `echo` put last. */
-static bool read_text(const settings *asked, buffer *text, infer_error *error) {
-    if (asked->prompt) {
-        buffer_append_text(text, asked->prompt);
+static bool read_text(const settings *args, buffer *text, infer_error *error) {
+    if (args->prompt) {
+        buffer_append_text(text, args->prompt);
         return buffer_check(text, error);
     }
     if (!input_read("-", MAX_INPUT_BYTES, text, error))
@@ -93,24 +98,24 @@ static bool read_text(const settings *asked, buffer *text, infer_error *error) {
                 "standard input is empty; give --prompt TEXT or --tokens 1,2,3, or pipe text in");
 }
 
-bool prompt_read(pipeline *run, token_list *prompt, infer_error *error) {
-    *prompt = (token_list){.ids = run->asked->tokens.items, .count = run->asked->tokens.count};
+bool prompt_read(loader *llm, token_list *prompt, infer_error *error) {
+    *prompt = (token_list){.ids = llm->args->tokens.items, .count = llm->args->tokens.count};
     buffer text = {0};
     bool ok = prompt->ids ||
-              (read_text(run->asked, &text, error) &&
-               prompt_encode_plain(run, text.data, text.length, &run->memory, prompt, error));
+              (read_text(llm->args, &text, error) &&
+               prompt_encode_plain(llm, text.data, text.length, &llm->memory, prompt, error));
     buffer_free(&text);
-    return ok && check_against_model(run, *prompt, error);
+    return ok && check_against_model(llm, *prompt, error);
 }
 
-bool prompt_read_turn(pipeline *run, token_list *prompt, infer_error *error) {
-    if (run->asked->messages_path)
-        return prompt_read_messages(run, prompt, error) && check_against_model(run, *prompt, error);
+bool prompt_read_turn(loader *llm, token_list *prompt, infer_error *error) {
+    if (llm->args->messages_path)
+        return prompt_read_messages(llm, prompt, error) && check_against_model(llm, *prompt, error);
     buffer text = {0};
-    bool ok = read_text(run->asked, &text, error) &&
-              prompt_encode_turn(run, text.data, text.length, NULL, &run->memory, prompt, error);
+    bool ok = read_text(llm->args, &text, error) &&
+              prompt_encode_turn(llm, text.data, text.length, NULL, &llm->memory, prompt, error);
     buffer_free(&text);
-    return ok && check_against_model(run, *prompt, error);
+    return ok && check_against_model(llm, *prompt, error);
 }
 
 void make_up_tokens(int32_t *ids, size_t count, int vocab_size, uint64_t *state) {
@@ -122,14 +127,14 @@ void make_up_tokens(int32_t *ids, size_t count, int vocab_size, uint64_t *state)
     }
 }
 
-bool prompt_score(const pipeline *run, token_list prompt, infer_logits_reader *read, void *user,
+bool prompt_score(const loader *llm, token_list prompt, infer_logits_reader *read, void *user,
                   infer_error *error) {
     infer_request_options request;
-    infer_request_options_init(&request, sizeof request, run->model);
+    infer_request_options_init(&request, sizeof request, llm->model);
     request.tokens = prompt.ids;
     request.token_count = prompt.count;
     request.max_tokens = 0;
     request.read_logits = read;
     request.read_logits_user = user;
-    return infer_generate(run->engine, &request, NULL, NULL, error) == INFER_OK;
+    return infer_generate(llm->engine, &request, NULL, NULL, error) == INFER_OK;
 }

@@ -5,10 +5,10 @@
 
 /* The model's defaults under the flags, for requests that may set their own. It shows each value's
  * source as a detail. */
-infer_request_options sampling_defaults(const pipeline *run);
+infer_request_options sampling_defaults(const loader *llm);
 
 /* The same where nothing will override them, so it warns of flags that can have no effect. */
-infer_request_options sampling_options(const pipeline *run);
+infer_request_options sampling_options(const loader *llm);
 
 /* The options for one prompt, with a default limit, since a reply may loop and never end. */
 infer_request_options sampling_for_prompt(const infer_request_options *defaults, token_list prompt);

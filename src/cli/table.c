@@ -5,7 +5,7 @@
 #include <utf8proc.h>
 
 #include "base/numbers.h"
-#include "cli/format.h"
+#include "frontend/format.h"
 
 #define MARKDOWN_SIGNS "\\`*_[]<>|&~$"
 

@@ -2,18 +2,18 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/format.h"
 #include "cli/input.h"
 #include "cli/prompt.h"
+#include "frontend/format.h"
 
-static bool encode_text(pipeline *run, token_list *tokens, infer_error *error) {
+static bool read_tokens(loader *llm, token_list *tokens, infer_error *error) {
     buffer text = {0};
-    if (run->asked->prompt)
-        buffer_append_text(&text, run->asked->prompt);
-    bool ok = pipeline_open_tokenizer(run, true, error) &&
-              (run->asked->prompt || file_read(NULL, MAX_INPUT_BYTES, &text, error)) &&
+    if (llm->args->prompt)
+        buffer_append_text(&text, llm->args->prompt);
+    bool ok = loader_open_tokenizer(llm, true, error) &&
+              (llm->args->prompt || file_read(NULL, MAX_INPUT_BYTES, &text, error)) &&
               buffer_check(&text, error) &&
-              prompt_encode_plain(run, text.data, text.length, &run->memory, tokens, error);
+              prompt_encode_plain(llm, text.data, text.length, &llm->memory, tokens, error);
     buffer_free(&text);
     return ok;
 }
@@ -25,16 +25,16 @@ static bool print_ids(token_list tokens, infer_error *error) {
     return console_print(&out, error);
 }
 
-bool run_tokenize(const settings *asked, infer_error *error) {
-    pipeline run = {.asked = asked, .only_tokenizes = true};
-    if (asked->messages_path && !prompt_check_source(asked, error))
+bool run_tokenize(const settings *args, infer_error *error) {
+    loader llm = {.args = args, .encoder.allow_ignored = true};
+    if (args->messages_path && !prompt_check_source(args, error))
         return false;
-    if (!asked->messages_path && pipeline_has_chat_flags(&run))
+    if (!args->messages_path && loader_has_chat_flags(&llm))
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "`infer tokenize` uses a chat template only with --messages FILE");
     token_list tokens;
-    bool ok = (asked->messages_path ? prompt_read_messages : encode_text)(&run, &tokens, error) &&
+    bool ok = (args->messages_path ? prompt_read_messages : read_tokens)(&llm, &tokens, error) &&
               print_ids(tokens, error);
-    pipeline_close(&run);
+    loader_close(&llm);
     return ok;
 }

@@ -5,9 +5,9 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/format.h"
 #include "cli/prompt.h"
 #include "cli/values.h"
+#include "frontend/format.h"
 
 enum { DEFAULT_PROMPT_TOKENS = 64 };
 
@@ -100,38 +100,38 @@ static void observe_logits(void *user, size_t position, const float *logits) {
     observe(user, "logits", logits, 1, both->vocab_size);
 }
 
-static bool trace(pipeline *run, token_list prompt, comparison *both, infer_error *error) {
-    infer_engine_options options = pipeline_engine_options(run);
+static bool trace(loader *llm, token_list prompt, comparison *both, infer_error *error) {
+    infer_engine_options options = loader_engine_options(llm);
     options.observe = observe;
     options.observe_user = both;
-    both->vocab_size = infer_model_describe(run->model)->vocab_size;
-    return pipeline_open_engine(run, &options, prompt.count, error) &&
-           prompt_score(run, prompt, observe_logits, both, error);
+    both->vocab_size = infer_model_describe(llm->model)->vocab_size;
+    return loader_open_engine(llm, &options, prompt.count, error) &&
+           prompt_score(llm, prompt, observe_logits, both, error);
 }
 
-static bool record(pipeline *run, token_list prompt, comparison *both, infer_error *error) {
-    if (!trace(run, prompt, both, error)) {
-        if (error->status != INFER_ERROR_NUMERIC || !run->engine)
+static bool record(loader *llm, token_list prompt, comparison *both, infer_error *error) {
+    if (!trace(llm, prompt, both, error)) {
+        if (error->status != INFER_ERROR_NUMERIC || !llm->engine)
             return false;
         note("%s", error->message);
         both->not_finite = true;
     }
     both->device =
-        arena_format(both->memory, error, "%s", infer_engine_describe(run->engine)->device);
-    infer_engine_close(run->engine); /* so that only one copy of the weights is in memory */
-    run->engine = NULL;
+        arena_format(both->memory, error, "%s", infer_engine_describe(llm->engine)->device);
+    infer_engine_close(llm->engine); /* so that only one copy of the weights is in memory */
+    llm->engine = NULL;
     return both->device != NULL;
 }
 
-static bool replay(pipeline *reference, token_list prompt, comparison *both, infer_error *error) {
+static bool replay(loader *reference, token_list prompt, comparison *both, infer_error *error) {
     both->replaying = true;
     return trace(reference, prompt, both, error) ||
            FAIL(error, error->status, "the reference run failed: %s", error->message);
 }
 
-static settings reference_settings(const pipeline *run) {
-    settings plain = *run->asked;
-    plain.model = plain.reference ? plain.reference : run->name;
+static settings reference_settings(const loader *llm) {
+    settings plain = *llm->args;
+    plain.model = plain.reference ? plain.reference : llm->name;
     plain.revision = plain.reference ? NULL : plain.revision;
     plain.tp = 1;
     plain.moe_ep = UNSET;
@@ -145,20 +145,20 @@ static settings reference_settings(const pipeline *run) {
     return plain;
 }
 
-static bool choose_prompt(pipeline *run, token_list *prompt, infer_error *error) {
-    const settings *asked = run->asked;
-    if (asked->prompt || asked->tokens.items)
-        return prompt_check_source(asked, error) && prompt_read(run, prompt, error);
-    int limit = pipeline_context_limit(run);
-    int count = given_or(asked->prompt_tokens, MIN(DEFAULT_PROMPT_TOKENS, limit));
+static bool choose_prompt(loader *llm, token_list *prompt, infer_error *error) {
+    const settings *args = llm->args;
+    if (args->prompt || args->tokens.items)
+        return prompt_check_source(args, error) && prompt_read(llm, prompt, error);
+    int limit = loader_context_limit(llm);
+    int count = given_or(args->prompt_tokens, MIN(DEFAULT_PROMPT_TOKENS, limit));
     if (count > limit)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "--prompt-tokens %d is more than the context of %d", count, limit);
-    int32_t *ids = ARENA_NEW(&run->memory, int32_t, (size_t)count, error);
+    int32_t *ids = ARENA_NEW(&llm->memory, int32_t, (size_t)count, error);
     if (!ids)
         return false;
     uint64_t state = 0;
-    make_up_tokens(ids, (size_t)count, infer_model_describe(run->model)->vocab_size, &state);
+    make_up_tokens(ids, (size_t)count, infer_model_describe(llm->model)->vocab_size, &state);
     *prompt = (token_list){.ids = ids, .count = (size_t)count};
     return true;
 }
@@ -238,32 +238,32 @@ static bool judge(comparison *both, bool as_json, infer_error *error) {
                 departed->name, departed->judged, both->limit.tolerance);
 }
 
-static bool compare(pipeline *run, comparison *both, infer_error *error) {
+static bool compare(loader *llm, comparison *both, infer_error *error) {
     token_list prompt;
-    if (!pipeline_open_plan(run, error) || !choose_prompt(run, &prompt, error))
+    if (!loader_open_plan(llm, error) || !choose_prompt(llm, &prompt, error))
         return false;
-    both->tp = infer_plan_describe(run->plan)->tp;
+    both->tp = infer_plan_describe(llm->plan)->tp;
     both->tokens = prompt.count;
-    both->limit = pipeline_engine_options(run).float32 ? FLOAT32_BOUND : HALF_BOUND;
-    if (run->asked->tolerance != UNSET)
-        both->limit.tolerance = run->asked->tolerance;
+    both->limit = loader_engine_options(llm).float32 ? FLOAT32_BOUND : HALF_BOUND;
+    if (llm->args->tolerance != UNSET)
+        both->limit.tolerance = llm->args->tolerance;
 
-    settings plain = reference_settings(run);
-    pipeline reference = {.asked = &plain};
-    bool ok = pipeline_open_plan(&reference, error) && record(run, prompt, both, error) &&
+    settings plain = reference_settings(llm);
+    loader reference = {.args = &plain};
+    bool ok = loader_open_plan(&reference, error) && record(llm, prompt, both, error) &&
               replay(&reference, prompt, both, error);
-    pipeline_close(&reference);
-    return ok && judge(both, run->asked->json, error);
+    loader_close(&reference);
+    return ok && judge(both, llm->args->json, error);
 }
 
-bool run_verify(const settings *asked, infer_error *error) {
-    pipeline run = {.asked = asked};
-    comparison both = {.memory = &run.memory};
-    bool ok = compare(&run, &both, error);
+bool run_verify(const settings *args, infer_error *error) {
+    loader llm = {.args = args};
+    comparison both = {.memory = &llm.memory};
+    bool ok = compare(&llm, &both, error);
     for (size_t i = 0; i < both.count; i++) {
         buffer_free(&both.blocks[i].recorded);
         buffer_free(&both.blocks[i].errors);
     }
-    pipeline_close(&run);
+    loader_close(&llm);
     return ok;
 }

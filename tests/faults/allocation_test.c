@@ -9,7 +9,7 @@
 
 #define DENSE_FOLDER SOURCE_ROOT "/tests/fixtures/models/llama-shards"
 #define TOKENIZERS SOURCE_ROOT "/tests/text/tokenizers/"
-#define TEMPLATE SOURCE_ROOT "/tests/serve/template.jinja"
+#define TEMPLATE SOURCE_ROOT "/tests/server/template.jinja"
 #define CONFIGS SOURCE_ROOT "/configs/"
 
 enum { NEW_TOKENS = 6, SEED = 7 };

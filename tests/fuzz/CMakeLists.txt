@@ -13,12 +13,11 @@ target_compile_definitions(infer_text PRIVATE JINJA_MAX_STEPS=200000)
 # The parts of the engine and the server that read input. They need no kernels and no sockets.
 set(readers
   engine/api engine/chat_api engine/generation_config engine/model_api engine/plan_api
-  engine/tokenizer_api cli/format cli/input cli/prompt_chat cli/request_json cli/values
-  cli/serve/conversation cli/serve/fault cli/serve/fields cli/serve/guards cli/serve/message
-  cli/serve/order runtime/sources)
+  engine/tokenizer_api server/api_error server/fields server/guards server/protocol
+  server/reply_parser runtime/sources)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})
-target_link_libraries(fuzz_readers PUBLIC infer_models infer_plan infer_text crypto)
+target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_text crypto)
 target_compile_definitions(fuzz_readers PRIVATE INFER_VERSION="${PROJECT_VERSION}")
 
 add_custom_target(fuzzers)

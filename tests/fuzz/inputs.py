@@ -181,5 +181,5 @@ TARGETS = {
     "jinja": Target(
         jinja_seeds, ("src/text/jinja/*.c", "src/text/chat_*.c"), ("{{ ", " }}", "{% ", " %}")
     ),
-    "request": Target(request_seeds, ("src/cli/serve/*.c", "src/cli/request_json.c")),
+    "request": Target(request_seeds, ("src/server/*.c", "src/frontend/request_json.c")),
 }

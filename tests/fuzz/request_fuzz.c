@@ -5,11 +5,10 @@
 
 #include "base/markup.h"
 #include "base/numbers.h"
-#include "cli/prompt.h"
-#include "cli/serve/message.h"
-#include "cli/serve/order.h"
 #include "engine/api.h"
 #include "harness.h"
+#include "server/protocol.h"
+#include "server/reply_parser.h"
 
 #define KEY "secret"
 #define ALLOWED_HOST "box.example"
@@ -17,11 +16,10 @@
 
 enum { CONTEXT = 512, CAPACITY = 16, MAX_BODY = 9999 };
 
-static const settings asked;
-static pipeline run = {.asked = &asked, .folder = FIXTURES "byte-tokenizer"};
-static server service = {.run = &run, .model_name = "tiny", .capacity = CAPACITY};
+static server service = {.options = {.model_name = "tiny", .template_folder = ""},
+                         .capacity = CAPACITY};
 
-/* ---- In place of an engine and its pipeline ---- */
+/* ---- In place of an engine ---- */
 
 const infer_engine_info *infer_engine_describe(const infer_engine *engine) {
     static const infer_engine_info info = {.max_context = CONTEXT};
@@ -35,49 +33,29 @@ void infer_request_options_init(infer_request_options *options, size_t size,
     sized_init(options, size, &PLAIN_REQUEST);
 }
 
-bool pipeline_open_chat(pipeline *open, bool required, infer_error *error) {
-    (void)required, (void)error;
-    return open->chat;
-}
-
-bool prompt_adopt(int32_t *ids, size_t count, arena *memory, token_list *prompt,
-                  infer_error *error) {
-    *prompt = (token_list){.ids = (void *)arena_copy(memory, ids, count * sizeof *ids, error),
-                           .count = count};
-    infer_free(ids);
-    return prompt->ids;
-}
-
-bool prompt_encode_plain(pipeline *open, const char *text, size_t length, arena *memory,
-                         token_list *prompt, infer_error *error) {
-    int32_t *ids;
-    size_t count;
-    return infer_tokenize(open->tokenizer, text, length, &ids, &count, error) == INFER_OK &&
-           prompt_adopt(ids, count, memory, prompt, error);
-}
-
 /* ---- The harness ---- */
 
 void prepare(void) {
     infer_error error;
-    run.tokenizer = open_byte_tokenizer();
-    require(infer_chat_open(run.folder, SOURCE_ROOT "/tests/serve/template.jinja", NULL, &run.chat,
-                            &error) == INFER_OK,
+    infer_chat *chat;
+    require(infer_chat_open(FIXTURES "byte-tokenizer", SOURCE_ROOT "/tests/server/template.jinja",
+                            NULL, &chat, &error) == INFER_OK,
             error.message);
+    service.options.encoder = (prompt_encoder){open_byte_tokenizer(), .chat = chat};
 }
 
-static void check_refusal(const fault *why) {
+static void check_refusal(const api_error *why) {
     arena memory = {0};
     buffer reply = {0};
-    fault_format(&reply, why);
+    api_error_format(&reply, why);
     infer_error error;
-    require(fault_status(why) < HTTP_SERVER_ERROR, "a refusal blames the client");
+    require(api_error_status(why) < HTTP_SERVER_ERROR, "a refusal blames the client");
     require(json_parse(&memory, "the refusal", reply.data, reply.length, &error), error.message);
     buffer_free(&reply);
     arena_free(&memory);
 }
 
-static bool passed(bool ok, const fault *why) {
+static bool passed(bool ok, const api_error *why) {
     if (!accepted(ok, &why->error))
         check_refusal(why);
     return ok;
@@ -102,11 +80,11 @@ static void read_headers(span *input) {
     static const char *hosts[] = {ALLOWED_HOST}, *origins[] = {ALLOWED_ORIGIN};
     const guards keyed = {.key = KEY};
     const guards open = {.host = "127.0.0.1",
-                         .hosts = {.items = hosts, .count = 1},
-                         .origins = {.items = origins, .count = 1},
+                         .hosts = {.names = hosts, .count = 1},
+                         .origins = {.names = origins, .count = 1},
                          .max_body = MAX_BODY};
     arena memory = {0};
-    fault why = {0};
+    api_error why = {0};
     const char *text = take_header(input, &memory);
     if (passed(guards_check_host(&open, text, &why), &why) && text)
         require(matches(text, "^\\[?(localhost|" ALLOWED_HOST "|[0-9.]+)([]:]|$)") ||
@@ -128,15 +106,15 @@ static void read_headers(span *input) {
     arena_free(&memory);
 }
 
-static void read_order(span text, bool is_chat) {
+static void read_request(span text, bool is_chat) {
     buffer body = {0};
     buffer_append(&body, text.data, text.length);
     arena memory = {0};
-    order wanted = {.is_chat = is_chat};
-    fault why = {0};
-    if (passed(order_read(&wanted, &service, &body, &memory, &why), &why))
+    completion_request wanted = {.is_chat = is_chat};
+    api_error why = {0};
+    if (passed(completion_request_read(&wanted, &service, &body, &memory, &why), &why))
         require(wanted.prompt_count * wanted.n <= CAPACITY && wanted.prompts->count <= CONTEXT,
-                "an order is within the limits");
+                "a request is within the limits");
     arena_free(&memory);
     buffer_free(&body);
 }
@@ -168,16 +146,16 @@ static void check_calls(const buffer *calls) {
     arena_free(&memory);
 }
 
-static message split(const buffer *reply, bool whole) {
-    message parts = {.finds_calls = true};
+static reply_parser split(const buffer *reply, bool whole) {
+    reply_parser parser = {.finds_calls = true};
     for (size_t at = 0, piece; at < reply->length; at += piece) {
         piece = whole ? reply->length : markup_unit_length(reply->data + at);
-        message_add(&parts, reply->data + at, piece);
+        reply_parser_add(&parser, reply->data + at, piece);
     }
-    message_finish(&parts, true);
+    reply_parser_finish(&parser, true);
     infer_error error;
-    require(message_check(&parts, &error), error.message);
-    return parts;
+    require(reply_parser_check(&parser, &error), error.message);
+    return parser;
 }
 
 static bool same(const buffer *a, const buffer *b) {
@@ -186,12 +164,12 @@ static bool same(const buffer *a, const buffer *b) {
 
 void fuzz(span input) {
     span body = take_part(&input);
-    read_order(body, false);
-    read_order(body, true);
+    read_request(body, false);
+    read_request(body, true);
     read_headers(&input);
 
     buffer reply = mark_specials(input);
-    message whole = split(&reply, true), pieces = split(&reply, false);
+    reply_parser whole = split(&reply, true), pieces = split(&reply, false);
     buffer_free(&reply);
     check_calls(&whole.calls);
     require(!memchr(whole.content.data, SPECIAL_START, whole.content.length),
@@ -199,6 +177,6 @@ void fuzz(span input) {
     require(same(&whole.reasoning, &pieces.reasoning) && same(&whole.content, &pieces.content) &&
                 same(&whole.calls, &pieces.calls),
             "a reply splits the same way however it arrives");
-    message_free(&whole);
-    message_free(&pieces);
+    reply_parser_free(&whole);
+    reply_parser_free(&pieces);
 }

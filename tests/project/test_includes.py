@@ -36,17 +36,19 @@ ALLOWED = {
         "kernels/draw.h",
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
-    "src/cli/": (*BASE, "src/hub/hub.h"),
+    "src/frontend/": BASE,
+    "src/server/": (*BASE, "src/frontend/"),
+    "src/cli/": (*BASE, "src/frontend/", "src/hub/hub.h", "src/server/server.h"),
 }
 # The only places that may include each outside library.
 LIBRARY_USERS = {
     "cjson": ("src/base/json.c",),
     "yaml": ("src/plan/",),
     "pcre2": ("src/text/",),
-    "microhttpd": ("src/cli/serve/",),
+    "microhttpd": ("src/server/",),
     "curl": ("src/hub/",),
     "histedit": ("src/cli/generate/",),
-    "openssl": ("src/cli/", "src/hub/"),
+    "openssl": ("src/server/", "src/hub/"),
     "cuda|cublas|nccl": ("src/backend/cuda/", "kernels/cuda/"),
 }
 
@@ -97,6 +99,7 @@ class Includes(unittest.TestCase):
         for file, name in (
             ("src/cli/main.c", "backend/backend.h"),
             ("src/hub/hub.c", "cli/console.h"),
+            ("src/server/http.c", "cli/console.h"),
             ("src/base/json.c", "../backend/comm.h"),
             ("kernels/cpu/any.c", "base/error.h"),
             ("src/text/any.c", "cjson/cJSON.h"),

@@ -29,21 +29,21 @@ static int pick_number(value_list list, size_t *index) {
 }
 
 /* --tp changes fastest, so that the results which a speed-up compares are close in time. */
-static settings settings_at(const settings *asked, size_t index) {
-    settings one = *asked;
-    one.tp = pick_number(asked->sweeps.tp, &index);
-    one.sharding = pick(asked->sweeps.sharding, &index);
-    one.batch = pick_number(asked->sweeps.batch, &index);
-    one.prompt_tokens = pick_number(asked->sweeps.prompt_tokens, &index);
-    one.depth = pick_number(asked->sweeps.depth, &index);
+static settings settings_at(const settings *args, size_t index) {
+    settings one = *args;
+    one.tp = pick_number(args->sweeps.tp, &index);
+    one.sharding = pick(args->sweeps.sharding, &index);
+    one.batch = pick_number(args->sweeps.batch, &index);
+    one.prompt_tokens = pick_number(args->sweeps.prompt_tokens, &index);
+    one.depth = pick_number(args->sweeps.depth, &index);
     if (one.sharding && strcmp(one.sharding, DEFAULT_PLAN) == 0)
         one.sharding = NULL;
     return one;
 }
 
-static bool count_results(const settings *asked, size_t *count, infer_error *error) {
-    const value_list lists[] = {asked->sweeps.tp, asked->sweeps.sharding, asked->sweeps.batch,
-                                asked->sweeps.prompt_tokens, asked->sweeps.depth};
+static bool count_results(const settings *args, size_t *count, infer_error *error) {
+    const value_list lists[] = {args->sweeps.tp, args->sweeps.sharding, args->sweeps.batch,
+                                args->sweeps.prompt_tokens, args->sweeps.depth};
     *count = 1;
     for (size_t i = 0; i < COUNT_OF(lists) && *count <= MAX_RESULTS; i++)
         *count *= MAX(lists[i].count, 1);
@@ -66,27 +66,27 @@ static void find_speedups(bench_result *results, size_t count, size_t ways) {
 
 /* With `measure` false, it only checks that the result can be planned. */
 static bool visit(bench_result *result, bool measure, arena *memory, infer_error *error) {
-    pipeline run = {.asked = &result->asked, .quiet = measure};
+    loader llm = {.args = &result->args, .quiet = measure};
     bool ok =
-        bench_plan(result, &run, error) && (!measure || bench_measure(result, &run, memory, error));
-    pipeline_close(&run);
+        bench_plan(result, &llm, error) && (!measure || bench_measure(result, &llm, memory, error));
+    loader_close(&llm);
     return ok;
 }
 
 /* All results are of the first one's model, and all are planned before any is timed. */
-static bool sweep(const settings *asked, arena *memory, buffer *out, infer_error *error) {
+static bool sweep(const settings *args, arena *memory, buffer *out, infer_error *error) {
     size_t count;
-    if (!count_results(asked, &count, error))
+    if (!count_results(args, &count, error))
         return false;
     bench_result *results = ARENA_NEW(memory, bench_result, count, error);
     if (!results)
         return false;
-    results[0].asked = settings_at(asked, 0);
-    pipeline first = {.asked = &results[0].asked};
+    results[0].args = settings_at(args, 0);
+    loader first = {.args = &results[0].args};
     bool ok = bench_plan(&results[0], &first, error);
     for (size_t i = 0; ok && i < count; i++) {
-        results[i].asked = settings_at(asked, i);
-        results[i].asked.model = first.name;
+        results[i].args = settings_at(args, i);
+        results[i].args.model = first.name;
         ok = i == 0 || visit(&results[i], false, memory, error);
     }
     for (size_t i = 0; ok && i < count; i++) {
@@ -95,22 +95,22 @@ static bool sweep(const settings *asked, arena *memory, buffer *out, infer_error
         ok = visit(&results[i], true, memory, error);
     }
     if (ok) {
-        find_speedups(results, count, asked->sweeps.tp.count);
+        find_speedups(results, count, args->sweeps.tp.count);
         bench_format_json(out, &first, results, count);
     }
-    pipeline_close(&first);
+    loader_close(&first);
     return ok && buffer_check(out, error);
 }
 
 /* ---- The command ---- */
 
-static bool check_flags(const settings *asked, double *allowed, infer_error *error) {
-    if (asked->json && (asked->markdown || asked->stored_report))
+static bool check_flags(const settings *args, double *allowed, infer_error *error) {
+    if (args->json && (args->markdown || args->stored_report))
         return FAIL(error, INFER_ERROR_ARGUMENT, "give --json or %s, not both",
-                    asked->markdown ? "--markdown" : "--from");
-    if (asked->max_regression && !asked->baseline)
+                    args->markdown ? "--markdown" : "--from");
+    if (args->max_regression && !args->baseline)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--max-regression needs --baseline");
-    const char *text = asked->max_regression ? asked->max_regression : DEFAULT_REGRESSION;
+    const char *text = args->max_regression ? args->max_regression : DEFAULT_REGRESSION;
     char *sign;
     *allowed = strtod(text, &sign) / 100;
     return (sign != text && strcmp(sign, "%") == 0 && *allowed >= 0 && *allowed < 1) ||
@@ -119,29 +119,29 @@ static bool check_flags(const settings *asked, double *allowed, infer_error *err
 }
 
 /* A fresh report also leaves its JSON in `text`. */
-static const json *get_report(const settings *asked, arena *memory, buffer *text,
+static const json *get_report(const settings *args, arena *memory, buffer *text,
                               infer_error *error) {
-    if (asked->stored_report)
-        return bench_read(memory, asked->stored_report, error);
-    if (!sweep(asked, memory, text, error))
+    if (args->stored_report)
+        return bench_read(memory, args->stored_report, error);
+    if (!sweep(args, memory, text, error))
         return NULL;
     return json_parse(memory, "the report", text->data, text->length, error);
 }
 
-static bool report_on(const settings *asked, arena *memory, buffer *text, infer_error *error) {
+static bool report_on(const settings *args, arena *memory, buffer *text, infer_error *error) {
     double allowed;
-    if (!check_flags(asked, &allowed, error))
+    if (!check_flags(args, &allowed, error))
         return false;
-    comparison compared = {.path = asked->baseline};
+    comparison compared = {.path = args->baseline};
     compared.baseline = compared.path ? bench_read(memory, compared.path, error) : NULL;
     if (compared.path && !compared.baseline)
         return false;
-    compared.report = get_report(asked, memory, text, error);
+    compared.report = get_report(args, memory, text, error);
     if (!compared.report || !bench_pair(&compared, memory, error))
         return false;
-    if (!asked->json) {
+    if (!args->json) {
         buffer_truncate(text, 0);
-        bench_format_report(text, &compared, asked->markdown);
+        bench_format_report(text, &compared, args->markdown);
     }
     /* The results are printed even if the comparison then fails. */
     if (!console_print(text, error))
@@ -149,10 +149,10 @@ static bool report_on(const settings *asked, arena *memory, buffer *text, infer_
     return !compared.baseline || bench_gate(&compared, allowed, error);
 }
 
-bool run_bench(const settings *asked, infer_error *error) {
+bool run_bench(const settings *args, infer_error *error) {
     arena memory = {0};
     buffer text = {0};
-    bool ok = report_on(asked, &memory, &text, error);
+    bool ok = report_on(args, &memory, &text, error);
     buffer_free(&text);
     arena_free(&memory);
     return ok;

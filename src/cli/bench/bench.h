@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "cli/pipeline.h"
+#include "cli/loader.h"
 
 enum { BENCH_SCHEMA = 1, MAX_RESULTS = 1000 };
 
@@ -29,7 +29,7 @@ typedef struct {
 
 /* One point of the sweep. */
 typedef struct {
-    settings asked; /* with one value for each list, and no size left UNSET once it is planned */
+    settings args; /* with one value for each list, and no size left UNSET once it is planned */
     infer_engine_info engine;
     phase_result phases[PHASE_COUNT];
     spread first_token; /* seconds */
@@ -38,15 +38,15 @@ typedef struct {
 } bench_result;
 
 /* Opens the plan of a pipeline on `result->asked`, and fills in and checks the sizes. */
-bool bench_plan(bench_result *result, pipeline *run, infer_error *error);
+bool bench_plan(bench_result *result, loader *llm, infer_error *error);
 
 /* Loads the planned model and times it. What outlasts the pipeline goes into `memory`. */
-bool bench_measure(bench_result *result, pipeline *run, arena *memory, infer_error *error);
+bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error *error);
 
 /* ---- json.c ---- */
 
 /* `planned` has the model open. */
-void bench_format_json(buffer *out, const pipeline *planned, const bench_result *results,
+void bench_format_json(buffer *out, const loader *planned, const bench_result *results,
                        size_t count);
 
 /* ---- baseline.c ---- */

@@ -4,7 +4,7 @@
 
 #include "base/resources.h"
 #include "cli/bench/bench.h"
-#include "cli/format.h"
+#include "frontend/format.h"
 
 #ifdef __clang__
 #define COMPILER __VERSION__
@@ -79,18 +79,18 @@ static void format_phase(buffer *out, bench_phase phase, const phase_result *res
 
 /* The shares are one string, so that reports compare them as they do any other setting. */
 static void format_plan(buffer *out, const bench_result *result) {
-    const settings *asked = &result->asked;
-    const double *shares = asked->tensor_split.items;
+    const settings *args = &result->args;
+    const double *shares = args->tensor_split.items;
     buffer_format(out, "\"tp\": %d, \"sharding\": ", result->engine.tp);
-    format_json_text(out, asked->sharding);
-    buffer_format(out, ", \"moe_ep\": %d, \"tensor_split\": \"", given_or(asked->moe_ep, 0));
-    for (size_t i = 0; i < asked->tensor_split.count; i++)
+    format_json_text(out, args->sharding);
+    buffer_format(out, ", \"moe_ep\": %d, \"tensor_split\": \"", given_or(args->moe_ep, 0));
+    for (size_t i = 0; i < args->tensor_split.count; i++)
         buffer_format(out, i ? ",%g" : "%g", shares[i]);
     buffer_append_text(out, "\"");
 }
 
 static void format_work(buffer *out, const bench_result *result) {
-    const settings *asked = &result->asked;
+    const settings *args = &result->args;
     const infer_engine_info *engine = &result->engine;
     buffer_format(out, "\"device\": \"%s\", \"threads\": %d, ", engine->device, engine->threads);
     for (int rank = 0; rank < engine->tp; rank++) {
@@ -105,9 +105,9 @@ static void format_work(buffer *out, const bench_result *result) {
                   ", \"dtype\": \"%s\", \"deterministic\": %s, \"step_tokens\": %d,\n  "
                   "\"batch\": %d, \"depth\": %d, \"prompt_tokens\": %d, \"new_tokens\": %d, "
                   "\"repeat\": %d,\n  ",
-                  asked->dtype ? asked->dtype : "auto", truth(asked->deterministic),
-                  engine->step_tokens, asked->batch, asked->depth, asked->prompt_tokens,
-                  asked->new_tokens, asked->repeat);
+                  args->dtype ? args->dtype : "auto", truth(args->deterministic),
+                  engine->step_tokens, args->batch, args->depth, args->prompt_tokens,
+                  args->new_tokens, args->repeat);
 }
 
 static void format_memory(buffer *out, const bench_result *result) {
@@ -139,7 +139,7 @@ static void format_result(buffer *out, const bench_result *result) {
     buffer_format(out, "\"checksum\": \"%016" PRIx64 "\"}", result->checksum);
 }
 
-void bench_format_json(buffer *out, const pipeline *planned, const bench_result *results,
+void bench_format_json(buffer *out, const loader *planned, const bench_result *results,
                        size_t count) {
     const infer_model_info *model = infer_model_describe(planned->model);
     char cpu[CPU_NAME_BYTES];
@@ -155,7 +155,7 @@ void bench_format_json(buffer *out, const pipeline *planned, const bench_result 
                   ", \"family\": \"%s\", \"parameters\": %" PRIu64
                   ", \"weight_dtype\": \"%s\", \"random_weights\": %s,\n \"results\": [",
                   model->family, model->parameters, model->dtype,
-                  truth(planned->asked->random_weights));
+                  truth(planned->args->random_weights));
     for (size_t i = 0; i < count; i++) {
         buffer_append_text(out, i ? ", " : "");
         format_result(out, &results[i]);

@@ -19,8 +19,8 @@ enum { DEFAULT_PROMPT_TOKENS = 512, DEFAULT_NEW_TOKENS = 64, DEFAULT_REPEAT = 3 
 enum { KIBIBYTE = 1024 };
 
 typedef struct {
-    pipeline *run;
-    const settings *asked;
+    loader *llm;
+    const settings *args;
     uint64_t prompt_state;
     int32_t *prompt;          /* [depth + prompt_tokens] */
     infer_request **requests; /* [batch] */
@@ -33,31 +33,31 @@ typedef struct {
     uint64_t checksum;
 } outcome;
 
-static int context_of(const settings *asked) {
-    return asked->depth + asked->prompt_tokens + asked->new_tokens;
+static int context_of(const settings *args) {
+    return args->depth + args->prompt_tokens + args->new_tokens;
 }
 
-bool bench_plan(bench_result *result, pipeline *run, infer_error *error) {
-    settings *asked = &result->asked;
-    if (!pipeline_open_plan(run, error))
+bool bench_plan(bench_result *result, loader *llm, infer_error *error) {
+    settings *args = &result->args;
+    if (!loader_open_plan(llm, error))
         return false;
-    asked->batch = given_or(asked->batch, 1);
-    asked->repeat = given_or(asked->repeat, DEFAULT_REPEAT);
-    asked->depth = given_or(asked->depth, 0);
-    int limit = pipeline_context_limit(run);
-    int room = MAX(limit - asked->depth, 1);
-    asked->new_tokens = given_or(asked->new_tokens, MIN(DEFAULT_NEW_TOKENS, DIVIDE_UP(room, 2L)));
-    room = MAX(room - asked->new_tokens, 1);
-    asked->prompt_tokens = given_or(asked->prompt_tokens, MIN(DEFAULT_PROMPT_TOKENS, room));
-    if (context_of(asked) > limit)
+    args->batch = given_or(args->batch, 1);
+    args->repeat = given_or(args->repeat, DEFAULT_REPEAT);
+    args->depth = given_or(args->depth, 0);
+    int limit = loader_context_limit(llm);
+    int room = MAX(limit - args->depth, 1);
+    args->new_tokens = given_or(args->new_tokens, MIN(DEFAULT_NEW_TOKENS, DIVIDE_UP(room, 2L)));
+    room = MAX(room - args->new_tokens, 1);
+    args->prompt_tokens = given_or(args->prompt_tokens, MIN(DEFAULT_PROMPT_TOKENS, room));
+    if (context_of(args) > limit)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "%d prompt tokens%s and %d new tokens do not fit in the context of %d",
-                    asked->depth + asked->prompt_tokens, asked->depth ? ", with --depth," : "",
-                    asked->new_tokens, limit);
-    if (given_or(asked->max_sequences, asked->batch) < asked->batch)
+                    args->depth + args->prompt_tokens, args->depth ? ", with --depth," : "",
+                    args->new_tokens, limit);
+    if (given_or(args->max_sequences, args->batch) < args->batch)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--batch %d is more than --max-sequences %d",
-                    asked->batch, asked->max_sequences);
-    if (asked->depth > 0 && infer_plan_describe(run->plan)->ranks[0].state_bytes_per_sequence > 0)
+                    args->batch, args->max_sequences);
+    if (args->depth > 0 && infer_plan_describe(llm->plan)->ranks[0].state_bytes_per_sequence > 0)
         return FAIL(error, INFER_ERROR_UNSUPPORTED,
                     "--depth needs the prefix cache, which a model with Mamba layers lacks; use a "
                     "long --prompt-tokens");
@@ -68,38 +68,38 @@ bool bench_plan(bench_result *result, pipeline *run, infer_error *error) {
 
 /* A sequence has its own depth, the same in each run. The prompt after it is always fresh. */
 static bool submit(runner *self, int sequence, infer_error *error) {
-    const settings *asked = self->asked;
-    int vocabulary = infer_model_describe(self->run->model)->vocab_size;
+    const settings *args = self->args;
+    int vocabulary = infer_model_describe(self->llm->model)->vocab_size;
     uint64_t depth_state = hash_bytes(&sequence, sizeof sequence);
-    make_up_tokens(self->prompt, (size_t)asked->depth, vocabulary, &depth_state);
-    make_up_tokens(self->prompt + asked->depth, (size_t)asked->prompt_tokens, vocabulary,
+    make_up_tokens(self->prompt, (size_t)args->depth, vocabulary, &depth_state);
+    make_up_tokens(self->prompt + args->depth, (size_t)args->prompt_tokens, vocabulary,
                    &self->prompt_state);
     infer_request_options options;
-    infer_request_options_init(&options, sizeof options, self->run->model);
+    infer_request_options_init(&options, sizeof options, self->llm->model);
     options.tokens = self->prompt;
-    options.token_count = (size_t)asked->depth + (size_t)asked->prompt_tokens;
-    options.max_tokens = asked->new_tokens;
+    options.token_count = (size_t)args->depth + (size_t)args->prompt_tokens;
+    options.max_tokens = args->new_tokens;
     options.temperature = 0;
     options.repetition_penalty = 1;
     options.ignore_eos = true;
     options.stop_count = 0;
-    return infer_request_submit(self->run->engine, &options, &self->requests[sequence], error) ==
+    return infer_request_submit(self->llm->engine, &options, &self->requests[sequence], error) ==
            INFER_OK;
 }
 
 /* Reads tokens in the order in which they are made. */
 static bool read_replies(const runner *self, double start, outcome *got, infer_error *error) {
-    const settings *asked = self->asked;
-    for (int made = 1; made <= asked->new_tokens; made++) {
-        for (int sequence = 0; sequence < asked->batch; sequence++) {
+    const settings *args = self->args;
+    for (int made = 1; made <= args->new_tokens; made++) {
+        for (int sequence = 0; sequence < args->batch; sequence++) {
             const infer_output *output;
             if (infer_request_next(self->requests[sequence], -1, &output, error) != INFER_OK)
                 return false;
-            if (output->finish != INFER_FINISH_NONE && made < asked->new_tokens)
+            if (output->finish != INFER_FINISH_NONE && made < args->new_tokens)
                 return FAIL(error, INFER_ERROR_MEMORY, "a sequence ended after %d of %d new tokens",
-                            made, asked->new_tokens);
+                            made, args->new_tokens);
             if (made == 1)
-                got->first_token_seconds += (clock_seconds() - start) / asked->batch;
+                got->first_token_seconds += (clock_seconds() - start) / args->batch;
             uint64_t pair[] = {got->checksum, (uint64_t)output->token};
             got->checksum = hash_bytes(pair, sizeof pair);
         }
@@ -109,23 +109,23 @@ static bool read_replies(const runner *self, double start, outcome *got, infer_e
 
 static bool run_batch(runner *self, bool profile, outcome *got, infer_error *error) {
     *got = (outcome){.work.size = sizeof got->work};
-    infer_engine_begin_trial(self->run->engine, self->asked->batch, profile);
+    infer_engine_begin_trial(self->llm->engine, self->args->batch, profile);
     double start = clock_seconds();
     int submitted = 0;
-    while (submitted < self->asked->batch && submit(self, submitted, error))
+    while (submitted < self->args->batch && submit(self, submitted, error))
         submitted++;
-    bool ok = submitted == self->asked->batch && read_replies(self, start, got, error);
-    infer_engine_end_trial(self->run->engine, &got->work);
+    bool ok = submitted == self->args->batch && read_replies(self, start, got, error);
+    infer_engine_end_trial(self->llm->engine, &got->work);
     for (int i = 0; i < submitted; i++)
         infer_request_close(self->requests[i]);
     return ok;
 }
 
 /* Other counts would mean a hit in the prefix cache, a lost depth, or a batch out of step. */
-static bool check_counts(const settings *asked, const infer_trial *work, infer_error *error) {
-    uint64_t batch = (uint64_t)asked->batch;
-    uint64_t steps = (uint64_t)asked->new_tokens - 1;
-    return (work->prefill.tokens == batch * (uint64_t)asked->prompt_tokens &&
+static bool check_counts(const settings *args, const infer_trial *work, infer_error *error) {
+    uint64_t batch = (uint64_t)args->batch;
+    uint64_t steps = (uint64_t)args->new_tokens - 1;
+    return (work->prefill.tokens == batch * (uint64_t)args->prompt_tokens &&
             work->decode.tokens == batch * steps && work->decode.steps == steps) ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "the engine read %" PRIu64 " prompt tokens and decoded %" PRIu64 " in %" PRIu64
@@ -161,7 +161,7 @@ static double collective_share(const outcome *runs, int count, bench_phase phase
 }
 
 static void summarise(bench_result *result, const outcome *runs, double *samples) {
-    int count = result->asked.repeat;
+    int count = result->args.repeat;
     for (bench_phase phase = 0; phase < PHASE_COUNT; phase++) {
         for (int i = 0; i < count; i++)
             samples[i] = rate_in(&runs[i], phase);
@@ -182,34 +182,34 @@ static void summarise(bench_result *result, const outcome *runs, double *samples
 /* This run also times the collectives of a device where the others could not. */
 static bool run_profiled(runner *self, bench_result *result, infer_error *error) {
     bool untimed = result->engine.tp > 1 && isnan(result->phases[PREFILL].collective_share);
-    if (!untimed && !self->asked->profile)
+    if (!untimed && !self->args->profile)
         return true;
     outcome got;
-    if (!run_batch(self, true, &got, error) || !check_counts(self->asked, &got.work, error))
+    if (!run_batch(self, true, &got, error) || !check_counts(self->args, &got.work, error))
         return false;
     for (bench_phase phase = 0; phase < PHASE_COUNT; phase++) {
         if (untimed)
             result->phases[phase].collective_share = collective_share(&got, 1, phase);
-        if (self->asked->profile)
+        if (self->args->profile)
             result->phases[phase].profiled = *work_in(&got, phase);
     }
     return true;
 }
 
-static bool run_all(pipeline *run, bench_result *result, infer_error *error) {
-    const settings *asked = &result->asked;
-    arena *memory = &run->memory;
-    runner self = {.run = run, .asked = asked};
-    self.prompt = ARENA_NEW(memory, int32_t, (size_t)context_of(asked), error);
-    self.requests = ARENA_NEW(memory, infer_request *, (size_t)asked->batch, error);
-    outcome *runs = ARENA_NEW(memory, outcome, (size_t)asked->repeat, error);
-    double *samples = ARENA_NEW(memory, double, (size_t)asked->repeat, error);
+static bool run_all(loader *llm, bench_result *result, infer_error *error) {
+    const settings *args = &result->args;
+    arena *memory = &llm->memory;
+    runner self = {.llm = llm, .args = args};
+    self.prompt = ARENA_NEW(memory, int32_t, (size_t)context_of(args), error);
+    self.requests = ARENA_NEW(memory, infer_request *, (size_t)args->batch, error);
+    outcome *runs = ARENA_NEW(memory, outcome, (size_t)args->repeat, error);
+    double *samples = ARENA_NEW(memory, double, (size_t)args->repeat, error);
     outcome warm_up;
     if (!self.prompt || !self.requests || !runs || !samples ||
         !run_batch(&self, false, &warm_up, error))
         return false;
-    for (int i = 0; i < asked->repeat; i++) {
-        if (!run_batch(&self, false, &runs[i], error) || !check_counts(asked, &runs[i].work, error))
+    for (int i = 0; i < args->repeat; i++) {
+        if (!run_batch(&self, false, &runs[i], error) || !check_counts(args, &runs[i].work, error))
             return false;
         detail("run %d: prefill %.3f s, decode %.3f s", i + 1, runs[i].work.prefill.seconds,
                runs[i].work.decode.seconds);
@@ -220,20 +220,20 @@ static bool run_all(pipeline *run, bench_result *result, infer_error *error) {
 
 /* ---- The engine, and its memory ---- */
 
-static bool check_engine(const settings *asked, const infer_engine_info *engine,
+static bool check_engine(const settings *args, const infer_engine_info *engine,
                          infer_error *error) {
-    if (asked->depth % engine->page_tokens != 0)
+    if (args->depth % engine->page_tokens != 0)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--depth must be a multiple of %d, not %d",
-                    engine->page_tokens, asked->depth);
-    if (engine->max_sequences < asked->batch)
+                    engine->page_tokens, args->depth);
+    if (engine->max_sequences < args->batch)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "--batch %d cannot decode together in steps of %d; raise --step-tokens",
-                    asked->batch, engine->step_tokens);
-    int fit = engine->kv_pages / DIVIDE_UP(context_of(asked), engine->page_tokens);
-    return fit >= asked->batch ||
+                    args->batch, engine->step_tokens);
+    int fit = engine->kv_pages / DIVIDE_UP(context_of(args), engine->page_tokens);
+    return fit >= args->batch ||
            FAIL(error, INFER_ERROR_MEMORY,
                 "--batch %d cannot decode together: the KV cache holds %d sequence%s of %d tokens",
-                asked->batch, fit, plural((size_t)fit), context_of(asked));
+                args->batch, fit, plural((size_t)fit), context_of(args));
 }
 
 static bool copy_engine_info(infer_engine_info *to, const infer_engine_info *from, arena *memory,
@@ -272,20 +272,20 @@ static double peak_memory(void) {
     return bytes;
 }
 
-bool bench_measure(bench_result *result, pipeline *run, arena *memory, infer_error *error) {
-    const settings *asked = &result->asked;
+bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error *error) {
+    const settings *args = &result->args;
     bool fresh_peak = reset_peak_memory();
-    infer_engine_options options = pipeline_engine_options(run);
-    options.max_sequences = given_or(asked->max_sequences, asked->batch);
+    infer_engine_options options = loader_engine_options(llm);
+    options.max_sequences = given_or(args->max_sequences, args->batch);
     if (!options.kv_memory)
         options.kv_memory = UINT64_MAX; /* lifts the default's limit on the cache, for --depth */
-    if (!pipeline_open_engine(run, &options, (size_t)context_of(asked), error))
+    if (!loader_open_engine(llm, &options, (size_t)context_of(args), error))
         return false;
-    const infer_engine_info *engine = infer_engine_describe(run->engine);
-    bool ok = check_engine(asked, engine, error) &&
+    const infer_engine_info *engine = infer_engine_describe(llm->engine);
+    bool ok = check_engine(args, engine, error) &&
               copy_engine_info(&result->engine, engine, memory, error) &&
-              run_all(run, result, error);
-    result->load_seconds = run->load_seconds;
+              run_all(llm, result, error);
+    result->load_seconds = llm->load_seconds;
     result->peak_bytes = fresh_peak ? peak_memory() : NAN;
     return ok;
 }

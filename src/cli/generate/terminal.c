@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "cli/console.h"
-#include "cli/generate/answer.h"
 #include "cli/generate/generate.h"
 #include "cli/generate/line_editor.h"
+#include "cli/generate/output.h"
 #include "cli/sampling.h"
 
 static const char help[] = "  Enter       send the message      /reset   start a new conversation\n"
@@ -14,39 +14,39 @@ static const char help[] = "  Enter       send the message      /reset   start a
                            "  Ctrl-C      stop the reply, or clear the line\n";
 
 typedef struct {
-    pipeline *run;
+    loader *llm;
     infer_request_options defaults;
     arena memory; /* of the messages */
     json *messages;
     uint32_t count;
 } conversation;
 
-static bool add_message(conversation *talk, const char *role, const buffer *text,
+static bool add_message(conversation *chat, const char *role, const buffer *text,
                         infer_error *error) {
-    const char *kept = arena_copy(&talk->memory, text->data, text->length, error);
-    json *members = ARENA_NEW(&talk->memory, json, MESSAGE_MEMBERS, error);
+    const char *kept = arena_copy(&chat->memory, text->data, text->length, error);
+    json *members = ARENA_NEW(&chat->memory, json, MESSAGE_MEMBERS, error);
     json *messages =
-        arena_extend(&talk->memory, talk->messages, talk->count, sizeof *messages, error);
+        arena_extend(&chat->memory, chat->messages, chat->count, sizeof *messages, error);
     if (!kept || !members || !messages)
         return false;
-    talk->messages = messages;
-    messages[talk->count++] = chat_message(members, role, kept, text->length);
+    chat->messages = messages;
+    messages[chat->count++] = chat_message(members, role, kept, text->length);
     return true;
 }
 
-static bool encode(conversation *talk, const buffer *line, arena *memory, token_list *prompt,
+static bool encode(conversation *chat, const buffer *line, arena *memory, token_list *prompt,
                    infer_error *error) {
-    if (!talk->run->chat)
-        return prompt_encode_plain(talk->run, line->data, line->length, memory, prompt, error);
-    if (!add_message(talk, "user", line, error))
+    if (!chat->llm->chat)
+        return prompt_encode_plain(chat->llm, line->data, line->length, memory, prompt, error);
+    if (!add_message(chat, "user", line, error))
         return false;
-    json list = {.kind = JSON_ARRAY, .items = talk->messages, .count = talk->count};
-    return prompt_encode_chat(talk->run, "the chat", &list, memory, prompt, error);
+    json list = {.kind = JSON_ARRAY, .items = chat->messages, .count = chat->count};
+    return prompt_encode_chat(chat->llm, "the chat", &list, memory, prompt, error);
 }
 
-static bool check_room(const conversation *talk, token_list prompt, bool is_first,
-                       infer_error *error) {
-    int context = infer_engine_describe(talk->run->engine)->max_context;
+static bool check_context(const conversation *chat, token_list prompt, bool is_first,
+                          infer_error *error) {
+    int context = infer_engine_describe(chat->llm->engine)->max_context;
     return prompt.count < (size_t)context ||
            FAIL(error, INFER_ERROR_ARGUMENT, "that needs %zu tokens and the context holds %d; %s",
                 prompt.count + 1, context,
@@ -54,28 +54,28 @@ static bool check_room(const conversation *talk, token_list prompt, bool is_firs
 }
 
 /* A turn that gets no reply is left out of the conversation. Only a failed reply ends the chat. */
-static bool take_turn(conversation *talk, const buffer *line, infer_error *error) {
-    uint32_t earlier = talk->count;
+static bool take_turn(conversation *chat, const buffer *line, infer_error *error) {
+    uint32_t earlier = chat->count;
     arena memory = {0};
-    answer reply = {0};
+    request_output reply = {0};
     token_list prompt;
     bool ok = true;
-    if (encode(talk, line, &memory, &prompt, error) &&
-        check_room(talk, prompt, earlier == 0, error)) {
-        infer_request_options request = sampling_for_prompt(&talk->defaults, prompt);
+    if (encode(chat, line, &memory, &prompt, error) &&
+        check_context(chat, prompt, earlier == 0, error)) {
+        infer_request_options request = sampling_for_prompt(&chat->defaults, prompt);
         if (prompt.is_chat) /* a person can stop a reply that loops */
-            request.max_tokens = talk->defaults.max_tokens;
-        ok = answer_show(&reply, talk->run, &request, error);
+            request.max_tokens = chat->defaults.max_tokens;
+        ok = output_show(&reply, chat->llm, &request, error);
     } else {
         note("%s", error->message);
     }
-    if (talk->run->chat && reply.count > 0)
-        ok = ok && add_message(talk, "assistant", &reply.text, error);
+    if (chat->llm->chat && reply.count > 0)
+        ok = ok && add_message(chat, "assistant", &reply.text, error);
     else
-        talk->count = earlier;
-    if (talk->run->chat && reply.finish == INFER_FINISH_CONTEXT)
+        chat->count = earlier;
+    if (chat->llm->chat && reply.finish == INFER_FINISH_CONTEXT)
         note("type /reset to start a new conversation");
-    answer_free(&reply);
+    output_free(&reply);
     arena_free(&memory);
     return ok;
 }
@@ -85,10 +85,10 @@ static bool is_command(const char *line) {
     return line[0] == '/' && line[1 + strspn(line + 1, "abcdefghijklmnopqrstuvwxyz?")] == '\0';
 }
 
-static void obey(conversation *talk, const char *command) {
+static void run_command(conversation *chat, const char *command) {
     if (strcmp(command, "/reset") == 0) {
-        arena_free(&talk->memory);
-        talk->count = 0;
+        arena_free(&chat->memory);
+        chat->count = 0;
         note("the conversation starts again");
         return;
     }
@@ -97,7 +97,7 @@ static void obey(conversation *talk, const char *command) {
     fputs(help, stderr);
 }
 
-static bool converse(conversation *talk, line_editor *editor, infer_error *error) {
+static bool chat_loop(conversation *chat, line_editor *editor, infer_error *error) {
     buffer line = {0};
     bool ok = true;
     while (ok && line_editor_read(editor, &line)) {
@@ -106,29 +106,29 @@ static bool converse(conversation *talk, line_editor *editor, infer_error *error
         else if (strcmp(line.data, "/exit") == 0)
             break;
         else if (is_command(line.data))
-            obey(talk, line.data);
+            run_command(chat, line.data);
         else
-            ok = take_turn(talk, &line, error);
+            ok = take_turn(chat, &line, error);
     }
     buffer_free(&line);
     return ok;
 }
 
-bool generate_on_terminal(pipeline *run, infer_error *error) {
-    if (!pipeline_open_tokenizer(run, true, error) ||
-        (!run->asked->raw && !pipeline_open_chat(run, false, error)))
+bool generate_on_terminal(loader *llm, infer_error *error) {
+    if (!loader_open_tokenizer(llm, true, error) ||
+        (!llm->args->raw && !loader_open_chat(llm, false, error)))
         return false;
-    conversation talk = {.run = run, .defaults = sampling_options(run)};
-    infer_engine_options options = pipeline_engine_options(run);
-    if (!pipeline_open_engine(run, &options, ANY_CONTEXT, error))
+    conversation chat = {.llm = llm, .defaults = sampling_options(llm)};
+    infer_engine_options options = loader_engine_options(llm);
+    if (!loader_open_engine(llm, &options, ANY_CONTEXT, error))
         return false;
-    pipeline_note_load(run);
-    if (!run->chat)
+    loader_note_load(llm);
+    if (!llm->chat)
         note("with no chat template, each message is a text to continue");
     note("type a message, or /help; Ctrl-C stops a reply, and Ctrl-D leaves");
     line_editor editor;
-    bool ok = line_editor_open(&editor, error) && converse(&talk, &editor, error);
+    bool ok = line_editor_open(&editor, error) && chat_loop(&chat, &editor, error);
     line_editor_close(&editor);
-    arena_free(&talk.memory);
+    arena_free(&chat.memory);
     return ok;
 }

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "cli/format.h"
 #include "cli/plan/view.h"
+#include "frontend/format.h"
 
 typedef struct {
     const char *key, *action;
@@ -92,12 +92,12 @@ static void put_rules(const exporter *export, bool shadowing, buffer *out) {
 }
 
 static void put_heading(const plan_view *view, buffer *out) {
-    const settings *asked = view->asked;
-    const double *shares = asked->tensor_split.items;
+    const settings *args = view->args;
+    const double *shares = args->tensor_split.items;
     buffer_format(out, "# Load with: infer --sharding THIS_FILE --tp %d", view->plan->tp);
-    for (size_t i = 0; i < asked->tensor_split.count; i++)
+    for (size_t i = 0; i < args->tensor_split.count; i++)
         buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", shares[i]);
-    buffer_append_text(out, asked->deterministic ? " --deterministic\n" : "\n");
+    buffer_append_text(out, args->deterministic ? " --deterministic\n" : "\n");
     buffer_append_text(out, "# The first rule that reaches a module wins.\nmodel: ");
     format_json_text(out, view->model_name);
     int groups = view->plan->moe_ep;

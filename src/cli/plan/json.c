@@ -1,8 +1,8 @@
 /* `infer plan --json`. */
 #include <inttypes.h>
 
-#include "cli/format.h"
 #include "cli/plan/view.h"
+#include "frontend/format.h"
 
 static void put_text(buffer *out, const char *before, const char *text) {
     buffer_append_text(out, before);

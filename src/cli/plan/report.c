@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "cli/format.h"
 #include "cli/plan/view.h"
 #include "cli/table.h"
 #include "cli/values.h"
+#include "frontend/format.h"
 
 enum { INDENT = 2, MAX_CELL = 160 };
 
@@ -125,8 +125,8 @@ static void put_verdict(const plan_view *view, buffer *out) {
     }
     int longest = verdict->fit.shared_context;
     cell each = {""};
-    if (view->asked->max_sequences > 1)
-        snprintf(each.text, MAX_CELL, " in each of %d sequences", view->asked->max_sequences);
+    if (view->args->max_sequences > 1)
+        snprintf(each.text, MAX_CELL, " in each of %d sequences", view->args->max_sequences);
     if (verdict->fits) {
         buffer_format(out, "It fits, with a context of up to %d tokens%s%s.\n", longest, each.text,
                       longest >= view->model->max_context ? ", the model's longest" : "");
@@ -135,7 +135,7 @@ static void put_verdict(const plan_view *view, buffer *out) {
     buffer_append_text(out, "It does not fit");
     if (longest > 0)
         buffer_format(out, ": there is room for %d of the %d tokens asked for%s", longest,
-                      view->asked->max_context, each.text);
+                      view->args->max_context, each.text);
     if (verdict->smallest_tp)
         buffer_format(out, ". The smallest size that does is --tp %d, with up to %d tokens.\n",
                       verdict->smallest_tp, verdict->smallest_tp_context);

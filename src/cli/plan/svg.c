@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/format.h"
+#include "frontend/format.h"
 
 enum { MAX_TEXT_BYTES = 256 };
 

@@ -31,7 +31,7 @@ typedef struct {
 } fit_verdict;
 
 typedef struct {
-    const settings *asked;
+    const settings *args;
     const char *model_name;
     const infer_model_info *model;
     const infer_plan_info *plan;

@@ -1,0 +1,246 @@
+#include "cli/loader.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/spelling.h"
+#include "cli/console.h"
+#include "frontend/format.h"
+
+enum { MAX_FOLDER_TYPOS = 3 };
+
+infer_plan_options loader_plan_options(const loader *llm) {
+    const settings *args = llm->args;
+    infer_plan_options options;
+    infer_plan_options_init(&options, sizeof options);
+    options.tp = given_or(args->tp, args->tensor_split.count ? (int)args->tensor_split.count : 1);
+    options.path = args->sharding;
+    options.tensor_split = args->tensor_split.items;
+    options.moe_ep = given_or(args->moe_ep, 0);
+    options.deterministic = args->deterministic;
+    if (!llm->quiet)
+        options.callbacks = console_callbacks();
+    return options;
+}
+
+infer_engine_options loader_engine_options(const loader *llm) {
+    const settings *args = llm->args;
+    infer_engine_options options;
+    infer_engine_options_init(&options, sizeof options);
+    options.tokenizer = llm->tokenizer;
+    if (args->device && strcmp(args->device, "auto") != 0)
+        options.device = strcmp(args->device, "cpu") == 0 ? INFER_DEVICE_CPU : INFER_DEVICE_CUDA;
+    options.gpus = args->gpus.items;
+    options.gpu_count = (int)args->gpus.count;
+    options.threads = given_or(args->threads, options.threads);
+    options.cpu_kernels = args->cpu_kernels;
+    options.float32 = args->dtype && strcmp(args->dtype, "float32") == 0;
+    options.max_context = given_or(args->max_context, options.max_context);
+    options.max_sequences = given_or(args->max_sequences, options.max_sequences);
+    options.step_tokens = given_or(args->step_tokens, options.step_tokens);
+    options.kv_memory = args->kv_memory;
+    if (args->allreduce)
+        options.allreduce =
+            strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL : INFER_ALLREDUCE_ONESHOT;
+    options.gpu_plain = args->gpu_plain;
+    options.gpu_pdl = args->gpu_pdl;
+    options.gpu_tiles = given_or(args->gpu_tiles, options.gpu_tiles);
+    options.random_weights = args->random_weights;
+    options.callbacks = console_callbacks();
+    return options;
+}
+
+static bool choose_model(loader *llm, infer_error *error) {
+    llm->name = llm->args->model;
+    if (!llm->name && llm->args->sharding) {
+        infer_plan_options options = loader_plan_options(llm);
+        options.callbacks.log = NULL; /* planning repeats the file's warnings */
+        char *name = NULL;
+        if (infer_plan_model_name(&options, &name, error) != INFER_OK)
+            return false;
+        if (name) {
+            llm->name = arena_format(&llm->memory, error, "%s", name);
+            infer_free(name);
+            return llm->name != NULL;
+        }
+    }
+    if (llm->name)
+        return true;
+    llm->name = getenv("INFER_MODEL");
+    if (!llm->name || !*llm->name) {
+        llm->name = DEFAULT_MODEL;
+        note("using the default model, %s; choose another with --model", llm->name);
+    }
+    return true;
+}
+
+/* Adds the nearest name beside a folder that does not exist to the error, if one is near. */
+static void suggest_folder(const char *path, infer_error *error) {
+    const char *slash = strrchr(path, '/'), *leaf = slash ? slash + 1 : path;
+    char *parent = strndup(path, (size_t)(leaf - path));
+    DIR *folder = parent ? opendir(*parent ? parent : ".") : NULL;
+    infer_error plain = *error;
+    int nearest = MAX_FOLDER_TYPOS + 1;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        int distance = spelling_distance(leaf, entry->d_name);
+        if (distance < nearest && entry->d_name[0] != '.' && entry->d_type != DT_REG) {
+            nearest = distance;
+            error_set(error, plain.status, "%s; did you mean the folder %s%s?", plain.message,
+                      parent, entry->d_name);
+        }
+    }
+    if (folder)
+        closedir(folder);
+    free(parent);
+}
+
+static bool locate_model(loader *llm, infer_error *error) {
+    if (!choose_model(llm, error))
+        return false;
+    struct stat status;
+    if (stat(llm->name, &status) == 0) {
+        llm->folder = llm->name;
+        if (llm->args->revision)
+            note("warning: %s is a local folder, so --revision has no effect", llm->name);
+        return S_ISDIR(status.st_mode) ||
+               FAIL(error, INFER_ERROR_FILE,
+                    "%s is a file; a model is a folder with config.json and safetensors weights",
+                    llm->name);
+    }
+    int cause = errno;
+    if (hub_is_name(llm->name)) {
+        hub_reporter reporter = {console_callbacks(), progress_show, progress_end};
+        llm->hub = hub_open(llm->name, llm->args->revision, reporter, error);
+        return llm->hub != NULL;
+    }
+    error_set(error, INFER_ERROR_FILE, "cannot open the model folder %s: %s (%s)", llm->name,
+              strerror(cause), "a model on the hub is written OWNER/NAME");
+    suggest_folder(llm->name, error);
+    return false;
+}
+
+/* Makes sure that `folder` holds this part of the model. */
+static bool fetch(loader *llm, hub_part part, infer_error *error) {
+    if (!llm->name && !locate_model(llm, error))
+        return false;
+    if (!llm->hub)
+        return true;
+    bool known = llm->folder != NULL;
+    llm->folder = hub_fetch(llm->hub, part, error);
+    if (!llm->folder && !known)
+        suggest_folder(llm->name, error);
+    return llm->folder != NULL;
+}
+
+bool loader_open_tokenizer(loader *llm, bool required, infer_error *error) {
+    if (llm->tokenizer)
+        return true;
+    if (!fetch(llm, required ? HUB_TOKENIZER : HUB_TOKENIZER_IF_ANY, error))
+        return false;
+    const char *path = arena_format(&llm->memory, error, "%s/tokenizer.json", llm->folder);
+    if (!path)
+        return false;
+    double start = clock_seconds();
+    bool ok = (!required && !file_exists(path)) ||
+              infer_tokenizer_open(llm->folder, &llm->tokenizer, error) == INFER_OK;
+    llm->encoder.tokenizer = llm->tokenizer;
+    llm->encoder.callbacks = console_callbacks();
+    llm->tokenizer_seconds = clock_seconds() - start;
+    return ok;
+}
+
+bool loader_has_chat_flags(const loader *llm) {
+    const settings *args = llm->args;
+    return args->system || args->chat_template || args->template_variables;
+}
+
+static bool read_chat_flags(loader *llm, infer_error *error) {
+    const char *system = llm->args->system, *text = llm->args->template_variables;
+    if (system && !is_utf8(system, strlen(system)))
+        return FAIL(error, INFER_ERROR_ARGUMENT, "--system is not valid UTF-8");
+    if (!text)
+        return true;
+    llm->encoder.template_variables =
+        json_parse(&llm->memory, "--chat-template-kwargs", text, strlen(text), error);
+    if (!llm->encoder.template_variables)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "%s", error->message);
+    return json_is(llm->encoder.template_variables, JSON_OBJECT) ||
+           FAIL(error, INFER_ERROR_ARGUMENT,
+                "--chat-template-kwargs takes a JSON object, such as {\"enable_thinking\": false}");
+}
+
+bool loader_open_chat(loader *llm, bool required, infer_error *error) {
+    if (!llm->chat_sought) {
+        if (!read_chat_flags(llm, error) || !loader_open_tokenizer(llm, true, error) ||
+            infer_chat_open(llm->folder, llm->args->chat_template, &llm->encoder.callbacks,
+                            &llm->chat, error) != INFER_OK)
+            return false;
+        llm->chat_sought = true;
+        llm->encoder.chat = llm->chat;
+        llm->encoder.system = llm->args->system;
+    }
+    return llm->chat || !(required || loader_has_chat_flags(llm)) ||
+           FAIL(error, INFER_ERROR_UNSUPPORTED,
+                "%s has no chat template; give one with --chat-template FILE", llm->name);
+}
+
+bool loader_open_plan(loader *llm, infer_error *error) {
+    infer_plan_options options = loader_plan_options(llm);
+    if (options.tensor_split && llm->args->tensor_split.count != (size_t)options.tp)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "--tensor-split needs one share for each rank: it has %zu, and --tp is %d",
+                    llm->args->tensor_split.count, options.tp);
+    if (!fetch(llm, HUB_CONFIG, error) ||
+        (llm->samples && !fetch(llm, HUB_GENERATION_CONFIG, error)))
+        return false;
+    double start = clock_seconds();
+    bool ok = infer_model_open(llm->folder, &options.callbacks, &llm->model, error) == INFER_OK &&
+              infer_plan_create(llm->model, &options, &llm->plan, error) == INFER_OK;
+    llm->plan_seconds = clock_seconds() - start;
+    return ok;
+}
+
+int loader_context_limit(const loader *llm) {
+    return given_or(llm->args->max_context, infer_model_describe(llm->model)->max_context);
+}
+
+bool loader_open_engine(loader *llm, infer_engine_options *options, size_t context,
+                        infer_error *error) {
+    if (options->max_context == 0 && context < (size_t)loader_context_limit(llm))
+        options->max_context = (int)context;
+    if (!options->random_weights && !fetch(llm, HUB_WEIGHTS, error))
+        return false;
+    double start = clock_seconds();
+    infer_status status = infer_engine_open(llm->plan, options, &llm->engine, error);
+    llm->load_seconds = clock_seconds() - start;
+    progress_end();
+    return status == INFER_OK;
+}
+
+void loader_note_load(const loader *llm) {
+    const infer_engine_info *engine = infer_engine_describe(llm->engine);
+    note("loaded in %.2f s (tokenizer %.2f, plan %.2f, devices %.2f, weights %.2f) on %s at --tp "
+         "%d, with a context of %d tokens",
+         llm->tokenizer_seconds + llm->plan_seconds + llm->load_seconds, llm->tokenizer_seconds,
+         llm->plan_seconds, engine->device_seconds, llm->load_seconds - engine->device_seconds,
+         engine->device, engine->tp, engine->max_context);
+    /* CUDA's numbers may not be nvidia-smi's, but the PCI address in each name is. */
+    for (int rank = 0; strcmp(engine->device, "cuda") == 0 && rank < engine->tp; rank++)
+        note("rank %d: %s", rank, engine->ranks[rank].name);
+}
+
+void loader_close(loader *llm) {
+    infer_engine_close(llm->engine);
+    infer_plan_close(llm->plan);
+    infer_model_close(llm->model);
+    infer_chat_close(llm->chat);
+    infer_tokenizer_close(llm->tokenizer);
+    hub_close(llm->hub);
+    arena_free(&llm->memory);
+    *llm = (loader){0};
+}

@@ -1,0 +1,60 @@
+/* The steps from settings to a running engine, which the commands share:
+ *
+ *     name -> folder -> model -> plan -> engine
+ *                    -> tokenizer -> chat
+ *
+ * Each step fetches the files that it needs, so a command takes only its own steps, cheapest first.
+ * Start from {.asked = ...}, and close the pipeline whether or not a step failed. */
+#pragma once
+
+#include "cli/settings.h"
+#include "frontend/prompt_encoder.h"
+#include "hub/hub.h"
+
+#define ANY_CONTEXT SIZE_MAX
+
+typedef struct {
+    const settings *args;
+    bool samples; /* set by a command that needs generation_config.json */
+    bool chat_sought;
+    bool quiet; /* set when the notes on this model and plan have been shown already */
+    arena memory;
+    const char *name; /* of the model, as the user gave it */
+    const char *folder;
+    hub_model *hub; /* NULL for a local folder */
+    infer_tokenizer *tokenizer;
+    infer_chat *chat;
+    prompt_encoder encoder; /* borrows the two above */
+    infer_model *model;
+    infer_plan *plan;
+    infer_engine *engine;
+    double tokenizer_seconds, plan_seconds, load_seconds; /* downloads are in none of these */
+} loader;
+
+/* Unless it is `required`, a model with no tokenizer.json leaves `tokenizer` NULL. */
+bool loader_open_tokenizer(loader *llm, bool required, infer_error *error);
+
+/* Whether --system, --chat-template or --chat-template-kwargs was given. */
+bool loader_has_chat_flags(const loader *llm);
+
+/* Opens the tokenizer and the chat template. Unless it is `required`, or one of those flags needs
+ * it, a model with no template leaves `chat` NULL. Both calls may be repeated. */
+bool loader_open_chat(loader *llm, bool required, infer_error *error);
+
+/* Opens the model, and plans it. */
+bool loader_open_plan(loader *llm, infer_error *error);
+
+infer_plan_options loader_plan_options(const loader *llm);
+infer_engine_options loader_engine_options(const loader *llm);
+
+/* Loads the weights. `context` is the job's longest sequence, which --max-context overrides. */
+bool loader_open_engine(loader *llm, infer_engine_options *options, size_t context,
+                        infer_error *error);
+
+/* Says where the model runs, and how long each phase of the start took. */
+void loader_note_load(const loader *llm);
+
+/* The longest sequence that the settings and the model allow. */
+int loader_context_limit(const loader *llm);
+
+void loader_close(loader *llm);

@@ -1,0 +1,1 @@
+infer_layer(frontend USES infer_base)

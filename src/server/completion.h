@@ -1,0 +1,45 @@
+/* An order at work in the engine, as one sequence for each choice. */
+#pragma once
+
+#include "server/logprobs.h"
+#include "server/protocol.h"
+#include "server/reply_parser.h"
+
+typedef struct {
+    const request_prompt *prompt;
+    infer_request *sequence;
+    prompt_logprobs scores; /* `rows` is NULL unless they are wanted */
+    bool started;
+    infer_finish finish;
+
+    /* What has not been sent yet. */
+    reply_parser parser;
+    logprob_lists logprobs;
+    bool role_sent, finish_sent;
+    int calls_sent;
+} choice;
+
+typedef struct {
+    server *service;
+    arena memory;
+    completion_request request;
+    uint64_t id;
+    time_t created;
+    double arrived;
+    choice *choices; /* the first prompt's, then the next one's */
+    int count, unfinished;
+    token_usage usage;
+    bool started;
+} completion;
+
+/* Reads the order and queues it. Close the job whether or not this fails. */
+bool completion_start(completion *self, server *service, bool is_chat, const buffer *body,
+                      api_error *why);
+
+/* Takes the outputs that are ready. If none is, it waits up to `timeout_ms` for one. */
+bool completion_advance(completion *self, int timeout_ms, api_error *why);
+
+size_t choice_unsent_bytes(const choice *c);
+
+/* Stops whatever still runs. A zeroed job may be closed too. */
+void completion_close(completion *self);

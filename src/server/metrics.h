@@ -1,0 +1,30 @@
+/* Counts since the server started, in Prometheus's text format. Any thread may call these. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/buffer.h"
+
+enum { LATENCY_BUCKETS = 14, HTTP_STATUSES = 600 };
+
+typedef struct {
+    uint64_t counts[LATENCY_BUCKETS]; /* each includes those before it */
+    double sum;
+} histogram;
+
+typedef struct {
+    size_t prompt, cached, completion;
+} token_usage;
+
+typedef struct {
+    pthread_mutex_t lock;
+    uint64_t requests[HTTP_STATUSES];
+    token_usage tokens;
+    histogram first_token;
+} metrics;
+
+void metrics_count_request(metrics *self, unsigned status);
+void metrics_count_tokens(metrics *self, token_usage more);
+void metrics_time_first_token(metrics *self, double seconds);
+
+void metrics_format(buffer *out, metrics *self, infer_engine *engine);

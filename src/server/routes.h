@@ -1,0 +1,31 @@
+/* What each path answers. Nothing here knows the HTTP library. */
+#pragma once
+
+#include "server/completion.h"
+
+/* One request and its reply. */
+typedef struct {
+    server *service;
+    connection *client;
+    const struct route *route;
+    const char *rest; /* of the path, after the route's own; only while it is being handled */
+    buffer body;
+    api_error why;
+    bool failed;
+
+    const char *content_type;
+    buffer reply;
+    bool streaming; /* more is to come, from exchange_continue */
+    completion completion;
+} http_exchange;
+
+typedef struct route {
+    const char *method, *path; /* a path that ends with a slash takes any rest */
+    bool (*handle)(http_exchange *http);
+    bool needs_no_key;
+} route;
+
+const route *route_find(const char *path);
+
+/* Waits for more of a stream, and appends it to the reply. False if nothing more can be sent. */
+bool exchange_continue(http_exchange *http);

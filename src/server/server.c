@@ -1,0 +1,57 @@
+#include "server/http.h"
+
+#define SWEEP_SECONDS 0.05
+
+enum { PARSERS = 4 };
+
+static const struct timespec SWEEP_PERIOD = {.tv_nsec = (long)(SWEEP_SECONDS * 1e9)};
+
+/* After a rank has failed the server stays up, so that /health can say so. */
+static void wait_for_stop(server *self) {
+    bool healthy = true;
+    while (!*self->options.stop) {
+        nanosleep(&SWEEP_PERIOD, NULL);
+        connections_sweep(&self->connections, SWEEP_SECONDS);
+        infer_error failure;
+        if (healthy && infer_engine_check(self->options.engine, &failure) != INFER_OK) {
+            log_line(&self->options.callbacks, INFER_LOG_NOTE,
+                     "no request can run until a restart: %s", failure.message);
+            healthy = false;
+        }
+    }
+}
+
+static bool serve(server *self, const listener *listening, infer_error *error) {
+    const infer_callbacks *log = &self->options.callbacks;
+    http_daemon *daemon = http_start(self, listening, error);
+    if (!daemon)
+        return false;
+    log_line(log, INFER_LOG_NOTE, "serving %s at %s/v1", self->options.model_name, listening->url);
+    wait_for_stop(self);
+
+    self->stopping = true;
+    http_stop_accepting(daemon);
+    listener_stop(listening);
+    log_line(log, INFER_LOG_NOTE, "stopping once the running requests have finished");
+    while (connections_sweep(&self->connections, SWEEP_SECONDS) > 0)
+        nanosleep(&SWEEP_PERIOD, NULL);
+    http_stop(daemon);
+    return infer_engine_check(self->options.engine, error) == INFER_OK;
+}
+
+bool server_run(const server_options *options, const listener *listening, infer_error *error) {
+    server self = {
+        .options = *options,
+        .started = time(NULL),
+        .capacity = infer_engine_describe(options->engine)->max_sequences + options->max_queue,
+        .admission = PTHREAD_MUTEX_INITIALIZER,
+        .connections = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                        .limit = options->max_connections,
+                        .idle_seconds = options->idle_seconds},
+        .metrics = {.lock = PTHREAD_MUTEX_INITIALIZER},
+    };
+    sem_init(&self.parsers, 0, PARSERS);
+    bool ok = serve(&self, listening, error);
+    sem_destroy(&self.parsers);
+    return ok;
+}

@@ -1,0 +1,26 @@
+/* An OpenAI-compatible HTTP server. Each connection has a thread, on which a request goes through:
+ *
+ *     http -> guards -> routes -> protocol (the body) -> completion (the engine) -> response */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "frontend/prompt_encoder.h"
+#include "server/guards.h"
+#include "server/listener.h"
+
+typedef struct {
+    infer_engine *engine;
+    const infer_model *model;
+    const char *model_name;
+    prompt_encoder encoder;
+    const char *template_folder; /* kept out of the errors that clients see */
+    infer_request_options defaults;
+    guards guards;
+    int max_queue, max_connections, idle_seconds;
+    infer_callbacks callbacks; /* `log` is called from any thread */
+    const atomic_bool *stop;   /* once it is set, the running requests finish and no more start */
+} server_options;
+
+/* Serves on an open listener until it is stopped. Fails if the engine failed on the way. */
+bool server_run(const server_options *options, const listener *listening, infer_error *error);

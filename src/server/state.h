@@ -1,0 +1,20 @@
+/* What the connections of a running server share. */
+#pragma once
+
+#include <semaphore.h>
+
+#include "server/connections.h"
+#include "server/metrics.h"
+#include "server/server.h"
+
+typedef struct {
+    server_options options;
+    time_t started;
+    int capacity; /* sequences, running and waiting */
+
+    sem_t parsers; /* parsed JSON is many times its text's size, so few are made at once */
+    pthread_mutex_t admission; /* held from a look at the queue until joining it */
+    connections connections;
+    metrics metrics;
+    atomic_bool stopping;
+} server;

@@ -1,6 +1,0 @@
-if(TARGET infer_command)
-  infer_unit_tests(USES infer_cli)
-  infer_python_tests()
-  add_library(heap_probe MODULE heap_probe.c)
-  target_link_libraries(heap_probe PRIVATE Threads::Threads)
-endif()

@@ -1,0 +1,6 @@
+if(TARGET infer_command)
+  infer_unit_tests(USES infer_server)
+  infer_python_tests()
+  add_library(heap_probe MODULE heap_probe.c)
+  target_link_libraries(heap_probe PRIVATE Threads::Threads)
+endif()
