@@ -122,21 +122,25 @@ void added_tokens_free(added_tokens *self) {
 
 /* ---- Searching ---- */
 
-/* The longest token that starts at `first`, or NULL. */
+/* The longest token that starts at `first`, or NULL.
+ *
+ * Llama 2's normalizer turns "</s>" into "▁</s>". The marks of that space do not count, or a
+ * message that ends with a space would turn the template's next token into text. */
 static const added_token *match_at(const token_trie *self, marked_span input, size_t first,
                                    size_t *end) {
+    const span space = SPAN("▁");
     const added_token *longest = NULL;
     int32_t node = 0;
-    bool touches_plain = false;
+    int marks = 0;
     for (size_t at = first; at < input.text.length; at++) {
         node = find_child(self, node, input.text.data[at]);
         if (!node)
             break;
-        if (input.marks[at] & MARK_STRICT)
-            break;
-        touches_plain |= input.marks[at] & MARK_PLAIN;
+        if (at == first + space.length && span_starts_with(span_part(input.text, first, at), space))
+            marks = 0;
+        marks |= input.marks[at];
         const added_token *token = node_at(self, node)->token;
-        if (token && !(token->special && touches_plain)) {
+        if (token && !(marks & (token->special ? RANGE_MARKS : MARK_STRICT))) {
             longest = token;
             *end = at + 1;
         }

@@ -94,6 +94,12 @@ class Configs(unittest.TestCase):
                 self.assertIn(f"/{name}:1: ", done.stderr)
                 self.assertIn(cause, done.stderr)
 
+    def test_a_space_at_the_end_of_a_message_leaves_the_next_token_whole(self):
+        folder = self.folder(base("byte-fallback"), {})
+        Path(folder, "chat_template.jinja").write_text("{{ messages[0].content }}</s>")
+        self.assertEqual(self.chat_ids(folder, "a "), self.ids(folder, "a </s>")[1:])
+        self.assertEqual(self.chat_ids(folder, "a </s> ").count(1), 1)
+
     def test_infilling_is_refused_but_a_message_may_mention_it(self):
         folder = self.folder(base("byte-fallback"), CASES["CodeLlama"]["files"])
         done = INFER.attempt("tokenize", "--model", folder, stdin="a<FILL_ME>b")
