@@ -6,6 +6,7 @@
 
 #include "base/block_limits.h"
 #include "base/dtype.h"
+#include "infer.h"
 
 #ifdef __CUDACC__
 #define ON_ANY_DEVICE __host__ __device__
@@ -233,3 +234,89 @@ typedef struct {
     float least_step, most_step;
     float *state; /* out.width x state_size floats for each slot */
 } scan_args;
+
+/* Each rank's `in` holds the channels held[rank] of `out`. Those ranges ascend and cover `out`,
+ * but may be uneven, empty or overlapping; the lowest rank that holds a channel supplies it. */
+typedef struct {
+    activation in;
+    activation out;          /* its stride is its width */
+    const infer_range *held; /* [world], in host memory that lasts until the step ends */
+} gather_args;
+
+/* Hands `values` to the engine's observer. */
+typedef struct {
+    activation values;
+    const char *name;
+} observe_args;
+
+/* Each has a row in src/ops/op_table.c. */
+typedef enum {
+    OP_EMBED,
+    OP_NORM,
+    OP_LINEAR,
+    OP_SWIGLU,
+    OP_ADD,
+    OP_ATTENTION,
+    OP_SELECT,
+    OP_RELU2,
+    OP_ROUTE,
+    OP_EXPERTS,
+    OP_COMBINE,
+    OP_SCAN,
+    OP_CANDIDATES,
+    OP_CHOOSE,
+    /* A back end's `run` never gets these. */
+    OP_OBSERVE,
+    OP_SLICE,
+    OP_ALL_REDUCE,
+    OP_ALL_GATHER,
+} op_kind;
+
+enum { OP_KINDS = OP_ALL_GATHER + 1 };
+
+/* One op on one rank, bound to memory. Its output is never empty, and overlaps none of its inputs.
+ * Calls stay at the same address, unchanged, from step to step. */
+typedef struct {
+    op_kind kind;
+    bool on_outputs; /* it makes batch.outputs rows, not batch.rows; never run with none */
+    union {
+        embed_args embed;
+        norm_args norm;
+        linear_args linear;
+        swiglu_args swiglu;
+        add_args add;
+        attention_args attention;
+        select_args select;
+        relu2_args relu2;
+        route_args route;
+        experts_args experts;
+        combine_args combine;
+        scan_args scan;
+        candidates_args candidates;
+        choose_args choose;
+        observe_args observe;
+        activation all_reduce; /* summed in place; its stride is its width */
+        gather_args all_gather;
+    };
+    /* One kernel may do this call and the one before it. Its last inputs are that call's whole
+     * output, side by side. In a run of fused calls, no output overlaps any other operand. */
+    bool fused;
+    /* Only the next call reads its output, in that same way, so it need not be stored. */
+    bool transient;
+} call;
+
+/* The most that any step asks of any rank; back ends size their workspace from it. */
+typedef struct {
+    int rows, sequences, outputs;
+    int page_stride;
+    int linear_columns; /* the widest input of a linear op */
+    int query_width;    /* the most query heads, times the head size */
+    int head_size;
+    /* These are 0 in a model without such blocks, as the two above are without attention. */
+    int experts, choices;     /* in the whole layer, and for each row */
+    int expert_columns;       /* the width of an expert's input */
+    int expert_width;         /* the most of an expert's own width */
+    int scan_width;           /* the most channels of x, b and c together */
+    size_t collective_floats; /* the largest result of a collective */
+    bool recurrent;           /* some op has state that is not in the pages */
+} step_limits;

@@ -90,7 +90,7 @@ __device__ __forceinline__ float result_of(const experts_args &args, const uint4
 /* A block makes a few channels of one row, with a warp for each choice, and so can sum them. */
 __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     project_down(experts_chain chain, const uint4 *inner, bool pdl) {
-    SHARED(float, results, [MAX_CHOICES][DOWN_CHANNELS]);
+    SHARED(float, results, [MAX_ROUTER_TOP_K][DOWN_CHANNELS]);
     await_prior_kernel(pdl);
     const experts_args &args = chain.experts;
     int choices = choices_in(args.routes);

@@ -77,7 +77,7 @@ ON_ANY_DEVICE int keys_of_warp(const route_args &args) {
 
 /* It reads the logits past L1, since other blocks of this kernel may have written them. */
 __device__ void choose(const route_args &args, int row, unsigned *block_keys) {
-    static_assert(MAX_CHOICES <= WARP_SIZE, "a lane keeps each choice");
+    static_assert(MAX_ROUTER_TOP_K <= WARP_SIZE, "a lane keeps each choice");
     unsigned *keys = block_keys + static_cast<ptrdiff_t>(this_warp()) * keys_of_warp(args);
     const float *logits = row_of(args.logits, row);
     int experts = args.logits.width;

@@ -8,47 +8,6 @@
 typedef void device_group;
 typedef void device;
 
-typedef enum {
-    CALL_EMBED,
-    CALL_NORM,
-    CALL_LINEAR,
-    CALL_SWIGLU,
-    CALL_ADD,
-    CALL_ATTENTION,
-    CALL_SELECT,
-    CALL_RELU2,
-    CALL_ROUTE,
-    CALL_EXPERTS,
-    CALL_COMBINE,
-    CALL_SCAN,
-    CALL_CANDIDATES,
-    CALL_CHOOSE,
-} call_kind;
-
-/* One op on one rank, bound to memory. Its output is never empty, and overlaps none of its inputs.
- * Calls stay at the same address, unchanged, from step to step. */
-typedef struct {
-    call_kind kind;
-    bool on_outputs; /* it makes batch.outputs rows, not batch.rows; never run with none */
-    union {
-        embed_args embed;
-        norm_args norm;
-        linear_args linear;
-        swiglu_args swiglu;
-        add_args add;
-        attention_args attention;
-        select_args select;
-        relu2_args relu2;
-        route_args route;
-        experts_args experts;
-        combine_args combine;
-        scan_args scan;
-        candidates_args candidates;
-        choose_args choose;
-    };
-    bool fleeting; /* only the next call of the run reads its output, so it need not be stored */
-} call;
-
 typedef struct {
     bool plain, pdl, oneshot; /* infer_engine_options explains these */
     int tiles;
@@ -71,21 +30,6 @@ typedef struct {
     int threads;
     bool host_memory; /* the process's own, which costs nothing until it is written */
 } device_facts;
-
-/* The most that any step asks of any rank; back ends size their workspace from it. */
-typedef struct {
-    int rows, sequences, outputs;
-    int page_stride;
-    int linear_columns; /* the widest input of a linear op */
-    int query_width;    /* the most query heads, times the head size */
-    int head_size;
-    /* These are 0 in a model without such blocks, as the two above are without attention. */
-    int experts, choices;     /* in the whole layer, and for each row */
-    int expert_columns;       /* the width of an expert's input */
-    int expert_width;         /* the most of an expert's own width */
-    int scan_width;           /* the most channels of x, b and c together */
-    size_t collective_floats; /* the largest result of a collective */
-} step_limits;
 
 /* Rows of a checkpoint's tensor, in host memory, at any alignment. */
 typedef struct {
@@ -144,6 +88,9 @@ typedef struct {
     /* Row rows.first + r, column c gets random_weight(from, r, c). */
     bool (*randomize_rows)(device *self, const matrix *to, infer_range rows, random_block from,
                            infer_error *error);
+
+    /* Whether one kernel can do a `first` op, and then a `second` on its result. It may be NULL. */
+    bool (*fuses)(const device_group *group, op_kind first, op_kind second);
 
     /* A step is `begin`, then runs of calls with collectives between them, then `finish`, which
      * waits for it. The batch is in host memory, and lasts until the step ends. */

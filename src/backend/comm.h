@@ -10,14 +10,6 @@
 
 typedef struct comm comm;
 
-/* Each rank's `in` holds the channels held[rank] of `out`. Those ranges ascend and cover `out`,
- * but may be uneven, empty or overlapping; the lowest rank that holds a channel supplies it. */
-typedef struct {
-    activation in;
-    activation out;          /* its stride is its width */
-    const infer_range *held; /* [world], in host memory that lasts until the step ends */
-} gather_args;
-
 /* An implementation's own struct starts with this one. */
 struct comm {
     int rank, world;

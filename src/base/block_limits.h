@@ -3,7 +3,7 @@
 
 enum {
     MAX_EXPERTS = 1024,
-    MAX_CHOICES = 32,     /* experts for each token */
-    MAX_TAPS = 8,         /* of a Mamba convolution */
-    MAX_STATE_SIZE = 256, /* of a Mamba head's channel */
+    MAX_ROUTER_TOP_K = 32, /* experts for each token */
+    MAX_TAPS = 8,          /* of a Mamba convolution */
+    MAX_STATE_SIZE = 256,  /* of a Mamba head's channel */
 };

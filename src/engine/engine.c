@@ -13,8 +13,8 @@ static bool find_weights(setup *s, checkpoint *files, const model_spec *m, infer
         return true;
     if (!checkpoint_open(files, m->folder, callbacks, error))
         return false;
-    s->design.sources = sources_find(&m->program, files, &s->scratch, callbacks, error);
-    return s->design.sources;
+    s->spec.sources = sources_find(&m->program, files, &s->scratch, callbacks, error);
+    return s->spec.sources;
 }
 
 static void note_choices(const setup *s, const infer_model *model) {
@@ -31,7 +31,7 @@ static void note_choices(const setup *s, const infer_model *model) {
         log_line(callbacks, INFER_LOG_WARNING,
                  "the model's stop_strings are ignored, as there is no tokenizer");
     for (weight_id id = 0; id < m->program.weight_count; id++) {
-        dtype stored = s->design.sources[id].type, held = s->design.backend->matrix_type(stored);
+        dtype stored = s->spec.sources[id].type, held = s->spec.backend->matrix_type(stored);
         if (m->program.weights[id].kind == WEIGHT_MATRIX && held != stored) {
             log_line(callbacks, INFER_LOG_NOTE, "this device holds the %s weights as %s",
                      dtype_name(stored), dtype_name(held));
@@ -41,14 +41,14 @@ static void note_choices(const setup *s, const infer_model *model) {
 }
 
 static bool describe(infer_engine *self, const setup *s, infer_error *error) {
-    int ranks = s->design.plan->ranks;
+    int ranks = s->spec.plan->ranks;
     infer_device_info *devices = ARENA_NEW(&self->memory, infer_device_info, (size_t)ranks, error);
     self->info = (infer_engine_info){.device = self->backend->name,
                                      .tp = ranks,
                                      .max_context = s->budget.max_context,
-                                     .max_sequences = s->design.limits.sequences,
-                                     .step_tokens = s->design.limits.rows,
-                                     .kv_pages = s->design.pages,
+                                     .max_sequences = s->spec.limits.sequences,
+                                     .step_tokens = s->spec.limits.rows,
+                                     .kv_pages = s->spec.pages,
                                      .page_tokens = PAGE_TOKENS,
                                      .ranks = devices,
                                      .transport = runtime_transport(self->runtime)};
@@ -72,15 +72,15 @@ static bool describe(infer_engine *self, const setup *s, infer_error *error) {
 }
 
 static bool open_ranks(infer_engine *self, setup *s, infer_error *error) {
-    self->backend = s->design.backend;
-    self->group = s->group;
-    s->group = NULL;
-    runtime_options options = {.design = s->design,
-                               .group = self->group,
+    self->backend = s->spec.backend;
+    self->group = s->spec.group;
+    runtime_options options = {.spec = s->spec,
+                               .local_ranks = {0, s->spec.plan->ranks},
                                .observe = s->options.observe,
                                .observe_user = s->options.observe_user,
                                .footprints = s->budget.ranks,
                                .callbacks = &s->options.callbacks};
+    s->spec.group = NULL;
     self->runtime = runtime_open(&options, error);
     return self->runtime && describe(self, s, error);
 }
@@ -123,7 +123,7 @@ static double flops_of_row(infer_engine *self, int32_t position) {
 static scheduler_options choose_scheduling(infer_engine *self, const setup *s) {
     int context = s->budget.max_context;
     double growth = flops_of_row(self, context - 1) / flops_of_row(self, 0) - 1;
-    return (scheduler_options){.pages = s->design.pages,
+    return (scheduler_options){.pages = s->spec.pages,
                                .idle_pages = s->budget.idle_pages,
                                .mixed_cost = self->backend->mixed_step_tokens,
                                .position_cost = growth / context};
@@ -134,8 +134,8 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->end_tokens = self->model->end_tokens;
     if (self->tokenizer)
         self->end_tokens.ids[self->end_tokens.count++] = tokenizer_end_token(self->tokenizer);
-    self->stats = (infer_engine_stats){.size = sizeof self->stats, .free_pages = s->design.pages};
-    const step_limits *limits = &s->design.limits;
+    self->stats = (infer_engine_stats){.size = sizeof self->stats, .free_pages = s->spec.pages};
+    const step_limits *limits = &s->spec.limits;
     self->draws = ARENA_NEW(&self->memory, draw, (size_t)limits->outputs, error);
     passenger *seats = ARENA_NEW(&self->memory, passenger, 2 * (size_t)limits->sequences, error);
     self->mask =

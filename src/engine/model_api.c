@@ -18,7 +18,7 @@ static infer_model_info describe(const model_spec *m) {
     const op *attention = program_find(p, OP_ATTENTION);
     if (attention) {
         info.q_heads = axis_units(&p->axes[attention->axis]);
-        info.kv_heads = axis_units(&p->axes[p->ops[attention->inputs[1]].axis]);
+        info.kv_heads = axis_units(&p->axes[p->ops[attention->inputs[ATTENTION_K]].axis]);
         info.head_size = p->axes[attention->axis].unit;
     }
     return info;

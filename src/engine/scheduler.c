@@ -60,7 +60,7 @@ static bool take_pages(scheduler *self, sequence *s) {
 
 /* Recurrent state is not in the pages, so they are of no use to another sequence. */
 static bool shares_pages(const scheduler *self) {
-    return self->limits.scan_width == 0;
+    return !self->limits.recurrent;
 }
 
 /* The cache holds no logits, so a position whose logits are wanted must be computed again. */

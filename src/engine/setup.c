@@ -30,12 +30,12 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
                          .max_sequences = o->max_sequences,
                          .step_tokens = o->step_tokens,
                          .kv_memory = o->kv_memory};
-    self->design = (blueprint){
+    self->spec = (runtime_spec){
         .plan = &plan->plan,
         .sources = sources_random(&m->program, m->stored_type, &self->scratch, error),
         .cache_type = o->float32 ? DTYPE_F32 : DTYPE_BF16,
     };
-    return self->design.sources &&
+    return self->spec.sources &&
            check_count("--max-context", o->max_context, 0, CONFIG_MAX_SIZE, error) &&
            check_count("--max-sequences", o->max_sequences, 1, INFER_MAX_SEQUENCES, error) &&
            check_count("--step-tokens", o->step_tokens, 0, INFER_MAX_STEP_TOKENS, error) &&
@@ -74,7 +74,7 @@ static const backend *choose_backend(const setup *self, const infer_plan *plan,
 
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error) {
     const infer_engine_options *o = &self->options;
-    const backend *api = self->design.backend = choose_backend(self, plan, error);
+    const backend *api = self->spec.backend = choose_backend(self, plan, error);
     bool oneshot = o->allreduce == INFER_ALLREDUCE_PLAN ? plan->info.oneshot
                                                         : o->allreduce == INFER_ALLREDUCE_ONESHOT;
     group_options wanted = {.ranks = plan->plan.ranks,
@@ -84,24 +84,23 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
                             .gpu_count = o->gpu_count,
                             .callbacks = &o->callbacks,
                             .switches = {o->gpu_plain, o->gpu_pdl, oneshot, o->gpu_tiles}};
-    self->group = api ? api->open(&wanted, error) : NULL;
-    if (!self->group)
+    self->spec.group = api ? api->open(&wanted, error) : NULL;
+    if (!self->spec.group)
         return false;
     for (int rank = 0; rank < wanted.ranks; rank++)
-        api->describe(self->group, rank, &self->devices[rank]);
+        api->describe(self->spec.group, rank, &self->devices[rank]);
     if (self->request.step_tokens == 0)
         self->request.step_tokens = api->default_step_tokens;
     return true;
 }
 
 bool setup_budget(setup *self, infer_error *error) {
-    return budget_plan(&self->budget, &self->design, self->group, self->devices, &self->request,
-                       error);
+    return budget_plan(&self->budget, &self->spec, self->devices, &self->request, error);
 }
 
 void setup_end(setup *self) {
-    if (self->design.backend && self->group)
-        self->design.backend->close(self->group);
+    if (self->spec.backend && self->spec.group)
+        self->spec.backend->close(self->spec.group);
     arena_free(&self->scratch);
 }
 
@@ -126,7 +125,7 @@ infer_status infer_plan_fit(const infer_plan *plan, const infer_engine_options *
                           : setup_choose_devices(&s, plan, error)) &&
               setup_budget(&s, error);
     if (ok) {
-        int share = s.design.pages / s.request.max_sequences * PAGE_TOKENS;
+        int share = s.spec.pages / s.request.max_sequences * PAGE_TOKENS;
         infer_fit found = {.size = sizeof found,
                            .on_gpu = !s.budget.on_host,
                            .max_context = s.budget.max_context,

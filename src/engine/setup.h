@@ -7,9 +7,8 @@
 typedef struct {
     infer_engine_options options;
     arena scratch;
-    device_group *group;
     device_facts devices[INFER_MAX_RANKS];
-    blueprint design;
+    runtime_spec spec;
     budget_request request;
     budget budget;
 } setup;
@@ -17,8 +16,8 @@ typedef struct {
 /* Checks the options, which may be NULL. The weights are taken to be as config.json says. */
 bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options *options,
                  infer_error *error);
-/* Chooses the back end, and opens `group`. */
+/* Chooses the back end, and opens the spec's group. */
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error);
 bool setup_budget(setup *self, infer_error *error);
-/* Also closes `group`, unless the caller has taken it and left NULL. */
+/* Also closes the group, unless the caller has taken it and left NULL. */
 void setup_end(setup *self);

@@ -34,7 +34,7 @@ void trial_count_work(infer_engine *self, const flight *launched, const batch *s
         phase->collective_seconds = -1;
     else
         phase->collective_seconds =
-            phase->ops[SLOT_ALL_REDUCE].seconds + phase->ops[SLOT_ALL_GATHER].seconds;
+            phase->ops[OP_ALL_REDUCE].seconds + phase->ops[OP_ALL_GATHER].seconds;
 }
 
 void trial_count_time(infer_engine *self, const flight *landed, double seconds) {

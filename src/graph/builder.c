@@ -61,13 +61,13 @@ value embed(builder *b, const char *name, axis_id vocabulary, axis_id hidden) {
     op fresh = op_blank(OP_EMBED);
     fresh.axis = hidden;
     fresh.module = builder_add_module(b, MODULE_EMBEDDING, name, vocabulary, hidden);
-    fresh.weights[0] = builder_add_weight(b, matrix_tensor(b, name, vocabulary, hidden));
+    fresh.weights[SOLE] = builder_add_weight(b, matrix_tensor(b, name, vocabulary, hidden));
     return builder_emit(b, fresh);
 }
 
 value norm(builder *b, const char *name, value x, float epsilon) {
     op fresh = builder_op(b, OP_NORM, x);
-    fresh.weights[0] = gain(b, name, fresh.axis);
+    fresh.weights[SOLE] = gain(b, name, fresh.axis);
     if (builder_ok(b)) {
         const axis *channels = &b->program.axes[fresh.axis];
         fresh.norm.group = channels->group ? channels->group : channels->channels;
@@ -86,9 +86,10 @@ void fused_linear(builder *b, const char *name, value x, int parts, const axis_i
         rows += builder_channels(b, outs[i]);
     for (int i = 0, first = 0; i < parts; first += builder_channels(b, outs[i++])) {
         fresh.axis = outs[i];
-        fresh.weights[0] = builder_add_part(b, matrix_tensor(b, name, outs[i], in), first, rows);
+        fresh.weights[LINEAR_MATRIX] =
+            builder_add_part(b, matrix_tensor(b, name, outs[i], in), first, rows);
         if (bias)
-            fresh.weights[1] = builder_add_part(
+            fresh.weights[LINEAR_BIAS] = builder_add_part(
                 b, builder_tensor(b, WEIGHT_BIAS, name, ".bias", outs[i], NONE), first, rows);
         results[i] = builder_emit(b, fresh);
     }
@@ -100,18 +101,16 @@ value linear(builder *b, const char *name, value x, axis_id out, bool bias) {
     return result;
 }
 
-static value binary(builder *b, op_kind kind, value x, value y) {
-    op fresh = builder_op(b, kind, x);
-    fresh.inputs[1] = y;
+value swiglu(builder *b, value gate, value up) {
+    op fresh = builder_op(b, OP_SWIGLU, gate);
+    fresh.inputs[SWIGLU_UP] = up;
     return builder_emit(b, fresh);
 }
 
-value swiglu(builder *b, value gate, value up) {
-    return binary(b, OP_SWIGLU, gate, up);
-}
-
-value add(builder *b, value x, value y) {
-    return binary(b, OP_ADD, x, y);
+value add(builder *b, value x, value change) {
+    op fresh = builder_op(b, OP_ADD, x);
+    fresh.inputs[ADD_CHANGE] = change;
+    return builder_emit(b, fresh);
 }
 
 value relu2(builder *b, value x) {
@@ -120,13 +119,13 @@ value relu2(builder *b, value x) {
 
 value attend(builder *b, qkv heads, attention_options options) {
     op fresh = builder_op(b, OP_ATTENTION, heads.q);
-    fresh.inputs[1] = heads.k;
-    fresh.inputs[2] = heads.v;
-    fresh.weights[0] = options.rope.frequencies;
+    fresh.inputs[ATTENTION_K] = heads.k;
+    fresh.inputs[ATTENTION_V] = heads.v;
+    fresh.weights[ATTENTION_FREQUENCIES] = options.rope.frequencies;
     if (options.q_norm && builder_ok(b)) {
         axis_id head = builder_whole_axis(b, "head channels", b->program.axes[fresh.axis].unit);
-        fresh.weights[1] = gain(b, options.q_norm, head);
-        fresh.weights[2] = gain(b, options.k_norm, head);
+        fresh.weights[ATTENTION_Q_NORM] = gain(b, options.q_norm, head);
+        fresh.weights[ATTENTION_K_NORM] = gain(b, options.k_norm, head);
     }
     fresh.attention.window = options.window;
     fresh.attention.epsilon = options.epsilon;
@@ -143,14 +142,14 @@ value select_outputs(builder *b, value x) {
 value output_head(builder *b, const char *name, value x, bool tied) {
     if (!builder_ok(b))
         return NONE;
-    weight_id table = b->program.ops[0].weights[0];
+    weight_id table = b->program.ops[0].weights[SOLE];
     op fresh = builder_op(b, OP_LINEAR, x);
     axis_id hidden = fresh.axis;
     fresh.axis = b->program.weights[table].rows;
     fresh.module = builder_add_module(b, MODULE_HEAD, name, hidden, fresh.axis);
     weight head = matrix_tensor(b, name, fresh.axis, hidden);
     head.tied_to = tied ? table : NONE;
-    fresh.weights[0] = builder_add_weight(b, head);
+    fresh.weights[LINEAR_MATRIX] = builder_add_weight(b, head);
     return builder_emit(b, fresh);
 }
 

@@ -60,7 +60,8 @@ void fused_linear(builder *b, const char *name, value x, int parts, const axis_i
                   value *results);
 value swiglu(builder *b, value gate, value up);
 value relu2(builder *b, value x);
-value add(builder *b, value x, value y);
+/* It can be fused with the op that makes `change`, so that should be the newer of the two. */
+value add(builder *b, value x, value change);
 value attend(builder *b, qkv heads, attention_options options);
 value select_outputs(builder *b, value x);
 value output_head(builder *b, const char *name, value x, bool tied);

@@ -27,12 +27,12 @@ value route(builder *b, const char *other_scope, const experts_shape *e, value x
     router.other = router.published;
     router.other.tensor =
         arena_format(b->memory, b->error, "%s.weight", rename_module(b, other_scope, "gate", ""));
-    logits.weights[0] = builder_add_weight(b, router);
+    logits.weights[LINEAR_MATRIX] = builder_add_weight(b, router);
     logits.axis = e->logits;
 
     op routes = builder_op(b, OP_ROUTE, builder_emit(b, logits));
     if (e->score_bias)
-        routes.weights[0] =
+        routes.weights[SOLE] =
             builder_add_weight(b, builder_tensor(b, WEIGHT_ARRAY, "gate.e_score_correction_bias",
                                                  "", e->logits, NONE));
     routes.axis = builder_whole_axis(b, "routes", 2 * e->routing.choices);
@@ -70,18 +70,18 @@ value run_experts(builder *b, const char *other_scope, const experts_shape *e, v
     results.module = b->program.module_count;
     if (e->gate) {
         projection gate = {e->gate, "gate_up_proj", stream, e->width, 0, 2};
-        results.weights[2] = add_projection(b, other_scope, e, gate);
+        results.weights[EXPERTS_GATE] = add_projection(b, other_scope, e, gate);
         up = (projection){e->up, "gate_up_proj", stream, e->width, 1, 2};
     }
-    results.weights[1] = add_projection(b, other_scope, e, up);
-    results.weights[0] = add_projection(b, other_scope, e,
-                                        (projection){e->down, "down_proj", e->width, stream, 0, 1});
-    results.inputs[1] = routes;
+    results.weights[EXPERTS_UP] = add_projection(b, other_scope, e, up);
+    results.weights[EXPERTS_DOWN] = add_projection(
+        b, other_scope, e, (projection){e->down, "down_proj", e->width, stream, 0, 1});
+    results.inputs[EXPERTS_ROUTES] = routes;
     results.axis =
         builder_whole_axis(b, "expert results", e->routing.choices * builder_channels(b, stream));
 
-    op combined = builder_op(b, OP_COMBINE, builder_emit(b, results));
-    combined.inputs[1] = routes;
+    op combined = builder_op(b, OP_COMBINE, routes);
+    combined.inputs[COMBINE_RESULTS] = builder_emit(b, results);
     combined.axis = stream;
     return builder_emit(b, combined);
 }

@@ -1,8 +1,8 @@
 /* A model as a flat list of coarse ops. It names no device and no rank. */
 #pragma once
 
-#include "base/dtype.h"
 #include "base/error.h"
+#include "operands.h"
 
 /* Indices into a program's arrays. A value is the index of the op that makes it. */
 typedef int axis_id, weight_id, module_id, value;
@@ -83,26 +83,22 @@ typedef struct {
     axis_id in, out; /* for a fused tensor, the first part's */
 } module;
 
-/* Each op's inputs; then its weights. operands.h defines what they compute. */
-typedef enum {
-    OP_EMBED,     /* ; table */
-    OP_NORM,      /* x; gain */
-    OP_LINEAR,    /* x; matrix, bias */
-    OP_SWIGLU,    /* gate, up */
-    OP_ADD,       /* a, b */
-    OP_ATTENTION, /* q, k, v; RoPE frequencies, q norm, k norm */
-    OP_RELU2,     /* x */
-    OP_ROUTE,     /* logits; bias */
-    OP_EXPERTS,   /* x, routes; down, up, gate */
-    OP_COMBINE,   /* results, routes */
-    OP_SCAN,      /* z, x, b, c, dt; A_log, D, dt_bias, then the taps and the bias of x, b and c */
-    OP_SELECT,    /* x: keeps the rows whose logits are wanted */
-    OP_OBSERVE,   /* x: names a value, for diagnosis */
-    /* Only the planner adds these. */
-    OP_SLICE,
-    OP_ALL_REDUCE,
-    OP_ALL_GATHER,
-} op_kind;
+/* Where the ops with several inputs or weights keep each. operands.h says what they compute. */
+enum { LINEAR_MATRIX, LINEAR_BIAS };
+enum { SWIGLU_GATE, SWIGLU_UP };
+enum { ADD_RESIDUAL, ADD_CHANGE };
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V };
+enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM };
+enum { EXPERTS_IN, EXPERTS_ROUTES };
+enum { EXPERTS_GATE, EXPERTS_UP, EXPERTS_DOWN };
+enum { COMBINE_ROUTES, COMBINE_RESULTS };
+enum { SCAN_Z, SCAN_X, SCAN_B, SCAN_C, SCAN_DT };
+/* The taps and the biases are those of x, b and c in turn. */
+enum { SCAN_A_LOG, SCAN_SKIP, SCAN_DT_BIAS, SCAN_TAPS, SCAN_CONV_BIASES = SCAN_TAPS + 3 };
+/* The place of an op's only input, or only weight. */
+enum { SOLE = 0 };
+
+enum { MAX_INPUTS = 8, MAX_WEIGHTS = 12 };
 
 typedef enum { ROWS_TOKENS, ROWS_OUTPUTS } row_kind;
 
@@ -111,9 +107,6 @@ typedef enum {
     SPLIT,      /* each rank has its range of the value's axis */
     PARTIAL,    /* the value is the sum of what the ranks have */
 } placement;
-
-enum { MAX_INPUTS = 5, MAX_WEIGHTS = 9 };
-enum { SCAN_FILTERS = 3 }; /* where OP_SCAN's convolutions start among its weights */
 
 typedef struct {
     bool sigmoid, normalize;
@@ -131,9 +124,7 @@ typedef struct {
     row_kind rows;
     axis_id axis;
 
-    /* Set by the planner. */
-    placement placement;
-    bool joins_previous; /* a linear op that runs as further rows of the one before it */
+    placement placement; /* set by the planner */
 
     union {
         struct {

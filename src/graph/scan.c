@@ -20,28 +20,33 @@ static void add_convolution(builder *b, const scan_shape *s, weight_id *weights)
     for (size_t i = 0, first = 0; i < COUNT_OF(parts); first += builder_channels(b, parts[i++])) {
         weight filter = builder_tensor(b, WEIGHT_ARRAY, "conv1d", ".weight", parts[i], taps);
         filter.published.shape = (shape){3, {rows, 1, s->taps}};
-        weights[2 * i] = builder_add_part(b, filter, (int)first, rows);
+        weights[SCAN_TAPS + i] = builder_add_part(b, filter, (int)first, rows);
         if (s->conv_bias)
-            weights[2 * i + 1] = builder_add_part(
+            weights[SCAN_CONV_BIASES + i] = builder_add_part(
                 b, builder_tensor(b, WEIGHT_BIAS, "conv1d", ".bias", parts[i], NONE), (int)first,
                 rows);
     }
 }
 
 value project_and_scan(builder *b, const scan_shape *s, value x) {
-    static const char *const head_tensors[SCAN_FILTERS] = {"A_log", "D", "dt_bias"};
-    const axis_id outs[] = {s->inner, s->inner, s->groups, s->groups, s->heads};
+    static const char *const head_tensors[] = {
+        [SCAN_A_LOG] = "A_log", [SCAN_SKIP] = "D", [SCAN_DT_BIAS] = "dt_bias"};
+    const axis_id outs[] = {[SCAN_Z] = s->inner,
+                            [SCAN_X] = s->inner,
+                            [SCAN_B] = s->groups,
+                            [SCAN_C] = s->groups,
+                            [SCAN_DT] = s->heads};
     value parts[COUNT_OF(outs)];
     fused_linear(b, "in_proj", x, COUNT_OF(outs), outs, s->projection_bias, parts);
     if (builder_ok(b))
         b->program.modules[b->program.module_count - 1].kind = MODULE_MIXER_INPUT;
 
-    op fresh = builder_op(b, OP_SCAN, parts[0]);
+    op fresh = builder_op(b, OP_SCAN, parts[SCAN_Z]);
     memcpy(fresh.inputs, parts, sizeof parts);
     for (size_t i = 0; i < COUNT_OF(head_tensors); i++)
         fresh.weights[i] = builder_add_weight(
             b, builder_tensor(b, WEIGHT_ARRAY, head_tensors[i], "", s->heads, NONE));
-    add_convolution(b, s, fresh.weights + SCAN_FILTERS);
+    add_convolution(b, s, fresh.weights);
     fresh.scan.least_step = s->least_step;
     fresh.scan.most_step = s->most_step;
     return builder_emit(b, fresh);

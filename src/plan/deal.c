@@ -150,7 +150,7 @@ static bool deal_experts(const dealer *d, sharding *self, arena *memory, infer_e
     for (const op *o = p->ops; o < p->ops + p->op_count; o++) {
         if (o->kind != OP_EXPERTS)
             continue;
-        const weight *down = &p->weights[o->weights[0]];
+        const weight *down = &p->weights[o->weights[EXPERTS_DOWN]];
         action chosen = self->decisions[o->module].action;
         expert_layout *layout = &self->experts[o->module];
         if (chosen == ACTION_COLWISE)

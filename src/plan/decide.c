@@ -122,7 +122,7 @@ static decision on_grid(const decider *d, decision made) {
 /* The block's modules are adjacent, and end with the down projection. */
 static void unify_experts(decider *d, const op *block) {
     decision *first = &d->plan->decisions[block->module];
-    decision *down = &d->plan->decisions[d->program->weights[block->weights[0]].module];
+    decision *down = &d->plan->decisions[d->program->weights[block->weights[EXPERTS_DOWN]].module];
     decision chosen = *first;
     for (const decision *made = first; made <= down; made++)
         chosen = is_earlier(made, &chosen) ? *made : chosen;
@@ -200,7 +200,7 @@ bool plan_decide(sharding *self, arena *memory, const plan_request *request, inf
         if (o->kind == OP_EXPERTS)
             unify_experts(&d, o);
         else if (o->kind == OP_SCAN)
-            unify_mixer(&d, p->ops[o->inputs[0]].module);
+            unify_mixer(&d, p->ops[o->inputs[SCAN_Z]].module);
     }
     /* No sum may depend on the cuts. The embedding's does not: all ranks but one add zeros. */
     for (module_id id = 0; request->deterministic && id < p->module_count; id++)

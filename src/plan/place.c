@@ -29,7 +29,7 @@ static value emit(placer *p, op placed) {
 
 static value move(placer *p, op_kind kind, value from, placement to) {
     op moved = op_blank(kind);
-    moved.inputs[0] = from;
+    moved.inputs[SOLE] = from;
     moved.rows = p->ops[from].rows;
     moved.axis = p->ops[from].axis;
     moved.placement = to;
@@ -52,84 +52,77 @@ static value require(placer *p, value x, placement where) {
     return as[where];
 }
 
-/* Where an op needs its inputs, and where that leaves its result. Routes are always whole. */
+/* Where an op needs its inputs, and where that leaves its result. */
 typedef struct {
     placement in, out;
 } layout;
 
-static layout whole(const placer *p, const op *o) {
-    (void)p, (void)o;
-    return (layout){REPLICATED, REPLICATED};
+static const layout WHOLE = {REPLICATED, REPLICATED};
+
+static action action_of(const placer *p, const op *o) {
+    return p->plan->decisions[o->module].action;
 }
 
-/* Each rank computes with the tokens or the experts that it has, and gives zeros for the rest. */
-static layout by_owner(const placer *p, const op *o) {
-    bool cut = p->plan->decisions[o->module].action != ACTION_REPLICATE;
-    return (layout){REPLICATED, cut ? PARTIAL : REPLICATED};
-}
-
-/* What is linear in its first input can take a partial sum, and leave the all-reduce for later. */
-static layout linear_in_first(const placer *p, const op *o) {
-    return has(p, o->inputs[0], PARTIAL) ? (layout){PARTIAL, PARTIAL} : whole(p, o);
+/* Partial sums stay partial, which leaves their all-reduce for later. */
+static layout linear(const placer *p, const op *o) {
+    for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
+        if (!OP_TABLE[o->kind].inputs[i].whole && !has(p, o->inputs[i], PARTIAL))
+            return WHOLE;
+    return (layout){PARTIAL, PARTIAL};
 }
 
 static layout by_action(const placer *p, const op *o) {
-    action chosen = p->plan->decisions[o->module].action;
-    if (chosen == ACTION_ROWWISE)
+    if (action_of(p, o) == ACTION_ROWWISE)
         return (layout){SPLIT, PARTIAL};
-    return chosen == ACTION_REPLICATE ? linear_in_first(p, o) : (layout){REPLICATED, SPLIT};
+    return action_of(p, o) == ACTION_REPLICATE ? linear(p, o) : (layout){REPLICATED, SPLIT};
 }
 
-/* The op never mixes units, so it follows any input that exists only in slices. */
+/* It follows any input that exists only in slices. */
 static layout unit_by_unit(const placer *p, const op *o) {
     for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
         if (has(p, o->inputs[i], SPLIT) && !has(p, o->inputs[i], REPLICATED))
             return (layout){SPLIT, SPLIT};
-    return whole(p, o);
+    return WHOLE;
 }
 
-/* A norm can stay split only if no cut falls inside one of its groups. */
 static layout group_by_group(const placer *p, const op *o) {
     const infer_range *ranges = plan_ranges(p->plan, o->axis);
     for (int rank = 0; rank < p->plan->ranks; rank++)
         if (ranges[rank].end % o->norm.group != 0)
-            return whole(p, o);
+            return WHOLE;
     return unit_by_unit(p, o);
 }
 
-/* Partial sums add up to a partial sum, which one all-reduce then completes. */
-static layout summed(const placer *p, const op *o) {
-    bool partial = has(p, o->inputs[0], PARTIAL) && has(p, o->inputs[1], PARTIAL);
-    return partial ? (layout){PARTIAL, PARTIAL} : whole(p, o);
+static layout apply_rule(const placer *p, const op *o) {
+    switch (OP_TABLE[o->kind].rule) {
+    case RULE_UNIT_BY_UNIT:
+        return unit_by_unit(p, o);
+    case RULE_GROUP_BY_GROUP:
+        return group_by_group(p, o);
+    case RULE_LINEAR:
+        return linear(p, o);
+    case RULE_BY_OWNER:
+        return action_of(p, o) == ACTION_REPLICATE ? WHOLE : (layout){REPLICATED, PARTIAL};
+    case RULE_BY_ACTION:
+        return by_action(p, o);
+    case RULE_WHOLE:
+    case RULE_PLACED:
+        break;
+    }
+    return WHOLE;
 }
-
-static layout (*const RULES[])(const placer *p, const op *o) = {
-    [OP_EMBED] = by_owner,
-    [OP_EXPERTS] = by_owner,
-    [OP_RELU2] = unit_by_unit,
-    [OP_SCAN] = unit_by_unit,
-    [OP_ROUTE] = whole,
-    [OP_COMBINE] = linear_in_first,
-    [OP_NORM] = group_by_group,
-    [OP_LINEAR] = by_action,
-    [OP_SWIGLU] = unit_by_unit,
-    [OP_ADD] = summed,
-    [OP_ATTENTION] = unit_by_unit,
-    [OP_SELECT] = whole,
-    [OP_OBSERVE] = whole,
-};
 
 static void place(placer *p, value x) {
     op placed = p->model_ops[x];
-    layout chosen = (p->plan->ranks > 1 ? RULES[placed.kind] : whole)(p, &placed);
+    layout chosen = p->plan->ranks > 1 ? apply_rule(p, &placed) : WHOLE;
     for (int i = 0; i < MAX_INPUTS && placed.inputs[i] != NONE; i++) {
-        bool is_routes = p->model_ops[placed.inputs[i]].kind == OP_ROUTE;
-        placed.inputs[i] = require(p, placed.inputs[i], is_routes ? REPLICATED : chosen.in);
+        bool whole = OP_TABLE[placed.kind].inputs[i].whole;
+        placed.inputs[i] = require(p, placed.inputs[i], whole ? REPLICATED : chosen.in);
     }
     placed.placement = chosen.out;
     p->forms[x] = (forms){{NONE, NONE, NONE}};
     p->forms[x].as[chosen.out] = emit(p, placed);
-    if (placed.module != NONE && p->plan->decisions[placed.module].action == ACTION_GATHER)
+    if (placed.module != NONE && action_of(p, &placed) == ACTION_GATHER)
         require(p, x, REPLICATED);
 }
 

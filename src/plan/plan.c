@@ -1,21 +1,5 @@
 #include "plan/plan.h"
 
-/* Projections of one input, such as q, k and v, become one product. Partial sums stay apart, as
- * an all-reduce needs each of them in one piece. */
-static void join_projections(program *p) {
-    int joined = 1;
-    for (op *next = p->ops + 1; next < p->ops + p->op_count; next++) {
-        const op *previous = next - 1;
-        next->joins_previous =
-            joined < MAX_JOINED && next->kind == OP_LINEAR && previous->kind == OP_LINEAR &&
-            next->inputs[0] == previous->inputs[0] && next->placement != PARTIAL &&
-            previous->placement != PARTIAL &&
-            p->weights[next->weights[0]].kind == p->weights[previous->weights[0]].kind &&
-            (next->weights[1] == NONE) == (previous->weights[1] == NONE);
-        joined = next->joins_previous ? joined + 1 : 1;
-    }
-}
-
 static bool choose_grid(sharding *self, const plan_request *request, infer_error *error) {
     int groups = request->moe_ep ? request->moe_ep : request->file->moe_ep;
     int members = request->moe_ep ? 0 : request->file->moe_tp;
@@ -50,11 +34,8 @@ bool plan_build(sharding *self, arena *memory, const program *model, const plan_
                 infer_error *error) {
     *self =
         (sharding){.ranks = request->ranks, .program = *model, .oneshot = request->file->oneshot};
-    if (!choose_grid(self, request, error) || !plan_decide(self, memory, request, error) ||
-        !plan_deal(self, memory, request->shares, error) || !plan_place(self, memory, error))
-        return false;
-    join_projections(&self->program);
-    return true;
+    return choose_grid(self, request, error) && plan_decide(self, memory, request, error) &&
+           plan_deal(self, memory, request->shares, error) && plan_place(self, memory, error);
 }
 
 static infer_range held(const sharding *self, axis_id id, const infer_range *cut, int rank) {
@@ -72,25 +53,26 @@ infer_range plan_channels(const sharding *self, value x, int rank) {
     return held(self, maker->axis, ranges_if(self, maker->axis, maker->placement == SPLIT), rank);
 }
 
-static weight_cuts expert_cuts(const sharding *self, const op *user, weight_id id) {
+static weight_cuts expert_cuts(const sharding *self, const op *user, const weight *w) {
     expert_layout layout = self->experts[user->module];
-    bool is_down = id == user->weights[0];
-    return (weight_cuts){is_down ? NULL : layout.widths, is_down ? layout.widths : NULL,
-                         layout.experts};
+    bool rows_are_inner = self->program.axes[w->rows].kind == AXIS_INNER;
+    return (weight_cuts){rows_are_inner ? layout.widths : NULL,
+                         rows_are_inner ? NULL : layout.widths, layout.experts};
 }
 
 weight_cuts plan_cuts(const sharding *self, const op *user, weight_id id) {
     const weight *w = &self->program.weights[id];
-    if (user->kind == OP_EXPERTS && user->placement == PARTIAL)
-        return expert_cuts(self, user, id);
-    bool cuts_rows = user->placement == (user->kind == OP_EMBED ? PARTIAL : SPLIT);
+    placement_rule how = OP_TABLE[user->kind].rule;
+    if (w->experts != NONE && user->placement == PARTIAL)
+        return expert_cuts(self, user, w);
+    bool cuts_rows = user->placement == (how == RULE_BY_OWNER ? PARTIAL : SPLIT);
     bool cuts_columns =
-        user->kind == OP_LINEAR && self->program.ops[user->inputs[0]].placement == SPLIT;
+        how == RULE_BY_ACTION && self->program.ops[user->inputs[SOLE]].placement == SPLIT;
     return (weight_cuts){ranges_if(self, w->rows, cuts_rows),
                          ranges_if(self, w->columns, cuts_columns), NULL};
 }
 
-weight_slice plan_slice(const sharding *self, const op *user, weight_id id, int rank) {
+static weight_slice slice_of(const sharding *self, const op *user, weight_id id, int rank) {
     const weight *w = &self->program.weights[id];
     weight_cuts cuts = plan_cuts(self, user, id);
     weight_slice slice = {held(self, w->rows, cuts.rows, rank),
@@ -102,11 +84,22 @@ weight_slice plan_slice(const sharding *self, const op *user, weight_id id, int 
     return slice;
 }
 
-bool plan_reuses_embedding(const sharding *self, const op *user) {
-    weight_id table =
-        user->kind == OP_LINEAR ? self->program.weights[user->weights[0]].tied_to : NONE;
+op_shard plan_shard(const sharding *self, value x, int rank) {
+    const op *o = &self->program.ops[x];
+    op_shard shard = {&self->program, o, self->ranks, plan_ranges(self, o->axis),
+                      .out = plan_channels(self, x, rank)};
+    for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
+        shard.in[i] = plan_channels(self, o->inputs[i], rank);
+    for (int i = 0; i < MAX_WEIGHTS; i++)
+        if (o->weights[i] != NONE)
+            shard.weights[i] = slice_of(self, o, o->weights[i], rank);
+    return shard;
+}
+
+bool plan_reuses_embedding(const sharding *self, const op *user, weight_id id) {
+    weight_id table = self->program.weights[id].tied_to;
     if (table == NONE)
         return false;
-    weight_cuts own = plan_cuts(self, user, user->weights[0]);
+    weight_cuts own = plan_cuts(self, user, id);
     return own.rows == plan_cuts(self, &self->program.ops[0], table).rows && !own.columns;
 }

@@ -1,7 +1,7 @@
 /* The planner: from a model's program and some rules to the program that every rank runs. */
 #pragma once
 
-#include "graph/program.h"
+#include "ops/op_table.h"
 #include "plan/plan_file.h"
 
 typedef struct {
@@ -40,13 +40,6 @@ typedef struct {
 bool plan_build(sharding *self, arena *memory, const program *model, const plan_request *request,
                 infer_error *error);
 
-/* The most linear ops that run as one. */
-enum { MAX_JOINED = 8 };
-
-static inline int range_size(infer_range range) {
-    return range.end - range.first;
-}
-
 /* Every rank's range of an axis. */
 static inline const infer_range *plan_ranges(const sharding *self, axis_id id) {
     return self->ranges + (size_t)id * (size_t)self->ranks;
@@ -55,13 +48,8 @@ static inline const infer_range *plan_ranges(const sharding *self, axis_id id) {
 /* The channels of a value that a rank has. */
 infer_range plan_channels(const sharding *self, value x, int rank);
 
-/* What a rank holds of a weight. It may be empty. */
-typedef struct {
-    infer_range rows, columns;
-    infer_range experts; /* [0, 1) for any other weight */
-} weight_slice;
-
-weight_slice plan_slice(const sharding *self, const op *user, weight_id id, int rank);
+/* A rank's part of the op that makes `x`. */
+op_shard plan_shard(const sharding *self, value x, int rank);
 
 /* Every rank's range of a weight's rows, columns and experts; NULL for those that are not cut. */
 typedef struct {
@@ -70,8 +58,8 @@ typedef struct {
 
 weight_cuts plan_cuts(const sharding *self, const op *user, weight_id id);
 
-/* Whether the op's matrix is tied to the embedding's, and each rank has the same slice of both. */
-bool plan_reuses_embedding(const sharding *self, const op *user);
+/* Whether the weight is tied to the embedding's, and each rank has the same slice of both. */
+bool plan_reuses_embedding(const sharding *self, const op *user, weight_id id);
 
 /* The passes, in order. Each fills one part of the plan. */
 bool plan_decide(sharding *self, arena *memory, const plan_request *request, infer_error *error);

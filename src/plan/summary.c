@@ -13,37 +13,15 @@ static infer_range in_units(infer_range channels, int unit) {
     return (infer_range){channels.first / unit, channels.end / unit};
 }
 
-static uint64_t weight_bytes(const summarizer *s, const op *o, int rank) {
+static uint64_t weight_bytes(const summarizer *s, const op_shard *shard) {
     uint64_t count = 0;
-    for (int i = plan_reuses_embedding(s->plan, o); i < MAX_WEIGHTS; i++) {
-        if (o->weights[i] == NONE ||
-            s->plan->program.weights[o->weights[i]].kind == WEIGHT_CONSTANT)
-            continue;
-        weight_slice slice = plan_slice(s->plan, o, o->weights[i], rank);
-        count += (uint64_t)range_size(slice.rows) * (uint64_t)range_size(slice.columns) *
-                 (uint64_t)range_size(slice.experts);
+    for (int i = 0; i < MAX_WEIGHTS; i++) {
+        weight_id id = shard->op->weights[i];
+        if (id != NONE && shard->program->weights[id].kind != WEIGHT_CONSTANT &&
+            !plan_reuses_embedding(s->plan, shard->op, id))
+            count += slice_elements(shard->weights[i]);
     }
     return count * dtype_size(s->stored_type);
-}
-
-/* As on a ring, where an all-reduce is a reduce-scatter and then an all-gather. */
-static uint64_t sent_bytes(const sharding *self, const op *o, int rank) {
-    uint64_t peers = (uint64_t)self->ranks - 1;
-    if (o->kind == OP_ALL_GATHER)
-        return peers * sizeof(float) * (uint64_t)range_size(plan_ranges(self, o->axis)[rank]);
-    if (o->kind == OP_ALL_REDUCE)
-        return 2 * peers * sizeof(float) * (uint64_t)self->program.axes[o->axis].channels /
-               (uint64_t)self->ranks;
-    return 0;
-}
-
-static uint64_t state_bytes(const sharding *self, const op *scan, int rank) {
-    const program *p = &self->program;
-    uint64_t inner = (uint64_t)range_size(plan_channels(self, scan->inputs[1], rank));
-    uint64_t groups = (uint64_t)range_size(plan_channels(self, scan->inputs[2], rank));
-    uint64_t state_size = (uint64_t)p->axes[p->ops[scan->inputs[2]].axis].unit;
-    uint64_t taps = (uint64_t)weight_columns(p, &p->weights[scan->weights[SCAN_FILTERS]]);
-    return sizeof(float) * (inner * state_size + (taps - 1) * (inner + 2 * groups));
 }
 
 static void keep_wider(infer_range *widest, infer_range range) {
@@ -54,18 +32,19 @@ static void keep_wider(infer_range *widest, infer_range range) {
 static infer_rank_info describe_rank(const summarizer *s, int rank) {
     const program *p = &s->plan->program;
     infer_rank_info info = {0};
-    for (const op *o = p->ops; o < p->ops + p->op_count; o++) {
-        info.weight_bytes += weight_bytes(s, o, rank);
-        info.sent_bytes_per_token += sent_bytes(s->plan, o, rank);
-        if (o->kind == OP_SCAN)
-            info.state_bytes_per_sequence += state_bytes(s->plan, o, rank);
-        if (o->kind == OP_ATTENTION) {
-            int head_size = p->axes[o->axis].unit;
-            infer_range keys = plan_channels(s->plan, o->inputs[1], rank);
-            info.kv_bytes_per_token += 2 * dtype_size(DTYPE_BF16) * (uint64_t)range_size(keys);
-            keep_wider(&info.q_heads,
-                       in_units(plan_channels(s->plan, o->inputs[0], rank), head_size));
-            keep_wider(&info.kv_heads, in_units(keys, head_size));
+    for (value x = 0; x < p->op_count; x++) {
+        op_shard shard = plan_shard(s->plan, x, rank);
+        const op_traits *traits = &OP_TABLE[shard.op->kind];
+        op_state state = traits->state(&shard);
+        info.weight_bytes += weight_bytes(s, &shard);
+        info.sent_bytes_per_token += traits->cost(&shard).sent_bytes;
+        *(state.kind == STATE_RECURRENT ? &info.state_bytes_per_sequence
+                                        : &info.kv_bytes_per_token) +=
+            state_bytes(&state, DTYPE_BF16);
+        if (shard.op->kind == OP_ATTENTION) {
+            int head_size = p->axes[shard.op->axis].unit;
+            keep_wider(&info.q_heads, in_units(shard.in[ATTENTION_Q], head_size));
+            keep_wider(&info.kv_heads, in_units(shard.in[ATTENTION_K], head_size));
         }
     }
     return info;
@@ -144,11 +123,9 @@ bool plan_summarize(const sharding *self, dtype stored_type, arena *memory, infe
             if (!add_part(&s, o, o->weights[i], &modules[owner]))
                 return false;
         }
-        if (o->kind == OP_ALL_REDUCE || o->kind == OP_ALL_GATHER) {
-            collectives[info->collective_count++] =
-                (infer_collective_info){o->kind == OP_ALL_REDUCE ? "all_reduce" : "all_gather",
-                                        last_module, p->axes[o->axis].channels};
-        }
+        if (OP_TABLE[o->kind].runner == ON_ALL_RANKS)
+            collectives[info->collective_count++] = (infer_collective_info){
+                OP_TABLE[o->kind].name, last_module, p->axes[o->axis].channels};
     }
     return true;
 }

@@ -13,23 +13,6 @@ enum { RESERVE_DIVISOR = 16 };
 enum { IDLE_DIVISOR = 8 };
 enum { MAX_PAGES = 1 << 24 };
 
-static int widest_on_any_rank(const sharding *p, value x) {
-    int widest = 0;
-    for (int rank = 0; rank < p->ranks; rank++)
-        widest = MAX(widest, range_size(plan_channels(p, x, rank)));
-    return widest;
-}
-
-static void add_expert_limits(step_limits *limits, const sharding *p, const op *o) {
-    const weight *down = &p->program.weights[o->weights[0]];
-    limits->experts = weight_blocks(&p->program, down);
-    limits->choices = p->program.ops[o->inputs[1]].route.choices;
-    limits->expert_columns = p->program.axes[down->rows].channels;
-    for (int rank = 0; rank < p->ranks; rank++)
-        limits->expert_width =
-            MAX(limits->expert_width, range_size(plan_slice(p, o, o->weights[0], rank).columns));
-}
-
 static step_limits find_limits(const sharding *p, const budget_request *request) {
     const program *code = &p->program;
     int64_t most_tokens = (int64_t)request->max_context * request->max_sequences;
@@ -41,23 +24,12 @@ static step_limits find_limits(const sharding *p, const budget_request *request)
     limits.outputs = MIN(MAX(logit_rows, limits.sequences), limits.rows);
 
     limits.collective_floats = (size_t)limits.outputs * (size_t)p->ranks * CANDIDATE_LIST;
-
     for (value x = 0; x < code->op_count; x++) {
-        const op *o = &code->ops[x];
-        if (o->kind == OP_LINEAR) {
-            limits.linear_columns = MAX(limits.linear_columns, widest_on_any_rank(p, o->inputs[0]));
-        } else if (o->kind == OP_ATTENTION) {
-            limits.query_width = MAX(limits.query_width, widest_on_any_rank(p, x));
-            limits.head_size = code->axes[o->axis].unit;
-        } else if (o->kind == OP_EXPERTS) {
-            add_expert_limits(&limits, p, o);
-        } else if (o->kind == OP_SCAN) {
-            int width = widest_on_any_rank(p, x) + 2 * widest_on_any_rank(p, o->inputs[2]);
-            limits.scan_width = MAX(limits.scan_width, width);
-        } else if (o->kind == OP_ALL_REDUCE || o->kind == OP_ALL_GATHER) {
-            size_t rows = (size_t)(o->rows == ROWS_OUTPUTS ? limits.outputs : limits.rows);
-            limits.collective_floats =
-                MAX(limits.collective_floats, rows * (size_t)code->axes[o->axis].channels);
+        const op_traits *traits = &OP_TABLE[code->ops[x].kind];
+        for (int rank = 0; rank < p->ranks; rank++) {
+            op_shard shard = plan_shard(p, x, rank);
+            traits->workspace(&shard, &limits);
+            limits.recurrent |= traits->state(&shard).kind == STATE_RECURRENT;
         }
     }
     return limits;
@@ -96,9 +68,9 @@ static demand shared_demand(const demand *needs, const device_facts *devices, in
 
 /* The engine's own large arrays: a step's logits, and the page tables of the slots and the batch.
  */
-static uint64_t engine_bytes(const blueprint *design) {
-    const program *code = &design->plan->program;
-    const step_limits *limits = &design->limits;
+static uint64_t engine_bytes(const runtime_spec *spec) {
+    const program *code = &spec->plan->program;
+    const step_limits *limits = &spec->limits;
     uint64_t vocabulary = (uint64_t)code->axes[code->ops[code->op_count - 1].axis].channels;
     uint64_t tables = 2 * (uint64_t)limits->sequences * (uint64_t)limits->page_stride;
     return (uint64_t)limits->outputs * vocabulary * sizeof(float) + tables * sizeof(int32_t);
@@ -118,26 +90,26 @@ static uint64_t default_host_pages(uint64_t free_bytes, demand need) {
     return pages_within(free_bytes - MIN(left / 2, MAX_RESERVE), need);
 }
 
-bool budget_plan(budget *self, blueprint *design, const device_group *group,
-                 const device_facts *devices, const budget_request *request, infer_error *error) {
-    int ranks = design->plan->ranks;
-    design->limits = find_limits(design->plan, request);
-    design->pages = 1;
+bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
+                 const budget_request *request, infer_error *error) {
+    int ranks = spec->plan->ranks;
+    spec->limits = find_limits(spec->plan, request);
+    spec->pages = 1;
     *self = (budget){.idle_pages = MAX_PAGES,
-                     .on_host = design->backend == cpu_backend(),
-                     .workspace_bytes = design->backend->workspace_bytes(group, &design->limits)};
+                     .on_host = spec->backend == cpu_backend(),
+                     .workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits)};
     demand needs[INFER_MAX_RANKS] = {0};
     for (int rank = 0; rank < ranks; rank++) {
-        if (!bind_measure(&self->ranks[rank], design, rank, error))
+        if (!bind_measure(&self->ranks[rank], spec, rank, error))
             return false;
         needs[rank] = demand_of(&self->ranks[rank], self->workspace_bytes);
         if (self->on_host)
             needs[rank].fixed += stack_bytes(devices[rank].threads);
     }
     if (devices[0].host_memory)
-        needs[0].fixed += engine_bytes(design);
+        needs[0].fixed += engine_bytes(spec);
 
-    uint64_t sequence_pages = (uint64_t)design->limits.page_stride;
+    uint64_t sequence_pages = (uint64_t)spec->limits.page_stride;
     uint64_t pages = MIN(sequence_pages * (uint64_t)request->max_sequences, MAX_PAGES);
     for (int rank = 0; rank < ranks; rank++) {
         demand total = shared_demand(needs, devices, ranks, rank);
@@ -161,7 +133,7 @@ bool budget_plan(budget *self, blueprint *design, const device_group *group,
                                         : total.fixed + sequence_pages * total.page;
         }
     }
-    design->pages = (int)pages;
+    spec->pages = (int)pages;
     for (int rank = 0; rank < ranks; rank++)
         self->ranks[rank].bytes[REGION_CACHE] *= pages;
     self->max_context = (int)MIN(pages * PAGE_TOKENS, (uint64_t)request->max_context);

@@ -23,9 +23,9 @@ typedef struct {
     size_t workspace_bytes;               /* and what its back end takes besides */
 } budget;
 
-/* Fills in the blueprint's limits and pages. `devices` has one entry for each rank. */
-bool budget_plan(budget *self, blueprint *design, const device_group *group,
-                 const device_facts *devices, const budget_request *request, infer_error *error);
+/* Fills in the spec's limits and pages. `devices` has one entry for each rank. */
+bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
+                 const budget_request *request, infer_error *error);
 
 /* Fails, saying what would fit, unless the request is met. */
 bool budget_check(const budget *self, const device_facts *devices, const budget_request *request,

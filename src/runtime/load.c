@@ -12,7 +12,7 @@ enum { CHUNK_ROW_MULTIPLE = 64 };
 #define READ_AHEAD_BYTES (32 * MEBIBYTE)
 
 typedef struct {
-    const blueprint *design;
+    const runtime_spec *spec;
     device *target;
     infer_error *error;
     const load *end; /* of the rank's loads */
@@ -24,30 +24,29 @@ typedef struct {
     int expert, row, rows;
 } chunk;
 
-static uint64_t row_bytes(const blueprint *design, const load *item) {
-    return (uint64_t)range_size(item->slice.columns) *
-           dtype_size(design->sources[item->weight].type);
+static uint64_t row_bytes(const runtime_spec *spec, const load *item) {
+    return (uint64_t)range_size(item->slice.columns) * dtype_size(spec->sources[item->weight].type);
 }
 
-uint64_t load_bytes(const blueprint *design, const binding *bound) {
+uint64_t load_bytes(const runtime_spec *spec, const binding *bound) {
     uint64_t bytes = 0;
     for (const load *item = bound->loads; item < bound->loads + bound->load_count; item++)
-        bytes += row_bytes(design, item) * (uint64_t)range_size(item->slice.rows) *
+        bytes += row_bytes(spec, item) * (uint64_t)range_size(item->slice.rows) *
                  (uint64_t)range_size(item->slice.experts);
     return bytes;
 }
 
 static const weight *weight_of(const loader *l, const load *item) {
-    return &l->design->plan->program.weights[item->weight];
+    return &l->spec->plan->program.weights[item->weight];
 }
 
 static bool is_stored(const loader *l, const load *item) {
-    return l->design->sources[item->weight].blocks;
+    return l->spec->sources[item->weight].blocks;
 }
 
 static size_t stored_stride(const loader *l, const load *item) {
-    return dtype_size(l->design->sources[item->weight].type) *
-           (size_t)weight_columns(&l->design->plan->program, weight_of(l, item));
+    return dtype_size(l->spec->sources[item->weight].type) *
+           (size_t)weight_columns(&l->spec->plan->program, weight_of(l, item));
 }
 
 /* ---- Chunks ---- */
@@ -71,7 +70,7 @@ static chunk next_chunk(const loader *l, chunk c) {
 }
 
 static host_rows stored_rows(const loader *l, chunk c) {
-    const weight_source *source = &l->design->sources[c.item->weight];
+    const weight_source *source = &l->spec->sources[c.item->weight];
     size_t stride = stored_stride(l, c.item);
     size_t offset = (size_t)(c.item->slice.rows.first + c.row) * stride +
                     (size_t)c.item->slice.columns.first * dtype_size(source->type);
@@ -82,13 +81,13 @@ static host_rows stored_rows(const loader *l, chunk c) {
 static size_t stored_span(const loader *l, chunk c) {
     if (!is_stored(l, c.item))
         return 0;
-    return (size_t)(c.rows - 1) * stored_stride(l, c.item) + row_bytes(l->design, c.item);
+    return (size_t)(c.rows - 1) * stored_stride(l, c.item) + row_bytes(l->spec, c.item);
 }
 
 /* Scaled so that a product keeps its input's size, as in a trained model. */
 static random_block random_rows(const loader *l, chunk c) {
     enum { ARRAY_EXPONENT = 2 };
-    const program *p = &l->design->plan->program;
+    const program *p = &l->spec->plan->program;
     const weight *w = weight_of(l, c.item);
     const char *name = (w->tied_to == NONE ? w : &p->weights[w->tied_to])->published.tensor;
     int exponent = weight_is_matrix(w) ? ilogb(weight_columns(p, w)) / 2 : ARRAY_EXPONENT;
@@ -102,7 +101,7 @@ static random_block random_rows(const loader *l, chunk c) {
 /* ---- Copying ---- */
 
 static bool load_matrix(const loader *l, chunk c) {
-    const backend *api = l->design->backend;
+    const backend *api = l->spec->backend;
     const load *item = c.item;
     matrix to = item->matrices.first;
     to.data =
@@ -142,14 +141,14 @@ static bool load_floats(const loader *l, chunk c) {
     for (int row = 0; row < c.rows; row++)
         fill_row(l, c.item, row, floats + (size_t)row * columns);
     float *to = c.item->floats + (size_t)c.item->first_row * columns;
-    bool ok = l->design->backend->write(l->target, to, floats, bytes, l->error);
+    bool ok = l->spec->backend->write(l->target, to, floats, bytes, l->error);
     free(floats);
     return ok;
 }
 
-bool load_weights(const blueprint *design, const binding *bound, device *target,
+bool load_weights(const runtime_spec *spec, const binding *bound, device *target,
                   load_progress *progress, infer_error *error) {
-    const loader l = {design, target, error, bound->loads + bound->load_count};
+    const loader l = {spec, target, error, bound->loads + bound->load_count};
     chunk ahead = first_chunk(&l, bound->loads);
     size_t lead = 0; /* bytes that have been asked for, and not yet copied */
     for (chunk c = ahead; c.item != l.end; c = next_chunk(&l, c)) {
@@ -161,7 +160,7 @@ bool load_weights(const blueprint *design, const binding *bound, device *target,
         if (!(c.item->floats ? load_floats : load_matrix)(&l, c))
             return false;
         lead -= stored_span(&l, c);
-        progress->bytes_done += (uint64_t)c.rows * row_bytes(design, c.item);
+        progress->bytes_done += (uint64_t)c.rows * row_bytes(spec, c.item);
         if (progress->stopped)
             return FAIL(error, INFER_CANCELLED, "loading was cancelled");
     }

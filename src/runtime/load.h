@@ -12,7 +12,7 @@ typedef struct {
 } load_progress;
 
 /* What load_weights will add to `bytes_done`. */
-uint64_t load_bytes(const blueprint *design, const binding *bound);
+uint64_t load_bytes(const runtime_spec *spec, const binding *bound);
 
-bool load_weights(const blueprint *design, const binding *bound, device *target,
+bool load_weights(const runtime_spec *spec, const binding *bound, device *target,
                   load_progress *progress, infer_error *error);

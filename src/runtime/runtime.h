@@ -1,16 +1,16 @@
 /* A plan, loaded on devices. It runs one batch at a time. */
 #pragma once
 
-#include "runtime/work.h"
+#include "runtime/bind.h"
 
 typedef struct runtime runtime;
 
 typedef struct {
-    blueprint design;
-    device_group *group;
+    runtime_spec spec;
+    infer_range local_ranks; /* those of the plan that this runtime runs */
     infer_observer *observe;
     void *observe_user;
-    /* These, and the design's sources, are needed only until the weights are loaded. */
+    /* These are needed only until the weights are loaded. */
     const footprint *footprints; /* [ranks] */
     const infer_callbacks *callbacks;
 } runtime_options;

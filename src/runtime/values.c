@@ -2,35 +2,26 @@
 
 #include "base/numbers.h"
 
-/* Some values are windows on another's rows: slices, sums made in place, and joined projections. */
-typedef struct {
-    value owner;
-    int first_channel;
-    /* For owners only. */
-    int stride;
-    int last_use;
-    int slot;
-} storage;
-
 typedef struct {
     size_t bytes, offset;
     int busy_until;
 } slot;
 
-static void find_owners(const sharding *p, int rank, storage *values) {
+void values_find_owners(const sharding *p, int rank, value_info *values) {
     for (value x = 0; x < p->program.op_count; x++) {
         const op *o = &p->program.ops[x];
         infer_range channels = plan_channels(p, x, rank);
-        storage *s = &values[x];
-        if (o->kind == OP_SLICE || o->kind == OP_ALL_REDUCE || o->kind == OP_OBSERVE) {
-            s->owner = values[o->inputs[0]].owner;
-            s->first_channel = values[o->inputs[0]].first_channel + channels.first;
+        value_info *v = &values[x];
+        v->width = range_size(channels);
+        if (OP_TABLE[o->kind].in_place) {
+            v->owner = values[o->inputs[SOLE]].owner;
+            v->first_channel = values[o->inputs[SOLE]].first_channel + channels.first;
         } else {
-            s->owner = o->joins_previous ? values[x - 1].owner : x;
-            s->first_channel = values[s->owner].stride;
-            values[s->owner].stride += range_size(channels);
+            v->owner = v->joined ? values[x - 1].owner : x;
+            v->first_channel = values[v->owner].stride;
+            values[v->owner].stride += v->width;
         }
-        values[s->owner].last_use = x;
+        values[v->owner].last_use = x;
         for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
             values[values[o->inputs[i]].owner].last_use = x;
     }
@@ -50,21 +41,17 @@ static int choose_slot(const slot *slots, int count, value x, size_t bytes) {
     return best;
 }
 
-value_place *values_lay_out(const sharding *p, int rank, const step_limits *limits, arena *memory,
-                            size_t *bytes, infer_error *error) {
-    size_t count = (size_t)p->program.op_count;
-    storage *values = ARENA_NEW(memory, storage, count, error);
-    slot *slots = ARENA_NEW(memory, slot, count, error);
-    value_place *places = ARENA_NEW(memory, value_place, count, error);
-    if (!values || !slots || !places)
-        return NULL;
-    find_owners(p, rank, values);
-
+bool values_lay_out(const runtime_spec *spec, value_info *values, arena *scratch, size_t *bytes,
+                    infer_error *error) {
+    const program *p = &spec->plan->program;
+    slot *slots = ARENA_NEW(scratch, slot, (size_t)p->op_count, error);
+    if (!slots)
+        return false;
     int slot_count = 0;
-    for (value x = 0; x < (value)count; x++) {
+    for (value x = 0; x < p->op_count; x++) {
         if (values[x].owner != x)
             continue;
-        int rows = p->program.ops[x].rows == ROWS_OUTPUTS ? limits->outputs : limits->rows;
+        int rows = p->ops[x].rows == ROWS_OUTPUTS ? spec->limits.outputs : spec->limits.rows;
         size_t needed = (size_t)rows * (size_t)values[x].stride * sizeof(float);
         int chosen = values[x].slot = choose_slot(slots, slot_count, x, needed);
         slot_count = MAX(slot_count, chosen + 1);
@@ -76,12 +63,7 @@ value_place *values_lay_out(const sharding *p, int rank, const step_limits *limi
         slots[i].offset = *bytes;
         *bytes += ROUND_UP(slots[i].bytes, DEVICE_ALIGNMENT);
     }
-    for (value x = 0; x < (value)count; x++) {
-        const storage *owner = &values[values[x].owner];
-        places[x].offset = slots[owner->slot].offset + values[x].first_channel * sizeof(float);
-        places[x].width = range_size(plan_channels(p, x, rank));
-        places[x].stride = owner->stride;
-        places[x].last_use = owner->last_use;
-    }
-    return places;
+    for (value x = 0; x < p->op_count; x++)
+        values[x].offset = slots[values[x].slot].offset;
+    return true;
 }

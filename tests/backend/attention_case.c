@@ -94,7 +94,7 @@ const float *attention_run(rig *bench, const attention_case *test, const step_sc
         args.k = make_input(bench, test, KEY, &step);
         args.v = make_input(bench, test, VALUE, &step);
         args.out = out.on_device;
-        rig_step(bench, &step, &(call){CALL_ATTENTION, .attention = args}, 1);
+        rig_step(bench, &step, &(call){OP_ATTENTION, .attention = args}, 1);
         schedule_collect(bench, schedule, &step, &out, results);
     }
     return results;

@@ -75,7 +75,7 @@ static call list_slice(rig *bench, logit_at *logit, infer_range columns, float *
             *tensor_at(&logits, row, column - columns.first) = logit(row, column);
     tensor_write(bench, &logits);
     activation out = {list, CANDIDATE_LIST, stride};
-    return (call){CALL_CANDIDATES, true,
+    return (call){OP_CANDIDATES, true,
                   .candidates = {logits.on_device, out, FIRST_TOKEN + columns.first}};
 }
 
@@ -90,7 +90,7 @@ static void check_choice(const op_suite *suite, logit_at *logit, const int *cuts
                        &lists.on_device.data[(size_t)i * CANDIDATE_LIST], lists.on_device.stride);
     int32_t tokens[ROWS];
     int32_t *chosen = rig_upload_garbage(&bench, sizeof tokens);
-    calls[slices] = (call){CALL_CHOOSE, true, .choose = {lists.on_device, chosen}};
+    calls[slices] = (call){OP_CHOOSE, true, .choose = {lists.on_device, chosen}};
     batch step = rig_prompt(&bench, ROWS);
     step.outputs = ROWS;
     step.draws = RULES;
@@ -172,7 +172,7 @@ static void embeds_the_tokens_that_were_chosen(void **state) {
                        rig_upload(&bench, chosen, sizeof chosen)};
     batch step = rig_prompt(&bench, COUNT);
     step.tokens = tokens;
-    rig_step(&bench, &step, &(call){CALL_EMBED, .embed = args}, 1);
+    rig_step(&bench, &step, &(call){OP_EMBED, .embed = args}, 1);
     tensor_read(&bench, &out);
     for (int row = 0; row < COUNT; row++)
         for (int i = 0; i < WIDTH; i++)

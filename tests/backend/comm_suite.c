@@ -212,8 +212,8 @@ static bool reduce_add_and_norm(rank_state *self, int normed_at) {
         parts[i] = (activation){self->in + i * WIDE_FLOATS, WIDE_ROW, WIDE_ROW};
     activation normed = {self->in + normed_at, WIDE_ROW, WIDE_ROW};
     const call calls[] = {
-        {CALL_ADD, .add = {parts[1], parts[0], parts[2]}},
-        {CALL_NORM, .norm = {parts[2], normed, parts[3].data, WIDE_ROW, 1}},
+        {OP_ADD, .add = {parts[1], parts[0], parts[2]}},
+        {OP_NORM, .norm = {parts[2], normed, parts[3].data, WIDE_ROW, 1}},
     };
     if (!upload(self, self->in, FLOATS) || !begin(self) ||
         !all_reduce(self, self->in, WIDE_FLOATS) ||

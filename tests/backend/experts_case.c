@@ -90,8 +90,8 @@ experts_outcome experts_run(rig *bench, const experts_case *test) {
         .gated = test->gated,
     };
     call calls[] = {
-        {CALL_EXPERTS, .experts = args},
-        {CALL_COMBINE, .combine = {args.out, args.routes, made.combined.on_device}},
+        {OP_EXPERTS, .experts = args},
+        {OP_COMBINE, .combine = {args.out, args.routes, made.combined.on_device}},
     };
     batch step = rig_prompt(bench, rows);
     rig_step(bench, &step, calls, COUNT_OF(calls));

@@ -19,7 +19,7 @@ static void squares_what_is_positive(void **state) {
             *tensor_at(&in, 1, width - 1) = NAN;
         tensor_write(&bench, &in);
         batch step = rig_prompt(&bench, rows);
-        rig_step(&bench, &step, &(call){CALL_RELU2, .relu2 = {in.on_device, out.on_device}}, 1);
+        rig_step(&bench, &step, &(call){OP_RELU2, .relu2 = {in.on_device, out.on_device}}, 1);
         tensor_read(&bench, &out);
         for (int row = 0; row < rows; row++)
             for (int column = 0; column < width; column++)
@@ -39,7 +39,7 @@ static void routes(void **state) {
         {7, 33, 3, .offset = 300}, /* exp overflows */
         {6, 60, 4, .biased = true, .offset = -300},
         {21, 128, 6, .sigmoid = true, .normalize = true, .biased = true},
-        {4, MAX_EXPERTS, MAX_CHOICES, .normalize = false},
+        {4, MAX_EXPERTS, MAX_ROUTER_TOP_K, .normalize = false},
         {5, 1001, 17, .sigmoid = true, .biased = true},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -78,7 +78,7 @@ static void runs_the_experts_of_a_few_rows(void **state) {
         {{0, 1}, 16, 4, {0, 16}, 128, 64, .stored = DTYPE_BF16},
         {{0, 1}, 8, 3, {0, 8}, 131, 77, .ragged = true, .stored = DTYPE_F16},
         {{0, 5}, 6, 2, {0, 6}, 40, 19, .ragged = true, .stored = DTYPE_F32},
-        {{0, 4}, MAX_EXPERTS, MAX_CHOICES, {0, MAX_EXPERTS}, 8, 5, .stored = DTYPE_BF16},
+        {{0, 4}, MAX_EXPERTS, MAX_ROUTER_TOP_K, {0, MAX_EXPERTS}, 8, 5, .stored = DTYPE_BF16},
     };
     check_experts(*state, cases, COUNT_OF(cases));
 }

@@ -37,7 +37,7 @@ static void check_embed(rig *bench, const weights *table) {
     batch step = rig_prompt(bench, rows);
     step.tokens = tokens;
     tensor out = tensor_new(bench, rows, shape.columns, true);
-    rig_step(bench, &step, &(call){CALL_EMBED, .embed = {shape, FIRST_TOKEN, out.on_device}}, 1);
+    rig_step(bench, &step, &(call){OP_EMBED, .embed = {shape, FIRST_TOKEN, out.on_device}}, 1);
     tensor_read(bench, &out);
     for (int row = 0; row < rows; row++) {
         int entry = tokens[row] - FIRST_TOKEN;
@@ -86,7 +86,7 @@ static void check_norm(rig *bench, int rows, int width, int group, float scale) 
     if (rows > 2)
         poison(bench, &in, 1, width - 1);
     norm_args args = {in.on_device, out.on_device, weight.on_device.data, group, epsilon};
-    run_on_rows(bench, rows, (call){CALL_NORM, .norm = args});
+    run_on_rows(bench, rows, (call){OP_NORM, .norm = args});
     tensor_read(bench, &out);
     for (int row = 0; row < rows; row++) {
         for (int first = 0; first < width; first += group) {
@@ -123,8 +123,8 @@ static void check_swiglu_and_add(rig *bench, int rows, int width, float scale) {
         poison(bench, &b, 2, 0);
     }
     call calls[] = {
-        {CALL_SWIGLU, .swiglu = {a.on_device, b.on_device, gated.on_device}},
-        {CALL_ADD, .add = {a.on_device, b.on_device, sum.on_device}},
+        {OP_SWIGLU, .swiglu = {a.on_device, b.on_device, gated.on_device}},
+        {OP_ADD, .add = {a.on_device, b.on_device, sum.on_device}},
     };
     batch step = rig_prompt(bench, rows);
     rig_step(bench, &step, calls, COUNT_OF(calls));
@@ -191,7 +191,7 @@ static void check_linear(rig *bench, const int shape[3], dtype stored, size_t va
         poison(bench, &in, 1, columns - 1);
     linear_args args = {in.on_device, out.on_device, weight.on_device,
                         biased ? bias.on_device.data : NULL};
-    run_on_rows(bench, rows, (call){CALL_LINEAR, .linear = args});
+    run_on_rows(bench, rows, (call){OP_LINEAR, .linear = args});
     tensor_read(bench, &out);
     check_product(&in, &weight, biased ? bias.host : NULL, &out);
 }
@@ -239,7 +239,7 @@ static void multiplies_in_float32_without_rounding(void **state) {
         tensor_write(&bench, &in);
         tensor out = tensor_new(&bench, rows, shapes[i][1], i % 2);
         linear_args args = {in.on_device, out.on_device, weight.on_device, NULL};
-        run_on_rows(&bench, rows, (call){CALL_LINEAR, .linear = args});
+        run_on_rows(&bench, rows, (call){OP_LINEAR, .linear = args});
         tensor_read(&bench, &out);
         check_product(&in, &weight, NULL, &out);
     }
@@ -256,8 +256,8 @@ static void works_on_the_output_rows(void **state) {
     tensor chosen = tensor_new(&bench, OUTPUTS, WIDTH, true);
     tensor logits = tensor_new(&bench, OUTPUTS, CHANNELS, false);
     call calls[] = {
-        {CALL_SELECT, true, .select = {in.on_device, chosen.on_device}},
-        {CALL_LINEAR, true, .linear = {chosen.on_device, logits.on_device, head.on_device, NULL}},
+        {OP_SELECT, true, .select = {in.on_device, chosen.on_device}},
+        {OP_LINEAR, true, .linear = {chosen.on_device, logits.on_device, head.on_device, NULL}},
     };
     batch step = rig_prompt(&bench, ROWS);
     step.outputs = OUTPUTS;

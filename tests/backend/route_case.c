@@ -112,7 +112,7 @@ void route_check(const op_suite *suite, route_case test) {
         .scale = SCALE,
     };
     batch step = rig_prompt(&bench, test.rows);
-    rig_step(&bench, &step, &(call){CALL_ROUTE, .route = args}, 1);
+    rig_step(&bench, &step, &(call){OP_ROUTE, .route = args}, 1);
     tensor_read(&bench, &out);
     for (int row = 0; row < test.rows; row++) {
         if (row == NAN_ROW)

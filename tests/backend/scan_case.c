@@ -127,7 +127,7 @@ const float *scan_run(rig *bench, const scan_case *test, const step_schedule *sc
         args.z = make_input(bench, test, Z, &step);
         args.dt = make_input(bench, test, DT, &step);
         args.out = out.on_device;
-        rig_step(bench, &step, &(call){CALL_SCAN, .scan = args}, 1);
+        rig_step(bench, &step, &(call){OP_SCAN, .scan = args}, 1);
         schedule_collect(bench, schedule, &step, &out, results);
     }
     return results;

@@ -58,15 +58,15 @@ static activation append(script *run, call op) {
 }
 
 /* Marks the last call's output, which is passed through, as read only by the next call. */
-static activation fleeting(script *run, activation last) {
-    run->calls[run->count - 1].fleeting = true;
+static activation transient(script *run, activation last) {
+    run->calls[run->count - 1].transient = true;
     return last;
 }
 
 /* Makes the last call write over `old`, as the runtime does with a value that is dead. */
 static activation reusing(script *run, const tensor *old) {
     call *last = &run->calls[run->count - 1];
-    *(last->kind == CALL_ADD ? &last->add.out : &last->norm.out) = old->on_device;
+    *(last->kind == OP_ADD ? &last->add.out : &last->norm.out) = old->on_device;
     run->outputs[run->count - 1] = *old;
     return old->on_device;
 }
@@ -76,7 +76,7 @@ static activation linear(script *run, activation in, int width, bool biased) {
     weights_load(run->bench, &weight, DTYPE_BF16, (int)++run->seed);
     const float *bias = biased ? vector(run, width) : NULL;
     return append(
-        run, (call){CALL_LINEAR, .linear = {in, next_output(run, width), weight.on_device, bias}});
+        run, (call){OP_LINEAR, .linear = {in, next_output(run, width), weight.on_device, bias}});
 }
 
 static activation window(activation whole, int first, int width) {
@@ -86,40 +86,40 @@ static activation window(activation whole, int first, int width) {
 static activation swiglu(script *run, activation in) {
     int half = in.width / 2;
     swiglu_args args = {window(in, 0, half), window(in, half, half), next_output(run, half)};
-    return append(run, (call){CALL_SWIGLU, .swiglu = args});
+    return append(run, (call){OP_SWIGLU, .swiglu = args});
 }
 
 static activation relu2(script *run, activation in) {
-    return append(run, (call){CALL_RELU2, .relu2 = {in, next_output(run, in.width)}});
+    return append(run, (call){OP_RELU2, .relu2 = {in, next_output(run, in.width)}});
 }
 
 static activation add(script *run, activation a, activation b) {
-    return append(run, (call){CALL_ADD, .add = {a, b, next_output(run, a.width)}});
+    return append(run, (call){OP_ADD, .add = {a, b, next_output(run, a.width)}});
 }
 
 static activation norm(script *run, activation in, int group) {
     const float epsilon = 0.25F; /* large enough to matter */
     norm_args args = {in, next_output(run, in.width), vector(run, in.width), group, epsilon};
-    return append(run, (call){CALL_NORM, .norm = args});
+    return append(run, (call){OP_NORM, .norm = args});
 }
 
 static void gated_mlp(script *run) {
     shape size = run->size;
     activation x = input(run, size.width).on_device;
-    activation both = linear(run, fleeting(run, norm(run, x, size.width)), 2 * size.inner, true);
-    activation inner = swiglu(run, fleeting(run, both));
-    add(run, x, fleeting(run, linear(run, fleeting(run, inner), size.width, false)));
+    activation both = linear(run, transient(run, norm(run, x, size.width)), 2 * size.inner, true);
+    activation inner = swiglu(run, transient(run, both));
+    add(run, x, transient(run, linear(run, transient(run, inner), size.width, false)));
 }
 
 static void squared_mlp(script *run) {
     activation up = linear(run, input(run, run->size.width).on_device, run->size.inner, true);
-    linear(run, fleeting(run, relu2(run, fleeting(run, up))), run->size.width, true);
+    linear(run, transient(run, relu2(run, transient(run, up))), run->size.width, true);
 }
 
 static void activations_that_are_kept(script *run) {
     activation x = input(run, run->size.width).on_device;
-    activation inner = swiglu(run, fleeting(run, linear(run, x, 2 * run->size.inner, false)));
-    relu2(run, fleeting(run, linear(run, inner, run->size.width, false)));
+    activation inner = swiglu(run, transient(run, linear(run, x, 2 * run->size.inner, false)));
+    relu2(run, transient(run, linear(run, inner, run->size.width, false)));
 }
 
 /* The second product both finishes a norm and begins one. */
@@ -128,9 +128,9 @@ static void residuals_and_norms(script *run) {
     activation x = input(run, size.width).on_device;
     activation in = input(run, size.inner).on_device;
     for (int i = 0; i < 2; i++) {
-        activation change = fleeting(run, linear(run, in, size.width, i == 0));
+        activation change = transient(run, linear(run, in, size.width, i == 0));
         x = i == 0 ? add(run, x, change) : add(run, change, x);
-        in = fleeting(run, norm(run, x, size.width));
+        in = transient(run, norm(run, x, size.width));
     }
     linear(run, in, size.inner, true);
 }
@@ -138,32 +138,32 @@ static void residuals_and_norms(script *run) {
 static void after_an_all_reduce(script *run) {
     shape size = run->size;
     activation sum = add(run, input(run, size.width).on_device, input(run, size.width).on_device);
-    linear(run, fleeting(run, norm(run, sum, size.width)), size.inner, false);
+    linear(run, transient(run, norm(run, sum, size.width)), size.inner, false);
 }
 
-/* Nothing may be left unwritten where it is not fleeting, or is read only in part. */
+/* Nothing may be left unwritten where it is not transient, or is read only in part. */
 static void near_misses(script *run) {
     int width = run->size.width;
     activation x = input(run, width).on_device;
     activation normed = norm(run, add(run, x, linear(run, x, width, false)), width);
     activation inner = swiglu(run, linear(run, normed, 4 * width, false));
-    activation half = window(fleeting(run, inner), width, width);
-    activation twice = fleeting(run, linear(run, half, width, false));
+    activation half = window(transient(run, inner), width, width);
+    activation twice = transient(run, linear(run, half, width, false));
     add(run, twice, twice);
 }
 
 static void norms_in_groups(script *run) {
     int width = 3 * run->size.width;
     activation change = linear(run, input(run, run->size.inner).on_device, width, false);
-    activation sum = add(run, fleeting(run, change), input(run, width).on_device);
-    linear(run, fleeting(run, norm(run, sum, width / 3)), run->size.inner, false);
+    activation sum = add(run, transient(run, change), input(run, width).on_device);
+    linear(run, transient(run, norm(run, sum, width / 3)), run->size.inner, false);
 }
 
 static void outputs_over_dead_inputs(script *run) {
     int width = run->size.width;
     tensor in = input(run, width);
     tensor other = input(run, width);
-    add(run, other.on_device, fleeting(run, linear(run, in.on_device, width, false)));
+    add(run, other.on_device, transient(run, linear(run, in.on_device, width, false)));
     activation sum = add(run, reusing(run, &in), other.on_device);
     norm(run, sum, width);
     reusing(run, &other);
@@ -188,8 +188,8 @@ static void attention_block(script *run) {
         .cache = {rig_upload_garbage(bench, cache_bytes), rig_upload_garbage(bench, cache_bytes),
                   DTYPE_BF16},
     };
-    activation mixed = append(run, (call){CALL_ATTENTION, .attention = args});
-    linear(run, fleeting(run, mixed), run->size.width, false);
+    activation mixed = append(run, (call){OP_ATTENTION, .attention = args});
+    linear(run, transient(run, mixed), run->size.width, false);
 
     int rows = run->size.rows;
     int sequences = MIN(rows, 4);
@@ -229,7 +229,7 @@ static void compare(const script *got, const script *wanted, int tiles) {
         char what[96];
         snprintf(what, sizeof what, "tiles %d, %d x %d x %d, call %d", tiles, got->size.rows,
                  got->size.width, got->size.inner, index);
-        for (int row = 0; row < plain->rows && !got->calls[index].fleeting; row++) {
+        for (int row = 0; row < plain->rows && !got->calls[index].transient; row++) {
             double squares = 0;
             for (int i = 0; i < width; i++)
                 squares += pow(*tensor_at(plain, row, i), 2);

@@ -93,7 +93,7 @@ static void turns_by_large_angles(void **state) {
             *tensor_at(&q, row, channel) = channel < PAIRS ? 1 : 0;
     tensor_write(&bench, &q);
     const uint16_t page[PAGE_TOKENS * HEAD_SIZE] = {0};
-    call op = {CALL_ATTENTION,
+    call op = {OP_ATTENTION,
                .attention = {
                    .q = q.on_device,
                    .k = tensor_noise(&bench, ROWS, HEAD_SIZE, false, 3, 1).on_device,
@@ -138,7 +138,7 @@ static void scans_no_padding(void **state) {
         .dt.width = 1, .out = out.on_device, .head_size = WIDTH, .state_size = 1, .group_size = 1};
     batch step = rig_prompt(&bench, 1);
     step.positions = (const int32_t[]){-1};
-    rig_step(&bench, &step, &(call){CALL_SCAN, .scan = args}, 1);
+    rig_step(&bench, &step, &(call){OP_SCAN, .scan = args}, 1);
     tensor_read(&bench, &out);
     for (int channel = 0; channel < WIDTH; channel++)
         check_close("padding", 0, channel, *tensor_at(&out, 0, channel), 0, 0);

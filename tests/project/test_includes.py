@@ -8,6 +8,7 @@ from fixtures import ROOT
 
 BASE = ("include/", "src/base/")
 KERNEL_BASE = (
+    "include/infer.h",
     "kernels/draw.h",
     "kernels/operands.h",
     "kernels/random_weight.h",
@@ -19,15 +20,16 @@ KERNEL_BASE = (
 ALLOWED = {
     "include/": (),
     "kernels/cpu/": KERNEL_BASE,
-    "kernels/cuda/": (*KERNEL_BASE, "include/infer.h"),
+    "kernels/cuda/": KERNEL_BASE,
     "kernels/": KERNEL_BASE,
     "src/base/": BASE,
     "src/checkpoint/": BASE,
     "src/text/": BASE,
-    "src/graph/": BASE,
+    "src/graph/": (*BASE, "kernels/operands.h"),
+    "src/ops/": (*BASE, "src/graph/"),
     "src/models/": (*BASE, "src/graph/", "src/checkpoint/"),
-    "src/plan/": (*BASE, "src/graph/"),
-    "src/backend/": (*BASE, "src/graph/", "kernels/"),
+    "src/plan/": (*BASE, "src/graph/", "src/ops/"),
+    "src/backend/": (*BASE, "kernels/"),
     "src/runtime/": (*BASE, "src/graph/", "src/plan/", "src/checkpoint/", "src/backend/"),
     "src/engine/": (
         *BASE,

@@ -158,7 +158,7 @@ static bool begin(device *handle, const batch *step, infer_error *error) {
 /* Decoding is bound by each core's reading, so threads that wait start on the next linear op's
  * weights. Returns that op, or `end`. */
 static const call *look_ahead(const cpu_device *self, const call *next, const call *end) {
-    while (next < end && (next->kind != CALL_LINEAR || next->linear.weight.columns == 0))
+    while (next < end && (next->kind != OP_LINEAR || next->linear.weight.columns == 0))
         next++;
     bool pays = next < end && self->step.rows <= MOST_PREFETCHING_ROWS;
     pool_errand *prefetch = self->kernels->prefetch_matrix;

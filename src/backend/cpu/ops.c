@@ -85,48 +85,53 @@ static void combine_row(const cpu_device *self, const void *context, int row) {
 void cpu_run_call(cpu_device *self, const call *op) {
     int rows = op->on_outputs ? self->step.outputs : self->step.rows;
     switch (op->kind) {
-    case CALL_EMBED:
+    case OP_EMBED:
         cpu_each_row(self, embed_row, &op->embed, rows, op->embed.out.width);
         break;
-    case CALL_NORM:
+    case OP_NORM:
         cpu_each_row(self, norm_row, &op->norm, rows, op->norm.out.width);
         break;
-    case CALL_LINEAR:
+    case OP_LINEAR:
         cpu_linear(self, &op->linear, rows);
         break;
-    case CALL_SWIGLU:
+    case OP_SWIGLU:
         cpu_each_row(self, swiglu_row, &op->swiglu, rows, op->swiglu.out.width);
         break;
-    case CALL_ADD:
+    case OP_ADD:
         cpu_each_row(self, add_row, &op->add, rows, op->add.out.width);
         break;
-    case CALL_ATTENTION:
+    case OP_ATTENTION:
         cpu_attention(self, &op->attention);
         break;
-    case CALL_CANDIDATES:
+    case OP_CANDIDATES:
         cpu_each_row(self, cpu_candidates_row, &op->candidates, rows, op->candidates.logits.width);
         break;
-    case CALL_CHOOSE:
+    case OP_CHOOSE:
         cpu_each_row(self, cpu_choose_row, &op->choose, rows, op->choose.lists.width);
         break;
-    case CALL_SELECT:
+    case OP_SELECT:
         cpu_each_row(self, select_row, &op->select, self->step.outputs, op->select.out.width);
         break;
-    case CALL_RELU2:
+    case OP_RELU2:
         cpu_each_row(self, relu2_row, &op->relu2, rows, op->relu2.out.width);
         break;
-    case CALL_ROUTE:
+    case OP_ROUTE:
         cpu_each_row(self, choose_row, &op->route, rows,
                      op->route.logits.width * op->route.out.width);
         break;
-    case CALL_EXPERTS:
+    case OP_EXPERTS:
         cpu_experts(self, &op->experts, rows);
         break;
-    case CALL_COMBINE:
+    case OP_COMBINE:
         cpu_each_row(self, combine_row, &op->combine, rows, op->combine.in.width);
         break;
-    case CALL_SCAN:
+    case OP_SCAN:
         cpu_scan(self, &op->scan);
+        break;
+    case OP_OBSERVE:
+    case OP_SLICE:
+    case OP_ALL_REDUCE:
+    case OP_ALL_GATHER:
         break;
     }
 }

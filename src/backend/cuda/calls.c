@@ -71,36 +71,41 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     int rows = at->rows;
     cudaStream_t stream = self->stream;
     switch (next->kind) {
-    case CALL_EMBED:
+    case OP_EMBED:
         return RANK_OK(gpu_embed(&next->embed, step->tokens, rows, stream));
-    case CALL_NORM:
+    case OP_NORM:
         return launch_norm(self, at, NULL, error);
-    case CALL_LINEAR:
+    case OP_LINEAR:
         return launch_linear(self, at, error);
-    case CALL_SWIGLU:
+    case OP_SWIGLU:
         return RANK_OK(
             gpu_swiglu(&next->swiglu, rounded_output(self, at, next->swiglu.out), rows, stream));
-    case CALL_ADD:
+    case OP_ADD:
         return launch_add(self, at, error);
-    case CALL_ATTENTION:
+    case OP_ATTENTION:
         return launch_attention(self, at, error);
-    case CALL_SELECT:
+    case OP_SELECT:
         return RANK_OK(gpu_select(&next->select, step->output_rows, rows, stream));
-    case CALL_CANDIDATES:
+    case OP_CANDIDATES:
         return RANK_OK(gpu_candidates(&next->candidates, step->draws, rows, self->scratch, stream));
-    case CALL_CHOOSE:
+    case OP_CHOOSE:
         return RANK_OK(gpu_choose(&next->choose, step->draws, rows, stream));
-    case CALL_RELU2:
+    case OP_RELU2:
         return RANK_OK(gpu_relu2(&next->relu2, rows, stream));
-    case CALL_ROUTE:
+    case OP_ROUTE:
         return RANK_OK(gpu_route(&next->route, rows, stream));
-    case CALL_EXPERTS:
+    case OP_EXPERTS:
         return took(at, launch_experts(self, next, at->end, rows, error));
-    case CALL_COMBINE:
+    case OP_COMBINE:
         return RANK_OK(gpu_combine(&next->combine, rows, stream));
-    case CALL_SCAN:
+    case OP_SCAN:
         return RANK_OK(
             gpu_scan(&next->scan, &self->step, self->scratch, self->block_arrivals, &self->queue));
+    case OP_OBSERVE:
+    case OP_SLICE:
+    case OP_ALL_REDUCE:
+    case OP_ALL_GATHER:
+        break;
     }
     return FAIL(error, INFER_ERROR_UNSUPPORTED, "the CUDA back end has no op %d", (int)next->kind);
 }

@@ -19,7 +19,7 @@ static bool can_overwrite(activation out, activation in, int rows) {
     return !in.data || same_place(out, in) || !may_overlap(out, in, rows);
 }
 
-bool followed_by(const call *next, const call *end, call_kind kind) {
+bool followed_by(const call *next, const call *end, op_kind kind) {
     return next + 1 < end && next[1].kind == kind && next[1].on_outputs == next->on_outputs;
 }
 
@@ -28,12 +28,12 @@ bool rounds_input(const linear_args *linear) {
 }
 
 bool feeds_product(const call *next, const call *end, activation result) {
-    return next->fleeting && followed_by(next, end, CALL_LINEAR) && rounds_input(&next[1].linear) &&
+    return next->transient && followed_by(next, end, OP_LINEAR) && rounds_input(&next[1].linear) &&
            same_place(next[1].linear.in, result);
 }
 
 bool feeds_norm(const call *next, const call *end, int rows) {
-    return followed_by(next, end, CALL_NORM) && same_place(next[1].norm.in, next->add.out) &&
+    return followed_by(next, end, OP_NORM) && same_place(next[1].norm.in, next->add.out) &&
            can_overwrite(next[1].norm.out, next->add.a, rows) &&
            can_overwrite(next[1].norm.out, next->add.b, rows);
 }
@@ -47,11 +47,11 @@ static bool gates_halves(const swiglu_args *swiglu, activation whole) {
 /* Sets the chain's ending, if the call after the product can be one. */
 static bool find_ending(product_chain *chain, const call *next, const call *end, int rows) {
     activation result = next->linear.out;
-    if (followed_by(next, end, CALL_SWIGLU) && gates_halves(&next[1].swiglu, result)) {
+    if (followed_by(next, end, OP_SWIGLU) && gates_halves(&next[1].swiglu, result)) {
         chain->out = next[1].swiglu.out;
-    } else if (followed_by(next, end, CALL_RELU2) && same_place(next[1].relu2.in, result)) {
+    } else if (followed_by(next, end, OP_RELU2) && same_place(next[1].relu2.in, result)) {
         chain->out = next[1].relu2.out;
-    } else if (followed_by(next, end, CALL_ADD)) {
+    } else if (followed_by(next, end, OP_ADD)) {
         const add_args *add = &next[1].add;
         chain->residual = same_place(add->a, result) ? add->b : add->a;
         if (!(same_place(add->a, result) || same_place(add->b, result)) ||
@@ -67,8 +67,8 @@ static bool find_ending(product_chain *chain, const call *next, const call *end,
 
 product_chain find_product_chain(const call *next, const call *end, int rows) {
     product_chain chain = {.out = next->linear.out};
-    const call *last = next->fleeting && find_ending(&chain, next, end, rows) ? next + 1 : next;
-    if (last->kind == CALL_ADD && followed_by(last, end, CALL_NORM)) {
+    const call *last = next->transient && find_ending(&chain, next, end, rows) ? next + 1 : next;
+    if (last->kind == OP_ADD && followed_by(last, end, OP_NORM)) {
         const norm_args *norm = &last[1].norm;
         if (same_place(norm->in, chain.out) && norm->group == norm->in.width &&
             feeds_product(last + 1, end, norm->out)) {
@@ -87,13 +87,13 @@ int extend_sum(oneshot_sum *sum, const call *next, const call *end, int rows) {
     activation values = {sum->values, sum->count / rows, sum->count / rows};
     activation result = values;
     const call *then = next;
-    if (next->kind == CALL_ADD &&
+    if (next->kind == OP_ADD &&
         (same_place(next->add.a, values) || same_place(next->add.b, values))) {
         sum->residual = same_place(next->add.a, values) ? next->add.b : next->add.a;
         sum->total = result = next->add.out;
         then++;
     }
-    if (then < end && then->kind == CALL_NORM && then->on_outputs == next->on_outputs &&
+    if (then < end && then->kind == OP_NORM && then->on_outputs == next->on_outputs &&
         same_place(then->norm.in, result) && then->norm.group == result.width &&
         can_overwrite(then->norm.out, values, rows) &&
         can_overwrite(then->norm.out, sum->residual, rows)) {

@@ -10,7 +10,7 @@ bool same_place(activation a, activation b);
 bool may_overlap(activation a, activation b, int rows);
 
 /* Whether there is a call after `next`, of this kind and with as many rows. */
-bool followed_by(const call *next, const call *end, call_kind kind);
+bool followed_by(const call *next, const call *end, op_kind kind);
 
 /* Whether `linear` is a product whose input may be rounded to BF16. */
 bool rounds_input(const linear_args *linear);

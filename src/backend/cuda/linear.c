@@ -67,9 +67,9 @@ bool run_linear(gpu_rank *self, const linear_args *args, const void *rounded, in
 static product_ending ending_of(const call *ending) {
     if (!ending)
         return PRODUCT_ALONE;
-    if (ending->kind == CALL_ADD)
+    if (ending->kind == OP_ADD)
         return PRODUCT_ADD;
-    return ending->kind == CALL_SWIGLU ? PRODUCT_SWIGLU : PRODUCT_RELU2;
+    return ending->kind == OP_SWIGLU ? PRODUCT_SWIGLU : PRODUCT_RELU2;
 }
 
 bool run_product(gpu_rank *self, const linear_args *args, const product_chain *chain, operand *held,

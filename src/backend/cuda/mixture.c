@@ -7,7 +7,7 @@ int launch_router(gpu_rank *self, const call *calls, const call *end, int rows,
                   infer_error *error) {
     const linear_args *product = &calls[0].linear;
     bool chooses =
-        followed_by(calls, end, CALL_ROUTE) && same_place(calls[1].route.logits, product->out);
+        followed_by(calls, end, OP_ROUTE) && same_place(calls[1].route.logits, product->out);
     const route_args *route = chooses ? &calls[1].route : NULL;
     if (!RANK_OK(gpu_float_linear(product, route, rows, self->block_arrivals, &self->queue)))
         return 0;
@@ -17,11 +17,11 @@ int launch_router(gpu_rank *self, const call *calls, const call *end, int rows,
 /* Adds to a chain the calls that can join it, and returns how many it then has. */
 static int extend_chain(const call *calls, const call *end, int rows, experts_chain *chain) {
     const experts_args *experts = &chain->experts;
-    if (!followed_by(calls, end, CALL_COMBINE) || !same_place(calls[1].combine.in, experts->out) ||
+    if (!followed_by(calls, end, OP_COMBINE) || !same_place(calls[1].combine.in, experts->out) ||
         !same_place(calls[1].combine.routes, experts->routes))
         return 1;
     chain->combine = calls[1].combine;
-    if (!followed_by(calls + 1, end, CALL_ADD))
+    if (!followed_by(calls + 1, end, OP_ADD))
         return 2;
     add_args add = calls[2].add;
     if (same_place(add.b, chain->combine.out))

@@ -78,7 +78,7 @@ static call rotating_layer(rig *bench, const tensor *out, float frequency, float
         .cache = {rig_upload(bench, page, sizeof page), rig_upload(bench, page, sizeof page),
                   DTYPE_F32},
     };
-    return (call){CALL_ATTENTION, .attention = args};
+    return (call){OP_ATTENTION, .attention = args};
 }
 
 /* Layers of one step share their sines, but only where they are the same. */

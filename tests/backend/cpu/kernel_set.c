@@ -43,9 +43,8 @@ static tensor project(rig *bench, dtype type, infer_range rows, infer_range chan
     tensor up = tensor_new(bench, height, width, false);
     tensor out = tensor_new(bench, height, width, true);
     call calls[] = {
-        {CALL_LINEAR,
-         .linear = {in.on_device, up.on_device, weight.on_device, bias.on_device.data}},
-        {CALL_SWIGLU, .swiglu = {gate.on_device, up.on_device, out.on_device}},
+        {OP_LINEAR, .linear = {in.on_device, up.on_device, weight.on_device, bias.on_device.data}},
+        {OP_SWIGLU, .swiglu = {gate.on_device, up.on_device, out.on_device}},
     };
     batch step = rig_prompt(bench, height);
     rig_step(bench, &step, calls, COUNT_OF(calls));
@@ -127,7 +126,7 @@ static void check_embedding(rig *bench, matrix table, const uint16_t *numbers) {
     for (int first = 0; first < EVERY_ROWS; first += ROWS) {
         for (int row = 0; row < ROWS; row++)
             tokens[row] = first + row;
-        rig_step(bench, &step, &(call){CALL_EMBED, .embed = {table, 0, out.on_device}}, 1);
+        rig_step(bench, &step, &(call){OP_EMBED, .embed = {table, 0, out.on_device}}, 1);
         tensor_read(bench, &out);
         for (int i = 0; i < ROWS * EVERY_COLUMNS; i++)
             assert_int_equal(float_to_bits(*tensor_at(&out, i / EVERY_COLUMNS, i % EVERY_COLUMNS)),
@@ -144,8 +143,7 @@ static void check_picking(rig *bench, matrix weight, const uint16_t *numbers, in
             *tensor_at(&in, row, column) = (float)(row == column);
     tensor_write(bench, &in);
     batch step = rig_prompt(bench, rows);
-    rig_step(bench, &step, &(call){CALL_LINEAR, .linear = {in.on_device, out.on_device, weight}},
-             1);
+    rig_step(bench, &step, &(call){OP_LINEAR, .linear = {in.on_device, out.on_device, weight}}, 1);
     tensor_read(bench, &out);
     for (int row = 0; row < rows; row++) {
         for (int channel = 0; channel < EVERY_ROWS; channel++) {
@@ -274,9 +272,9 @@ static void gives_known_values(void **state) {
     activation in = row_with(&bench, (float[]){3, -4}, 2);
     activation other = row_with(&bench, (float[]){1, 2}, 2);
     /* The root of 12.5 + 3.5 is 4. */
-    call norm = {CALL_NORM, .norm = {in, out.on_device, other.data, 2, 3.5F}};
+    call norm = {OP_NORM, .norm = {in, out.on_device, other.data, 2, 3.5F}};
     check_values(&bench, norm, &out, (double[]){0.75, -2}, 2);
-    call swiglu = {CALL_SWIGLU, .swiglu = {in, other, out.on_device}};
+    call swiglu = {OP_SWIGLU, .swiglu = {in, other, out.on_device}};
     check_values(&bench, swiglu, &out, (double[]){2.8577223805, -0.1438896797}, 2);
 
     /* Position 1 is a quarter turn: its query becomes (0, 1) and its key (0, root 2 x ln 3). That
@@ -294,8 +292,8 @@ static void gives_known_values(void **state) {
         .cache = {rig_upload(&bench, empty_page, sizeof empty_page),
                   rig_upload(&bench, empty_page, sizeof empty_page), DTYPE_F32},
     };
-    check_values(&bench, (call){CALL_ATTENTION, .attention = args}, &out,
-                 (double[]){1, 0, 0.25, 1.5}, 4);
+    check_values(&bench, (call){OP_ATTENTION, .attention = args}, &out, (double[]){1, 0, 0.25, 1.5},
+                 4);
     rig_close(&bench);
 }
 
@@ -319,8 +317,7 @@ static void gives_known_values_for_experts(void **state) {
                         .groups = 1,
                         .open_groups = 1,
                         .scale = 2};
-    check_values(&bench, (call){CALL_ROUTE, .route = route}, &routes, (double[]){2, 0, 1.5, 0.5},
-                 4);
+    check_values(&bench, (call){OP_ROUTE, .route = route}, &routes, (double[]){2, 0, 1.5, 0.5}, 4);
 
     /* The rank has expert 0 alone, whose gate comes to 3 and whose up to 1/2. */
     tensor results = tensor_new(&bench, 1, 4, false);
@@ -333,10 +330,10 @@ static void gives_known_values_for_experts(void **state) {
         .experts = 1,
         .gated = true,
     };
-    check_values(&bench, (call){CALL_EXPERTS, .experts = experts}, &results,
+    check_values(&bench, (call){OP_EXPERTS, .experts = experts}, &results,
                  (double[]){0, 0, 2.8577223805, -1.4288611902}, 4);
     tensor out = tensor_new(&bench, 1, 2, false);
-    call combine = {CALL_COMBINE, .combine = {results.on_device, routes.on_device, out.on_device}};
+    call combine = {OP_COMBINE, .combine = {results.on_device, routes.on_device, out.on_device}};
     check_values(&bench, combine, &out, (double[]){1.4288611902, -0.7144305951}, 2);
     rig_close(&bench);
 }
@@ -378,7 +375,7 @@ static void gives_known_values_for_a_scan(void **state) {
         .most_step = INFINITY,
         .state = rig_upload_garbage(&bench, sizeof(float)),
     };
-    check_values(&bench, (call){CALL_SCAN, .scan = args}, &out,
+    check_values(&bench, (call){OP_SCAN, .scan = args}, &out,
                  (double[]){1.0115229593, -0.5615189201}, 2);
     rig_close(&bench);
 }

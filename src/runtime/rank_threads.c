@@ -1,4 +1,4 @@
-#include "runtime/crew.h"
+#include "runtime/rank_threads.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -9,39 +9,41 @@
 #define BRIEF_SECONDS 0.1
 
 typedef struct {
-    crew *crew;
+    rank_threads *all;
+    int rank;
     pthread_t thread;
     event jobs; /* how many it has been given */
     bool lost;
-} member;
+} rank_thread;
 
-struct crew {
-    crew_hooks hooks;
-    member members[INFER_MAX_RANKS];
-    int ranks, lost;
+struct rank_threads {
+    rank_hooks hooks;
+    rank_thread threads[INFER_MAX_RANKS];
+    int count, lost;
+    int world;
     bool spin;
 
-    crew_job *job; /* NULL tells the threads to leave */
+    rank_job *job; /* NULL tells the threads to leave */
     event busy;    /* how many threads */
     pthread_mutex_t lock;
     pthread_cond_t finished; /* for timed waits */
     infer_error first_error;
 };
 
-static void record_failure(crew *self, int rank, const infer_error *error) {
+static void record_failure(rank_threads *self, int rank, const infer_error *error) {
     pthread_mutex_lock(&self->lock);
     infer_status earlier = self->first_error.status;
     /* Being cancelled is the effect of another rank's failure, which may yet be on its way. */
     if (earlier == INFER_OK || (earlier == INFER_CANCELLED && error->status != INFER_CANCELLED)) {
         self->first_error = *error;
-        if (self->ranks > 1 && error->status != INFER_CANCELLED)
+        if (self->world > 1 && error->status != INFER_CANCELLED)
             error_set(&self->first_error, error->status, "rank %d: %s", rank, error->message);
     }
     pthread_mutex_unlock(&self->lock);
     self->hooks.on_failure(self->hooks.context);
 }
 
-static void end_job(crew *self) {
+static void end_job(rank_threads *self) {
     if (atomic_fetch_sub(&self->busy.word, 1) > 1)
         return;
     event_wake(&self->busy);
@@ -50,48 +52,51 @@ static void end_job(crew *self) {
     pthread_mutex_unlock(&self->lock);
 }
 
-static void do_job(crew *self, int rank) {
+static void do_job(rank_threads *self, int rank) {
     infer_error error;
     if (!self->job(self->hooks.context, rank, &error))
         record_failure(self, rank, &error);
 }
 
 static void *work(void *argument) {
-    member *me = argument;
-    crew *self = me->crew;
+    rank_thread *me = argument;
+    rank_threads *self = me->all;
     for (uint32_t seen = 0;;) {
         seen = event_wait(&me->jobs, seen, self->spin);
         if (!self->job)
             return NULL;
-        do_job(self, (int)(me - self->members));
+        do_job(self, me->rank);
         end_job(self);
     }
 }
 
-crew *crew_open(int ranks, bool spin, crew_hooks hooks, infer_error *error) {
-    crew *self = malloc(sizeof *self);
+rank_threads *rank_threads_open(infer_range ranks, int world, bool spin, rank_hooks hooks,
+                                infer_error *error) {
+    rank_threads *self = malloc(sizeof *self);
     if (!self) {
         FAIL_MEMORY(error);
         return NULL;
     }
-    *self = (crew){.hooks = hooks, .spin = spin, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *self = (rank_threads){
+        .hooks = hooks, .world = world, .spin = spin, .lock = PTHREAD_MUTEX_INITIALIZER};
     condition_init(&self->finished);
-    for (; self->ranks < ranks; self->ranks++) {
-        member *next = &self->members[self->ranks];
-        next->crew = self;
+    for (; self->count < ranks.end - ranks.first; self->count++) {
+        rank_thread *next = &self->threads[self->count];
+        next->all = self;
+        next->rank = ranks.first + self->count;
         if (!thread_start(&next->thread, LARGE_STACK, work, next, error)) {
-            crew_close(self);
+            rank_threads_close(self);
             return NULL;
         }
     }
     return self;
 }
 
-bool crew_close(crew *self) {
-    crew_start(self, NULL);
-    for (int rank = 0; rank < self->ranks; rank++)
-        if (!self->members[rank].lost)
-            pthread_join(self->members[rank].thread, NULL);
+bool rank_threads_close(rank_threads *self) {
+    rank_threads_start(self, NULL);
+    for (int i = 0; i < self->count; i++)
+        if (!self->threads[i].lost)
+            pthread_join(self->threads[i].thread, NULL);
     bool whole = self->lost == 0;
     pthread_cond_destroy(&self->finished);
     pthread_mutex_destroy(&self->lock);
@@ -99,36 +104,37 @@ bool crew_close(crew *self) {
     return whole;
 }
 
-static void start_from(crew *self, crew_job *job, int first_rank) {
+static void start_from(rank_threads *self, rank_job *job, int first) {
     self->job = job;
     self->first_error.status = INFER_OK;
-    atomic_store(&self->busy.word, (uint32_t)(self->ranks - self->lost - first_rank));
-    for (int rank = first_rank; rank < self->ranks; rank++) {
-        atomic_fetch_add(&self->members[rank].jobs.word, 1);
-        event_wake(&self->members[rank].jobs);
+    atomic_store(&self->busy.word, (uint32_t)(self->count - self->lost - first));
+    for (int i = first; i < self->count; i++) {
+        atomic_fetch_add(&self->threads[i].jobs.word, 1);
+        event_wake(&self->threads[i].jobs);
     }
 }
 
-void crew_start(crew *self, crew_job *job) {
+void rank_threads_start(rank_threads *self, rank_job *job) {
     start_from(self, job, 0);
 }
 
-/* It counts looks and not time, so a process that was suspended is not blamed. */
-static void give_up_stuck_ranks(crew *self) {
-    for (int rank = 0; rank < self->ranks; rank++) {
-        member *them = &self->members[rank];
+/* It adds up the waits and does not read a clock, so a suspended process does not look stuck. */
+static void give_up_stuck_ranks(rank_threads *self) {
+    for (int i = 0; i < self->count; i++) {
+        rank_thread *them = &self->threads[i];
         infer_error error;
-        if (them->lost || !self->hooks.give_up(self->hooks.context, rank, BRIEF_SECONDS, &error))
+        if (them->lost ||
+            !self->hooks.give_up(self->hooks.context, them->rank, BRIEF_SECONDS, &error))
             continue;
         them->lost = true;
         self->lost++;
         pthread_detach(them->thread);
-        record_failure(self, rank, &error);
+        record_failure(self, them->rank, &error);
         end_job(self);
     }
 }
 
-bool crew_wait_briefly(crew *self) {
+bool rank_threads_wait_briefly(rank_threads *self) {
     struct timespec deadline = deadline_after(BRIEF_SECONDS);
     pthread_mutex_lock(&self->lock);
     while (self->busy.word && pthread_cond_timedwait(&self->finished, &self->lock, &deadline) == 0)
@@ -140,8 +146,8 @@ bool crew_wait_briefly(crew *self) {
     return finished;
 }
 
-bool crew_finish(crew *self, infer_error *error) {
-    while (self->hooks.give_up && !crew_wait_briefly(self))
+bool rank_threads_finish(rank_threads *self, infer_error *error) {
+    while (self->hooks.give_up && !rank_threads_wait_briefly(self))
         continue;
     for (uint32_t left = atomic_load(&self->busy.word); left > 0;)
         left = event_wait(&self->busy, left, self->spin);
@@ -151,8 +157,8 @@ bool crew_finish(crew *self, infer_error *error) {
     return ok;
 }
 
-bool crew_run_as_first(crew *self, crew_job *job, infer_error *error) {
+bool rank_threads_run_as_first(rank_threads *self, rank_job *job, infer_error *error) {
     start_from(self, job, 1);
-    do_job(self, 0);
-    return crew_finish(self, error);
+    do_job(self, self->threads[0].rank);
+    return rank_threads_finish(self, error);
 }

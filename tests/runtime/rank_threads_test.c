@@ -1,6 +1,6 @@
 /* Ranks fail together. */
 #include "base/barrier.h"
-#include "runtime/crew.h"
+#include "runtime/rank_threads.h"
 #include "testing.h"
 
 enum { RANKS = 4 };
@@ -21,24 +21,25 @@ static void stop_all(void *context) {
     barrier_abort(&((team *)context)->collective);
 }
 
-static void check_each_rank(bool (*run)(crew *, crew_job *, infer_error *)) {
+static void check_each_rank(bool (*run)(rank_threads *, rank_job *, infer_error *)) {
     for (int failing = 0; failing < RANKS; failing++) {
         team ranks = {.collective.threads = RANKS, .failing = -1};
         infer_error error, wanted;
-        crew *threads = crew_open(RANKS, false, (crew_hooks){&ranks, stop_all, NULL}, &error);
+        rank_threads *threads = rank_threads_open((infer_range){0, RANKS}, RANKS, false,
+                                                  (rank_hooks){&ranks, stop_all, NULL}, &error);
         assert_ok(threads && run(threads, meet, &error), &error);
         ranks.failing = failing;
         assert_false(run(threads, meet, &error));
         error_set(&wanted, INFER_ERROR_MEMORY, "rank %d: out of memory", failing);
         assert_int_equal(error.status, wanted.status);
         assert_string_equal(error.message, wanted.message);
-        assert_true(crew_close(threads));
+        assert_true(rank_threads_close(threads));
     }
 }
 
 TEST(one_failure_stops_all_and_is_reported_with_its_rank) {
-    check_each_rank(crew_run);
-    check_each_rank(crew_run_as_first);
+    check_each_rank(rank_threads_run);
+    check_each_rank(rank_threads_run_as_first);
 }
 
 int main(void) {

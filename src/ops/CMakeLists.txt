@@ -1,0 +1,1 @@
+infer_layer(ops USES infer_graph)

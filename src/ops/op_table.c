@@ -1,0 +1,350 @@
+#include "ops/op_table.h"
+
+#include "base/numbers.h"
+
+enum { MULTIPLY_ADD_FLOPS = 2 };
+
+size_t state_bytes(const op_state *state, dtype cache_type) {
+    size_t elements = 0;
+    for (int i = 0; i < MAX_STATE_ARRAYS; i++)
+        elements += state->elements[i];
+    return elements * dtype_size(state->kind == STATE_RECURRENT ? DTYPE_F32 : cache_type);
+}
+
+/* A row names these where it has no such part, so that a part that was forgotten shows. */
+
+static op_state no_state(const op_shard *s) {
+    (void)s;
+    return (op_state){STATE_NONE};
+}
+
+static void no_workspace(const op_shard *s, step_limits *limits) {
+    (void)s, (void)limits;
+}
+
+static op_cost no_cost(const op_shard *s) {
+    (void)s;
+    return (op_cost){0};
+}
+
+static const axis *input_axis(const op_shard *s, int input) {
+    return &s->program->axes[s->program->ops[s->op->inputs[input]].axis];
+}
+
+/* How many heads of one input read each head of another. */
+static int group_size(const op_shard *s, int heads, int groups) {
+    return axis_units(input_axis(s, heads)) / axis_units(input_axis(s, groups));
+}
+
+/* How far into its group this rank's first head is. */
+static int group_offset(const op_shard *s, int heads, int groups) {
+    return s->in[heads].first / input_axis(s, heads)->unit % group_size(s, heads, groups);
+}
+
+/* ---- Ops that work row by row ---- */
+
+static void bind_embed(const op_shard *s, const op_memory *at, call *to) {
+    to->embed =
+        (embed_args){at->matrices[SOLE].first, s->weights[SOLE].rows.first, at->out, at->chosen};
+}
+
+static void bind_norm(const op_shard *s, const op_memory *at, call *to) {
+    to->norm = (norm_args){at->in[SOLE], at->out, at->arrays[SOLE], s->op->norm.group,
+                           s->op->norm.epsilon};
+}
+
+static void bind_swiglu(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->swiglu = (swiglu_args){at->in[SWIGLU_GATE], at->in[SWIGLU_UP], at->out};
+}
+
+static void bind_relu2(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->relu2 = (relu2_args){at->in[SOLE], at->out};
+}
+
+static void bind_add(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->add = (add_args){at->in[ADD_RESIDUAL], at->in[ADD_CHANGE], at->out};
+}
+
+static void bind_select(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->select = (select_args){at->in[SOLE], at->out};
+}
+
+/* ---- Linear ---- */
+
+static void linear_workspace(const op_shard *s, step_limits *limits) {
+    limits->linear_columns = MAX(limits->linear_columns, range_size(s->in[SOLE]));
+}
+
+static op_cost linear_cost(const op_shard *s) {
+    double elements = (double)slice_elements(s->weights[LINEAR_MATRIX]);
+    return (op_cost){.row_flops = elements * MULTIPLY_ADD_FLOPS, .read_chance = 1};
+}
+
+static void bind_linear(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->linear = (linear_args){at->in[SOLE], at->out, at->matrices[LINEAR_MATRIX].first,
+                               at->arrays[LINEAR_BIAS]};
+}
+
+/* ---- Attention ---- */
+
+enum { CACHE_KEYS, CACHE_VALUES };
+
+static op_state attention_state(const op_shard *s) {
+    int window = s->op->attention.window;
+    return (op_state){window ? STATE_WINDOWED : STATE_PAGED,
+                      window,
+                      {[CACHE_KEYS] = range_size(s->in[ATTENTION_K]),
+                       [CACHE_VALUES] = range_size(s->in[ATTENTION_V])}};
+}
+
+static void attention_workspace(const op_shard *s, step_limits *limits) {
+    limits->query_width = MAX(limits->query_width, range_size(s->in[ATTENTION_Q]));
+    limits->head_size = input_axis(s, ATTENTION_Q)->unit;
+}
+
+static op_cost attention_cost(const op_shard *s) {
+    double channels = range_size(s->in[ATTENTION_Q]) + range_size(s->out);
+    return (op_cost){.pair_flops = channels * MULTIPLY_ADD_FLOPS};
+}
+
+static void bind_attention(const op_shard *s, const op_memory *at, call *to) {
+    to->attention = (attention_args){
+        .q = at->in[ATTENTION_Q],
+        .k = at->in[ATTENTION_K],
+        .v = at->in[ATTENTION_V],
+        .out = at->out,
+        .head_size = input_axis(s, ATTENTION_Q)->unit,
+        .group_size = group_size(s, ATTENTION_Q, ATTENTION_K),
+        .group_offset = group_offset(s, ATTENTION_Q, ATTENTION_K),
+        .window = s->op->attention.window,
+        .q_norm = at->arrays[ATTENTION_Q_NORM],
+        .k_norm = at->arrays[ATTENTION_K_NORM],
+        .epsilon = s->op->attention.epsilon,
+        .rope = {at->arrays[ATTENTION_FREQUENCIES],
+                 range_size(s->weights[ATTENTION_FREQUENCIES].rows), s->op->attention.rope_scale},
+        .cache = {at->state[CACHE_KEYS], at->state[CACHE_VALUES], at->cache_type},
+    };
+}
+
+/* ---- Experts ---- */
+
+static void bind_route(const op_shard *s, const op_memory *at, call *to) {
+    const routing *r = &s->op->route;
+    to->route = (route_args){at->in[SOLE], at->out,   at->arrays[SOLE], r->sigmoid,
+                             r->normalize, r->groups, r->open_groups,   r->scale};
+}
+
+static int layer_experts(const op_shard *s) {
+    return weight_blocks(s->program, &s->program->weights[s->op->weights[EXPERTS_DOWN]]);
+}
+
+static int experts_per_token(const op_shard *s) {
+    return s->program->ops[s->op->inputs[EXPERTS_ROUTES]].route.choices;
+}
+
+static void experts_workspace(const op_shard *s, step_limits *limits) {
+    limits->experts = MAX(limits->experts, layer_experts(s));
+    limits->choices = MAX(limits->choices, experts_per_token(s));
+    limits->expert_columns = MAX(limits->expert_columns, range_size(s->in[EXPERTS_IN]));
+    limits->expert_width = MAX(limits->expert_width, range_size(s->weights[EXPERTS_DOWN].columns));
+}
+
+/* Routes stay on the device, so rows are taken to choose their experts evenly. */
+static op_cost experts_cost(const op_shard *s) {
+    op_cost cost = {.read_chance = (double)experts_per_token(s) / layer_experts(s)};
+    for (int i = EXPERTS_GATE; i <= EXPERTS_DOWN; i++)
+        cost.row_flops +=
+            cost.read_chance * (double)slice_elements(s->weights[i]) * MULTIPLY_ADD_FLOPS;
+    return cost;
+}
+
+static void bind_experts(const op_shard *s, const op_memory *at, call *to) {
+    infer_range held = s->weights[EXPERTS_DOWN].experts;
+    to->experts = (experts_args){
+        .in = at->in[EXPERTS_IN],
+        .routes = at->in[EXPERTS_ROUTES],
+        .out = at->out,
+        .up = at->matrices[EXPERTS_UP],
+        .down = at->matrices[EXPERTS_DOWN],
+        .first_expert = held.first,
+        .experts = range_size(held),
+        .gated = s->op->weights[EXPERTS_GATE] != NONE,
+    };
+}
+
+static void bind_combine(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->combine = (combine_args){at->in[COMBINE_RESULTS], at->in[COMBINE_ROUTES], at->out};
+}
+
+/* ---- Mamba's scan ---- */
+
+/* Its state is the past rows of each convolution, and then the heads' own. */
+enum { CONVOLUTIONS = 3, HEAD_STATE = CONVOLUTIONS };
+
+static int scan_taps(const op_shard *s) {
+    return range_size(s->weights[SCAN_TAPS].columns);
+}
+
+static size_t head_state_elements(const op_shard *s) {
+    return (size_t)range_size(s->out) * (size_t)input_axis(s, SCAN_B)->unit;
+}
+
+static op_state scan_state(const op_shard *s) {
+    op_state state = {STATE_RECURRENT, .elements[HEAD_STATE] = head_state_elements(s)};
+    for (int i = 0; i < CONVOLUTIONS; i++)
+        state.elements[i] = (size_t)range_size(s->in[SCAN_X + i]) * (size_t)(scan_taps(s) - 1);
+    return state;
+}
+
+static void scan_workspace(const op_shard *s, step_limits *limits) {
+    int width = range_size(s->in[SCAN_X]) + range_size(s->in[SCAN_B]) + range_size(s->in[SCAN_C]);
+    limits->scan_width = MAX(limits->scan_width, width);
+}
+
+/* Each element of a head's state is decayed, added to, and read out. */
+static op_cost scan_cost(const op_shard *s) {
+    return (op_cost){.row_flops = (double)head_state_elements(s) * (1 + 2 * MULTIPLY_ADD_FLOPS)};
+}
+
+static conv_args convolution(const op_memory *at, int i) {
+    return (conv_args){at->in[SCAN_X + i], at->arrays[SCAN_TAPS + i],
+                       at->arrays[SCAN_CONV_BIASES + i], at->state[i]};
+}
+
+static void bind_scan(const op_shard *s, const op_memory *at, call *to) {
+    to->scan = (scan_args){
+        .x = convolution(at, 0),
+        .b = convolution(at, 1),
+        .c = convolution(at, 2),
+        .z = at->in[SCAN_Z],
+        .dt = at->in[SCAN_DT],
+        .out = at->out,
+        .a_log = at->arrays[SCAN_A_LOG],
+        .skip = at->arrays[SCAN_SKIP],
+        .dt_bias = at->arrays[SCAN_DT_BIAS],
+        .taps = scan_taps(s),
+        .head_size = input_axis(s, SCAN_X)->unit,
+        .state_size = input_axis(s, SCAN_B)->unit,
+        .group_size = group_size(s, SCAN_X, SCAN_B),
+        .group_offset = group_offset(s, SCAN_X, SCAN_B),
+        .least_step = s->op->scan.least_step,
+        .most_step = s->op->scan.most_step,
+        .state = at->state[HEAD_STATE],
+    };
+}
+
+/* ---- Collectives ---- */
+
+static void collective_workspace(const op_shard *s, step_limits *limits) {
+    size_t rows = (size_t)(s->op->rows == ROWS_OUTPUTS ? limits->outputs : limits->rows);
+    limits->collective_floats = MAX(limits->collective_floats, rows * (size_t)range_size(s->out));
+}
+
+/* As on a ring, where an all-reduce is a reduce-scatter and then an all-gather. */
+static op_cost all_reduce_cost(const op_shard *s) {
+    uint64_t ranks = (uint64_t)s->ranks, bytes = sizeof(float) * (uint64_t)range_size(s->out);
+    return (op_cost){.sent_bytes = 2 * (ranks - 1) * bytes / ranks};
+}
+
+static op_cost all_gather_cost(const op_shard *s) {
+    uint64_t bytes = sizeof(float) * (uint64_t)range_size(s->in[SOLE]);
+    return (op_cost){.sent_bytes = (uint64_t)(s->ranks - 1) * bytes};
+}
+
+static void bind_all_reduce(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->all_reduce = at->out;
+}
+
+static void bind_all_gather(const op_shard *s, const op_memory *at, call *to) {
+    to->all_gather = (gather_args){at->in[SOLE], at->out, s->all_ranges};
+}
+
+/* ---- Results ---- */
+
+static void bind_observe(const op_shard *s, const op_memory *at, call *to) {
+    to->observe = (observe_args){at->out, s->op->name};
+}
+
+static void bind_candidates(const op_shard *s, const op_memory *at, call *to) {
+    to->candidates = (candidates_args){at->in[SOLE], at->out, s->in[SOLE].first};
+}
+
+static void bind_choose(const op_shard *s, const op_memory *at, call *to) {
+    (void)s;
+    to->choose = (choose_args){at->in[SOLE], at->chosen};
+}
+
+/* ---- The table ---- */
+
+/* clang-format off */
+const op_traits OP_TABLE[OP_KINDS] = {
+    [OP_EMBED] = {
+        "embed", RULE_BY_OWNER, no_state, no_workspace, no_cost, bind_embed,
+        .weights = {{"table"}}},
+    [OP_NORM] = {
+        "norm", RULE_GROUP_BY_GROUP, no_state, no_workspace, no_cost, bind_norm,
+        .inputs = {{"in"}}, .weights = {{"gain"}}},
+    [OP_LINEAR] = {
+        "linear", RULE_BY_ACTION, no_state, linear_workspace, linear_cost, bind_linear,
+        .inputs = {{"in"}}, .weights = {{"matrix"}, {"bias", .optional = true}}},
+    [OP_SWIGLU] = {
+        "swiglu", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_swiglu,
+        .inputs = {{"gate"}, {"up"}}},
+    [OP_RELU2] = {
+        "relu2", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_relu2,
+        .inputs = {{"in"}}},
+    [OP_ADD] = {
+        "add", RULE_LINEAR, no_state, no_workspace, no_cost, bind_add,
+        .inputs = {{"residual"}, {"change"}}},
+    [OP_ATTENTION] = {
+        "attention", RULE_UNIT_BY_UNIT, attention_state, attention_workspace, attention_cost,
+        bind_attention,
+        .inputs = {{"q"}, {"k"}, {"v"}},
+        .weights = {{"frequencies", .optional = true}, {"q_norm", .optional = true},
+                    {"k_norm", .optional = true}}},
+    [OP_SELECT] = {
+        "select", RULE_WHOLE, no_state, no_workspace, no_cost, bind_select,
+        .inputs = {{"in"}}},
+    [OP_ROUTE] = {
+        "route", RULE_WHOLE, no_state, no_workspace, no_cost, bind_route,
+        .inputs = {{"logits"}}, .weights = {{"bias", .optional = true}}},
+    [OP_EXPERTS] = {
+        "experts", RULE_BY_OWNER, no_state, experts_workspace, experts_cost, bind_experts,
+        .inputs = {{"in"}, {"routes", .whole = true}},
+        .weights = {{"gate", .optional = true, .above_next = true}, {"up"}, {"down"}}},
+    [OP_COMBINE] = {
+        "combine", RULE_LINEAR, no_state, no_workspace, no_cost, bind_combine,
+        .inputs = {{"routes", .whole = true}, {"results"}}},
+    [OP_SCAN] = {
+        "scan", RULE_UNIT_BY_UNIT, scan_state, scan_workspace, scan_cost, bind_scan,
+        .inputs = {{"z"}, {"x"}, {"b"}, {"c"}, {"dt"}},
+        .weights = {{"a_log"}, {"skip"}, {"dt_bias"}, {"x_taps"}, {"b_taps"}, {"c_taps"},
+                    {"x_bias", .optional = true}, {"b_bias", .optional = true},
+                    {"c_bias", .optional = true}}},
+    [OP_CANDIDATES] = {
+        "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_candidates,
+        .inputs = {{"logits"}}},
+    [OP_CHOOSE] = {
+        "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_choose,
+        .inputs = {{"lists"}}},
+    [OP_OBSERVE] = {
+        "observe", RULE_WHOLE, no_state, no_workspace, no_cost, bind_observe,
+        .inputs = {{"in"}}, .runner = ON_HOST, .in_place = true},
+    [OP_SLICE] = {
+        "slice", RULE_PLACED, no_state, no_workspace, no_cost,
+        .inputs = {{"in"}}, .runner = NO_CALL, .in_place = true},
+    [OP_ALL_REDUCE] = {
+        "all_reduce", RULE_PLACED, no_state, collective_workspace, all_reduce_cost, bind_all_reduce,
+        .inputs = {{"in"}}, .runner = ON_ALL_RANKS, .in_place = true},
+    [OP_ALL_GATHER] = {
+        "all_gather", RULE_PLACED, no_state, collective_workspace, all_gather_cost, bind_all_gather,
+        .inputs = {{"in"}}, .runner = ON_ALL_RANKS},
+};
+/* clang-format on */

@@ -1,0 +1,14 @@
+/* The bytes that a step reads and the arithmetic that it does, by kind of op. */
+#pragma once
+
+#include "runtime/bind.h"
+
+/* A call's place in an array of infer_op_work: its kind, or else one of these. */
+enum { SLOT_HEAD = OP_KINDS, SLOT_COUNT };
+_Static_assert(SLOT_COUNT <= INFER_MAX_OPS, "every slot is in the public array");
+
+int profile_slot(const call *c);
+
+/* Adds what some of a rank's calls do in a step to `ops`, and names the slots that they use. */
+void profile_count(const binding *bound, infer_range calls, dtype cache_type, const batch *step,
+                   infer_op_work ops[INFER_MAX_OPS]);

@@ -1,0 +1,21 @@
+/* What every rank's memory and calls follow from. */
+#pragma once
+
+#include "backend/backend.h"
+#include "plan/plan.h"
+#include "runtime/sources.h"
+
+typedef struct {
+    const sharding *plan;
+    const weight_source *sources; /* needed only until the weights are loaded */
+    const backend *backend;
+    device_group *group;
+    step_limits limits;
+    dtype cache_type;
+    int pages;
+} runtime_spec;
+
+/* The op that makes the logits, before any gather of them. */
+static inline value logits_value(const program *p) {
+    return p->op_count - 1 - (p->ops[p->op_count - 1].kind == OP_ALL_GATHER);
+}

@@ -1,0 +1,139 @@
+/* Runs a batch through each rank's calls. */
+#include "base/clock.h"
+#include "runtime/profile.h"
+#include "runtime/workers.h"
+
+static bool read_rows(const runtime *self, const worker *w, float *to, activation from, int rows,
+                      infer_error *error) {
+    size_t bytes = (size_t)rows * (size_t)from.width * sizeof(float);
+    return self->api->read(w->device, to, from.data, bytes, error);
+}
+
+static bool observe(const runtime *self, const worker *w, const observe_args *args, int rows,
+                    infer_error *error) {
+    if (!read_rows(self, w, self->observed, args->values, rows, error))
+        return false;
+    self->options.observe(self->options.observe_user, args->name, self->observed, rows,
+                          args->values.width);
+    return true;
+}
+
+/* `count` is 1, unless the calls are the device's own. */
+static bool dispatch(const runtime *self, const worker *w, const call *c, int count, int rows,
+                     infer_error *error) {
+    switch (c->kind) {
+    case OP_ALL_REDUCE:
+        return w->comm->all_reduce(w->comm, c->all_reduce.data, (size_t)rows * c->all_reduce.width,
+                                   error);
+    case OP_ALL_GATHER:
+        return w->comm->all_gather(w->comm, &c->all_gather, rows, error);
+    case OP_OBSERVE:
+        return observe(self, w, &c->observe, rows, error);
+    default:
+        return self->api->run(w->device, c, count, error);
+    }
+}
+
+static bool is_timed(const runtime *self, const call *c) {
+    op_runner runner = OP_TABLE[c->kind].runner;
+    return runner == ON_ALL_RANKS ? self->timing != TIME_NOTHING
+                                  : runner == ON_DEVICE && self->timing == TIME_OPS;
+}
+
+/* How many calls, from `c` on, go to the device at once. */
+static int run_length(const runtime *self, const call *c, const call *end) {
+    const call *last = c;
+    while (last < end && OP_TABLE[last->kind].runner == ON_DEVICE &&
+           last->on_outputs == c->on_outputs && !is_timed(self, last))
+        last++;
+    return MAX((int)(last - c), 1);
+}
+
+static bool run_calls(const runtime *self, worker *w, infer_range calls, infer_error *error) {
+    const call *c = w->binding.calls + calls.first, *end = w->binding.calls + calls.end;
+    for (int count; c < end; c += count) {
+        count = run_length(self, c, end);
+        int rows = c->on_outputs ? self->step.outputs : self->step.rows;
+        if (rows == 0)
+            continue;
+        bool timed = is_timed(self, c);
+        double start = timed ? clock_seconds() : 0;
+        if (!dispatch(self, w, c, count, rows, error) ||
+            (timed && self->api->queues_work && !self->api->finish(w->device, error)))
+            return false;
+        if (timed)
+            w->seconds[profile_slot(c)] += clock_seconds() - start;
+    }
+    return true;
+}
+
+static bool run_forward(const runtime *self, worker *w, infer_error *error) {
+    return self->api->begin(w->device, &self->step, error) &&
+           run_calls(self, w, w->binding.forward, error);
+}
+
+static bool run_step(runtime *self, const batch *step, rank_job *job, infer_error *error) {
+    self->step = *step;
+    self->step.routine = !self->options.observe && self->timing == TIME_NOTHING;
+    return (self->api->queues_work ? rank_threads_run : rank_threads_run_as_first)(self->threads,
+                                                                                   job, error);
+}
+
+static bool logits_job(void *context, int rank, infer_error *error) {
+    runtime *self = context;
+    worker *w = worker_of(self, rank);
+    int rows = w == self->workers ? self->step.outputs : 0;
+    return run_forward(self, w, error) && run_calls(self, w, w->binding.to_logits, error) &&
+           (rows == 0 || read_rows(self, w, self->logits, w->binding.logits, rows, error)) &&
+           self->api->finish(w->device, error);
+}
+
+const float *runtime_logits(runtime *self, const batch *step, infer_error *error) {
+    return run_step(self, step, logits_job, error) ? self->logits : NULL;
+}
+
+static bool collect_job(void *context, int rank, infer_error *error) {
+    runtime *self = context;
+    const worker *w = worker_of(self, rank);
+    return self->api->collect(w->device, self->tokens, w == self->workers ? self->token_count : 0,
+                              error);
+}
+
+static bool start_job(void *context, int rank, infer_error *error) {
+    runtime *self = context;
+    worker *w = worker_of(self, rank);
+    return run_forward(self, w, error) && run_calls(self, w, w->binding.to_tokens, error) &&
+           self->api->post(w->device, w->binding.chosen,
+                           w == self->workers ? self->step.outputs : 0, error) &&
+           (self->api->queues_work || collect_job(context, rank, error));
+}
+
+bool runtime_start(runtime *self, const batch *step, infer_error *error) {
+    self->token_count = step->outputs;
+    return run_step(self, step, start_job, error);
+}
+
+/* Where the step has already run, its ranks collected at once, which spares waking them again. */
+const int32_t *runtime_tokens(runtime *self, int count, infer_error *error) {
+    self->token_count = count;
+    bool ok = !self->api->queues_work || rank_threads_run(self->threads, collect_job, error);
+    return ok ? self->tokens : NULL;
+}
+
+void runtime_set_timing(runtime *self, timing what) {
+    self->timing = what;
+}
+
+void runtime_count_work(runtime *self, const batch *step, infer_op_work ops[INFER_MAX_OPS]) {
+    dtype cache_type = self->options.spec.cache_type;
+    for (worker *w = self->workers; w < self->workers + self->worker_count; w++) {
+        const binding *bound = &w->binding;
+        profile_count(bound, bound->forward, cache_type, step, ops);
+        profile_count(bound, step->draws ? bound->to_tokens : bound->to_logits, cache_type, step,
+                      ops);
+        for (int slot = 0; slot < INFER_MAX_OPS; slot++) {
+            ops[slot].seconds += w->seconds[slot] / self->worker_count;
+            w->seconds[slot] = 0;
+        }
+    }
+}

@@ -1,0 +1,90 @@
+#include "runtime/weights.h"
+
+#include "runtime/fusion.h"
+
+/* Slices that are held as one, each under the one before. */
+typedef struct {
+    load parts[MAX_JOINED];
+    int count, rows;
+} concatenation;
+
+static const weight *weight_of(const runtime_spec *spec, weight_id id) {
+    return &spec->plan->program.weights[id];
+}
+
+static dtype held_type(const runtime_spec *spec, weight_id id) {
+    bool exact = weight_of(spec, id)->kind == WEIGHT_EXACT_MATRIX;
+    return exact ? DTYPE_F32 : spec->backend->matrix_type(spec->sources[id].type);
+}
+
+bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b) {
+    return weight_of(spec, a)->kind == weight_of(spec, b)->kind &&
+           held_type(spec, a) == held_type(spec, b);
+}
+
+static void add_loads(weight_placer *self, const concatenation *whole, load to) {
+    for (const load *part = whole->parts; part < whole->parts + whole->count; part++) {
+        to.weight = part->weight;
+        to.slice = part->slice;
+        if (slice_elements(to.slice) > 0) {
+            self->placed[to.weight] = &self->loads[self->load_count];
+            self->loads[self->load_count++] = to;
+        }
+        to.first_row += range_size(to.slice.rows);
+    }
+}
+
+static matrix_stack place_matrices(weight_placer *self, const op *user,
+                                   const concatenation *whole) {
+    const runtime_spec *spec = self->spec;
+    const load *first = &whole->parts[0];
+    weight_id table = weight_of(spec, first->weight)->tied_to;
+    if (spec->sources[first->weight].tied && self->placed[table] &&
+        plan_reuses_embedding(spec->plan, user, first->weight))
+        return self->placed[table]->matrices;
+
+    matrix held = {.rows = whole->rows,
+                   .columns = range_size(first->slice.columns),
+                   .type = held_type(spec, first->weight)};
+    /* An expert's gate and up must be one matrix, and F32 holds any two exactly. */
+    if (!weights_are_held_alike(spec, first->weight, whole->parts[whole->count - 1].weight))
+        held.type = spec->backend->matrix_type(DTYPE_F32);
+    matrix_stack stack = {held, ROUND_UP(spec->backend->matrix_bytes(&held), DEVICE_ALIGNMENT)};
+    stack.first.data = region_take(self->memory, REGION_WEIGHTS,
+                                   stack.stride * (size_t)range_size(first->slice.experts));
+    add_loads(self, whole, (load){.matrices = stack});
+    return stack;
+}
+
+static const float *place_floats(weight_placer *self, const concatenation *whole) {
+    const load *first = &whole->parts[0];
+    if (whole->rows == 0)
+        return NULL;
+    if (self->placed[first->weight])
+        return self->placed[first->weight]->floats;
+    size_t count = (size_t)whole->rows * (size_t)range_size(first->slice.columns);
+    float *floats = region_take(self->memory, REGION_WEIGHTS, count * sizeof(float));
+    add_loads(self, whole, (load){.floats = floats});
+    return floats;
+}
+
+void weights_place(weight_placer *self, const op_shard *shards, int count, op_memory *at) {
+    const op *first = shards->op;
+    concatenation whole = {0};
+    for (int i = 0; i < MAX_WEIGHTS; i++) {
+        if (first->weights[i] == NONE)
+            continue;
+        for (const op_shard *s = shards; s < shards + count; s++) {
+            whole.parts[whole.count++] =
+                (load){.weight = s->op->weights[i], .slice = s->weights[i]};
+            whole.rows += range_size(s->weights[i].rows);
+        }
+        if (OP_TABLE[first->kind].weights[i].above_next)
+            continue;
+        if (weight_is_matrix(weight_of(self->spec, first->weights[i])))
+            at->matrices[i] = place_matrices(self, first, &whole);
+        else
+            at->arrays[i] = place_floats(self, &whole);
+        whole.count = whole.rows = 0;
+    }
+}

@@ -1,0 +1,29 @@
+/* Gives a rank's slices of the weights their place in its memory, and lists them for loading. */
+#pragma once
+
+#include "runtime/regions.h"
+#include "runtime/spec.h"
+
+/* A slice of a weight, and where it goes: rows of a matrix, or else a float32 array. */
+typedef struct {
+    weight_id weight;
+    weight_slice slice;
+    matrix_stack matrices; /* one for each of the slice's experts */
+    int first_row;
+    float *floats;
+} load;
+
+typedef struct {
+    const runtime_spec *spec;
+    regions *memory;
+    load *loads; /* room for one for each weight */
+    int load_count;
+    /* [weights]: the load that placed it, or NULL. Layers share constants, and heads embeddings. */
+    const load **placed;
+} weight_placer;
+
+/* Whether two matrices can be rows of one. */
+bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b);
+
+/* Sets the matrices and arrays of `at`, for `count` joined ops whose weights are held as one. */
+void weights_place(weight_placer *self, const op_shard *shards, int count, op_memory *at);

@@ -1,0 +1,1 @@
+infer_unit_tests(USES infer_workbench infer_engine infer_cuda_loader)
