@@ -310,6 +310,10 @@ bool json_text_is(const json *node, const char *text) {
            strcmp(node->text, text) == 0;
 }
 
+bool json_is_c_string(const json *node) {
+    return json_text(node) && node->count > 0 && strlen(node->text) == node->count;
+}
+
 bool json_same(const json *a, const json *b) {
     if (!a || !b || a->kind != b->kind || a->count != b->count)
         return false;

@@ -66,6 +66,7 @@ const json *json_get(const json *object, const char *key);
 /* NULL unless the node is a string. */
 const char *json_text(const json *node);
 bool json_text_is(const json *node, const char *text);
+bool json_is_c_string(const json *node); /* not empty, and with no NUL in it */
 
 /* Whether both are there, and alike. Objects must have their members in the same order. */
 bool json_same(const json *a, const json *b);

@@ -3,14 +3,12 @@ infer_layer(cli USES infer_frontend infer_hub infer_server PkgConfig::EDIT)
 file(GLOB parts CONFIGURE_DEPENDS bench/*.c generate/*.c plan/*.c)
 target_sources(infer_cli PRIVATE ${parts})
 
-if(TARGET infer)
-  add_executable(infer_command main.c)
-  target_link_libraries(infer_command PRIVATE infer_cli infer)
-  set_target_properties(infer_command PROPERTIES
-    OUTPUT_NAME infer
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-    BUILD_RPATH_USE_ORIGIN ON)
-endif()
+add_executable(infer_command main.c)
+target_link_libraries(infer_command PRIVATE infer_cli infer)
+set_target_properties(infer_command PROPERTIES
+  OUTPUT_NAME infer
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  BUILD_RPATH_USE_ORIGIN ON)
 
 # The man page's writer runs during the build, where a sanitizer has no place.
 if(NOT INFER_SANITIZE)

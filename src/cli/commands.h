@@ -1,7 +1,7 @@
 /* The commands. Each has a file or a folder of its own, and a row in commands.c. */
 #pragma once
 
-#include "cli/settings.h"
+#include "cli/loader.h"
 
 /* Bits, so that a flag can name the commands that use it. */
 enum {
@@ -19,8 +19,8 @@ enum {
 typedef struct {
     const char *name;
     unsigned bit;
-    /* INFER_ERROR_ARGUMENT means wrong usage. */
-    bool (*run)(const settings *args, infer_error *error);
+    /* The caller closes the loader. INFER_ERROR_ARGUMENT means wrong usage. */
+    bool (*run)(loader *llm, infer_error *error);
     const char *summary;
     const char *examples;
 } command;
@@ -30,12 +30,12 @@ extern const command commands[];
 
 const command *command_find(const char *name);
 
-bool run_generate(const settings *args, infer_error *error);
-bool run_serve(const settings *args, infer_error *error);
-bool run_plan(const settings *args, infer_error *error);
-bool run_verify(const settings *args, infer_error *error);
-bool run_logits(const settings *args, infer_error *error);
-bool run_perplexity(const settings *args, infer_error *error);
-bool run_tokenize(const settings *args, infer_error *error);
-bool run_detokenize(const settings *args, infer_error *error);
-bool run_bench(const settings *args, infer_error *error);
+bool run_generate(loader *llm, infer_error *error);
+bool run_serve(loader *llm, infer_error *error);
+bool run_plan(loader *llm, infer_error *error);
+bool run_verify(loader *llm, infer_error *error);
+bool run_logits(loader *llm, infer_error *error);
+bool run_perplexity(loader *llm, infer_error *error);
+bool run_tokenize(loader *llm, infer_error *error);
+bool run_detokenize(loader *llm, infer_error *error);
+bool run_bench(loader *llm, infer_error *error);

@@ -64,7 +64,7 @@ void console_start(bool verbose) {
     signal(SIGXFSZ, SIG_IGN);
 }
 
-/* If the one before is still unanswered, the step may be long or stuck. */
+/* A second Ctrl-C before the first is handled exits: the step may be long or stuck. */
 static void flag_interrupt(int number) {
     if (interrupted)
         end_on_signal(number);

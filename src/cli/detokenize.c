@@ -6,7 +6,6 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/input.h"
-#include "cli/prompt.h"
 #include "cli/values.h"
 
 static bool read_piped_ids(arena *memory, value_list *ids, infer_error *error) {
@@ -32,11 +31,8 @@ static bool print_text(const infer_tokenizer *tokenizer, value_list ids, infer_e
     return ok;
 }
 
-bool run_detokenize(const settings *args, infer_error *error) {
-    loader llm = {.args = args};
-    value_list ids = args->tokens;
-    bool ok = (ids.items || read_piped_ids(&llm.memory, &ids, error)) &&
-              loader_open_tokenizer(&llm, true, error) && print_text(llm.tokenizer, ids, error);
-    loader_close(&llm);
-    return ok;
+bool run_detokenize(loader *llm, infer_error *error) {
+    value_list ids = llm->args->tokens;
+    return (ids.items || read_piped_ids(&llm->memory, &ids, error)) &&
+           loader_open_tokenizer(llm, true, error) && print_text(llm->tokenizer, ids, error);
 }

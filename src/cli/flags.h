@@ -45,7 +45,7 @@ typedef struct {
 /* Ends with a row that has no help. */
 extern const flag flags[];
 
-/* Fills `args` from the words that follow the program's name. Release `asked->memory`, even after
+/* Fills `args` from the words that follow the program's name. Release `args->memory`, even after
  * a failure. */
 bool parse_command_line(char **words, const command **chosen, settings *args, infer_error *error);
 

@@ -175,12 +175,12 @@ static bool read_chat_flags(loader *llm, infer_error *error) {
 }
 
 bool loader_open_chat(loader *llm, bool required, infer_error *error) {
-    if (!llm->chat_sought) {
+    if (!llm->chat_opened) {
         if (!read_chat_flags(llm, error) || !loader_open_tokenizer(llm, true, error) ||
             infer_chat_open(llm->folder, llm->args->chat_template, &llm->encoder.callbacks,
                             &llm->chat, error) != INFER_OK)
             return false;
-        llm->chat_sought = true;
+        llm->chat_opened = true;
         llm->encoder.chat = llm->chat;
         llm->encoder.system = llm->args->system;
     }

@@ -4,7 +4,7 @@
  *                    -> tokenizer -> chat
  *
  * Each step fetches the files that it needs, so a command takes only its own steps, cheapest first.
- * Start from {.asked = ...}, and close the pipeline whether or not a step failed. */
+ * Start from {.args = ...}, and close the loader whether or not a step failed. */
 #pragma once
 
 #include "cli/settings.h"
@@ -16,7 +16,7 @@
 typedef struct {
     const settings *args;
     bool samples; /* set by a command that needs generation_config.json */
-    bool chat_sought;
+    bool chat_opened;
     bool quiet; /* set when the notes on this model and plan have been shown already */
     arena memory;
     const char *name; /* of the model, as the user gave it */
@@ -47,7 +47,7 @@ bool loader_open_plan(loader *llm, infer_error *error);
 infer_plan_options loader_plan_options(const loader *llm);
 infer_engine_options loader_engine_options(const loader *llm);
 
-/* Loads the weights. `context` is the job's longest sequence, which --max-context overrides. */
+/* Loads the weights. `context` is the command's longest sequence, which --max-context overrides. */
 bool loader_open_engine(loader *llm, infer_engine_options *options, size_t context,
                         infer_error *error);
 

@@ -44,14 +44,12 @@ static bool write_logits(loader *llm, npy_writer *writer, infer_error *error) {
     return prompt_score(llm, prompt, write_row, writer, error);
 }
 
-bool run_logits(const settings *args, infer_error *error) {
-    if (!args->output)
+bool run_logits(loader *llm, infer_error *error) {
+    if (!llm->args->output)
         return FAIL(error, INFER_ERROR_ARGUMENT, "`infer logits` needs --output FILE.npy");
     npy_writer writer;
-    if (!prompt_check_source(args, error) || !output_open(&writer.file, args->output, error))
+    if (!prompt_check_source(llm->args, error) ||
+        !output_open(&writer.file, llm->args->output, error))
         return false;
-    loader llm = {.args = args};
-    bool ok = write_logits(&llm, &writer, error);
-    loader_close(&llm);
-    return output_finish(&writer.file, ok, error);
+    return output_finish(&writer.file, write_logits(llm, &writer, error), error);
 }

@@ -19,13 +19,16 @@ static void spare_address_space(void) {
 static bool run(const command *chosen, const settings *args, infer_error *error) {
     console_start(args->verbose);
     spare_address_space();
+    loader llm = {.args = args};
+    bool ok = true;
     if (args->help)
         print_help(chosen);
     else if (args->version)
         printf("infer %s\n", infer_version());
-    else if (!chosen->run(args, error))
-        return false;
-    return console_flush(error);
+    else
+        ok = chosen->run(&llm, error);
+    loader_close(&llm);
+    return ok && console_flush(error);
 }
 
 int main(int count, char **words) {

@@ -17,8 +17,8 @@ typedef struct {
     size_t start;  /* of the window, in the text */
     size_t scored; /* tokens so far, which leaves out the first */
     int vocab_size;
-    double surprise; /* the sum of their negative log-probabilities */
-} tally;
+    double nll; /* the sum of their negative log-probabilities */
+} loss_sum;
 
 static double negative_logprob(const float *logits, int count, int32_t token) {
     float best = logits[0];
@@ -31,17 +31,17 @@ static double negative_logprob(const float *logits, int count, int32_t token) {
 }
 
 static void score_row(void *user, size_t position, const float *logits) {
-    tally *score = user;
+    loss_sum *score = user;
     size_t next = score->start + position + 1;
     if (next <= score->scored)
         return;
-    score->surprise += negative_logprob(logits, score->vocab_size, score->text.ids[next]);
+    score->nll += negative_logprob(logits, score->vocab_size, score->text.ids[next]);
     score->scored++;
 }
 
 /* Windows overlap by half, so each token is scored once, and past the first window it sees at
  * least half of one. A model that expects BOS gets it in place of each window's first token. */
-static bool score_windows(loader *llm, tally *score, size_t window, infer_error *error) {
+static bool score_windows(loader *llm, loss_sum *score, size_t window, infer_error *error) {
     int32_t *ids = ARENA_NEW(&llm->memory, int32_t, window, error);
     bool ok = ids != NULL, has_bos = prompt_starts_with_bos(llm->tokenizer, score->text);
     for (size_t total = score->text.count - 1; ok && score->scored < total;) {
@@ -62,7 +62,7 @@ static bool read_tokens(loader *llm, token_list *tokens, infer_error *error) {
     buffer text = {0};
     bool ok = input_read(path, MAX_INPUT_BYTES, &text, error) &&
               loader_open_tokenizer(llm, true, error) &&
-              (prompt_encode_plain(llm, text.data, text.length, &llm->memory, tokens, error) ||
+              (encode_text(&llm->encoder, text.data, text.length, &llm->memory, tokens, error) ||
                FAIL(error, INFER_ERROR_FILE, "%s: %s", name, error->message));
     buffer_free(&text);
     return ok && prompt_check_ids(llm, *tokens, error) &&
@@ -70,8 +70,8 @@ static bool read_tokens(loader *llm, token_list *tokens, infer_error *error) {
             FAIL(error, INFER_ERROR_FILE, "%s is too short: scoring needs two tokens", name));
 }
 
-static bool print_score(const tally *score, size_t window, bool as_json, infer_error *error) {
-    double mean = score->surprise / (double)score->scored;
+static bool print_score(const loss_sum *score, size_t window, bool as_json, infer_error *error) {
+    double mean = score->nll / (double)score->scored;
     if (!isfinite(exp(mean)))
         return FAIL(error, INFER_ERROR_NUMERIC, "the perplexity is too large for a number");
     buffer out = {0};
@@ -85,8 +85,11 @@ static bool print_score(const tally *score, size_t window, bool as_json, infer_e
     return console_print(&out, error);
 }
 
-static bool measure(loader *llm, infer_error *error) {
-    tally score = {0};
+bool run_perplexity(loader *llm, infer_error *error) {
+    if (!llm->args->text_path)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "name the text to score: infer perplexity FILE, or - for standard input");
+    loss_sum score = {0};
     if (!loader_open_plan(llm, error) || !read_tokens(llm, &score.text, error))
         return false;
     score.vocab_size = infer_model_describe(llm->model)->vocab_size;
@@ -100,14 +103,4 @@ static bool measure(loader *llm, infer_error *error) {
     return loader_open_engine(llm, &options, window, error) &&
            score_windows(llm, &score, window, error) &&
            print_score(&score, window, llm->args->json, error);
-}
-
-bool run_perplexity(const settings *args, infer_error *error) {
-    if (!args->text_path)
-        return FAIL(error, INFER_ERROR_ARGUMENT,
-                    "name the text to score: infer perplexity FILE, or - for standard input");
-    loader llm = {.args = args};
-    bool ok = measure(&llm, error);
-    loader_close(&llm);
-    return ok;
 }

@@ -21,7 +21,7 @@ bool prompt_check_source(const settings *args, infer_error *error) {
     return true;
 }
 
-bool prompt_encode_plain(loader *llm, const char *text, size_t length, arena *memory,
+static bool encode_plain(loader *llm, const char *text, size_t length, arena *memory,
                          token_list *prompt, infer_error *error) {
     return loader_open_tokenizer(llm, true, error) &&
            encode_text(&llm->encoder, text, length, memory, prompt, error);
@@ -40,7 +40,7 @@ bool prompt_encode_turn(loader *llm, const char *text, size_t length, const json
     if (!llm->args->raw && !loader_open_chat(llm, false, error))
         return false;
     if (llm->args->raw || !llm->chat)
-        return prompt_encode_plain(llm, text, length, memory, prompt, error);
+        return encode_plain(llm, text, length, memory, prompt, error);
     if (length == 0 || !is_utf8(text, length))
         return FAIL(error, INFER_ERROR_ARGUMENT, "the prompt is %s",
                     length ? "not valid UTF-8" : "empty");
@@ -101,9 +101,9 @@ static bool read_text(const settings *args, buffer *text, infer_error *error) {
 bool prompt_read(loader *llm, token_list *prompt, infer_error *error) {
     *prompt = (token_list){.ids = llm->args->tokens.items, .count = llm->args->tokens.count};
     buffer text = {0};
-    bool ok = prompt->ids ||
-              (read_text(llm->args, &text, error) &&
-               prompt_encode_plain(llm, text.data, text.length, &llm->memory, prompt, error));
+    bool ok =
+        prompt->ids || (read_text(llm->args, &text, error) &&
+                        encode_plain(llm, text.data, text.length, &llm->memory, prompt, error));
     buffer_free(&text);
     return ok && check_against_model(llm, *prompt, error);
 }

@@ -3,7 +3,7 @@
 
 #include "cli/loader.h"
 
-/* ---- From the command line. The ids last as long as the pipeline ---- */
+/* ---- From the command line. The ids last as long as the loader ---- */
 
 /* How many of --prompt, --tokens, --messages and --prompts were given. */
 int prompt_count_sources(const settings *args);
@@ -22,9 +22,6 @@ bool prompt_read_turn(loader *llm, token_list *prompt, infer_error *error);
 bool prompt_read_messages(loader *llm, token_list *prompt, infer_error *error);
 
 /* ---- Encoding. These open the tokenizer and the template when they first need them ---- */
-
-bool prompt_encode_plain(loader *llm, const char *text, size_t length, arena *memory,
-                         token_list *prompt, infer_error *error);
 
 /* `request` is what infer_chat_tokenize takes. */
 bool prompt_encode_chat(loader *llm, const char *name, const json *request, arena *memory,

@@ -10,12 +10,12 @@ static float choose(const char *name, bool given, double setting, double from_mo
     return (float)value;
 }
 
-static void warn_if(bool idle, const char *flag, const char *reason) {
-    if (idle)
+static void warn_if(bool unused, const char *flag, const char *reason) {
+    if (unused)
         note("warning: %s has no effect, as %s", flag, reason);
 }
 
-static void warn_of_idle_flags(const settings *args, const infer_request_options *options) {
+static void warn_of_unused_flags(const settings *args, const infer_request_options *options) {
     bool greedy = options->temperature == 0;
     if (!greedy && options->top_k != 1)
         return;
@@ -58,7 +58,7 @@ infer_request_options sampling_defaults(const loader *llm) {
 infer_request_options sampling_options(const loader *llm) {
     const settings *args = llm->args;
     infer_request_options options = sampling_defaults(llm);
-    warn_of_idle_flags(args, &options);
+    warn_of_unused_flags(args, &options);
     warn_if(args->logprobs != UNSET && !args->json, "--logprobs", "only --json shows them");
     return options;
 }

@@ -3,8 +3,8 @@
 
 #include "cli/prompt.h"
 
-/* The model's defaults under the flags, for requests that may set their own. It shows each value's
- * source as a detail. */
+/* The model's defaults, overridden by the flags, for requests that may set their own. --verbose
+ * shows each value's source. */
 infer_request_options sampling_defaults(const loader *llm);
 
 /* The same where nothing will override them, so it warns of flags that can have no effect. */

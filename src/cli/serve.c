@@ -85,7 +85,7 @@ static const char *template_folder(loader *llm, infer_error *error) {
                  : llm->folder;
 }
 
-/* The socket comes before the weights, so that a port in use does not cost a load. */
+/* The socket comes before the weights, so that a port in use is reported before a long load. */
 static bool prepare(loader *llm, const guards *rules, listener *listening, infer_error *error) {
     const settings *args = llm->args;
     if (!listener_resolve(listening, rules->host, given_or(args->port, DEFAULT_PORT), error) ||
@@ -122,15 +122,14 @@ static bool serve(loader *llm, guards rules, const listener *listening, infer_er
     return options.template_folder && server_run(&options, listening, error);
 }
 
-bool run_serve(const settings *args, infer_error *error) {
+bool run_serve(loader *llm, infer_error *error) {
     /* Each connection is a thread. With a malloc arena for each, every arena would in time grow to
      * its peak size. */
     mallopt(M_ARENA_MAX, 1);
-    loader llm = {.args = args, .samples = true};
-    guards rules = choose_guards(args);
+    llm->samples = true;
+    guards rules = choose_guards(llm->args);
     listener listening;
-    bool ok = prepare(&llm, &rules, &listening, error) && serve(&llm, rules, &listening, error);
+    bool ok = prepare(llm, &rules, &listening, error) && serve(llm, rules, &listening, error);
     listener_close(&listening);
-    loader_close(&llm);
     return ok;
 }

@@ -13,7 +13,7 @@ static bool read_tokens(loader *llm, token_list *tokens, infer_error *error) {
     bool ok = loader_open_tokenizer(llm, true, error) &&
               (llm->args->prompt || file_read(NULL, MAX_INPUT_BYTES, &text, error)) &&
               buffer_check(&text, error) &&
-              prompt_encode_plain(llm, text.data, text.length, &llm->memory, tokens, error);
+              encode_text(&llm->encoder, text.data, text.length, &llm->memory, tokens, error);
     buffer_free(&text);
     return ok;
 }
@@ -25,16 +25,15 @@ static bool print_ids(token_list tokens, infer_error *error) {
     return console_print(&out, error);
 }
 
-bool run_tokenize(const settings *args, infer_error *error) {
-    loader llm = {.args = args, .encoder.allow_ignored = true};
+bool run_tokenize(loader *llm, infer_error *error) {
+    const settings *args = llm->args;
+    llm->encoder.allow_ignored = true;
     if (args->messages_path && !prompt_check_source(args, error))
         return false;
-    if (!args->messages_path && loader_has_chat_flags(&llm))
+    if (!args->messages_path && loader_has_chat_flags(llm))
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "`infer tokenize` uses a chat template only with --messages FILE");
     token_list tokens;
-    bool ok = (args->messages_path ? prompt_read_messages : read_tokens)(&llm, &tokens, error) &&
-              print_ids(tokens, error);
-    loader_close(&llm);
-    return ok;
+    return (args->messages_path ? prompt_read_messages : read_tokens)(llm, &tokens, error) &&
+           print_ids(tokens, error);
 }

@@ -172,7 +172,7 @@ static bool summarise(block_trace *block, bound limit, infer_error *error) {
     sort_reals(errors, rows);
     block->median = rows ? errors[rows / 2] : INFINITY;
     block->worst = rows ? errors[rows - 1] : INFINITY;
-    /* NaN or infinity in any row is a fault, and no matter of rounding. */
+    /* NaN or infinity in any row is an error that rounding cannot explain. */
     block->judged =
         isinf(block->worst) ? INFINITY : errors[(size_t)ceil(limit.share * (double)rows) - 1];
     return true;
@@ -256,14 +256,12 @@ static bool compare(loader *llm, comparison *both, infer_error *error) {
     return ok && judge(both, llm->args->json, error);
 }
 
-bool run_verify(const settings *args, infer_error *error) {
-    loader llm = {.args = args};
-    comparison both = {.memory = &llm.memory};
-    bool ok = compare(&llm, &both, error);
+bool run_verify(loader *llm, infer_error *error) {
+    comparison both = {.memory = &llm->memory};
+    bool ok = compare(llm, &both, error);
     for (size_t i = 0; i < both.count; i++) {
         buffer_free(&both.blocks[i].recorded);
         buffer_free(&both.blocks[i].errors);
     }
-    loader_close(&llm);
     return ok;
 }

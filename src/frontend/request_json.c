@@ -94,9 +94,11 @@ static bool read_stop(const json *field, arena *memory, infer_request_options *o
     if (!texts)
         return false;
     for (size_t i = 0; i < count; i++) {
-        texts[i] = json_text(&items[i]);
-        if (!texts[i] || items[i].count == 0 || strlen(texts[i]) != items[i].count)
+        if (!json_is_c_string(&items[i]))
             return REFUSE(error, field, "a string or a list of strings, none empty or with a NUL");
+        texts[i] = arena_copy(memory, items[i].text, items[i].count, error);
+        if (!texts[i])
+            return false;
     }
     options->stop = texts;
     options->stop_count = count;
@@ -171,8 +173,7 @@ bool request_refuse_unknown(const json *request, const char *const *others, infe
     return true;
 }
 
-bool request_read_tokens(const json *field, arena *memory, infer_request_options *options,
-                         infer_error *error) {
+bool request_read_tokens(const json *field, arena *memory, token_list *prompt, infer_error *error) {
     if (!json_is(field, JSON_ARRAY))
         return REFUSE(error, field, "a list of token ids");
     int32_t *ids = ARENA_NEW(memory, int32_t, field->count, error);
@@ -184,7 +185,6 @@ bool request_read_tokens(const json *field, arena *memory, infer_request_options
             return REFUSE(error, field, "a list of token ids, and item %zu is not one", i + 1);
         ids[i] = (int32_t)id;
     }
-    options->tokens = ids;
-    options->token_count = field->count;
+    *prompt = (token_list){.ids = ids, .count = field->count};
     return true;
 }

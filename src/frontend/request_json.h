@@ -1,9 +1,9 @@
 /* Requests as JSON objects, with OpenAI's field names and vLLM's for what OpenAI lacks.
- * A fault is an INFER_ERROR_ARGUMENT whose message starts with the field's name in quotes.
- * The options borrow from the JSON tree and from `memory`. */
+ * A bad field is an INFER_ERROR_ARGUMENT whose message starts with the field's name in quotes.
+ * The options borrow from `memory`. */
 #pragma once
 
-#include "base/json.h"
+#include "frontend/prompt_encoder.h"
 
 /* Overrides `options` with these fields, unless they are null:
  *
@@ -18,5 +18,4 @@ bool request_read_options(const json *request, arena *memory, infer_request_opti
 bool request_refuse_unknown(const json *request, const char *const *others, infer_error *error);
 
 /* Takes a field that lists token ids as the prompt. */
-bool request_read_tokens(const json *field, arena *memory, infer_request_options *options,
-                         infer_error *error);
+bool request_read_tokens(const json *field, arena *memory, token_list *prompt, infer_error *error);

@@ -10,8 +10,7 @@
 #define MAX_UNSENT_BYTES (64 * MEBIBYTE)
 enum {
     MAX_PROMPT_LOGPROBS = 1 << 20,
-    MAX_OUTPUTS_AT_ONCE =
-        64, /* from one choice, which bounds a chunk after a slow client's pause */
+    MAX_OUTPUTS_AT_ONCE = 64, /* for each choice, so a slow client's next chunk stays small */
 };
 
 /* ---- Starting ---- */

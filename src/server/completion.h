@@ -1,4 +1,4 @@
-/* An order at work in the engine, as one sequence for each choice. */
+/* A completion request while the engine runs it, with one sequence for each choice. */
 #pragma once
 
 #include "server/logprobs.h"
@@ -32,7 +32,7 @@ typedef struct {
     bool started;
 } completion;
 
-/* Reads the order and queues it. Close the job whether or not this fails. */
+/* Parses the request and queues it. Close the completion whether or not this fails. */
 bool completion_start(completion *self, server *service, bool is_chat, const buffer *body,
                       api_error *why);
 
@@ -41,5 +41,5 @@ bool completion_advance(completion *self, int timeout_ms, api_error *why);
 
 size_t choice_unsent_bytes(const choice *c);
 
-/* Stops whatever still runs. A zeroed job may be closed too. */
+/* Stops whatever still runs. A zeroed completion may be closed too. */
 void completion_close(completion *self);

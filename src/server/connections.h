@@ -1,4 +1,4 @@
-/* The open connections, each with a deadline for whatever the server awaits from its client.
+/* The open connections, each with a deadline for its client to send or to read.
  * libmicrohttpd's own timeout will not do: every byte restarts it, so a trickle lasts for ever, and
  * it runs on while the client waits for the model. */
 #pragma once
@@ -20,19 +20,19 @@ typedef struct connection {
 typedef struct connections {
     pthread_mutex_t lock;
     LIST_HEAD(, connection) list;
-    int limit, count; /* not counting surplus ones */
+    int limit, count; /* not counting those over the limit */
     int idle_seconds;
-    _Atomic double now; /* counted in sweeps, so no client is blamed for a suspended server */
+    _Atomic double now; /* advanced by sweeps, so time spent suspended does not count */
 } connections;
 
 /* NULL for a lack of memory. Remove a connection before its socket is closed. */
 connection *connections_add(connections *self, int socket);
 void connections_remove(connection *client);
 
-/* Moves the clock on, cuts off those past their deadline, and returns how many are busy. */
+/* Moves the clock on, closes those past their deadline, and returns how many are busy. */
 int connections_sweep(connections *self, double elapsed);
 
-/* It is the client's turn, to send or to read; or it is the server's. */
+/* The timeout runs only while the server waits for the client. */
 void connection_start_timeout(connection *client);
 void connection_stop_timeout(connection *client);
 

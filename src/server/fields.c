@@ -52,7 +52,7 @@ static bool are_plain_functions(const json *value) {
 }
 
 static const field_rule rules[] = {
-    /* Read by the order, or by the chat template. */
+    /* Read by protocol.c, or by the chat template. */
     {"model", .endpoints = BOTH},
     {"n", .endpoints = BOTH},
     {"stream", .endpoints = BOTH},

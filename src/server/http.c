@@ -1,6 +1,5 @@
 #include "server/http.h"
 
-#include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -21,7 +20,7 @@ typedef struct MHD_Connection mhd_connection;
 typedef struct {
     http_exchange http;
     http_status status; /* 0 until the reply has started */
-    size_t sent;        /* of `call.reply` */
+    size_t sent;        /* of `http.reply` */
 } request_state;
 
 static const char *header(mhd_connection *mhd, const char *name) {
@@ -31,22 +30,15 @@ static const char *header(mhd_connection *mhd, const char *name) {
 /* No reply can say so, since a reply needs memory too. */
 static void log_lack_of_memory(const server *service) {
     log_line(&service->options.callbacks, INFER_LOG_NOTE,
-             "a connection was closed for lack of memory");
+             "a connection failed for lack of memory, threads or open files");
 }
 
 /* The library's other messages are about clients' mistakes, and may quote a request. */
 static void on_library_message(void *user, const char *format, va_list arguments) {
     (void)arguments;
-    const server *service = user;
-    static const char *const signs[] = {"Error allocating memory", "Failed to create a",
-                                        "system resource"};
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        if (strstr(format, signs[i])) {
-            log_line(&service->options.callbacks, INFER_LOG_NOTE,
-                     "a connection failed for lack of memory, threads or open files");
-            return;
-        }
-    }
+    if (strstr(format, "Error allocating memory") || strstr(format, "Failed to create a") ||
+        strstr(format, "system resource"))
+        log_lack_of_memory(user);
 }
 
 /* ---- Replying ---- */
@@ -210,7 +202,7 @@ static enum MHD_Result on_request(void *user, mhd_connection *mhd, const char *p
     return start_reply(self, mhd);
 }
 
-/* The log has only what the server chose: a path or a refusal could hold a prompt or a key. */
+/* The log names only the route: a raw path or an error message could hold a prompt or a key. */
 static void on_request_end(void *user, mhd_connection *mhd, void **state,
                            enum MHD_RequestTerminationCode ending) {
     (void)mhd;
@@ -264,12 +256,12 @@ static bool allow_open_files(unsigned sockets, infer_error *error) {
                 (uintmax_t)files.rlim_cur, (uintmax_t)files.rlim_max);
 }
 
-http_daemon *http_start(server *service, const listener *listening, infer_error *error) {
+struct MHD_Daemon *http_start(server *service, const listener *listening, infer_error *error) {
     unsigned sockets = (unsigned)service->connections.limit + EXTRA_CONNECTIONS;
     if (!allow_open_files(sockets, error))
         return NULL;
     // clang-format off
-    http_daemon *daemon = MHD_start_daemon(
+    struct MHD_Daemon *daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
             MHD_USE_ERROR_LOG,
         0, NULL, NULL, on_request, service,
@@ -283,12 +275,4 @@ http_daemon *http_start(server *service, const listener *listening, infer_error 
     if (!daemon)
         error_set(error, INFER_ERROR_MEMORY, "cannot start the HTTP server on %s", listening->url);
     return daemon;
-}
-
-void http_stop_accepting(http_daemon *daemon) {
-    MHD_quiesce_daemon(daemon);
-}
-
-void http_stop(http_daemon *daemon) {
-    MHD_stop_daemon(daemon);
 }

@@ -1,15 +1,9 @@
-/* HTTP, on libmicrohttpd: takes requests in, past the guards, and sends replies out. */
+/* HTTP, on libmicrohttpd: receives requests, applies the guards, and sends responses. */
 #pragma once
+
+#include <microhttpd.h>
 
 #include "server/state.h"
 
-typedef struct MHD_Daemon http_daemon;
-
-/* Answers on threads of its own. The caller must keep sweeping the server's connections. */
-http_daemon *http_start(server *service, const listener *listening, infer_error *error);
-
-/* Takes no more connections, and gives the socket back to the listener. */
-void http_stop_accepting(http_daemon *daemon);
-
-/* Closes every connection. */
-void http_stop(http_daemon *daemon);
+/* Starts its own threads. The caller must keep calling connections_sweep. */
+struct MHD_Daemon *http_start(server *service, const listener *listening, infer_error *error);

@@ -25,8 +25,7 @@ typedef struct {
     const int32_t *tokens;
     size_t count;
     int vocabulary, likeliest;
-    infer_choice
-        *rows; /* [count][1 + likeliest]: each token, and then the likeliest in its place */
+    infer_choice *rows; /* [count][1 + likeliest]: each token, then the top tokens there */
 } prompt_logprobs;
 
 /* An infer_logits_reader, for a prompt_logprobs. */

@@ -14,8 +14,9 @@ enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* OpenAI's; a chat has no limit */
 typedef struct {
     completion_request *request;
     const server *service;
+    const prompt_encoder *encoder;
     const json *body;
-    arena *memory, *scratch; /* for the order, and for while it is read */
+    arena *memory, *scratch; /* for the request, and for parsing */
     api_error *why;
 } request_reader;
 
@@ -50,21 +51,11 @@ static bool read_response_options(const request_reader *in) {
 
 static bool read_sampling(const request_reader *in) {
     infer_request_options *options = &in->request->options;
-    infer_error *error = &in->why->error;
     *options = in->service->options.defaults;
     if (!in->request->is_chat && options->max_tokens < 0)
         options->max_tokens = DEFAULT_COMPLETION_TOKENS;
     options->new_text = in->request->is_chat;
-    if (!request_read_options(in->body, in->memory, options, error))
-        return false;
-    const char **stops = ARENA_NEW(in->memory, const char *, options->stop_count, error);
-    for (size_t i = 0; stops && i < options->stop_count; i++) {
-        stops[i] = arena_copy(in->memory, options->stop[i], strlen(options->stop[i]), error);
-        if (!stops[i])
-            return false;
-    }
-    options->stop = stops;
-    return stops;
+    return request_read_options(in->body, in->memory, options, &in->why->error);
 }
 
 /* ---- Prompts ---- */
@@ -80,8 +71,8 @@ static bool make_prompts(const request_reader *in, size_t count) {
     return self->prompts;
 }
 
-static bool keep_tokens(const request_reader *in, request_prompt *prompt, const int32_t *tokens,
-                        size_t count) {
+static bool keep_tokens(const request_reader *in, request_prompt *prompt, token_list tokens) {
+    size_t count = tokens.count;
     const char *field = in->request->is_chat ? "messages" : "prompt";
     int context = infer_engine_describe(in->service->options.engine)->max_context;
     if (count == 0)
@@ -93,7 +84,7 @@ static bool keep_tokens(const request_reader *in, request_prompt *prompt, const 
                          field, count, context);
     prompt->count = count;
     prompt->tokens =
-        (void *)arena_copy(in->memory, tokens, count * sizeof *tokens, &in->why->error);
+        (void *)arena_copy(in->memory, tokens.ids, count * sizeof(int32_t), &in->why->error);
     return prompt->tokens;
 }
 
@@ -106,24 +97,24 @@ static bool keep_text(const request_reader *in, request_prompt *prompt, const ch
 
 static bool read_text_prompt(const request_reader *in, const json *text, request_prompt *prompt) {
     token_list tokens;
-    return encode_text(&in->service->options.encoder, text->text, text->count, in->scratch, &tokens,
+    return encode_text(in->encoder, text->text, text->count, in->scratch, &tokens,
                        &in->why->error) &&
-           keep_tokens(in, prompt, tokens.ids, tokens.count) &&
+           keep_tokens(in, prompt, tokens) &&
            (!in->request->echoes || keep_text(in, prompt, text->text, text->count));
 }
 
 static bool read_token_prompt(const request_reader *in, json list, request_prompt *prompt) {
-    infer_request_options ids;
+    token_list ids;
     list.key = "prompt";
     if (!request_read_tokens(&list, in->scratch, &ids, &in->why->error) ||
-        !keep_tokens(in, prompt, ids.tokens, ids.token_count))
+        !keep_tokens(in, prompt, ids))
         return false;
     if (!in->request->echoes)
         return true;
     char *text = NULL;
     size_t length;
-    bool ok = infer_detokenize(in->service->options.encoder.tokenizer, prompt->tokens,
-                               prompt->count, &text, &length, &in->why->error) == INFER_OK &&
+    bool ok = infer_detokenize(in->encoder->tokenizer, prompt->tokens, prompt->count, &text,
+                               &length, &in->why->error) == INFER_OK &&
               keep_text(in, prompt, text, length);
     infer_free(text);
     return ok;
@@ -150,9 +141,8 @@ static bool read_prompts(const request_reader *in) {
 static bool find_open_reasoning(const request_reader *in, const request_prompt *prompt) {
     size_t count = MIN(prompt->count, PROMPT_END_TOKENS), length;
     char *end;
-    if (infer_detokenize(in->service->options.encoder.tokenizer,
-                         prompt->tokens + prompt->count - count, count, &end, &length,
-                         &in->why->error) != INFER_OK)
+    if (infer_detokenize(in->encoder->tokenizer, prompt->tokens + prompt->count - count, count,
+                         &end, &length, &in->why->error) != INFER_OK)
         return false;
     in->request->starts_in_reasoning = markup_opens_reasoning(end, length);
     infer_free(end);
@@ -169,11 +159,10 @@ static void drop_prefix(infer_error *error, const char *name, const char *separa
 
 /* The client learns which field or template is wrong, but not where the server's files are. */
 static bool encode_conversation(const request_reader *in, token_list *prompt) {
-    const server_options *options = &in->service->options;
-    if (encode_chat(&options->encoder, REQUEST_NAME, json_get(in->body, "messages"), in->body,
+    if (encode_chat(in->encoder, REQUEST_NAME, json_get(in->body, "messages"), in->body,
                     in->scratch, prompt, &in->why->error))
         return true;
-    drop_prefix(&in->why->error, options->template_folder, "/");
+    drop_prefix(&in->why->error, in->service->options.template_folder, "/");
     drop_prefix(&in->why->error, REQUEST_NAME, ": ");
     return false;
 }
@@ -185,19 +174,20 @@ static bool read_conversation(const request_reader *in) {
                         !json_text_is(json_get(in->body, "tool_choice"), "none");
     if (!json_is(json_get(in->body, "messages"), JSON_ARRAY))
         return REFUSE(in->why, "\"messages\" must be a list of messages");
-    if (!in->service->options.encoder.chat)
+    if (!in->encoder->chat)
         return REFUSE(in->why, "this model has no chat template; use /v1/completions, or start the "
                                "server with --chat-template");
     token_list prompt;
     return make_prompts(in, 1) && encode_conversation(in, &prompt) &&
-           keep_tokens(in, self->prompts, prompt.ids, prompt.count) &&
-           find_open_reasoning(in, self->prompts);
+           keep_tokens(in, self->prompts, prompt) && find_open_reasoning(in, self->prompts);
 }
 
 bool completion_request_read(completion_request *self, const server *service, const buffer *text,
                              arena *memory, api_error *why) {
     arena scratch = {0};
-    request_reader in = {self, service, .memory = memory, .scratch = &scratch, .why = why};
+    request_reader in = {
+        self,      service, &service->options.encoder, .memory = memory, .scratch = &scratch,
+        .why = why};
     in.body = json_parse(&scratch, REQUEST_NAME, text->data, text->length, &why->error);
     if (!in.body && why->error.status != INFER_ERROR_MEMORY)
         why->status = HTTP_BAD_REQUEST;

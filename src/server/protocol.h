@@ -21,6 +21,6 @@ typedef struct {
     int n; /* choices for each prompt */
 } completion_request;
 
-/* `is_chat` is set by the caller. The order lives in `memory`, and does not borrow the body. */
+/* `is_chat` is set by the caller. The request lives in `memory`, and does not borrow the body. */
 bool completion_request_read(completion_request *self, const server *service, const buffer *body,
                              arena *memory, api_error *why);

@@ -36,10 +36,6 @@ static void copy_member(buffer *out, const char *object, size_t index) {
         buffer_append(out, start, (size_t)(c - start));
 }
 
-static bool is_plain_text(const json *node) {
-    return json_text(node) && node->count > 0 && strlen(node->text) == node->count;
-}
-
 /* Adds the call in `text` to `calls`, if it is one. Some models write the arguments as a string. */
 static bool parse_call(const buffer *text, buffer *calls) {
     infer_error error = {0};
@@ -50,7 +46,7 @@ static bool parse_call(const buffer *text, buffer *calls) {
         json_text(arguments)
             ? json_parse_strict(&memory, "arguments", arguments->text, arguments->count, &error)
             : arguments;
-    bool valid = is_plain_text(name) && (json_is(object, JSON_OBJECT) || call->count == 1);
+    bool valid = json_is_c_string(name) && (json_is(object, JSON_OBJECT) || call->count == 1);
     if (valid) {
         buffer_append(calls, name->text, name->count + 1);
         if (json_is(arguments, JSON_OBJECT))
@@ -138,7 +134,7 @@ static void end_call(reply_parser *self, int tag_length) {
     }
 }
 
-/* Giving up early keeps the text flowing, and has no byte read more than a few times. */
+/* Giving up early keeps the text flowing, and keeps the scan linear. */
 static bool cannot_be_json(const reply_parser *self, char c) {
     if (self->strings.inside)
         return (unsigned char)c < ' ';

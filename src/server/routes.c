@@ -8,8 +8,9 @@
 #include "server/response.h"
 
 enum {
-    POLL_MS = 100,         /* between looks at whether the client is still there */
-    KEEP_ALIVE_SECONDS = 5 /* of silence in a stream, before a comment that proxies count as life */
+    POLL_MS = 100, /* between checks that the client is still connected */
+    KEEP_ALIVE_SECONDS =
+        5 /* of silence in a stream, before a comment that keeps proxies from timing out */
 };
 
 /* ---- Completions ---- */

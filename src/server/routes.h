@@ -1,4 +1,4 @@
-/* What each path answers. Nothing here knows the HTTP library. */
+/* The handler of each path. Nothing here knows the HTTP library. */
 #pragma once
 
 #include "server/completion.h"

@@ -23,19 +23,18 @@ static void wait_for_stop(server *self) {
 
 static bool serve(server *self, const listener *listening, infer_error *error) {
     const infer_callbacks *log = &self->options.callbacks;
-    http_daemon *daemon = http_start(self, listening, error);
+    struct MHD_Daemon *daemon = http_start(self, listening, error);
     if (!daemon)
         return false;
     log_line(log, INFER_LOG_NOTE, "serving %s at %s/v1", self->options.model_name, listening->url);
     wait_for_stop(self);
-
     self->stopping = true;
-    http_stop_accepting(daemon);
+    MHD_quiesce_daemon(daemon); /* accepts no more, and leaves the socket to the listener */
     listener_stop(listening);
     log_line(log, INFER_LOG_NOTE, "stopping once the running requests have finished");
     while (connections_sweep(&self->connections, SWEEP_SECONDS) > 0)
         nanosleep(&SWEEP_PERIOD, NULL);
-    http_stop(daemon);
+    MHD_stop_daemon(daemon);
     return infer_engine_check(self->options.engine, error) == INFER_OK;
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     int capacity; /* sequences, running and waiting */
 
     sem_t parsers; /* parsed JSON is many times its text's size, so few are made at once */
-    pthread_mutex_t admission; /* held from a look at the queue until joining it */
+    pthread_mutex_t admission; /* makes checking the queue's room and joining it atomic */
     connections connections;
     metrics metrics;
     atomic_bool stopping;

@@ -14,7 +14,8 @@
 
 /* ---- The sweep ---- */
 
-/* Takes one digit off `*index`, whose digits choose from each list. NULL for an empty list. */
+/* `*index` is a mixed-radix number with a digit for each list. This takes the lowest digit, and
+ * returns the item that it selects, or NULL for an empty list. */
 static const char *pick(value_list list, size_t *index) {
     if (list.count == 0)
         return NULL;
@@ -149,11 +150,9 @@ static bool report_on(const settings *args, arena *memory, buffer *text, infer_e
     return !compared.baseline || bench_gate(&compared, allowed, error);
 }
 
-bool run_bench(const settings *args, infer_error *error) {
-    arena memory = {0};
+bool run_bench(loader *llm, infer_error *error) {
     buffer text = {0};
-    bool ok = report_on(args, &memory, &text, error);
+    bool ok = report_on(llm->args, &llm->memory, &text, error);
     buffer_free(&text);
-    arena_free(&memory);
     return ok;
 }

@@ -37,10 +37,10 @@ typedef struct {
     uint64_t checksum; /* of the timed runs' new tokens */
 } bench_result;
 
-/* Opens the plan of a pipeline on `result->asked`, and fills in and checks the sizes. */
+/* Opens the plan of a loader on `result->args`, and fills in and checks the sizes. */
 bool bench_plan(bench_result *result, loader *llm, infer_error *error);
 
-/* Loads the planned model and times it. What outlasts the pipeline goes into `memory`. */
+/* Loads the planned model and times it. What outlasts the loader goes into `memory`. */
 bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error *error);
 
 /* ---- json.c ---- */

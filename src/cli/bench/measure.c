@@ -179,7 +179,7 @@ static void summarise(bench_result *result, const outcome *runs, double *samples
     result->first_token = spread_of(samples, count);
 }
 
-/* This run also times the collectives of a device where the others could not. */
+/* A GPU's collectives are timed only in this run. */
 static bool run_profiled(runner *self, bench_result *result, infer_error *error) {
     bool untimed = result->engine.tp > 1 && isnan(result->phases[PREFILL].collective_share);
     if (!untimed && !self->args->profile)

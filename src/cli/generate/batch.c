@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "cli/console.h"
 #include "cli/generate/generate.h"
-#include "cli/generate/output.h"
+#include "cli/generate/result.h"
 #include "cli/input.h"
 #include "cli/sampling.h"
 #include "cli/values.h"
@@ -16,7 +16,7 @@
 
 enum {
     DEFAULT_SEQUENCES = 32,
-    /* Requests in flight for each sequence, so that the batch stays full behind a long reply. */
+    /* Requests submitted for each sequence, so that the batch stays full behind a long reply. */
     QUEUE_DEPTH = 16,
 };
 
@@ -39,7 +39,7 @@ typedef struct {
     const char *name; /* of the file */
     infer_request_options defaults;
     line_reader lines;
-    batch_request *queue; /* a ring */
+    batch_request *queue; /* a ring buffer */
     size_t capacity, total, started, printed, failures, new_tokens;
 } batch;
 
@@ -64,13 +64,8 @@ static bool encode_prompt(loader *llm, const json *request, arena *memory, token
     if (json_is_set(text) + json_is_set(tokens) + has_messages != 1)
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "a request is an object with one of \"prompt\", \"messages\" and \"tokens\"");
-    if (json_is_set(tokens)) {
-        infer_request_options given;
-        if (!request_read_tokens(tokens, memory, &given, error))
-            return false;
-        *prompt = (token_list){.ids = given.tokens, .count = given.token_count};
-        return true;
-    }
+    if (json_is_set(tokens))
+        return request_read_tokens(tokens, memory, prompt, error);
     if (has_messages)
         return prompt_encode_chat(llm, "the request", request, memory, prompt, error);
     if (!json_is(text, JSON_STRING))
@@ -128,15 +123,15 @@ static void close_request(batch_request *self) {
     self->request = NULL;
 }
 
-/* `reply` is NULL if the job failed. */
-static bool print_result(batch *file, const batch_request *self, const request_output *reply,
+/* `reply` is NULL if the request failed. */
+static bool print_result(batch *file, const batch_request *self, const request_result *reply,
                          infer_error *error) {
     buffer out = {0};
     buffer_format(&out, "{\"line\": %zu, ", self->line);
     if (self->id.length > 0)
         buffer_format(&out, "\"id\": %s, ", self->id.data);
     if (reply) {
-        output_format_json(reply, &out);
+        result_format_json(reply, &out);
         file->new_tokens += reply->count;
     } else {
         note("%s:%zu: %s", file->name, self->line, self->failure.message);
@@ -150,13 +145,13 @@ static bool print_result(batch *file, const batch_request *self, const request_o
 
 static bool print_oldest(batch *file, infer_error *error) {
     batch_request *self = &file->queue[file->printed++ % file->capacity];
-    request_output reply = {.has_logprobs = self->has_logprobs, .is_chat = self->is_chat};
+    request_result reply = {.has_logprobs = self->has_logprobs, .is_chat = self->is_chat};
     bool finished =
-        self->request && output_collect(&reply, file->llm, self->request, false, &self->failure);
-    /* Once the engine has failed, so would every line. */
+        self->request && result_collect(&reply, file->llm, self->request, false, &self->failure);
+    /* If the engine has failed, stop: every later line would fail too. */
     bool ok = (finished || infer_engine_check(file->llm->engine, error) == INFER_OK) &&
               print_result(file, self, finished ? &reply : NULL, error);
-    output_free(&reply);
+    result_free(&reply);
     close_request(self);
     return ok;
 }

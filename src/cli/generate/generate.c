@@ -3,7 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/generate/generate.h"
-#include "cli/generate/output.h"
+#include "cli/generate/result.h"
 #include "cli/sampling.h"
 
 static bool read_prompt(loader *llm, token_list *prompt, infer_error *error) {
@@ -20,21 +20,22 @@ static bool generate_once(loader *llm, infer_error *error) {
         return false;
     infer_request_options defaults = sampling_options(llm);
     infer_request_options request = sampling_for_prompt(&defaults, prompt);
-    /* Most chat replies are far below their default limit, so that need not fit in memory. */
+    /* Most chat replies are far below their default limit, so the KV cache need not hold it. */
     bool open_ended = prompt.is_chat && defaults.max_tokens == UNSET;
     size_t context = open_ended ? ANY_CONTEXT : prompt.count + (size_t)request.max_tokens;
     infer_engine_options options = loader_engine_options(llm);
     if (!loader_open_engine(llm, &options, context, error))
         return false;
     loader_note_load(llm);
-    request_output reply = {0};
-    bool ok = output_show(&reply, llm, &request, error);
-    output_free(&reply);
+    request_result reply = {0};
+    bool ok = result_show(&reply, llm, &request, error);
+    result_free(&reply);
     return ok;
 }
 
-static bool generate(loader *llm, infer_error *error) {
+bool run_generate(loader *llm, infer_error *error) {
     const settings *args = llm->args;
+    llm->samples = true;
     if ((args->raw || args->tokens.items) && (args->messages_path || loader_has_chat_flags(llm)))
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "%s uses no chat template, so it cannot go with --messages, --system or the "
@@ -46,11 +47,4 @@ static bool generate(loader *llm, infer_error *error) {
     if (on_terminal)
         return generate_on_terminal(llm, error);
     return args->prompts_path ? generate_from_file(llm, error) : generate_once(llm, error);
-}
-
-bool run_generate(const settings *args, infer_error *error) {
-    loader llm = {.args = args, .samples = true};
-    bool ok = generate(&llm, error);
-    loader_close(&llm);
-    return ok;
 }

@@ -1,4 +1,4 @@
-/* The ways to generate that take many prompts. Each takes a pipeline whose plan is open. */
+/* The ways to generate that take many prompts. Each takes a loader whose plan is open. */
 #pragma once
 
 #include "cli/loader.h"

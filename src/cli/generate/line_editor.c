@@ -131,13 +131,13 @@ void line_editor_close(line_editor *editor) {
 }
 
 bool line_editor_read(line_editor *editor, buffer *line) {
-    console_take_interrupt(); /* the one that stopped the last reply */
+    console_take_interrupt(); /* the Ctrl-C that stopped the last reply */
     fputc('\n', stderr);
     for (;;) {
         int count;
         editor->line_dropped = false;
         const char *text = el_gets(editor->input, &count);
-        console_take_interrupt(); /* one from before the message must not stop its reply */
+        console_take_interrupt(); /* an earlier Ctrl-C must not stop this reply */
         if (editor->line_dropped) {
             fputs(ERASE_BELOW "\n", stderr);
             continue;

@@ -5,7 +5,7 @@
 #include "cli/console.h"
 #include "cli/generate/generate.h"
 #include "cli/generate/line_editor.h"
-#include "cli/generate/output.h"
+#include "cli/generate/result.h"
 #include "cli/sampling.h"
 
 static const char help[] = "  Enter       send the message      /reset   start a new conversation\n"
@@ -37,11 +37,11 @@ static bool add_message(conversation *chat, const char *role, const buffer *text
 static bool encode(conversation *chat, const buffer *line, arena *memory, token_list *prompt,
                    infer_error *error) {
     if (!chat->llm->chat)
-        return prompt_encode_plain(chat->llm, line->data, line->length, memory, prompt, error);
+        return encode_text(&chat->llm->encoder, line->data, line->length, memory, prompt, error);
     if (!add_message(chat, "user", line, error))
         return false;
     json list = {.kind = JSON_ARRAY, .items = chat->messages, .count = chat->count};
-    return prompt_encode_chat(chat->llm, "the chat", &list, memory, prompt, error);
+    return encode_chat(&chat->llm->encoder, "the chat", &list, NULL, memory, prompt, error);
 }
 
 static bool check_context(const conversation *chat, token_list prompt, bool is_first,
@@ -57,7 +57,7 @@ static bool check_context(const conversation *chat, token_list prompt, bool is_f
 static bool take_turn(conversation *chat, const buffer *line, infer_error *error) {
     uint32_t earlier = chat->count;
     arena memory = {0};
-    request_output reply = {0};
+    request_result reply = {0};
     token_list prompt;
     bool ok = true;
     if (encode(chat, line, &memory, &prompt, error) &&
@@ -65,7 +65,7 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
         infer_request_options request = sampling_for_prompt(&chat->defaults, prompt);
         if (prompt.is_chat) /* a person can stop a reply that loops */
             request.max_tokens = chat->defaults.max_tokens;
-        ok = output_show(&reply, chat->llm, &request, error);
+        ok = result_show(&reply, chat->llm, &request, error);
     } else {
         note("%s", error->message);
     }
@@ -75,7 +75,7 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
         chat->count = earlier;
     if (chat->llm->chat && reply.finish == INFER_FINISH_CONTEXT)
         note("type /reset to start a new conversation");
-    output_free(&reply);
+    result_free(&reply);
     arena_free(&memory);
     return ok;
 }

@@ -126,7 +126,7 @@ static box slice_of(box whole, const infer_part_info *part, int rank, bool horiz
     double share = (double)(range.end - range.first) / part->units;
     if (horizontal)
         return (box){whole.x, whole.y + start * whole.height, whole.width, share * whole.height};
-    /* A sliver stays wide enough to see. */
+    /* Even a tiny share is drawn wide enough to see. */
     double width = share > 0 ? MAX(share * whole.width, 2) : 0;
     return (box){whole.x + MIN(start * whole.width, whole.width - width), whole.y, width,
                  whole.height};

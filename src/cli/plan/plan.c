@@ -2,7 +2,6 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/loader.h"
 #include "cli/output_file.h"
 #include "cli/plan/view.h"
 
@@ -86,14 +85,16 @@ static bool write_files(const plan_view *view, infer_error *error) {
     return output_save(args->svg_path, &svg, error);
 }
 
-static bool show_plan(loader *llm, infer_error *error) {
+bool run_plan(loader *llm, infer_error *error) {
+    if (!loader_open_plan(llm, error))
+        return false;
     const settings *args = llm->args;
     plan_view view = {.args = args,
                       .model_name = llm->name,
                       .model = infer_model_describe(llm->model),
                       .plan = infer_plan_describe(llm->plan)};
     fit_verdict verdict = {0};
-    /* Asking a GPU for its free memory starts CUDA, which is slow, so it waits to be named. */
+    /* Asking a GPU for its free memory starts CUDA, which is slow, so only a flag turns it on. */
     if (args->rank_memory || args->device || args->gpus.items) {
         if (!judge_fit(llm, &verdict, error))
             return false;
@@ -104,11 +105,4 @@ static bool show_plan(loader *llm, infer_error *error) {
     buffer out = {0};
     (args->json ? plan_format_json : plan_format_report)(&view, &out);
     return console_print(&out, error);
-}
-
-bool run_plan(const settings *args, infer_error *error) {
-    loader llm = {.args = args};
-    bool ok = loader_open_plan(&llm, error) && show_plan(&llm, error);
-    loader_close(&llm);
-    return ok;
 }

@@ -24,7 +24,7 @@ static bool same_text(const char *a, const char *b) {
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-/* Ranges are left out, as the ranks take turns at the layers' spare experts. */
+/* Ranges are left out, as leftover experts go to other ranks in each layer. */
 static bool same_decision(const plan_row *row, const plan_row *other) {
     const infer_module_info *a = row->module, *b = other->module;
     if (!same_text(row->label, other->label) || !same_text(a->action, b->action) ||

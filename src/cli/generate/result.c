@@ -1,4 +1,4 @@
-#include "cli/generate/output.h"
+#include "cli/generate/result.h"
 
 #include <stdio.h>
 
@@ -41,11 +41,11 @@ static bool format_logprobs(const loader *llm, const infer_output *output, buffe
     return true;
 }
 
-static bool append_output(request_output *self, const loader *llm, const infer_output *output,
+static bool append_output(request_result *self, const loader *llm, const infer_output *output,
                           infer_error *error) {
     self->finish = output->finish;
     self->cached_tokens = output->cached_tokens;
-    if (self->is_chat) /* or reasoning would run into the answer, where its tags are special */
+    if (self->is_chat) /* keep special tags, which set the reasoning apart */
         markup_append_output(&self->text, output, false);
     else
         buffer_append(&self->text, output->text, output->text_length);
@@ -56,7 +56,7 @@ static bool append_output(request_output *self, const loader *llm, const infer_o
     return !self->has_logprobs || format_logprobs(llm, output, &self->logprobs, error);
 }
 
-static bool stream(const request_output *self, const loader *llm, const infer_output *output,
+static bool stream(const request_result *self, const loader *llm, const infer_output *output,
                    size_t shown, infer_error *error) {
     if (llm->tokenizer)
         console_write(self->text.data + shown, self->text.length - shown);
@@ -65,7 +65,7 @@ static bool stream(const request_output *self, const loader *llm, const infer_ou
     return console_flush(error);
 }
 
-bool output_collect(request_output *self, const loader *llm, infer_request *request, bool streamed,
+bool result_collect(request_result *self, const loader *llm, infer_request *request, bool streamed,
                     infer_error *error) {
     self->prompt_tokens = infer_request_prompt_tokens(request);
     while (self->finish == INFER_FINISH_NONE && !console_interrupted()) {
@@ -83,7 +83,7 @@ bool output_collect(request_output *self, const loader *llm, infer_request *requ
            buffer_check(&self->logprobs, error);
 }
 
-void output_format_json(const request_output *self, buffer *out) {
+void result_format_json(const request_result *self, buffer *out) {
     static const char *const reasons[] = {[INFER_FINISH_NONE] = "interrupted",
                                           [INFER_FINISH_EOS] = "eos",
                                           [INFER_FINISH_STOP] = "stop",
@@ -99,15 +99,15 @@ void output_format_json(const request_output *self, buffer *out) {
         buffer_format(out, ", \"logprobs\": [%s]", self->logprobs.data);
 }
 
-static bool print_json(const request_output *self, infer_error *error) {
+static bool print_json(const request_result *self, infer_error *error) {
     buffer out = {0};
     buffer_append_text(&out, "{");
-    output_format_json(self, &out);
+    result_format_json(self, &out);
     buffer_append_text(&out, "}\n");
     return console_print(&out, error);
 }
 
-static void note_ending(const request_output *self, const loader *llm) {
+static void note_ending(const request_result *self, const loader *llm) {
     if (self->finish == INFER_FINISH_CONTEXT)
         note("stopped because the context of %d tokens is full; see --max-context",
              infer_engine_describe(llm->engine)->max_context);
@@ -125,7 +125,7 @@ static short_text show_speed(uint64_t tokens, double seconds) {
     return shown;
 }
 
-static void note_speed(const request_output *self, const loader *llm,
+static void note_speed(const request_result *self, const loader *llm,
                        const infer_engine_stats *before) {
     infer_engine_stats now = {.size = sizeof now};
     infer_engine_read_stats(llm->engine, &now);
@@ -141,7 +141,7 @@ static void note_speed(const request_output *self, const loader *llm,
          cached.text, self->count, plural(self->count), decode.text);
 }
 
-bool output_show(request_output *self, const loader *llm, const infer_request_options *options,
+bool result_show(request_result *self, const loader *llm, const infer_request_options *options,
                  infer_error *error) {
     infer_engine_stats before = {.size = sizeof before};
     infer_engine_read_stats(llm->engine, &before);
@@ -150,7 +150,7 @@ bool output_show(request_output *self, const loader *llm, const infer_request_op
     self->is_chat = options->new_text;
     infer_request *request;
     bool ok = infer_request_submit(llm->engine, options, &request, error) == INFER_OK &&
-              output_collect(self, llm, request, streamed, error);
+              result_collect(self, llm, request, streamed, error);
     infer_request_close(request);
     if (streamed && (self->count > 0 || console_interrupted())) {
         putchar('\n');
@@ -164,7 +164,7 @@ bool output_show(request_output *self, const loader *llm, const infer_request_op
     return true;
 }
 
-void output_free(request_output *self) {
+void result_free(request_result *self) {
     buffer_free(&self->text);
     buffer_free(&self->ids);
     buffer_free(&self->logprobs);

@@ -1,4 +1,4 @@
-/* One request's outputs, collected, and the ways to show them. */
+/* Collects one request's outputs, and prints them. */
 #pragma once
 
 #include "base/buffer.h"
@@ -12,18 +12,18 @@ typedef struct {
     bool has_logprobs, is_chat;
     size_t count, prompt_tokens, cached_tokens;
     infer_finish finish; /* NONE after Ctrl-C */
-} request_output;
+} request_result;
 
 /* Reads a request to its end, or to a Ctrl-C that the console catches. With `streamed`, it prints
  * each token as it comes. */
-bool output_collect(request_output *self, const loader *llm, infer_request *request, bool streamed,
+bool result_collect(request_result *self, const loader *llm, infer_request *request, bool streamed,
                     infer_error *error);
 
 /* Runs a request, and prints its stream or, with --json, its object; then notes on its speed. */
-bool output_show(request_output *self, const loader *llm, const infer_request_options *options,
+bool result_show(request_result *self, const loader *llm, const infer_request_options *options,
                  infer_error *error);
 
 /* Appends the members of its JSON object, without the braces. */
-void output_format_json(const request_output *self, buffer *out);
+void result_format_json(const request_result *self, buffer *out);
 
-void output_free(request_output *self);
+void result_free(request_result *self);
