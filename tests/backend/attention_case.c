@@ -62,11 +62,15 @@ static const float *make_norm(rig *bench, const attention_case *test, role kind)
     return test->norm ? rig_upload(bench, weight, test->head_size * sizeof(float)) : NULL;
 }
 
+size_t attention_page_bytes(const attention_case *test) {
+    return dtype_size(test->cache) * PAGE_TOKENS * width_of(test, KEY);
+}
+
 static attention_args make_layer(rig *bench, const attention_case *test) {
     float frequencies[MAX_HEAD_SIZE / 2] = {0};
     for (int pair = 0; pair < test->pairs; pair++)
         frequencies[pair] = frequency(test, pair);
-    size_t bytes = dtype_size(test->cache) * POOL_PAGES * PAGE_TOKENS * width_of(test, KEY);
+    size_t bytes = POOL_PAGES * attention_page_bytes(test);
     return (attention_args){
         .head_size = test->head_size,
         .group_size = test->group_size,
@@ -77,8 +81,16 @@ static attention_args make_layer(rig *bench, const attention_case *test) {
         .epsilon = EPSILON,
         .rope = {rig_upload(bench, frequencies, test->pairs * sizeof(float)), test->pairs,
                  ROPE_SCALE},
-        .cache = {rig_upload_garbage(bench, bytes), rig_upload_garbage(bench, bytes), test->cache},
+        .cache = {test->keys ? test->keys : rig_upload_garbage(bench, bytes),
+                  test->values ? test->values : rig_upload_garbage(bench, bytes), test->cache},
     };
+}
+
+static const int32_t *shift_pages(rig *bench, const int32_t *pages, int shift) {
+    int32_t *shifted = rig_host(bench, POOL_PAGES, sizeof *shifted);
+    for (int i = 0; i < POOL_PAGES; i++)
+        shifted[i] = pages[i] < POOL_PAGES ? pages[i] + shift : pages[i];
+    return shifted;
 }
 
 const float *attention_run(rig *bench, const attention_case *test, const step_schedule *schedule) {
@@ -89,6 +101,7 @@ const float *attention_run(rig *bench, const attention_case *test, const step_sc
         batch step = schedule_batch(bench, schedule, index);
         if (step.rows == 0)
             continue;
+        step.pages = shift_pages(bench, step.pages, test->first_page);
         tensor out = tensor_new(bench, step.rows, width, test->ragged);
         args.q = make_input(bench, test, QUERY, &step);
         args.k = make_input(bench, test, KEY, &step);

@@ -14,7 +14,13 @@ typedef struct {
     bool norm, ragged;
     bool sharp;    /* scores in the hundreds */
     bool poisoned; /* a query and a key have a NaN */
+    /* The caller's own cache, if any, of which POOL_PAGES pages from `first_page` on are used. */
+    void *keys, *values;
+    int first_page;
 } attention_case;
+
+/* Of a page of keys, or one of values. */
+size_t attention_page_bytes(const attention_case *test);
 
 /* Returns the outputs, [each sequence's positions in turn][heads][head size]. Pages are shuffled,
  * and start as NaN. */

@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "comm_suite.h"
 #include "cuda/tiles.h"
+#include "far_suite.h"
 #include "fusion_suite.h"
 #include "large_suite.h"
 #include "op_suite.h"
@@ -62,6 +63,14 @@ static int run_ops(void) {
 
 static int run_large(void) {
     return large_suite_run(cuda);
+}
+
+static int run_far(void) {
+    if (gpus[0].free_bytes < FAR_BYTES + FAR_BYTES / 8) {
+        fprintf(stderr, "it needs 9 GiB of free GPU memory\n");
+        exit(SKIP_STATUS);
+    }
+    return far_suite_run(cuda);
 }
 
 static int run_fusion(void) {
@@ -152,17 +161,12 @@ static const struct {
     int gpus;
     int (*run)(void); /* returns the number of failures */
 } suites[] = {
-    {"gpus", 1, print_gpus},
-    {"tiles", 1, print_last_tiles},
-    {"peaks", 1, run_peaks},
-    {"ops", 1, run_ops},
-    {"large", 1, run_large},
-    {"fusion", 1, run_fusion},
-    {"shared", 1, run_shared},
-    {"spread", 2, run_spread},
-    {"nccl_alone", 1, run_nccl_alone},
-    {"nccl", 2, run_nccl},
-    {"oneshot_shared", 1, run_oneshot_shared},
+    {"gpus", 1, print_gpus},     {"tiles", 1, print_last_tiles},
+    {"peaks", 1, run_peaks},     {"ops", 1, run_ops},
+    {"large", 1, run_large},     {"far", 1, run_far},
+    {"fusion", 1, run_fusion},   {"shared", 1, run_shared},
+    {"spread", 2, run_spread},   {"nccl_alone", 1, run_nccl_alone},
+    {"nccl", 2, run_nccl},       {"oneshot_shared", 1, run_oneshot_shared},
     {"oneshot", 2, run_oneshot},
 };
 
