@@ -13,6 +13,7 @@ SUITES = {
     "ops": "each kernel against its reference",
     "fusion": "fused kernels against plain ones, with each row of tiles and with PDL",
     "large": "large copies and long contexts",
+    "far": "cache pages 8 GiB into their pool",
     "shared": "collectives, ranks sharing one GPU",
     "spread": "collectives, ranks sharing several GPUs",
     "nccl_alone": "collectives, NCCL with one rank",

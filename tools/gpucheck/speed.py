@@ -1,7 +1,6 @@
 """Timings of infer on real shapes, beside the card's own limits and transformers."""
 
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -12,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import fixtures
+from gpucheck.batches import submit
 from gpucheck.blank_model import write_blank_model
-from gpucheck.machine import GIB, Checks, Machine, SkipError
+from gpucheck.machine import Checks, Machine, SkipError, need_host_memory
 
 PEAK_SIDE = 8192  # of the square matrices
 SIMULATED_PEAK_SIDE = 64
@@ -37,12 +37,29 @@ class Workload:
 
 
 TINY = Workload("qwen3-mixed", 0, prompt_tokens=16, new_tokens=4)
+TINY_SPARSE = replace(TINY, shape="qwen3-moe")
 SMALL = Workload("Llama-3.2-1B", 4)
 DENSE = Workload("Qwen3-8B", 18)
 SPARSE = Workload("Qwen3-30B-A3B", 62)
 LONG_PROMPT = replace(DENSE, prompt_tokens=2048)
 BUSY = replace(DENSE, gib=24, batch=64)
-OTHERS = (Workload("Qwen3-0.6B", 3), Workload("Nemotron-3-Nano-30B-A3B", 66))
+HYBRID = Workload("Nemotron-3-Nano-30B-A3B", 66)
+OTHERS = (
+    replace(DENSE, gib=20, prompt_tokens=8192),
+    replace(DENSE, gib=24, prompt_tokens=32768),
+    replace(SPARSE, prompt_tokens=2048),
+    Workload("Qwen3-0.6B", 3),
+    HYBRID,
+)
+SAMPLED = replace(BUSY, prompt_tokens=16)
+# The GPU chooses the tokens of the first two. The others send every row's logits to the host.
+SAMPLINGS = (
+    "--temperature 0",
+    "--temperature 0.7 --top-k 20",
+    "--temperature 0.7",
+    "--temperature 0.7 --top-p 0.9",
+    "--temperature 0.7 --top-k 20 --repetition-penalty 1.1",
+)
 
 
 def show_rates(result: Result) -> str:
@@ -54,20 +71,18 @@ class Stopwatch:
         self.machine = machine
         self.label = "the simulator's own speed, no GPU's: " if machine.simulated else ""
         self.main = TINY if machine.simulated else DENSE
+        self.sparse = TINY_SPARSE if machine.simulated else SPARSE
         self.results: dict[Workload, Result] = {}
         self.peaks: Result = {}
 
     def folder_of(self, work: Workload) -> Path:
         """Raise SkipError if this machine cannot run it."""
-        machine = self.machine
-        if work.tp > len(machine.gpus):
-            raise SkipError(f"it needs {work.tp} GPUs")
-        if work.shape == TINY.shape:
-            return fixtures.named(work.shape).folder
-        if machine.simulated:
+        tiny = work.shape in {TINY.shape, TINY_SPARSE.shape}
+        if self.machine.simulated and not tiny:
             raise SkipError("too large to simulate")
-        if min(machine.free_bytes[: work.tp]) * work.tp < work.gib * GIB:
-            raise SkipError(f"it needs {work.gib} GiB of free GPU memory")
+        self.machine.need_memory(0 if tiny else work.gib, work.tp)
+        if tiny:
+            return fixtures.named(work.shape).folder
         return fixtures.ROOT / "configs/shapes" / work.shape
 
     def bench(self, work: Workload) -> Result:
@@ -120,8 +135,7 @@ class Stopwatch:
 
     def start_up(self, work: Workload) -> str:
         config = self.folder_of(work) / "config.json"
-        if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 2 * work.gib * GIB:
-            raise SkipError(f"it needs {2 * work.gib} GiB of host memory")
+        need_host_memory(2 * work.gib)
         with tempfile.TemporaryDirectory() as scratch:
             write_blank_model(config, Path(scratch))
             request = ["--model", scratch, "--tokens", "1,2,3", "--max-tokens", 1]
@@ -132,6 +146,19 @@ class Stopwatch:
             seconds = time.monotonic() - started
         return f"{self.label}{seconds:.2f} s, the exit included, from files in the page cache"
 
+    def sampling(self, work: Workload) -> str:
+        """`infer bench` is always greedy, so this times a file of requests."""
+        requests = [
+            {"tokens": [index] * work.prompt_tokens, "max_tokens": work.new_tokens, "seed": index}
+            for index in range(work.batch)
+        ]
+        model = ["--model", self.folder_of(work), "--random-weights", "--device", "cuda"]
+        context = work.prompt_tokens + work.new_tokens
+        sizes = ["--max-sequences", work.batch, "--max-context", context]
+        said = submit(self.machine, requests, *model, *sizes, *work.flags.split()).stderr
+        (rate,) = re.findall(r"new tokens at ([\d.]+)/s", said)
+        return f"{self.label}{float(rate):,.1f} new tokens/s, prompts and graph captures included"
+
     def workload_checks(self) -> Checks:
         yield "the first GPU's bandwidth and matrix rate", self.card
         for work in dict.fromkeys((self.main, DENSE, SMALL, SPARSE, LONG_PROMPT, BUSY)):
@@ -141,6 +168,10 @@ class Stopwatch:
             yield f"{work.shape}, op by op", partial(self.profile, work)
         for work in OTHERS:
             yield str(work), partial(self.speed, work)
+        for flags in SAMPLINGS:
+            work = replace(TINY, batch=2) if self.machine.simulated else SAMPLED
+            work = replace(work, flags=flags)
+            yield str(work), partial(self.sampling, work)
 
     def early_launches(self, work: Workload) -> str:
         """They run the same kernels, so other tokens mean a race."""
@@ -157,7 +188,7 @@ class Stopwatch:
         return "\n".join(lines)
 
     def switch_checks(self) -> Checks:
-        alone = dict.fromkeys((self.main, SMALL))
+        alone = dict.fromkeys((self.main, self.sparse, SMALL, HYBRID))
         for work in alone:
             early, plain = replace(work, flags="--gpu-pdl"), replace(work, flags="--gpu-plain")
             yield str(early), partial(self.early_launches, early)
