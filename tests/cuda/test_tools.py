@@ -129,16 +129,21 @@ class GpuCheck(InScratch):
         self.assertIn("3 passed, 0 failed, 0 skipped", report)
 
     def test_each_shallow_shape_fits_the_memory_that_it_asks_for(self):
-        roomy = mock.Mock(simulated=False)
         for shape in widths.SHAPES:
-            with (
-                mock.patch.object(widths, "HOST_GIB", 0),
-                widths.shallow_copy(roomy, shape) as copy,
-            ):
-                plan = json.loads(INFER.run("plan", "--json", "--model", copy).stdout)
+            (self.scratch / "config.json").write_text(json.dumps(widths.shallow_config(shape)))
+            plan = json.loads(INFER.run("plan", "--json", "--model", self.scratch).stdout)
             (rank,) = plan["ranks"]
             self.assertLess(rank["weight_bytes"], (widths.GPU_GIB - 1) * machine.GIB)
             self.assertGreater(rank["weight_bytes"], machine.GIB / 2)
+
+    def test_with_a_router_the_median_row_is_judged(self):
+        gpu = mock.Mock(simulated=False)
+        with mock.patch.object(widths, "HOST_GIB", 0):
+            gpu.run.return_value = '{"blocks": [{"median_error": 0.005, "worst_error": 0.3}]}'
+            self.assertIn("5.0e-03", widths.verify(gpu, "Qwen3-30B-A3B", ""))
+            gpu.run.return_value = '{"blocks": [{"median_error": 0.07, "worst_error": 0.3}]}'
+            with self.assertRaisesRegex(AssertionError, "7.0e-02"):
+                widths.verify(gpu, "Qwen3-30B-A3B", "")
 
     def test_a_hang_fails_even_past_its_section_and_keeps_its_output(self):
         build = self.build_with("tests/cuda/cuda_suites_sim", STUCK_SUITE)

@@ -71,7 +71,12 @@ def shortfalls(
 
 
 def decode_together(
-    machine: Machine, folder: Path, flags: str, *, random_weights: bool = False
+    machine: Machine,
+    folder: Path,
+    flags: str,
+    *,
+    random_weights: bool = False,
+    routed: bool = False,
 ) -> str:
     config = json.loads((folder / "config.json").read_text())
     model = ["--model", folder, *["--random-weights"] * random_weights]
@@ -87,7 +92,7 @@ def decode_together(
 
     contexts = dict.fromkeys(context for reply in choices.values() for context, _ in reply)
     behind = shortfalls(machine, model, list(contexts))
-    allowance = TIPPED_SHARE if "num_experts_per_tok" in config else 0
+    allowance = TIPPED_SHARE if routed else 0
     gaps = []
     for name, steps in choices.items():
         own = [behind[context].get(token, 1) for context, token in steps]
@@ -113,5 +118,7 @@ def batch_checks(machine: Machine) -> Checks:
         ("qwen3-moe", "--tp 1 --gpu-pdl"),
         ("mistral-window", "--tp 2 --allreduce oneshot"),
     ):
-        check = partial(decode_together, machine, fixtures.named(name).folder, flags)
+        model = fixtures.named(name)
+        routed = "num_experts_per_tok" in model.config
+        check = partial(decode_together, machine, model.folder, flags, routed=routed)
         yield f"batches of {name} {flags}", check

@@ -1,4 +1,9 @@
-"""Checks of real models' widths and vocabularies, on a few layers with random weights."""
+"""Checks of real models' widths and vocabularies, on a few layers with random weights.
+
+Among a real router's experts, rounding changes the choice in several rows of a hundred. With
+random weights that moves such a row by a third, and through attention all the rows after it. So
+`verify` puts the experts last and judges the median row, and batches get a router with no choice.
+"""
 
 import json
 import tempfile
@@ -6,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import fixtures
 from gpucheck.batches import decode_together
@@ -14,6 +20,8 @@ from gpucheck.machine import Checks, Machine, SkipError, need_host_memory
 SHAPES = ("Qwen3-8B", "Qwen3-30B-A3B", "Nemotron-3-Nano-30B-A3B", "Llama-3.2-1B")
 GPU_GIB = 6
 HOST_GIB = 12
+TOLERANCE = 2**-4  # that of `infer verify`
+EXPERT_COUNTS = ("num_experts", "n_routed_experts")
 # For a rehearsal. It has all of Qwen3's vocabulary, and so of its token choice.
 NARROW = "narrow Qwen3"
 NARROW_SIZES = {
@@ -23,38 +31,51 @@ NARROW_SIZES = {
     "num_key_value_heads": 1,
 }
 
+Config = dict[str, Any]
+
+
+def shallow_config(shape: str) -> Config:
+    """The shape, cut to two layers or, with experts, to one of each kind."""
+    source = fixtures.ROOT / "configs/shapes" / (SHAPES[0] if shape == NARROW else shape)
+    config: Config = json.loads((source / "config.json").read_text())
+    if shape == NARROW:
+        config |= NARROW_SIZES
+    if "hybrid_override_pattern" in config:
+        return config | {"hybrid_override_pattern": "M*E"}
+    return config | {"num_hidden_layers": 1 if "num_experts_per_tok" in config else 2}
+
 
 @contextmanager
-def shallow_copy(machine: Machine, shape: str) -> Iterator[Path]:
-    """A folder with the shape's config.json, cut to two layers, or to one of each kind."""
+def model_folder(machine: Machine, shape: str, config: Config) -> Iterator[Path]:
     if shape != NARROW:
         if machine.simulated:
             raise SkipError("too large to simulate")
         machine.need_memory(GPU_GIB)
         need_host_memory(HOST_GIB)
-    source = fixtures.ROOT / "configs/shapes" / (SHAPES[0] if shape == NARROW else shape)
-    config = json.loads((source / "config.json").read_text())
-    if shape == NARROW:
-        config |= NARROW_SIZES
-    if pattern := config.get("hybrid_override_pattern"):
-        config["hybrid_override_pattern"] = "".join(dict.fromkeys(pattern))
-    else:
-        config["num_hidden_layers"] = 2
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").write_text(json.dumps(config))
         yield Path(scratch)
 
 
 def verify(machine: Machine, shape: str, flags: str) -> str:
-    with shallow_copy(machine, shape) as folder:
-        words = [machine.infer, "verify", "--model", folder, "--random-weights", "--json"]
-        result = json.loads(machine.run(*words, "--device", "cuda", *flags.split()))
-    worst = max(block["median_error"] for block in result["blocks"])
-    return f"the worst block's median error is {worst:.1e}; the limit is {result['tolerance']:.1e}"
+    config = shallow_config(shape)
+    most_rows_within = 1 if "num_experts_per_tok" in config else TOLERANCE
+    with model_folder(machine, shape, config) as folder:
+        model = ["--model", folder, "--random-weights", "--device", "cuda", *flags.split()]
+        output = machine.run(
+            machine.infer, "verify", *model, "--json", "--tolerance", most_rows_within
+        )
+    worst = max(block["median_error"] for block in json.loads(output)["blocks"])
+    remark = f"the worst block's median error is {worst:.1e}; the limit is {TOLERANCE:.1e}"
+    if worst > TOLERANCE:
+        raise AssertionError(f"{remark}\n{output}")
+    return remark
 
 
 def decode(machine: Machine, shape: str) -> str:
-    with shallow_copy(machine, shape) as folder:
+    config = shallow_config(shape)
+    config |= {key: config["num_experts_per_tok"] for key in EXPERT_COUNTS if key in config}
+    with model_folder(machine, shape, config) as folder:
         return decode_together(machine, folder, "", random_weights=True)
 
 
