@@ -157,7 +157,8 @@ static bool touches_word(span text, size_t first, size_t end) {
            (end < text.length && character_is_word(character_code(text.data + end)));
 }
 
-/* It remembers the run, since each space in it may be a token that strips the rest. */
+/* Remembers where the spaces end. Each of them may be a token with rstrip, and rescanning would
+ * take quadratic time. */
 static size_t skip_spaces(token_search *search, size_t start) {
     span text = search->input.text;
     size_t at = MAX(start, search->spaces_end);
@@ -180,7 +181,7 @@ void token_trie_next(const token_trie *self, token_search *search) {
             first = character_before(text.data, first);
         if (token->strip_right)
             end = skip_spaces(search, end);
-        /* The token before has stripped all of this one. */
+        /* The previous token's rstrip has already consumed this one. */
         if (token->strip_left && end <= search->consumed)
             continue;
         search->before = marked_part(search->input, search->consumed, MAX(first, search->consumed));

@@ -21,7 +21,7 @@ bool added_tokens_build(added_tokens *self, const reader *in, const token_list *
                         const normalizer *normalizing, token_table *tokens);
 void added_tokens_free(added_tokens *self);
 
-/* A walk that parts text into ordinary text and tokens. Start from {.input = ...}. */
+/* An iterator that splits text into ordinary text and tokens. Start from {.input = ...}. */
 typedef struct {
     marked_span input;
     marked_span before; /* the ordinary text before `token`; may be empty */

@@ -92,9 +92,9 @@ static bool read_merge(bpe *self, const reader *in, const json *node, uint32_t r
                                 rank, (int)texts[i].length, texts[i].data);
     }
     *find_merge(self, ids[0], ids[1]) = (merge){ids[0], ids[1], ids[2], rank};
-    const unsigned char *seam = (const unsigned char *)joined->data + texts[0].length;
+    const unsigned char *boundary = (const unsigned char *)joined->data + texts[0].length;
     if (texts[0].length)
-        self->joined_bytes[seam[-1]][seam[0]] = true;
+        self->joined_bytes[boundary[-1]][boundary[0]] = true;
     return true;
 }
 
@@ -179,7 +179,7 @@ static bool reserve(bpe_work *work, size_t bytes, infer_error *error) {
     if (bytes > INT32_MAX)
         return FAIL_MEMORY(error);
     work->symbols = malloc(capacity * sizeof *work->symbols);
-    /* Each symbol starts one candidate, and each merge takes one and adds two. */
+    /* Each symbol queues one candidate, and each merge removes one and adds at most two. */
     work->queue = malloc(2 * capacity * sizeof *work->queue);
     if (!work->symbols || !work->queue)
         return FAIL_MEMORY(error);
@@ -206,7 +206,8 @@ static bool add_byte_symbols(const bpe *self, bpe_work *work, span character) {
 
 /* A character that has no token, no byte tokens and no unk_token is dropped. */
 static bool add_symbols(const bpe *self, bpe_work *work, span word, infer_error *error) {
-    int32_t unknown = NO_TOKEN; /* waits for the next known character, so that it can fuse */
+    int32_t unknown =
+        NO_TOKEN; /* added at the next known character, so that a run of them can fuse */
     bool after_known = false;
     for (size_t at = 0; at < word.length; at += character_length(word.data + at)) {
         span character = {word.data + at, character_length(word.data + at)};
@@ -217,9 +218,9 @@ static bool add_symbols(const bpe *self, bpe_work *work, span word, infer_error 
             if (unknown != NO_TOKEN)
                 add_symbol(work, unknown);
             unknown = NO_TOKEN;
-            const unsigned char *seam = (const unsigned char *)character.data;
+            const unsigned char *boundary = (const unsigned char *)character.data;
             add_symbol(work, token)->starts_run =
-                after_known && !self->joined_bytes[seam[-1]][seam[0]];
+                after_known && !self->joined_bytes[boundary[-1]][boundary[0]];
         } else if (!add_byte_symbols(self, work, character) && self->unknown_text.data) {
             if (unknown != NO_TOKEN && !self->fuse_unknown)
                 add_symbol(work, unknown);
@@ -250,7 +251,7 @@ static const merge *merge_at(const bpe *self, const bpe_work *work, int32_t posi
     return found->rank && may_make(self, work, found->result) ? found : NULL;
 }
 
-static void offer(const bpe *self, bpe_work *work, int32_t position) {
+static void queue_merge(const bpe *self, bpe_work *work, int32_t position) {
     const merge *found = position == NO_SYMBOL ? NULL : merge_at(self, work, position);
     if (found)
         queue_push(work,
@@ -270,18 +271,19 @@ static void drain_queue(const bpe *self, bpe_work *work) {
         right->token = NO_TOKEN;
         if (left->next != NO_SYMBOL)
             work->symbols[left->next].previous = position;
-        offer(self, work, left->previous);
-        offer(self, work, position);
+        queue_merge(self, work, left->previous);
+        queue_merge(self, work, position);
     }
 }
 
-/* Without a pre-tokenizer a whole text is one word. Going run by run keeps the queue short. */
+/* Without a pre-tokenizer a whole text is one word. Merging each run of joinable symbols on its own
+ * keeps the queue short. */
 static void merge_symbols(const bpe *self, bpe_work *work) {
     for (size_t i = 1; i < work->symbol_count; i++) {
         if (work->symbols[i].starts_run)
             drain_queue(self, work);
         else
-            offer(self, work, (int32_t)i - 1);
+            queue_merge(self, work, (int32_t)i - 1);
     }
     drain_queue(self, work);
 }

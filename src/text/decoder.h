@@ -1,4 +1,4 @@
-/* The "decoder" of tokenizer.json, as the one shape that can be streamed:
+/* The "decoder" of tokenizer.json, limited to the order of steps that can be streamed:
  *
  *     ByteLevel, or [Replace or Metaspace] [ByteFallback]; then [Fuse] [Strip] */
 #pragma once

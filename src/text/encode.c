@@ -93,10 +93,10 @@ bool tokenizer_encode(const tokenizer *self, const char *text, size_t length,
     if (valid < length)
         return FAIL(error, INFER_ERROR_ARGUMENT, "the text is not valid UTF-8 at byte %zu", valid);
     if (options->add_special_tokens)
-        buffer_append(ids, self->framing.before.data, self->framing.before.length);
+        buffer_append(ids, self->post_processing.before.data, self->post_processing.before.length);
     if (length && !encode_text(self, (span){text, length}, options, ids, error))
         return false;
     if (options->add_special_tokens)
-        buffer_append(ids, self->framing.after.data, self->framing.after.length);
+        buffer_append(ids, self->post_processing.after.data, self->post_processing.after.length);
     return buffer_check(ids, error);
 }

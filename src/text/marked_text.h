@@ -1,4 +1,5 @@
-/* Text in which each byte remembers where it came from, however the text is rewritten. */
+/* Text with a set of flags, or marks, for each byte. They say where it came from, and survive
+ * normalization. */
 #pragma once
 
 #include <string.h>

@@ -67,7 +67,8 @@ void normalizer_work_free(normalizer_work *work) {
     marked_free(&work->results[1]);
 }
 
-/* A replacement stands where the last character that it replaces stood. */
+/* A replacement takes the marks of the last character that it replaces, and the range marks of all
+ * of them. */
 static int marks_of_match(marked_span input, const pattern_search *match) {
     int marks = (unsigned char)input.marks[match->end ? match->end - 1 : 0];
     for (size_t i = match->first; i < match->end; i++)

@@ -10,7 +10,7 @@
 /* PCRE2's own \s also takes U+180E, which Unicode no longer counts as a space. */
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
 
-/* A search may take this many steps: plenty for any linear pattern, and an end for any other. */
+/* The most steps in one search: enough for any linear pattern, while runaway backtracking fails. */
 enum { BASE_STEPS = 10 * 1000 * 1000, STEPS_PER_BYTE = 64 };
 enum { REASON_BYTES = 128, QUOTED_BYTES = 12 };
 
@@ -56,7 +56,8 @@ static bool is_optional_count(const char *at) {
     return at[0] == '{' && strncmp(at + 1 + strspn(at + 1, "0123456789"), "}?", 2) == 0;
 }
 
-/* Nested classes, intersections, {,n}, {n}+, {n}?, verbs, and every inline flag but i. */
+/* Syntax that the two libraries read differently: nested classes, intersections, {,n}, {n}+, {n}?,
+ * verbs, and every inline flag but i. */
 static bool means_something_else(const char *at, bool in_class) {
     if (in_class)
         return at[0] == '[' || (at[0] == '&' && at[1] == '&');
@@ -109,7 +110,7 @@ static pattern *compile(const reader *in, const json *node, span source, uint32_
             FAIL_DAMAGED(in, node, "the pattern is not valid: %s", (const char *)reason);
         return NULL;
     }
-    /* Where this fails, PCRE2 interprets the pattern. */
+    /* If JIT compilation fails, PCRE2 interprets the pattern. */
     pcre2_jit_compile(self, PCRE2_JIT_COMPLETE);
     return self;
 }

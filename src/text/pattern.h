@@ -20,7 +20,7 @@ typedef struct {
 
 void matcher_free(matcher *self);
 
-/* A walk over the matches in valid UTF-8 text. Start from {.text = ...}. */
+/* An iterator over the matches in valid UTF-8 text. Start from {.text = ...}. */
 typedef struct {
     span text;
     size_t first, end; /* of the latest match */

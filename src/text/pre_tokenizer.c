@@ -53,7 +53,7 @@ static bool read_byte_level(pre_tokenizer *self, const reader *in, const json *s
 bool space_rule_read(space_rule *rule, const reader *in, const json *step) {
     static const char *const schemes[] = {"never", "first", "always", NULL};
     int scheme = PREPEND_ALWAYS;
-    bool add_prefix_space = true; /* the older way to say it */
+    bool add_prefix_space = true; /* older files have this in place of prepend_scheme */
     if (!read_character(in, step, "replacement", &rule->space) ||
         !read_flag(in, step, "add_prefix_space", &add_prefix_space) ||
         (json_get(step, "prepend_scheme") &&
@@ -111,7 +111,7 @@ void pre_tokenizer_free(pre_tokenizer *self) {
 
 /* ---- Running ---- */
 
-/* Text on its way through the stages. */
+/* A piece of text, between two stages. */
 typedef struct {
     span text;
     size_t first_bytes; /* how many of its leading bytes come from the input's first character */
@@ -120,7 +120,8 @@ typedef struct {
 
 static bool run_stages(const pre_tokenizer *self, pre_tokenizer_work *work, piece input);
 
-/* A split sees text as a row of matches and gaps, and grows a part until the next does not join. */
+/* A split reads text as a sequence of matches and gaps. It extends a part until the behavior starts
+ * a new one. */
 typedef struct {
     const pre_tokenizer *owner;
     pre_tokenizer_work *work;
@@ -142,7 +143,7 @@ static bool joins(split_behavior behavior, bool previous_is_match, bool is_match
     }
 }
 
-static bool pass_part(splitter *split) {
+static bool emit_part(splitter *split) {
     size_t first_end = MIN(split->whole.first_bytes, split->end);
     piece part = {span_part(split->whole.text, split->first, split->end),
                   first_end - MIN(first_end, split->first), split->whole.stage + 1};
@@ -153,7 +154,7 @@ static bool pass_part(splitter *split) {
 static bool extend_part(splitter *split, size_t end, bool is_match) {
     const pre_tokenizer_stage *stage = &split->owner->stages[split->whole.stage];
     is_match ^= stage->invert;
-    if (!joins(stage->behavior, split->ends_with_match, is_match) && !pass_part(split))
+    if (!joins(stage->behavior, split->ends_with_match, is_match) && !emit_part(split))
         return false;
     split->end = end;
     split->ends_with_match = is_match;
@@ -174,10 +175,10 @@ static bool run_split(const pre_tokenizer *self, pre_tokenizer_work *work, piece
             (search.found && !extend_part(&split, search.end, true)))
             return false;
     } while (search.found);
-    return pass_part(&split);
+    return emit_part(&split);
 }
 
-static void spell_bytes(span text, buffer *out) {
+static void map_bytes(span text, buffer *out) {
     char chunk[256];
     size_t used = 0;
     for (size_t i = 0; i < text.length; i++) {
@@ -190,9 +191,9 @@ static void spell_bytes(span text, buffer *out) {
     }
 }
 
-static void respell(const pre_tokenizer_stage *stage, span text, buffer *out) {
+static void rewrite(const pre_tokenizer_stage *stage, span text, buffer *out) {
     if (stage->kind == STAGE_BYTES)
-        spell_bytes(text, out);
+        map_bytes(text, out);
     else
         span_replace(text, SPAN(" "), stage->spaces.space, out);
 }
@@ -216,9 +217,9 @@ static bool run_stages(const pre_tokenizer *self, pre_tokenizer_work *work, piec
     buffer_truncate(out, 0);
     if (stage->kind == STAGE_SPACES && needs_space(&stage->spaces, input))
         buffer_append(out, stage->spaces.space.data, stage->spaces.space.length);
-    respell(stage, span_part(input.text, 0, input.first_bytes), out);
+    rewrite(stage, span_part(input.text, 0, input.first_bytes), out);
     size_t first_bytes = input.first_bytes ? out->length : 0;
-    respell(stage, span_part(input.text, input.first_bytes, input.text.length), out);
+    rewrite(stage, span_part(input.text, input.first_bytes, input.text.length), out);
     return buffer_check(out, work->error) &&
            run_stages(self, work, (piece){span_of_buffer(out), first_bytes, input.stage + 1});
 }

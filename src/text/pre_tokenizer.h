@@ -15,7 +15,7 @@ typedef enum {
     SPLIT_CONTIGUOUS,
 } split_behavior;
 
-/* How spaces are spelled, and which pieces of text get one in front if they lack it. */
+/* What replaces a space, and which pieces of text get one in front if they lack it. */
 typedef struct {
     span space;
     prepend_scheme prepend;
@@ -43,7 +43,7 @@ typedef struct {
 bool pre_tokenizer_read(pre_tokenizer *self, const reader *in, const json *component);
 void pre_tokenizer_free(pre_tokenizer *self);
 
-/* Where one thread's words go, and its working memory, which starts zeroed. */
+/* One thread's callback for words, and its working memory, which starts zeroed. */
 typedef struct {
     bool (*take_word)(void *user, span word);
     void *user;
@@ -54,5 +54,5 @@ typedef struct {
 
 void pre_tokenizer_work_free(pre_tokenizer_work *work);
 
-/* Hands over each word, in order. None is empty. */
+/* Calls `take_word` with each word, in order. No word is empty. */
 bool pre_tokenizer_run(const pre_tokenizer *self, pre_tokenizer_work *work, marked_span text);

@@ -19,7 +19,7 @@ typedef struct {
     numbered_token *numbered;
     size_t numbered_count;
     map named_contents;
-} gatherer;
+} list_builder;
 
 static int find(const map *table, span content) {
     return map_get(table, content.data, content.length);
@@ -27,7 +27,7 @@ static int find(const map *table, span content) {
 
 /* As in `tokenizers`, a token that is added again keeps its place and takes the new flags, but
  * stays special if it ever was. */
-static bool add(gatherer *self, token_definition token) {
+static bool add(list_builder *self, token_definition token) {
     token_list *list = self->list;
     if (!token.content.length)
         return true;
@@ -49,7 +49,7 @@ static bool add(gatherer *self, token_definition token) {
 
 /* ---- Tokens that have ids ---- */
 
-static bool add_numbered(gatherer *self, token_definition token, int32_t id) {
+static bool add_numbered(list_builder *self, token_definition token, int32_t id) {
     size_t position = self->numbered_count++;
     self->numbered =
         arena_extend(self->memory, self->numbered, position, sizeof *self->numbered, self->error);
@@ -62,7 +62,7 @@ static bool read_object(token_definition *token, const reader *in, const json *n
     return read_member(in, node, "content", JSON_STRING) && token_definition_read(token, in, node);
 }
 
-static bool read_added_tokens_decoder(gatherer *self) {
+static bool read_added_tokens_decoder(list_builder *self) {
     enum { DECIMAL = 10 };
     const reader *in = &self->config->file.in;
     JSON_EACH (node, self->config->added_tokens_decoder) {
@@ -79,7 +79,7 @@ static bool read_added_tokens_decoder(gatherer *self) {
     return true;
 }
 
-static bool read_added_tokens_json(gatherer *self) {
+static bool read_added_tokens_json(list_builder *self) {
     json_file file;
     if (!read_optional_file(&file, self->config->folder, "added_tokens.json", self->memory,
                             self->error))
@@ -103,7 +103,7 @@ static bool read_added_tokens_json(gatherer *self) {
 
 /* A class that rebuilds the pipeline starts with no added tokens, so beside added_tokens_decoder
  * those of tokenizer.json do not count at all. */
-static bool read_tokenizer_json(gatherer *self, const json_file *file, bool rebuilt) {
+static bool read_tokenizer_json(list_builder *self, const json_file *file, bool rebuilt) {
     const json *list = json_get(file->root, "added_tokens");
     if (json_is_set(list) && !read_member(&file->in, file->root, "added_tokens", JSON_ARRAY))
         return false;
@@ -129,18 +129,18 @@ static int compare_numbered(const void *left, const void *right) {
 }
 
 /* A token that has a name, such as eos_token, is special whatever its flag says. */
-static bool add_with_name_check(gatherer *self, token_definition token) {
+static bool add_special_if_named(list_builder *self, token_definition token) {
     token.special |= find(&self->named_contents, token.content) != MAP_ABSENT;
     return add(self, token);
 }
 
-static bool add_in_order_of_ids(gatherer *self) {
+static bool add_in_order_of_ids(list_builder *self) {
     if (self->numbered_count)
         qsort(self->numbered, self->numbered_count, sizeof *self->numbered, compare_numbered);
     for (size_t i = 0; i < self->numbered_count; i++) {
         bool replaced =
             i + 1 < self->numbered_count && self->numbered[i + 1].id == self->numbered[i].id;
-        if (!replaced && !add_with_name_check(self, self->numbered[i].token))
+        if (!replaced && !add_special_if_named(self, self->numbered[i].token))
             return false;
     }
     return true;
@@ -148,7 +148,7 @@ static bool add_in_order_of_ids(gatherer *self) {
 
 /* ---- Special tokens ---- */
 
-static bool index_named_contents(gatherer *self) {
+static bool index_named_contents(list_builder *self) {
     for (size_t i = 0; i < self->config->named_count; i++) {
         span content = self->config->named[i].token.content;
         if (content.data &&
@@ -159,7 +159,7 @@ static bool index_named_contents(gatherer *self) {
 }
 
 /* A token that a file has listed with an id keeps the flags that it has there. */
-static bool add_special_tokens(gatherer *self, bool reset_flags) {
+static bool add_special_tokens(list_builder *self, bool reset_flags) {
     const tokenizer_config *config = self->config;
     int listed_count = (int)self->list->count;
     for (size_t i = 0; i < config->named_count + config->extra_count; i++) {
@@ -172,7 +172,7 @@ static bool add_special_tokens(gatherer *self, bool reset_flags) {
             token = (token_definition){.content = token.content, .special = true};
         else if (index != MAP_ABSENT && index < listed_count)
             continue;
-        if (!add_with_name_check(self, token))
+        if (!add_special_if_named(self, token))
             return false;
     }
     return true;
@@ -181,7 +181,7 @@ static bool add_special_tokens(gatherer *self, bool reset_flags) {
 bool token_list_read(token_list *self, const tokenizer_config *config, const json_file *file,
                      bool rebuilt) {
     self->split_special = config->split_special_tokens;
-    gatherer work = {
+    list_builder work = {
         .list = self, .config = config, .memory = config->file.in.memory, .error = file->in.error};
     bool ok = index_named_contents(&work) &&
               (config->added_tokens_decoder ? read_added_tokens_decoder(&work)

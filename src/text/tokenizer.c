@@ -51,7 +51,7 @@ static bool read_pipeline(tokenizer *self, loader *load) {
     return model && bpe_check_model(in, model) && choose_pipeline(load) &&
            normalizer_read(&self->normalizing, in, part_of(load, "normalizer")) &&
            pre_tokenizer_read(&self->splitting, in, part_of(load, "pre_tokenizer")) &&
-           post_processor_read(&self->framing, in, part_of(load, "post_processor")) &&
+           post_processor_read(&self->post_processing, in, part_of(load, "post_processor")) &&
            decoder_read(&self->decoding, in, part_of(load, "decoder")) &&
            token_list_read(&load->added, &load->config, &load->file, load->rebuilt) &&
            token_table_read(&self->tokens, in, model, load->added.count) &&
@@ -94,8 +94,8 @@ static bool use_named_tokens(tokenizer *self, const loader *load) {
         self->model.unknown_text = (span){entry->text, entry->length};
     }
     if (kind->adds_bos_token && begin != NO_TOKEN)
-        buffer_append(&self->framing.before, &begin, sizeof begin);
-    return buffer_check(&self->framing.before, load->file.in.error);
+        buffer_append(&self->post_processing.before, &begin, sizeof begin);
+    return buffer_check(&self->post_processing.before, load->file.in.error);
 }
 
 static bool read_files(tokenizer *self, const char *folder, arena *trees, infer_error *error) {
@@ -132,7 +132,7 @@ void tokenizer_close(tokenizer *self) {
     added_tokens_free(&self->added);
     normalizer_free(&self->normalizing);
     pre_tokenizer_free(&self->splitting);
-    post_processor_free(&self->framing);
+    post_processor_free(&self->post_processing);
     arena_free(&self->memory);
     free(self);
 }

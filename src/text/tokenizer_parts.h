@@ -1,4 +1,4 @@
-/* What a tokenizer is made of, in the order that text meets it. Private to this layer. */
+/* A tokenizer's components, in the order that they run. Private to this layer. */
 #pragma once
 
 #include "text/added_tokens.h"
@@ -15,7 +15,7 @@ struct infer_tokenizer {
     normalizer normalizing;
     pre_tokenizer splitting;
     bpe model;
-    post_processor framing;
+    post_processor post_processing;
     decoder decoding;
     int32_t end_token;
     int32_t fill_token; /* asks for infilling, which is refused; or NO_TOKEN */

@@ -1,5 +1,5 @@
-/* utf8proc supplies the tables. Its own loop loses the marks, and is quadratic on a run of accents.
- */
+/* utf8proc supplies the Unicode tables. Its own normalization is not used, since that would lose
+ * the marks, and takes quadratic time on a run of accents. */
 #include "text/unicode_forms.h"
 
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static int compare_to_range(const void *code, const void *range) {
     return (*(const int32_t *)code > bounds->last) - (*(const int32_t *)code < bounds->first);
 }
 
-static bool is_later(int32_t code) {
+static bool is_after_unicode_9(int32_t code) {
     return bsearch(&code, LATER_CHARACTERS, COUNT_OF(LATER_CHARACTERS), sizeof *LATER_CHARACTERS,
                    compare_to_range);
 }
@@ -57,23 +57,24 @@ static void append_code(marked_buffer *out, int32_t code, int marks) {
     marked_append(out, (span){bytes, (size_t)utf8proc_encode_char(code, (void *)bytes)}, marks);
 }
 
-static bool absorb(letter *starter, const letter *next) {
+static bool compose_pair(letter *starter, const letter *next) {
     int32_t pair[] = {starter->code, next->code};
-    /* utf8proc takes the vowel just before the trailing jamo for an empty one. */
+    /* utf8proc wrongly composes U+11A7, a vowel, as if it were an empty trailing jamo. */
     enum { BEFORE_TRAILING_JAMO = 0x11a7 };
     if (starter->combining_class || next->code == BEFORE_TRAILING_JAMO ||
         utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1 ||
-        is_later(pair[0]))
+        is_after_unicode_9(pair[0]))
         return false;
     starter->code = pair[0];
     starter->marks |= next->marks & RANGE_MARKS;
     return true;
 }
 
-/* Sorts the accents, composes those that the starter takes, and returns how many letters remain. */
-static size_t settle(int form, letter *letters, size_t count) {
+/* Sorts the accents, composes them with the starter, and returns how many letters remain. */
+static size_t reorder_and_compose(int form, letter *letters, size_t count) {
     if (count > 2 || (count == 2 && letters[0].combining_class)) {
-        int first = letters[0].marks & MARK_FIRST; /* it stays in front */
+        int first =
+            letters[0].marks & MARK_FIRST; /* MARK_FIRST stays on the first letter after sorting */
         qsort(letters, count, sizeof *letters, compare_letters);
         letters[0].marks |= first;
     }
@@ -82,29 +83,29 @@ static size_t settle(int form, letter *letters, size_t count) {
     size_t kept = 1;
     for (size_t i = 1; i < count; i++) {
         bool blocked = letters[kept - 1].combining_class == letters[i].combining_class;
-        if (blocked || !absorb(&letters[0], &letters[i]))
+        if (blocked || !compose_pair(&letters[0], &letters[i]))
             letters[kept++] = letters[i];
     }
     return kept;
 }
 
-/* Writes out the held letters, unless `starter` composes with them. Returns whether it did. */
+/* Writes out the buffered letters, unless `starter` composes with them. Returns whether it did. */
 static bool flush(composer *self, const letter *starter) {
     letter *letters = (letter *)self->letters.data;
-    size_t count = settle(self->form, letters, self->letters.length / sizeof *letters);
-    bool absorbed =
-        starter && count == 1 && (self->form & FORM_COMPOSED) && absorb(&letters[0], starter);
-    for (size_t i = 0; !absorbed && i < count; i++)
+    size_t count = reorder_and_compose(self->form, letters, self->letters.length / sizeof *letters);
+    bool composed =
+        starter && count == 1 && (self->form & FORM_COMPOSED) && compose_pair(&letters[0], starter);
+    for (size_t i = 0; !composed && i < count; i++)
         append_code(self->out, letters[i].code, letters[i].marks);
-    buffer_truncate(&self->letters, absorbed ? sizeof *letters : 0);
-    return absorbed;
+    buffer_truncate(&self->letters, composed ? sizeof *letters : 0);
+    return composed;
 }
 
 static void add_character(composer *self, int32_t code, int marks) {
     int32_t parts[LONGEST_DECOMPOSITION] = {code};
     utf8proc_option_t options =
         UTF8PROC_DECOMPOSE | (self->form & FORM_COMPATIBLE ? UTF8PROC_COMPAT : 0);
-    bool later = is_later(code);
+    bool later = is_after_unicode_9(code);
     utf8proc_ssize_t count =
         later ? 1 : utf8proc_decompose_char(code, parts, LONGEST_DECOMPOSITION, options, NULL);
     for (utf8proc_ssize_t i = 0; i < count; i++) {

@@ -16,9 +16,9 @@ typedef struct {
 
 typedef struct builtin {
     const char *name;
-    value (*run)(job *j, const call *c); /* NULL if it only exists, and a call is refused */
+    value (*run)(job *j, const call *c); /* NULL if the name is known but not supported */
     int variant;                         /* tells apart the builtins that share `run` */
-    /* {"*"} takes anything, and leaves it in `positional` and `keywords`. */
+    /* {"*"} accepts any arguments, and leaves them in `positional` and `keywords`. */
     const char *parameters[MAX_PARAMETERS];
 } builtin;
 

@@ -101,7 +101,7 @@ static flow execute_for(job *j, scope *s, const node *n, string *out) {
     loop->testing.outer = s;
     *(n->c ? &loop->source : &loop->chosen) = jinja_iterate(j, jinja_evaluate(j, s, n->b));
     scope *pass = jinja_new_scope(j, s);
-    bool finished_a_pass = false; /* which is what Jinja's `else` looks at */
+    bool finished_an_iteration = false; /* Jinja runs `else` unless an iteration ran to its end */
     for (flow next = FLOW_NEXT; next != FLOW_BREAK && has_item(j, loop, loop->index);
          loop->index++) {
         jinja_clear(j, &pass->variables);
@@ -109,12 +109,13 @@ static flow execute_for(job *j, scope *s, const node *n, string *out) {
         jinja_put(j, &pass->variables, string_value(STRING("loop")),
                   (value){.kind = VALUE_LOOP, .loop = loop});
         next = execute(j, pass, n->d, out);
-        finished_a_pass |= next == FLOW_NEXT;
+        finished_an_iteration |= next == FLOW_NEXT;
     }
-    return finished_a_pass || !n->e ? FLOW_NEXT : execute(j, jinja_new_scope(j, s), n->e, out);
+    return finished_an_iteration || !n->e ? FLOW_NEXT
+                                          : execute(j, jinja_new_scope(j, s), n->e, out);
 }
 
-/* ---- The rest ---- */
+/* ---- Other statements ---- */
 
 static flow execute_if(job *j, scope *s, const node *branch, string *out) {
     while (branch && branch->a && !jinja_is_true(jinja_evaluate(j, s, branch->a)))

@@ -29,7 +29,7 @@ static value to_string(job *j, const call *c) {
     return rewritten(c, jinja_to_string(j, c->self));
 }
 
-/* The variant tells whether to escape it first. */
+/* Marks the text as `safe`, after escaping it if `variant` is set. */
 static value to_markup(job *j, const call *c) {
     string text = jinja_to_string(j, c->self);
     if (c->variant && !c->self.is_markup)
@@ -62,7 +62,7 @@ static value format(job *j, const call *c) {
     return string_value(jinja_format_percent(j, jinja_to_string(j, c->self), c->positional));
 }
 
-/* A string, or that many spaces. */
+/* `width` is the indentation itself, or a number of spaces. */
 static string indentation(job *j, value width) {
     if (width.kind == VALUE_STRING)
         return width.text;
@@ -87,7 +87,7 @@ static value indent(job *j, const call *c) {
     return rewritten(c, out);
 }
 
-/* As transformers defines it, which is not as Jinja does. */
+/* transformers' tojson, which replaces Jinja's. */
 static value to_json(job *j, const call *c) {
     json_style style = {.item_separator = STRING(", "),
                         .key_separator = STRING(": "),
@@ -115,7 +115,7 @@ static bool is_digit_at(string text, size_t at) {
            utf8proc_category(character_code(text.data + at)) == UTF8PROC_CATEGORY_ND;
 }
 
-/* Unicode keeps each script's ten digits in a row, and some rows side by side. */
+/* Unicode gives each script's digits ten consecutive code points, and some runs are adjacent. */
 static char ascii_digit(int32_t code) {
     int32_t first = code;
     while (utf8proc_category(first - 1) == UTF8PROC_CATEGORY_ND)
@@ -125,7 +125,7 @@ static char ascii_digit(int32_t code) {
 
 /* Python reads digits of any script, with an underscore between any two. NULL if `text` has a
  * character that cannot be in a number. */
-static char *respell_number(job *j, string text) {
+static char *to_ascii_number(job *j, string text) {
     char *spelled = JINJA_NEW(j, char, (size_t)text.length + 1), *end = spelled;
     for (size_t at = 0; at < text.length; at += character_length(text.data + at)) {
         char letter = text.data[at];
@@ -140,13 +140,13 @@ static char *respell_number(job *j, string text) {
     return spelled;
 }
 
-/* The number that a value is or spells; absent if there is none. */
+/* The value as a number, parsed if it is a string; VALUE_ABSENT if it is not one. */
 static value read_number(job *j, value v) {
     if (v.kind == VALUE_UNDEFINED)
         jinja_fail_kind(j, v, "a number");
     if (v.kind != VALUE_STRING)
         return is_number(v) ? v : (value){0};
-    const char *digits = respell_number(j, jinja_strip(j, v.text, NULL, SIDE_BOTH));
+    const char *digits = to_ascii_number(j, jinja_strip(j, v.text, NULL, SIDE_BOTH));
     if (!digits || !*digits)
         return (value){0};
     char *end;

@@ -24,7 +24,7 @@ static value make_range(job *j, const call *c) {
     return list_value(VALUE_RANGE, numbers);
 }
 
-/* The variant is the kind to make. */
+/* `variant` is the kind of value to make: a dict or a namespace. */
 static value make_dict(job *j, const call *c) {
     dict *members = JINJA_NEW(j, dict, 1);
     for (size_t i = 0; i < c->positional.count; i++) {
@@ -49,7 +49,7 @@ static value raise_exception(job *j, const call *c) {
     jinja_fail(j, "the template refuses this conversation: %.*s", QUOTED(message));
 }
 
-/* Python fills in these itself, and not as C does. */
+/* Python's strftime expands these fields itself, differently from C's. */
 static void refuse_python_fields(job *j, const char *format) {
     for (const char *at = format; (at = strchr(at, '%')) && at[1]; at += 2)
         if (strchr("fzZ:", at[1]))

@@ -14,7 +14,7 @@
 enum { MAX_MEBIBYTES = 512, BYTES_PER_STEP = 32, MAX_DEPTH = 400 };
 
 static bool attempt(job *j, void (*work)(job *, void *), void *user) {
-    if (setjmp(j->way_out))
+    if (setjmp(j->on_failure))
         return false;
     work(j, user);
     return true;
@@ -32,7 +32,7 @@ bool jinja_run(job *j, void (*work)(job *, void *), void *user) {
 }
 
 void jinja_abandon(job *j) {
-    longjmp(j->way_out, 1);
+    longjmp(j->on_failure, 1);
 }
 
 static void set_error(job *j, infer_status status, const char *format, va_list arguments) {

@@ -11,7 +11,7 @@ enum { MAX_NUMBER_BYTES = 64 };
 typedef struct {
     job *j;
     const char *start, *cursor, *end; /* a NUL follows the end */
-    const char *located;              /* where the job's position is */
+    const char *located;              /* the byte that the job's line and column refer to */
     const token **link;
 } lexer;
 
@@ -91,7 +91,7 @@ static value read_string(lexer *l) {
             jinja_append_code(l->j, &text, read_escape(l), 0);
     }
     l->cursor++;
-    /* Without its store no render can append to it in place, so threads may share it. */
+    /* With no store, no render appends to this constant in place, so threads may share it. */
     text.store = NULL;
     return string_value(text);
 }
@@ -104,7 +104,7 @@ static const char *skip_digits(const char *c) {
 
 static value read_number(lexer *l) {
     const char *whole_end = skip_digits(l->cursor), *end = whole_end;
-    if (l->cursor[-1] != '.') { /* as in `pairs.0.1` */
+    if (l->cursor[-1] != '.') { /* in `pairs.0.1`, 0 and 1 are two indexes, not a fraction */
         if (*end == '.' && isdigit((unsigned char)end[1]))
             end = skip_digits(end + 1);
         if (*end == 'e' || *end == 'E') {

@@ -110,8 +110,8 @@ static value sort_dict(job *j, const call *c) {
     return list_value(VALUE_LIST, jinja_sort(j, pairs, keys, jinja_is_true(c->argument[2])));
 }
 
-/* The variant tells whether to take the greatest. */
-static value extreme(job *j, const call *c) {
+/* max if `variant` is set, and otherwise min. */
+static value min_or_max(job *j, const call *c) {
     list items = items_of(j, c);
     list keys = sort_keys(j, items, c->argument[0], c->argument[1]);
     value sorted = list_value(VALUE_LIST, jinja_sort(j, items, keys, c->variant));
@@ -192,8 +192,8 @@ const builtin jinja_list_filters[] = {
     {"length", length, 0, {0}},
     {"list", to_list, 0, {0}},
     {"map", map_items, 0, {"*"}},
-    {"max", extreme, true, {"case_sensitive", "attribute"}},
-    {"min", extreme, false, {"case_sensitive", "attribute"}},
+    {"max", min_or_max, true, {"case_sensitive", "attribute"}},
+    {"min", min_or_max, false, {"case_sensitive", "attribute"}},
     {"reject", select_items, REJECTS, {"*"}},
     {"rejectattr", select_items, REJECTS | BY_ATTRIBUTE, {"*"}},
     {"reverse", reverse, 0, {0}},

@@ -7,7 +7,8 @@
 
 enum { MAX_MEBIBYTES = 64, QUOTED_BYTES = 400, FORMATTED_BYTES = 512 };
 
-/* Strings share a store. Only one that ends where the used bytes end may grow in place. */
+/* A buffer that several strings share. A string may grow in place only if it ends at the last used
+ * byte. */
 struct string_store {
     size_t used, capacity;
     char bytes[]; /* `capacity` bytes of text, then as many marks */
@@ -168,7 +169,7 @@ static void append_lower(job *j, string *out, int32_t code, char marks, bool end
         jinja_append_code(j, out, DOT_ABOVE, marks);
 }
 
-/* A letter such as ß has several capitals: those of the letters that it folds to. */
+/* A letter such as ß becomes several in upper case: the capitals of its case folding. */
 static void append_upper(job *j, string *out, int32_t code, char marks, bool as_title) {
     int32_t letters[CHARACTER_MAX_BYTES];
     ptrdiff_t count =

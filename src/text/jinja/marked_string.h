@@ -47,7 +47,8 @@ static inline bool string_is(string text, const char *other) {
 char jinja_marks(string text, size_t at);
 size_t jinja_character_count(job *j, string text);
 
-/* These change no other copy of `*out`, yet take amortized time in proportion to what they add. */
+/* Appending leaves other copies of `*out` as they are, and takes amortized time in proportion to
+ * what is added. */
 void jinja_append(job *j, string *out, string more);
 void jinja_append_code(job *j, string *out, int32_t code, char marks);
 /* For short results, such as a number. */
@@ -65,7 +66,7 @@ enum { SIDE_LEFT = 1, SIDE_RIGHT = 2, SIDE_BOTH = SIDE_LEFT | SIDE_RIGHT };
 /* Strips white space when `characters` is NULL. */
 string jinja_strip(job *j, string text, const string *characters, int sides);
 
-/* Replaces them all when `most` is negative. */
+/* Replaces every occurrence when `most` is negative. */
 string jinja_replace(job *j, string text, string from, string to, int64_t most);
 string jinja_escape_html(job *j, string text);
 

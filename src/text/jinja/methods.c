@@ -1,4 +1,4 @@
-/* The methods of strings, dicts and lists. None changes its owner: transformers forbids that. */
+/* The methods of strings, dicts and lists. None changes its object, as in transformers' sandbox. */
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"

@@ -188,7 +188,7 @@ value jinja_item(job *j, value owner, value key) {
                                     : undefined_value(STRING(""));
 }
 
-/* Jinja's sandbox hides these methods, and so they hide the items of the same name. */
+/* Jinja's sandbox makes these methods undefined, even if the dict has an item of that name. */
 static bool changes_dict(string name) {
     return string_is(name, "clear") || string_is(name, "pop") || string_is(name, "popitem") ||
            string_is(name, "setdefault") || string_is(name, "update");

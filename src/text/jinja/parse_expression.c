@@ -35,7 +35,8 @@ static const struct {
     {"**", LEVEL_POWER, OPERATOR_POWER},
 };
 
-/* A level of brackets takes this much of the depth limit, as it passes through many functions. */
+/* A pair of brackets counts as this many levels of nesting, since parsing it takes many stack
+ * frames. */
 enum { BRACKET_DEPTH = 4 };
 
 node *jinja_new_node(parser *p, node_kind kind, node *a) {
@@ -195,7 +196,7 @@ node *jinja_parse_filter(parser *p, node *input) {
     return made;
 }
 
-/* As in `x is equalto 1`. */
+/* Whether a test's argument follows with no brackets, as in `x is equalto 1`. */
 static bool starts_bare_argument(const token *t) {
     if (t->kind == TOKEN_NAME)
         return !token_is(t, "else") && !token_is(t, "or") && !token_is(t, "and");

@@ -35,7 +35,7 @@ static node *parse_body(parser *p, const node *owner) {
     return body;
 }
 
-/* A body whose text becomes a value. No `break` leaves it. */
+/* A body whose output becomes a value. A `break` in it cannot end an outer loop. */
 static node *parse_capture(parser *p, node *capture, const char *end) {
     bool in_loop = p->in_loop;
     p->in_loop = false;
@@ -69,7 +69,7 @@ static node *parse_target(parser *p) {
     return target;
 }
 
-/* ---- Each fills in its node, from after the tag's word to before the last %} ---- */
+/* ---- Tags. Each function parses from after the tag's name to before its last %} ---- */
 
 static void parse_if(parser *p, node *made) {
     bool in_branch = p->in_branch;
@@ -144,7 +144,7 @@ static void parse_filter_block(parser *p, node *made) {
     parse_capture(p, capture, "endfilter");
 }
 
-/* It marks the assistant's text for training, and changes nothing in a prompt. */
+/* {% generation %} marks the assistant's text for training, and changes nothing in a prompt. */
 static void parse_generation(parser *p, node *made) {
     made->b = parse_body(p, made);
     jinja_expect_symbol(p, "endgeneration");

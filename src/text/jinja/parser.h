@@ -8,7 +8,8 @@ typedef struct {
     job *j;
     const token *next;
     bool in_loop;
-    bool in_branch; /* where, as in Jinja, an unknown filter or test fails only if it is reached */
+    /* In a branch, as in Jinja, an unknown filter or test fails only when it runs. */
+    bool in_branch;
 } parser;
 
 static inline bool token_is(const token *t, const char *text) {
@@ -23,7 +24,7 @@ static inline bool take(parser *p, const char *text) {
     return found;
 }
 
-/* Adds to a chain, and gives its new last link. */
+/* Appends to a linked list of nodes, and returns the new tail pointer. */
 static inline node **chain(node **link, node *added) {
     *link = added;
     return &added->next;

@@ -24,36 +24,37 @@ static value is_boolean(job *j, const call *c) {
     return boolean_value(c->self.kind == VALUE_BOOLEAN && c->self.integer == c->variant);
 }
 
-static value other_of(job *j, const call *c) {
+static value other_operand(job *j, const call *c) {
     if (c->argument[0].kind == VALUE_ABSENT)
         jinja_fail(j, "this test needs an argument");
     return c->argument[0];
 }
 
 static value compares(job *j, const call *c) {
-    return jinja_operate(j, (operator_kind)c->variant, c->self, other_of(j, c));
+    return jinja_operate(j, (operator_kind)c->variant, c->self, other_operand(j, c));
 }
 
-/* Whether two equal values are one object is Python's own affair, except for these kinds. */
+/* Whether two equal values are one object depends on Python's implementation, except for None and
+ * booleans. */
 static value is_same(job *j, const call *c) {
-    value other = other_of(j, c);
+    value other = other_operand(j, c);
     bool equal = c->self.kind == other.kind && jinja_equal(j, c->self, other);
     if (equal && other.kind != VALUE_NONE && other.kind != VALUE_BOOLEAN)
         jinja_refuse(j, "sameas is supported only for true, false and none");
     return boolean_value(equal);
 }
 
-static value leaves(job *j, value number, value divisor, int remainder) {
+static value has_remainder(job *j, value number, value divisor, int remainder) {
     value left = jinja_operate(j, OPERATOR_MODULO, number, divisor);
     return boolean_value(jinja_equal(j, left, integer_value(remainder)));
 }
 
 static value is_divisible(job *j, const call *c) {
-    return leaves(j, c->self, other_of(j, c), 0);
+    return has_remainder(j, c->self, other_operand(j, c), 0);
 }
 
 static value has_parity(job *j, const call *c) {
-    return leaves(j, c->self, integer_value(2), c->variant);
+    return has_remainder(j, c->self, integer_value(2), c->variant);
 }
 
 static value has_case(job *j, const call *c) {

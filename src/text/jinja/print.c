@@ -8,7 +8,7 @@
 
 #include "base/numbers.h"
 
-/* Python writes a float with an exponent outside this range of them. */
+/* Python uses scientific notation for a float whose decimal exponent is outside this range. */
 enum { LEAST_FIXED_EXPONENT = -4, MOST_FIXED_EXPONENT = 15 };
 enum { LATIN_END = 0x100, BASIC_PLANE_END = 0x10000 };
 enum { HIGH_SURROGATES = 0xd800, LOW_SURROGATES = 0xdc00, SURROGATE_BITS = 10 };

@@ -1,4 +1,4 @@
-/* Values as text, spelled as Python spells them. Plain bytes stay plain. */
+/* Values as text, formatted as Python formats them. Bytes keep their marks. */
 #pragma once
 
 #include "text/jinja/value.h"

@@ -3,7 +3,8 @@
 
 #include "text/jinja/syntax.h"
 
-/* A loop's pass, a macro's call and a captured block each have their own; an `if` does not. */
+/* A scope of variables. Each loop iteration, macro call and captured block has its own; an `if`
+ * does not. */
 typedef struct scope {
     dict variables;
     const struct scope *outer;
@@ -12,7 +13,7 @@ typedef struct scope {
 
 string jinja_render(job *j, const node *whole, const dict *variables);
 
-/* Between expressions and statements, which contain each other. */
+/* Shared by evaluate.c and execute.c, since expressions and statements contain each other. */
 scope *jinja_new_scope(job *j, const scope *outer);
 value jinja_evaluate(job *j, const scope *s, const node *n);
 string jinja_capture(job *j, const scope *outer, const node *statements);

@@ -3,7 +3,7 @@
 
 #include "text/jinja/operators.h"
 
-/* Beside each kind, what its fields hold. One in brackets may be NULL; "..." is a chain. */
+/* Beside each kind, what its fields hold. One in brackets may be NULL; "..." is a linked list. */
 typedef enum {
     NODE_CONSTANT,        /* constant */
     NODE_NAME,            /* name */

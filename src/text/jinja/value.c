@@ -11,7 +11,7 @@ enum { FIRST_CAPACITY = 2, SEARCHED_ENTRIES = 8, SLOTS_PER_ENTRY = 2 };
 
 struct list_store {
     size_t used, capacity;
-    bool was_read; /* by way of a generator, each of which has a store of its own */
+    bool was_read; /* for a generator, which has its own store and can be read once */
     value items[];
 };
 
@@ -42,7 +42,8 @@ static uint64_t hash_value(job *j, value key) {
     return hash_bytes(&number, sizeof number);
 }
 
-/* The slot that holds the key's entry, counted from 1, or the empty one where it belongs. */
+/* The key's slot in the hash index, or the empty slot where it would go. A slot holds an entry's
+ * index plus 1. */
 static uint32_t *find_slot(job *j, const dict *members, value key) {
     for (uint64_t i = hash_value(j, key);; i++) {
         uint32_t *slot = &members->slots[i & (SLOTS_PER_ENTRY * members->capacity - 1)];

@@ -62,7 +62,7 @@ typedef struct {
 struct dict {
     dict_entry *entries;
     size_t count, capacity;
-    uint32_t *slots; /* a hash index, once it is too large to search */
+    uint32_t *slots; /* a hash index, once the dict is too large for a linear search */
 };
 
 static inline value undefined_value(string name) {
@@ -109,7 +109,7 @@ static inline bool has_items(value v) {
     return v.kind >= VALUE_LIST && v.kind <= VALUE_GENERATOR;
 }
 
-/* Whether it can be added to its own kind, and repeated. */
+/* Whether `+` concatenates it and `*` repeats it. */
 static inline bool is_sequence(value v) {
     return v.kind == VALUE_STRING || v.kind == VALUE_LIST || v.kind == VALUE_TUPLE;
 }
@@ -118,7 +118,7 @@ static inline bool is_indexed(value v) {
     return is_sequence(v) || v.kind == VALUE_RANGE;
 }
 
-/* Of an argument: neither left out nor None. */
+/* Whether an argument was given, and is not None. */
 static inline bool is_given(value v) {
     return v.kind != VALUE_ABSENT && v.kind != VALUE_NONE;
 }
@@ -137,7 +137,7 @@ void jinja_clear(job *j, dict *members);
 /* A (key, item) tuple for each entry. */
 list jinja_pairs(job *j, const dict *members);
 
-/* Such as "a string". */
+/* The kind of a value, for errors, such as "a string". */
 const char *jinja_kind_name(value v);
 /* Fails with "expected WANTED, not ...", or with the name of an undefined value. */
 _Noreturn void jinja_fail_kind(job *j, value v, const char *wanted);
@@ -150,7 +150,7 @@ bool jinja_is_true(value v);
 bool jinja_equal(job *j, value a, value b);
 bool jinja_less(job *j, value a, value b);
 size_t jinja_length(job *j, value v);
-/* What a `for` would visit. */
+/* The items that a `for` loop would visit. */
 list jinja_iterate(job *j, value v);
 /* A stable sort of `items`, by the matching `keys`. */
 list jinja_sort(job *j, list items, list keys, bool reverse);
