@@ -1,6 +1,7 @@
 #include "text/tokenizer_class.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/numbers.h"
 
@@ -153,10 +154,29 @@ static bool names_class(const json_file *file) {
     return json_is_set(name) && !json_text_is(name, "");
 }
 
+/* transformers would take the generic class for these, and give other ids without a word. */
+static bool is_mistyped(const char *name) {
+    static const char identifier[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+    for (size_t i = 0; i < COUNT_OF(CLASSES); i++) {
+        size_t length = strlen(CLASSES[i].name);
+        if (strncasecmp(name, CLASSES[i].name, length) == 0 &&
+            (!name[length] || strcasecmp(name + length, "Fast") == 0))
+            return !is_class(name, CLASSES[i].name);
+    }
+    return name[strspn(name, identifier)];
+}
+
 static const tokenizer_class *read_class(const json_file *file) {
     const json *name = read_member(&file->in, file->root, "tokenizer_class", JSON_STRING);
     if (!name)
         return NULL;
+    if (is_mistyped(name->text)) {
+        FAIL_DAMAGED(&file->in, name,
+                     "\"%s\" is not the name of a tokenizer class; check its spelling and case",
+                     name->text);
+        return NULL;
+    }
     if (is_other_class(name->text)) {
         FAIL_UNSUPPORTED(&file->in, name, "the tokenizer_class \"%s\" is not supported",
                          name->text);

@@ -75,6 +75,8 @@ class Configs(unittest.TestCase):
         for name, file, cause in (
             (CONFIG, {"tokenizer_class": "CohereTokenizerFast"}, "CohereTokenizerFast"),
             (MODEL, {"tokenizer_class": "XLNetTokenizer"}, "XLNetTokenizer"),
+            (CONFIG, {"tokenizer_class": "llamatokenizer"}, "spelling and case"),
+            (CONFIG, {"tokenizer_class": "GPT2Tokenizer "}, "spelling and case"),
             (CONFIG, {"tokenizer_class": 1}, '"tokenizer_class" must be a string'),
             (CONFIG, {"auto_map": {"AutoTokenizer": ["a.B", None]}}, "auto_map"),
             (CONFIG, {"fast_tokenizer_files": ["tokenizer.4.json"]}, "fast_tokenizer_files"),
