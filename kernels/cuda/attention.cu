@@ -33,7 +33,7 @@ template <int HEAD, int WARPS>
 __global__ void __launch_bounds__(WARPS *WARP_SIZE, RESIDENT_WARPS / WARPS)
     attend(attention_work work) {
     using tile = kv_tile<HEAD, TILE_KEYS>;
-    DYN_SHARED(tile, stages);
+    DYN_SHARED(tile, buffers);
     /* Late rows see the most keys, so they start first. */
     int block = static_cast<int>(gridDim.x - 1 - blockIdx.x);
     query_group group(work, block, work.tiles[query_group::tile_of(work, block)],
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(WARPS *WARP_SIZE, RESIDENT_WARPS / WARPS)
     key_source source = {
         pages_of_row(work.step, group.first_row), group.kv_head, {earliest.first, latest.last}};
     int position = earliest.first / PAGE_TOKENS * PAGE_TOKENS;
-    source.start_loading<WARPS * WARP_SIZE>(work, position, stages[0]);
+    source.start_loading<WARPS * WARP_SIZE>(work, position, buffers[0]);
     cp_async_commit();
 
     prompt_warp<HEAD> warp;
@@ -63,16 +63,16 @@ __global__ void __launch_bounds__(WARPS *WARP_SIZE, RESIDENT_WARPS / WARPS)
         __syncthreads(); /* this tile has arrived, and every warp has left the one before */
         if (position + TILE_KEYS <= latest.last)
             source.start_loading<WARPS * WARP_SIZE>(work, position + TILE_KEYS,
-                                                    stages[(i + 1) % STAGES]);
+                                                    buffers[(i + 1) % BUFFERS]);
         cp_async_commit();
         bool masked = position < latest.first || position + TILE_KEYS - 1 > earliest.last;
         if (first_query <= group.last)
-            warp.absorb(stages[i % STAGES], position, masked, work.scale);
+            warp.attend_to_tile(buffers[i % BUFFERS], position, masked, work.scale);
     }
     write_results(work, group, first_query, warp);
 }
 
-template <int HEAD> constexpr size_t SHARED_BYTES = STAGES * sizeof(kv_tile<HEAD, TILE_KEYS>);
+template <int HEAD> constexpr size_t SHARED_BYTES = BUFFERS * sizeof(kv_tile<HEAD, TILE_KEYS>);
 
 template <int HEAD, int WARPS>
 cudaError_t launch_prompts(attention_work work, int tiles, cudaStream_t stream) {

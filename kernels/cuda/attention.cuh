@@ -6,7 +6,7 @@
 
 #include "flash.cuh"
 
-constexpr int STAGES = 2; /* one tile loads while another is in use */
+constexpr int BUFFERS = 2; /* one tile loads while another is in use */
 
 struct attention_work {
     attention_args args;

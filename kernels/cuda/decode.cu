@@ -2,8 +2,9 @@
  *
  * They have too few queries to fill the GPU, so a sequence's pages are split between blocks, and a
  * block's pages between its warps. The warps' results merge in shared memory, and the block that
- * ends last merges the blocks'. Each block norms and turns its own queries. The one with the last
- * page also makes the new key and value, and puts them in the cache and in its copy of the page. */
+ * ends last merges the blocks'. Each block applies the norm and RoPE to its own queries. The one
+ * with the last page also makes the new key and value, and puts them in the cache and in its copy
+ * of the page. */
 #include "attention.cuh"
 #include "rope.cuh"
 
@@ -11,7 +12,7 @@ namespace {
 
 constexpr int MOST_WARPS = 4;
 constexpr int RESIDENT_BLOCKS = 3;      /* what an H100's shared memory holds */
-constexpr int MOST_SPLITS = WARP_SIZE;  /* a lane for each, when they merge */
+constexpr int MOST_SPLITS = WARP_SIZE;  /* the merge has a lane for each split */
 constexpr int LANE_CHANNELS = 4;        /* likewise */
 constexpr int BLOCKS_FOR_EACH_PAGE = 4; /* a busier GPU gains less from short splits */
 constexpr int MOST_LEAST_PAGES = 64;
@@ -19,11 +20,11 @@ constexpr int MOST_LEAST_PAGES = 64;
 /* One query's softmax over some of the positions. */
 template <int HEAD> struct alignas(sizeof(float4)) partial_result {
     float sums[HEAD];
-    float peak, total;
+    float max_score, total;
 };
 
 template <int HEAD> union warp_memory {
-    kv_tile<HEAD, PAGE_TOKENS> stages[STAGES];
+    kv_tile<HEAD, PAGE_TOKENS> buffers[BUFFERS];
     partial_result<HEAD> results[WARP_QUERIES];
 };
 
@@ -57,15 +58,15 @@ struct page_split {
 /* A lane's channels of the merge of `count` results, which the whole warp makes. */
 template <int HEAD> struct merged_result {
     float4 sums = {};
-    float peak, total = 0.0F;
+    float max_score, total = 0.0F;
 
     template <class Results> __device__ __forceinline__ merged_result(int count, Results result) {
-        peak = warp_max(this_lane() < count ? result(this_lane())->peak : -FLT_MAX);
+        max_score = warp_max(this_lane() < count ? result(this_lane())->max_score : -FLT_MAX);
 #pragma unroll 8
         for (int i = 0; i < count; i++) {
             const partial_result<HEAD> *from = result(i);
             float4 more = *reinterpret_cast<const float4 *>(&from->sums[channel() % HEAD]);
-            float weight = fast_exp2(from->peak - peak);
+            float weight = fast_exp2(from->max_score - max_score);
             sums = {sums.x + weight * more.x, sums.y + weight * more.y, sums.z + weight * more.z,
                     sums.w + weight * more.w};
             total += weight * from->total;
@@ -80,7 +81,7 @@ template <int HEAD> struct merged_result {
         if (channel() < HEAD)
             *reinterpret_cast<float4 *>(&to->sums[channel()]) = sums;
         if (this_lane() == 0) {
-            to->peak = peak;
+            to->max_score = max_score;
             to->total = total;
         }
     }
@@ -98,7 +99,7 @@ template <int HEAD> struct merged_result {
 /* The warps take the queries in turn, and then the key and the value if `with_cache`. */
 template <int HEAD>
 __device__ __forceinline__ void prepare_row(const attention_work &work, const query_group &group,
-                                            const head_turner &turner, bool with_cache,
+                                            const qk_norm_rope &rope, bool with_cache,
                                             new_row<HEAD> &made) {
     const attention_args &args = work.args;
     int queries = group.last + 1 - group.first;
@@ -106,14 +107,14 @@ __device__ __forceinline__ void prepare_row(const attention_work &work, const qu
     size_t kv_channel = static_cast<size_t>(group.kv_head) * HEAD;
     for (int i = this_warp(); i < queries + (with_cache ? 2 : 0); i += block_warps()) {
         if (i < queries)
-            turner.apply(args, head_role::QUERY,
-                         row_of(args.q, group.first_row) + (head + i) * HEAD, made.queries[i]);
+            rope.apply(args, head_role::QUERY, row_of(args.q, group.first_row) + (head + i) * HEAD,
+                       made.queries[i]);
         else if (i == queries)
-            turner.apply(args, head_role::KEY, row_of(args.k, group.first_row) + kv_channel,
-                         made.key);
+            rope.apply(args, head_role::KEY, row_of(args.k, group.first_row) + kv_channel,
+                       made.key);
         else
-            turner.apply(args, head_role::VALUE, row_of(args.v, group.first_row) + kv_channel,
-                         made.value);
+            rope.apply(args, head_role::VALUE, row_of(args.v, group.first_row) + kv_channel,
+                       made.value);
     }
 }
 
@@ -147,31 +148,31 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
     SHARED(new_row<HEAD>, made, [1]);
     key_source source = {
         pages_of_row(work.step, group.first_row), group.kv_head, {visible.first, visible.last - 1}};
-    auto start_loading = [&](int page, int stage) {
+    auto start_loading = [&](int page, int buffer) {
         if (page < split.end)
-            source.start_loading<WARP_SIZE>(work, page * PAGE_TOKENS, own.stages[stage]);
+            source.start_loading<WARP_SIZE>(work, page * PAGE_TOKENS, own.buffers[buffer]);
         cp_async_commit();
     };
     int page = split.first + this_warp();
     int last_page = visible.last / PAGE_TOKENS;
-    for (int stage = 0; stage < STAGES; stage++)
-        start_loading(page + stage * block_warps(), stage);
-    head_turner turner(work.args, visible.last);
+    for (int buffer = 0; buffer < BUFFERS; buffer++)
+        start_loading(page + buffer * block_warps(), buffer);
+    qk_norm_rope rope(work.args, visible.last);
     await_prior_kernel(pdl);
-    prepare_row(work, group, turner, split.end > last_page, made[0]);
+    prepare_row(work, group, rope, split.end > last_page, made[0]);
     __syncthreads();
 
     int queries = group.last + 1 - group.first;
     flash_warp<HEAD, PAGE_TOKENS> warp;
     warp.set_queries(made[0].queries[MIN(this_lane() % WARP_QUERIES, queries - 1)], visible);
-    for (int stage = 0; page < split.end; page += block_warps(), stage = (stage + 1) % STAGES) {
-        cp_async_wait<STAGES - 1>();
+    for (int buffer = 0; page < split.end; page += block_warps(), buffer = (buffer + 1) % BUFFERS) {
+        cp_async_wait<BUFFERS - 1>();
         __syncwarp();
         if (page == last_page)
-            add_new_row(work, source, made[0], group.first == 0, own.stages[stage]);
-        warp.absorb(own.stages[stage], page * PAGE_TOKENS, true, work.scale);
+            add_new_row(work, source, made[0], group.first == 0, own.buffers[buffer]);
+        warp.attend_to_tile(own.buffers[buffer], page * PAGE_TOKENS, true, work.scale);
         __syncwarp();
-        start_loading(page + STAGES * block_warps(), stage);
+        start_loading(page + BUFFERS * block_warps(), buffer);
     }
 #pragma unroll
     for (int side = 0; side < 2; side++) {
@@ -180,7 +181,7 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
         if (query_of_lane(side) < queries)
             warp.write_sums(side, 1.0F, result.sums);
         if (column_of_lane() == 0) {
-            result.peak = warp.peaks[side];
+            result.max_score = warp.max_scores[side];
             result.total = total;
         }
     }

@@ -1,21 +1,21 @@
-/* What the two ways of running experts share. A "pick" is one choice of one row, numbered
- * row * choices + choice. Between the products, its inner values are a padded BF16 row. */
+/* What the two ways of running experts share. An assignment is a row with one of its top-k experts,
+ * numbered row * top_k + slot. Between the two matmuls, its inner values are a padded BF16 row. */
 #pragma once
 
-#include "mixers.cuh"
+#include "common.cuh"
 
 /* A chunk is 16 bytes of a BF16 row. */
 ON_ANY_DEVICE inline int chunks_in(int columns) {
     return padded_columns(columns) / ROW_PADDING;
 }
 
-ON_ANY_DEVICE inline int choices_in(activation routes) {
+ON_ANY_DEVICE inline int top_k_of(activation routes) {
     return routes.width / 2;
 }
 
 /* Counted from this rank's first, or -1 if the rank lacks it. */
-__device__ __forceinline__ int held_expert(const experts_args &args, int row, int choice) {
-    int expert = static_cast<int>(row_of(args.routes, row)[choice]) - args.first_expert;
+__device__ __forceinline__ int held_expert(const experts_args &args, int row, int slot) {
+    int expert = static_cast<int>(row_of(args.routes, row)[slot]) - args.first_expert;
     return expert >= 0 && expert < args.experts ? expert : -1;
 }
 
@@ -24,18 +24,18 @@ __device__ __forceinline__ const uint4 *chunks_of(const matrix_stack &stack, int
     return reinterpret_cast<const uint4 *>(first + expert * stack.stride);
 }
 
-/* A matrix's rows are multiplied in couples, i and i + `apart`, so that a gate's row meets its
- * partner. The `count` couples cover the padding of the result too. */
-struct row_couples {
+/* A matrix's rows are multiplied in pairs, i and i + `apart`, so that a gate's row and its up
+ * projection's are in one thread. The `count` pairs cover the padding of the result too. */
+struct row_pairs {
     int rows, apart, count;
 
-    ON_ANY_DEVICE row_couples(const matrix &weights, bool gated)
+    ON_ANY_DEVICE row_pairs(const matrix &weights, bool gated)
         : rows(weights.rows), apart(gated ? rows / 2 : padded_columns(DIVIDE_UP(rows, 2))),
           count(padded_columns(apart)) {}
 
-    /* Past the matrix's end it repeats the last row, whose product goes unused. */
-    __device__ int row(int couple, int side) const {
-        return min(couple + side * apart, rows - 1);
+    /* Past the matrix's end it repeats the last row, whose result goes unused. */
+    __device__ int row(int pair, int side) const {
+        return min(pair + side * apart, rows - 1);
     }
 };
 
@@ -44,13 +44,13 @@ __device__ __forceinline__ void store_inner(bf16 *inner, int width, int channel,
         inner[channel] = __float2bfloat16(channel < width ? value : 0.0F);
 }
 
-/* Applies the activation to a couple's two products, and stores it in a pick's inner values. */
-__device__ __forceinline__ void activate(const experts_args &args, bf16 *inner, int couple,
+/* Applies the activation to a pair's two results, and stores it in an assignment's inner values. */
+__device__ __forceinline__ void activate(const experts_args &args, bf16 *inner, int pair,
                                          float first, float second) {
     int width = args.down.first.columns;
-    store_inner(inner, width, couple, args.gated ? silu(first) * second : squared_relu(first));
+    store_inner(inner, width, pair, args.gated ? silu(first) * second : squared_relu(first));
     if (!args.gated)
-        store_inner(inner, width, couple + row_couples(args.up.first, false).apart,
+        store_inner(inner, width, pair + row_pairs(args.up.first, false).apart,
                     squared_relu(second));
 }
 

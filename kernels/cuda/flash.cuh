@@ -1,5 +1,5 @@
-/* One warp's share of flash attention: 16 queries meet the keys a tile at a time, on tensor cores,
- * under a running softmax. ptx.cuh has the layouts of the fragments. */
+/* One warp's share of flash attention: 16 queries attend to the keys a tile at a time, on tensor
+ * cores, with an online softmax. ptx.cuh has the layouts of the fragments. */
 #pragma once
 
 #include <float.h>
@@ -8,7 +8,7 @@
 
 constexpr int WARP_QUERIES = 16;
 constexpr int QUERY_LANES = 4; /* that share a query */
-constexpr int MMA_DEPTH = 16;  /* of the sums in one product */
+constexpr int MMA_DEPTH = 16;  /* of the sums in one MMA */
 
 /* Keys and values in shared memory. The padding spreads ldmatrix's rows over all the banks. */
 template <int HEAD, int KEYS> struct kv_tile {
@@ -54,7 +54,7 @@ template <int HEAD, int KEYS> struct flash_warp {
     float sums[HEAD / MMA_COLUMNS][4] = {}; /* of weight * value */
     float totals[2] = {};                   /* of this lane's weights */
     /* The largest scores so far. Finite, so that a tile that hides all its keys gives no NaN. */
-    float peaks[2] = {-FLT_MAX, -FLT_MAX};
+    float max_scores[2] = {-FLT_MAX, -FLT_MAX};
 
     __device__ __forceinline__ void set_query(int side, const float *q, span positions) {
         visible[side] = positions;
@@ -75,16 +75,16 @@ template <int HEAD, int KEYS> struct flash_warp {
                         &q[step * MMA_DEPTH + this_lane() / WARP_QUERIES * LOAD_ELEMENTS]);
     }
 
-    /* Unless `masked`, each query sees all of the tile. `scale` turns a product into a score in
+    /* Unless `masked`, each query sees all of the tile. `scale` turns a dot product into a score in
      * powers of two. */
-    __device__ __forceinline__ void absorb(const tile &kv, int first_position, bool masked,
-                                           float scale) {
+    __device__ __forceinline__ void attend_to_tile(const tile &kv, int first_position, bool masked,
+                                                   float scale) {
         tile_scores scores = {};
         multiply_keys(kv, scores);
         if (masked)
             mask(first_position, scores);
-        soften(0, scale, scores);
-        soften(1, scale, scores);
+        online_softmax(0, scale, scores);
+        online_softmax(1, scale, scores);
         multiply_values(kv, scores);
     }
 
@@ -121,18 +121,18 @@ template <int HEAD, int KEYS> struct flash_warp {
         }
     }
 
-    /* Turns one side's scores into weights, and brings its earlier sums to the same peak. */
-    __device__ __forceinline__ void soften(int side, float scale, tile_scores &scores) {
-        float peak = peaks[side];
+    /* Turns one side's scores into weights, and rescales its earlier sums to the new maximum. */
+    __device__ __forceinline__ void online_softmax(int side, float scale, tile_scores &scores) {
+        float max_score = max_scores[side];
 #pragma unroll
         for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++) {
             float &score = scores[i / 2][2 * side + i % 2];
             score *= scale;
-            peak = fmaxf(peak, score);
+            max_score = fmaxf(max_score, score);
         }
-        peak = warp_max<QUERY_LANES>(peak);
-        float fade = fast_exp2(peaks[side] - peak);
-        peaks[side] = peak;
+        max_score = warp_max<QUERY_LANES>(max_score);
+        float fade = fast_exp2(max_scores[side] - max_score);
+        max_scores[side] = max_score;
         totals[side] *= fade;
 #pragma unroll
         for (int i = 0; i < HEAD / MMA_COLUMNS * 2; i++)
@@ -140,7 +140,7 @@ template <int HEAD, int KEYS> struct flash_warp {
 #pragma unroll
         for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++) {
             float &score = scores[i / 2][2 * side + i % 2];
-            score = fast_exp2(score - peak);
+            score = fast_exp2(score - max_score);
             totals[side] += score;
         }
     }

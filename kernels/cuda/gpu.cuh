@@ -28,17 +28,17 @@ constexpr unsigned FULL_WARP = 0xFFFFFFFFU;
 #include "ptx.cuh"
 
 /* A kernel that was compiled for an older GPU has no wait in it, whatever it runs on. */
-constexpr int OVERLAP_PTX_VERSION = 90;
+constexpr int PDL_PTX_VERSION = 90;
 
-/* As `launch`, but with `overlap` it may start before the kernel ahead of it ends, and must call
+/* As `launch`, but with `pdl` it may start before the kernel ahead of it ends, and must call
  * await_prior_kernel. */
 template <class... Parameters, class... Arguments>
-cudaError_t launch_overlapped(bool overlap, void (*kernel)(Parameters...), dim3 grid, dim3 block,
-                              size_t shared_bytes, cudaStream_t stream, Arguments... arguments) {
+cudaError_t launch_with_pdl(bool pdl, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                            size_t shared_bytes, cudaStream_t stream, Arguments... arguments) {
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = {grid, block, shared_bytes, stream, &early, overlap ? 1U : 0U};
+    cudaLaunchConfig_t config = {grid, block, shared_bytes, stream, &early, pdl ? 1U : 0U};
 #ifdef __CUDACC__
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 #else
@@ -50,5 +50,5 @@ cudaError_t launch_overlapped(bool overlap, void (*kernel)(Parameters...), dim3 
 template <class... Parameters, class... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
                    cudaStream_t stream, Arguments... arguments) {
-    return launch_overlapped(false, kernel, grid, block, shared_bytes, stream, arguments...);
+    return launch_with_pdl(false, kernel, grid, block, shared_bytes, stream, arguments...);
 }

@@ -1,29 +1,29 @@
-/* Experts for many rows. The picks are sorted by expert and cut into tiles, and each block of a
- * product multiplies one tile by some of its expert's rows, on tensor cores. */
+/* Experts for many rows. The assignments are sorted by expert and cut into tiles, and each block of
+ * a matmul multiplies one tile by some of its expert's rows, on tensor cores. */
 #include "experts.cuh"
 
 namespace {
 
-/* Picks of one expert: order[first] and those after it. There may be none. */
-struct pick_tile {
+/* Assignments of one expert: order[first] and those after it. There may be none. */
+struct assignment_tile {
     int expert, first, count;
 };
 
 struct grouped_work {
     experts_args args;
     int rows;
-    uint4 *inner;   /* [picks][chunks] */
+    uint4 *inner;   /* [assignments][chunks] */
     uint4 *rounded; /* [rows][chunks], the input in BF16 */
-    int *order;     /* [picks] */
-    pick_tile *tiles;
+    int *order;     /* [assignments] */
+    assignment_tile *tiles;
 };
 
 /* ---- Sorting ---- */
 
-/* Where an expert's tiles start, if `earlier` picks come before its own. This leaves room for a
- * short tile for each expert, so that none needs to know how many tiles the others have. */
-ON_ANY_DEVICE int first_tile(int expert, int earlier, int tile_picks) {
-    return expert + earlier / tile_picks;
+/* Where an expert's tiles start, if `earlier` assignments come before its own. This leaves room for
+ * a short tile for each expert, so that none needs to know how many tiles the others have. */
+ON_ANY_DEVICE int first_tile(int expert, int earlier, int tile_size) {
+    return expert + earlier / tile_size;
 }
 
 struct running_sum {
@@ -47,36 +47,37 @@ __device__ running_sum sum_over_block(int value, int *warp_totals) {
     return sum;
 }
 
-/* The block lists one expert's picks and tiles. There are no atomics, so the order is fixed. */
-__device__ void list_picks(const grouped_work &work, int expert, int tile_picks, int tiles) {
+/* The block lists one expert's assignments and tiles. There are no atomics, so the order is
+ * fixed. */
+__device__ void list_assignments(const grouped_work &work, int expert, int tile_size, int tiles) {
     SHARED(int, warp_totals, [2][WARP_SIZE]);
     int thread = static_cast<int>(threadIdx.x);
     int threads = static_cast<int>(blockDim.x);
-    int choices = choices_in(work.args.routes);
-    int picks = work.rows * choices;
+    int top_k = top_k_of(work.args.routes);
+    int assignments = work.rows * top_k;
     int lower = 0;
     int equal = 0;
 #pragma unroll 8
-    for (int pick = thread; pick < picks; pick += threads) {
-        int chosen = held_expert(work.args, pick / choices, pick % choices);
+    for (int assignment = thread; assignment < assignments; assignment += threads) {
+        int chosen = held_expert(work.args, assignment / top_k, assignment % top_k);
         lower += chosen >= 0 && chosen < expert;
         equal += chosen == expert;
     }
     int earlier = sum_over_block(lower, warp_totals[0]).total;
     running_sum own = sum_over_block(equal, warp_totals[1]);
     int *next = work.order + earlier + own.before;
-    for (int pick = thread; equal > 0; pick += threads) {
-        if (held_expert(work.args, pick / choices, pick % choices) == expert) {
-            *next++ = pick;
+    for (int assignment = thread; equal > 0; assignment += threads) {
+        if (held_expert(work.args, assignment / top_k, assignment % top_k) == expert) {
+            *next++ = assignment;
             equal--;
         }
     }
-    int first = first_tile(expert, earlier, tile_picks);
+    int first = first_tile(expert, earlier, tile_size);
     bool last = expert == work.args.experts - 1;
-    int end = last ? tiles : first_tile(expert + 1, earlier + own.total, tile_picks);
+    int end = last ? tiles : first_tile(expert + 1, earlier + own.total, tile_size);
     for (int tile = first + thread; tile < end; tile += threads) {
-        int done = (tile - first) * tile_picks;
-        work.tiles[tile] = {expert, earlier + done, max(0, min(tile_picks, own.total - done))};
+        int done = (tile - first) * tile_size;
+        work.tiles[tile] = {expert, earlier + done, max(0, min(tile_size, own.total - done))};
     }
 }
 
@@ -85,9 +86,9 @@ __device__ void prepare_row(const grouped_work &work, int row) {
     const experts_args &args = work.args;
     uint4 *rounded = work.rounded + static_cast<size_t>(row) * chunks_in(args.in.width);
     round_row(args.in, row, reinterpret_cast<bf16 *>(rounded));
-    for (int choice = 0; choice < choices_in(args.routes); choice++) {
-        float *result = row_of(args.out, row) + static_cast<size_t>(choice) * args.in.width;
-        if (held_expert(args, row, choice) < 0)
+    for (int slot = 0; slot < top_k_of(args.routes); slot++) {
+        float *result = row_of(args.out, row) + static_cast<size_t>(slot) * args.in.width;
+        if (held_expert(args, row, slot) < 0)
             for (unsigned i = threadIdx.x; static_cast<int>(i) < args.in.width; i += blockDim.x)
                 result[i] = 0.0F;
     }
@@ -95,84 +96,86 @@ __device__ void prepare_row(const grouped_work &work, int row) {
 
 /* A block for each expert, then one for each row. */
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    sort_picks(grouped_work work, int tile_picks, int tiles) {
+    sort_assignments(grouped_work work, int tile_size, int tiles) {
     int block = static_cast<int>(blockIdx.x);
     if (block < work.args.experts)
-        list_picks(work, block, tile_picks, tiles);
+        list_assignments(work, block, tile_size, tiles);
     else
         prepare_row(work, block - work.args.experts);
 }
 
-/* ---- The products ---- */
+/* ---- The matmuls ---- */
 
-constexpr int FRAGMENT = 16;    /* the picks in an operand of mma_bf16, and the couples of a warp */
-constexpr int STAGE_CHUNKS = 8; /* of each row, in one stage of the pipeline */
+constexpr int FRAGMENT =
+    16; /* the assignments in an operand of mma_bf16, and the pairs of a warp */
+constexpr int BUFFER_CHUNKS = 8; /* of each row, in one shared-memory buffer */
 constexpr int WARPS_ACROSS = 4;
-constexpr int BLOCK_COUPLES = WARPS_ACROSS * FRAGMENT;
+constexpr int BLOCK_PAIRS = WARPS_ACROSS * FRAGMENT;
 
-/* The warps stand in WARPS_DOWN rows, which take the tile's fragments in turn. */
-template <int WARPS_DOWN_, int FRAGMENTS_, int STAGES_> struct block_shape {
+/* The warps form WARPS_DOWN rows, among which the tile's fragments are dealt. */
+template <int WARPS_DOWN_, int FRAGMENTS_, int BUFFERS_> struct block_shape {
     static constexpr int WARPS_DOWN = WARPS_DOWN_;
     static constexpr int FRAGMENTS = FRAGMENTS_; /* for each warp */
-    static constexpr int STAGES = STAGES_;
+    static constexpr int BUFFERS = BUFFERS_;
     static constexpr int THREADS = WARPS_DOWN * WARPS_ACROSS * WARP_SIZE;
-    static constexpr int PICKS = WARPS_DOWN * FRAGMENTS * FRAGMENT;
-    /* A stage has the picks' rows, then the couples' first rows, then their second. */
-    static constexpr int ROWS = PICKS + 2 * BLOCK_COUPLES;
-    static constexpr int ROWS_AT_ONCE = THREADS / STAGE_CHUNKS;
-    using stage = uint4[ROWS][STAGE_CHUNKS];
-    static constexpr int SHARED_BYTES = STAGES * sizeof(stage);
+    static constexpr int ASSIGNMENTS = WARPS_DOWN * FRAGMENTS * FRAGMENT;
+    /* A buffer has the assignments' rows, then the pairs' first rows, then their second. */
+    static constexpr int ROWS = ASSIGNMENTS + 2 * BLOCK_PAIRS;
+    static constexpr int ROWS_AT_ONCE = THREADS / BUFFER_CHUNKS;
+    using buffer = uint4[ROWS][BUFFER_CHUNKS];
+    static constexpr int SHARED_BYTES = BUFFERS * sizeof(buffer);
 };
 
 using light_shape = block_shape<1, 2, 4>; /* bound by reading the weights */
 using heavy_shape = block_shape<2, 4, 3>;
 
-/* The shuffle spreads ldmatrix's eight rows over all the banks. */
-template <class Stage>
-__device__ __forceinline__ uint4 *chunk_at(Stage &stage, int row, int chunk) {
-    return &stage[row][chunk ^ row % STAGE_CHUNKS];
+/* The swizzle spreads ldmatrix's eight rows over all the banks. */
+template <class Buffer>
+__device__ __forceinline__ uint4 *chunk_at(Buffer &buffer, int row, int chunk) {
+    return &buffer[row][chunk ^ row % BUFFER_CHUNKS];
 }
 
 /* A thread's share of the copies: one chunk of every ROWS_AT_ONCE-th row. */
-template <class Shape> struct stage_loader {
+template <class Shape> struct buffer_loader {
     static constexpr int COPIES = Shape::ROWS / Shape::ROWS_AT_ONCE;
-    static constexpr int PICK_COPIES = Shape::PICKS / Shape::ROWS_AT_ONCE;
+    static constexpr int INPUT_COPIES = Shape::ASSIGNMENTS / Shape::ROWS_AT_ONCE;
 
     const uint4 *inputs, *weights;
     int chunks;          /* in a whole row */
-    int offsets[COPIES]; /* of its rows; -1 past the picks, whose products go unused */
+    int offsets[COPIES]; /* of its rows; -1 past the assignments, whose results go unused */
 
-    __device__ __forceinline__ static int stage_row(int copy) {
-        return copy * Shape::ROWS_AT_ONCE + static_cast<int>(threadIdx.x) / STAGE_CHUNKS;
+    __device__ __forceinline__ static int buffer_row(int copy) {
+        return copy * Shape::ROWS_AT_ONCE + static_cast<int>(threadIdx.x) / BUFFER_CHUNKS;
     }
 
-    /* `picks_per_row` of the picks share a row of `inputs`. */
-    __device__ __forceinline__ void aim(const int *picks, int count, int picks_per_row,
-                                        row_couples couples, int first_couple) {
+    /* `assignments_per_row` of the assignments share a row of `inputs`. */
+    __device__ __forceinline__ void set_rows(const int *assignments, int count,
+                                             int assignments_per_row, row_pairs pairs,
+                                             int first_pair) {
 #pragma unroll
         for (int copy = 0; copy < COPIES; copy++) {
-            int row = stage_row(copy);
-            int weight = row - Shape::PICKS;
-            if (copy < PICK_COPIES)
-                offsets[copy] = row < count ? picks[row] / picks_per_row * chunks : -1;
+            int row = buffer_row(copy);
+            int weight = row - Shape::ASSIGNMENTS;
+            if (copy < INPUT_COPIES)
+                offsets[copy] = row < count ? assignments[row] / assignments_per_row * chunks : -1;
             else
                 offsets[copy] =
-                    couples.row(first_couple + weight % BLOCK_COUPLES, weight / BLOCK_COUPLES) *
-                    chunks;
+                    pairs.row(first_pair + weight % BLOCK_PAIRS, weight / BLOCK_PAIRS) * chunks;
         }
     }
 
-    /* Past the last step it commits an empty group, which keeps the waits in step. */
-    __device__ __forceinline__ void start(typename Shape::stage *stages, int step) const {
-        int within = static_cast<int>(threadIdx.x) % STAGE_CHUNKS;
-        int chunk = step * STAGE_CHUNKS + within;
-        if (step * STAGE_CHUNKS < chunks) {
+    /* Past the last step it commits an empty group, so that every wait counts the same number of
+     * groups. */
+    __device__ __forceinline__ void start(typename Shape::buffer *buffers, int step) const {
+        int within = static_cast<int>(threadIdx.x) % BUFFER_CHUNKS;
+        int chunk = step * BUFFER_CHUNKS + within;
+        if (step * BUFFER_CHUNKS < chunks) {
 #pragma unroll
             for (int copy = 0; copy < COPIES; copy++) {
-                if (copy < PICK_COPIES && offsets[copy] < 0)
+                if (copy < INPUT_COPIES && offsets[copy] < 0)
                     continue;
-                const uint4 *source = copy < PICK_COPIES ? inputs : weights;
-                cp_async16(chunk_at(stages[step % Shape::STAGES], stage_row(copy), within),
+                const uint4 *source = copy < INPUT_COPIES ? inputs : weights;
+                cp_async16(chunk_at(buffers[step % Shape::BUFFERS], buffer_row(copy), within),
                            source + (offsets[copy] + min(chunk, chunks - 1)), chunk < chunks);
             }
         }
@@ -180,39 +183,39 @@ template <class Shape> struct stage_loader {
     }
 };
 
-/* A warp's sums: [fragment][side of the couple][first or last 8 couples][as mma_bf16 has them]. */
+/* A warp's sums: [fragment][side of the pair][first or last 8 pairs][as mma_bf16 has them]. */
 template <class Shape> using warp_tile = float[Shape::FRAGMENTS][2][2][4];
 
-template <class Shape> __device__ __forceinline__ int first_pick_of(int fragment) {
+template <class Shape> __device__ __forceinline__ int first_assignment_of(int fragment) {
     return (fragment * Shape::WARPS_DOWN + this_warp() / WARPS_ACROSS) * FRAGMENT;
 }
 
-__device__ __forceinline__ int first_couple_of_warp() {
+__device__ __forceinline__ int first_pair_of_warp() {
     return this_warp() % WARPS_ACROSS * FRAGMENT;
 }
 
-/* It leaves out the fragments past the tile's picks. Each number of them has code of its own, in
- * which no branch keeps the loads from running ahead. */
+/* It leaves out the fragments past the tile's assignments. Each number of them has code of its own,
+ * in which no branch keeps the loads from running ahead. */
 template <class Shape, int FRAGMENTS = Shape::FRAGMENTS>
-__device__ __forceinline__ void multiply_stage(typename Shape::stage &stage, int picks,
-                                               warp_tile<Shape> &sums) {
-    if (first_pick_of<Shape>(FRAGMENTS - 1) >= picks) {
+__device__ __forceinline__ void multiply_buffer(typename Shape::buffer &buffer, int assignments,
+                                                warp_tile<Shape> &sums) {
+    if (first_assignment_of<Shape>(FRAGMENTS - 1) >= assignments) {
         if constexpr (FRAGMENTS > 1)
-            multiply_stage<Shape, FRAGMENTS - 1>(stage, picks, sums);
+            multiply_buffer<Shape, FRAGMENTS - 1>(buffer, assignments, sums);
         return;
     }
     int lane = this_lane();
-    int weight_row = Shape::PICKS + first_couple_of_warp() + lane / 16 * 8 + lane % 8;
+    int weight_row = Shape::ASSIGNMENTS + first_pair_of_warp() + lane / 16 * 8 + lane % 8;
 #pragma unroll 2 /* any more would spill */
-    for (int chunk = 0; chunk < STAGE_CHUNKS; chunk += 2) {
+    for (int chunk = 0; chunk < BUFFER_CHUNKS; chunk += 2) {
         uint32_t b[2][4];
-        ldmatrix_x4(b[0], chunk_at(stage, weight_row, chunk + lane / 8 % 2));
-        ldmatrix_x4(b[1], chunk_at(stage, weight_row + BLOCK_COUPLES, chunk + lane / 8 % 2));
+        ldmatrix_x4(b[0], chunk_at(buffer, weight_row, chunk + lane / 8 % 2));
+        ldmatrix_x4(b[1], chunk_at(buffer, weight_row + BLOCK_PAIRS, chunk + lane / 8 % 2));
 #pragma unroll
         for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
-            int first_pick = first_pick_of<Shape>(fragment);
+            int first_assignment = first_assignment_of<Shape>(fragment);
             uint32_t a[4];
-            ldmatrix_x4(a, chunk_at(stage, first_pick + lane % 16, chunk + lane / 16));
+            ldmatrix_x4(a, chunk_at(buffer, first_assignment + lane % 16, chunk + lane / 16));
 #pragma unroll
             for (int side = 0; side < 2; side++) {
                 mma_bf16(sums[fragment][side][0], a, b[side][0], b[side][1]);
@@ -223,18 +226,18 @@ __device__ __forceinline__ void multiply_stage(typename Shape::stage &stage, int
 }
 
 template <class Shape>
-__device__ __forceinline__ void multiply_tile(const stage_loader<Shape> &loader, int picks,
+__device__ __forceinline__ void multiply_tile(const buffer_loader<Shape> &loader, int assignments,
                                               warp_tile<Shape> &sums) {
     DYN_SHARED(uint4, memory);
-    auto *stages = reinterpret_cast<typename Shape::stage *>(memory);
+    auto *buffers = reinterpret_cast<typename Shape::buffer *>(memory);
 #pragma unroll
-    for (int step = 0; step < Shape::STAGES - 1; step++)
-        loader.start(stages, step);
-    for (int step = 0; step * STAGE_CHUNKS < loader.chunks; step++) {
-        cp_async_wait<Shape::STAGES - 2>();
-        __syncthreads(); /* this stage has come, and all have left the one before */
-        loader.start(stages, step + Shape::STAGES - 1);
-        multiply_stage<Shape>(stages[step % Shape::STAGES], picks, sums);
+    for (int step = 0; step < Shape::BUFFERS - 1; step++)
+        loader.start(buffers, step);
+    for (int step = 0; step * BUFFER_CHUNKS < loader.chunks; step++) {
+        cp_async_wait<Shape::BUFFERS - 2>();
+        __syncthreads(); /* this buffer is full, and every warp has left the one before */
+        loader.start(buffers, step + Shape::BUFFERS - 1);
+        multiply_buffer<Shape>(buffers[step % Shape::BUFFERS], assignments, sums);
     }
 }
 
@@ -251,107 +254,111 @@ __device__ __forceinline__ void store_two(float *result, int width, int channel,
         result[channel + 1] = second;
 }
 
-/* Stores a lane's products for one pick. `lower` is 2 in a fragment's last 8 picks, and else 0. */
+/* Stores a lane's results for one assignment. `lower` is 2 in a fragment's last 8 assignments, and
+ * else 0. */
 template <bool UP>
-__device__ __forceinline__ void store_pick(const grouped_work &work, row_couples couples, int pick,
-                                           const float (&sums)[2][2][4], int lower) {
+__device__ __forceinline__ void store_assignment(const grouped_work &work, row_pairs pairs,
+                                                 int assignment, const float (&sums)[2][2][4],
+                                                 int lower) {
     const experts_args &args = work.args;
-    int choices = choices_in(args.routes);
+    int top_k = top_k_of(args.routes);
     int width = args.in.width;
     size_t inner_chunks = chunks_in(args.down.first.columns);
-    auto *inner = reinterpret_cast<bf16 *>(work.inner + pick * inner_chunks);
-    float *result = row_of(args.out, pick / choices) + static_cast<size_t>(pick % choices) * width;
+    auto *inner = reinterpret_cast<bf16 *>(work.inner + assignment * inner_chunks);
+    float *result =
+        row_of(args.out, assignment / top_k) + static_cast<size_t>(assignment % top_k) * width;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int couple = static_cast<int>(blockIdx.x) * BLOCK_COUPLES + first_couple_of_warp() +
-                     half * 8 + this_lane() % 4 * 2;
-        if (couple >= couples.count)
+        int pair = static_cast<int>(blockIdx.x) * BLOCK_PAIRS + first_pair_of_warp() + half * 8 +
+                   this_lane() % 4 * 2;
+        if (pair >= pairs.count)
             continue;
         const float(&first)[4] = sums[0][half];
         const float(&second)[4] = sums[1][half];
         if (UP) {
-            activate(args, inner, couple, first[lower], second[lower]);
-            activate(args, inner, couple + 1, first[lower + 1], second[lower + 1]);
+            activate(args, inner, pair, first[lower], second[lower]);
+            activate(args, inner, pair + 1, first[lower + 1], second[lower + 1]);
         } else {
-            store_two(result, width, couple, first[lower], first[lower + 1]);
-            store_two(result, width, couple + couples.apart, second[lower], second[lower + 1]);
+            store_two(result, width, pair, first[lower], first[lower + 1]);
+            store_two(result, width, pair + pairs.apart, second[lower], second[lower + 1]);
         }
     }
 }
 
 template <class Shape, bool UP>
 __global__ void __launch_bounds__(Shape::THREADS, 2) project(grouped_work work) {
-    pick_tile tile = work.tiles[blockIdx.y];
+    assignment_tile tile = work.tiles[blockIdx.y];
     if (tile.count == 0)
         return;
     const matrix_stack &stack = UP ? work.args.up : work.args.down;
-    const int *picks = work.order + tile.first;
-    row_couples couples(stack.first, UP && work.args.gated);
-    stage_loader<Shape> loader = {UP ? work.rounded : work.inner,
-                                  chunks_of(stack, tile.expert),
-                                  chunks_in(stack.first.columns),
-                                  {}};
-    loader.aim(picks, tile.count, UP ? choices_in(work.args.routes) : 1, couples,
-               static_cast<int>(blockIdx.x) * BLOCK_COUPLES);
+    const int *assignments = work.order + tile.first;
+    row_pairs pairs(stack.first, UP && work.args.gated);
+    buffer_loader<Shape> loader = {UP ? work.rounded : work.inner,
+                                   chunks_of(stack, tile.expert),
+                                   chunks_in(stack.first.columns),
+                                   {}};
+    loader.set_rows(assignments, tile.count, UP ? top_k_of(work.args.routes) : 1, pairs,
+                    static_cast<int>(blockIdx.x) * BLOCK_PAIRS);
     warp_tile<Shape> sums = {};
     multiply_tile(loader, tile.count, sums);
 #pragma unroll
     for (int i = 0; i < 2 * Shape::FRAGMENTS; i++) {
-        int index = first_pick_of<Shape>(i / 2) + i % 2 * 8 + this_lane() / 4;
+        int index = first_assignment_of<Shape>(i / 2) + i % 2 * 8 + this_lane() / 4;
         if (index < tile.count)
-            store_pick<UP>(work, couples, picks[index], sums[i / 2], i % 2 * 2);
+            store_assignment<UP>(work, pairs, assignments[index], sums[i / 2], i % 2 * 2);
     }
 }
 
-template <class Shape> cudaError_t preload_products() {
+template <class Shape> cudaError_t preload_matmuls() {
     return preload_with_shared(Shape::SHARED_BYTES, project<Shape, true>, project<Shape, false>);
 }
 
 template <class Shape, bool UP>
-cudaError_t launch_product(const grouped_work &work, int tiles, cudaStream_t stream) {
-    row_couples couples((UP ? work.args.up : work.args.down).first, UP && work.args.gated);
-    return launch(project<Shape, UP>, dim3(DIVIDE_UP(couples.count, BLOCK_COUPLES), tiles),
+cudaError_t launch_matmul(const grouped_work &work, int tiles, cudaStream_t stream) {
+    row_pairs pairs((UP ? work.args.up : work.args.down).first, UP && work.args.gated);
+    return launch(project<Shape, UP>, dim3(DIVIDE_UP(pairs.count, BLOCK_PAIRS), tiles),
                   Shape::THREADS, Shape::SHARED_BYTES, stream, work);
 }
 
 template <class Shape> cudaError_t run(const grouped_work &work, cudaStream_t stream) {
-    int picks = work.rows * choices_in(work.args.routes);
-    int tiles = first_tile(work.args.experts, picks, Shape::PICKS);
-    int threads = threads_for(MAX(picks, work.args.in.width), BLOCK_THREADS);
-    if (cudaError_t status = launch(sort_picks, work.args.experts + work.rows, threads, 0, stream,
-                                    work, Shape::PICKS, tiles))
+    int assignments = work.rows * top_k_of(work.args.routes);
+    int tiles = first_tile(work.args.experts, assignments, Shape::ASSIGNMENTS);
+    int threads = threads_for(MAX(assignments, work.args.in.width), BLOCK_THREADS);
+    if (cudaError_t status = launch(sort_assignments, work.args.experts + work.rows, threads, 0,
+                                    stream, work, Shape::ASSIGNMENTS, tiles))
         return status;
-    if (cudaError_t status = launch_product<Shape, true>(work, tiles, stream))
+    if (cudaError_t status = launch_matmul<Shape, true>(work, tiles, stream))
         return status;
-    return launch_product<Shape, false>(work, tiles, stream);
+    return launch_matmul<Shape, false>(work, tiles, stream);
 }
 
 } // namespace
 
 cudaError_t gpu_preload_grouped() {
-    if (cudaError_t status = preload(sort_picks))
+    if (cudaError_t status = preload(sort_assignments))
         return status;
-    if (cudaError_t status = preload_products<light_shape>())
+    if (cudaError_t status = preload_matmuls<light_shape>())
         return status;
-    return preload_products<heavy_shape>();
+    return preload_matmuls<heavy_shape>();
 }
 
-size_t gpu_experts_scratch_bytes(int rows, int choices, int experts, int columns, int width) {
-    size_t picks = static_cast<size_t>(rows) * choices;
-    size_t chunks = picks * chunks_in(width) + static_cast<size_t>(rows) * chunks_in(columns);
-    return chunks * sizeof(uint4) + picks * sizeof(int) +
-           first_tile(experts, rows * choices, light_shape::PICKS) * sizeof(pick_tile);
+size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, int width) {
+    size_t assignments = static_cast<size_t>(rows) * top_k;
+    size_t chunks = assignments * chunks_in(width) + static_cast<size_t>(rows) * chunks_in(columns);
+    return chunks * sizeof(uint4) + assignments * sizeof(int) +
+           first_tile(experts, rows * top_k, light_shape::ASSIGNMENTS) * sizeof(assignment_tile);
 }
 
 cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_experts,
                                 void *scratch, const gpu_queue *queue) {
-    size_t picks = static_cast<size_t>(rows) * choices_in(args->routes);
+    size_t assignments = static_cast<size_t>(rows) * top_k_of(args->routes);
     auto *inner = static_cast<uint4 *>(scratch);
-    uint4 *rounded = inner + picks * chunks_in(args->down.first.columns);
+    uint4 *rounded = inner + assignments * chunks_in(args->down.first.columns);
     auto *order =
         reinterpret_cast<int *>(rounded + static_cast<size_t>(rows) * chunks_in(args->in.width));
     grouped_work work = {*args,   rows,  inner,
-                         rounded, order, reinterpret_cast<pick_tile *>(order + picks)};
-    bool light = picks <= static_cast<size_t>(layer_experts) * queue->sizes->light_picks;
+                         rounded, order, reinterpret_cast<assignment_tile *>(order + assignments)};
+    bool light =
+        assignments <= static_cast<size_t>(layer_experts) * queue->sizes->light_assignments;
     return (light ? run<light_shape> : run<heavy_shape>)(work, queue->stream);
 }

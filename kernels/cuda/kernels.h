@@ -1,5 +1,8 @@
 /* C entry points of the CUDA kernels. Each queues its work on `stream`, which belongs to the
- * current device, and returns at once. operands.h says what the ops compute. */
+ * current device, and returns at once. operands.h says what the ops compute.
+ *
+ * When every sequence has one row, a launch's shape depends only on the number of rows, so a graph
+ * can replay it. `arrivals` are counters of a kernel's blocks, which are zero between launches. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -18,21 +21,25 @@ extern "C" {
 cudaError_t gpu_preload_weights(void);
 cudaError_t gpu_preload_pointwise(void);
 cudaError_t gpu_preload_norm(void);
-cudaError_t gpu_preload_choice(void);
+cudaError_t gpu_preload_sample(void);
 cudaError_t gpu_preload_rope(void);
-cudaError_t gpu_preload_product(void);
+cudaError_t gpu_preload_matmul(void);
 cudaError_t gpu_preload_attention(int head_size);
 cudaError_t gpu_preload_decode(int head_size);
 cudaError_t gpu_preload_collectives(void);
+cudaError_t gpu_preload_route(void);
+cudaError_t gpu_preload_experts(void);
+cudaError_t gpu_preload_grouped(void);
+cudaError_t gpu_preload_scan(void);
 
 typedef struct {
     cudaStream_t stream;
     const tile_sizes *sizes;
-    bool overlap; /* programmatic dependent launch; only if gpu_can_overlap */
+    bool pdl; /* programmatic dependent launch; only if gpu_supports_pdl */
 } gpu_queue;
 
 /* Whether the current device and the code that it runs are both sm_90 or later. */
-cudaError_t gpu_can_overlap(bool *can);
+cudaError_t gpu_supports_pdl(bool *can);
 
 /* ---- weights.cu ---- */
 
@@ -64,55 +71,56 @@ cudaError_t gpu_select(const select_args *args, const int32_t *chosen, int rows,
 cudaError_t gpu_fill_rows(activation out, const float *values, int rows, cudaStream_t stream);
 /* Writes `in` as a BF16 matrix, padding included. */
 cudaError_t gpu_round_rows(activation in, void *out, int rows, cudaStream_t stream);
-/* It first makes its input by `sum`, unless that is NULL. */
+/* Unless `sum` is NULL, the same kernel first does that add, whose result is the norm's input. */
 cudaError_t gpu_norm(const norm_args *args, const add_args *sum, void *rounded, int rows,
                      const gpu_queue *queue);
 
-/* ---- product.cu ---- */
+/* ---- matmul.cu ---- */
 
-enum { PRODUCT_ROWS = 16 };
+enum { SMALL_MATMUL_ROWS = 16 };
 
-/* A product's input, as a BF16 matrix. If it has `parts`, it is an unfinished RMS norm: the gain is
- * applied, and the product must scale its own result by what the sums of squares come to. */
+/* A matmul's input, as a BF16 matrix. If it has `parts`, it is an unfinished RMS norm: the gain is
+ * applied, and the matmul must scale its own result by what the sums of squares come to. */
 typedef struct {
     void *values;
     float *squares; /* [rows][parts] */
     int parts;
     float epsilon;
-} operand;
+} matmul_input;
 
 typedef enum {
-    PRODUCT_ALONE,
-    PRODUCT_SWIGLU, /* the first half of the weight's rows gates the second */
-    PRODUCT_RELU2,
-    PRODUCT_ADD, /* of `residual` */
-} product_ending;
+    EPILOGUE_NONE,
+    EPILOGUE_SWIGLU, /* the first half of the weight's rows gates the second */
+    EPILOGUE_RELU2,
+    EPILOGUE_ADD, /* of `residual` */
+} matmul_epilogue;
 
-/* ending(in x weight^T + bias) goes to `out`, or instead to `rounded_out` if that has values. With
- * a `gain` it goes to `out`, and its unfinished norm to `rounded_out`. No output overlaps an input.
- */
+/* epilogue(in x weight^T + bias) goes to `out`, or instead to `rounded_out` if that has values.
+ * With a `gain` it goes to `out`, and its unfinished norm to `rounded_out`. No output overlaps an
+ * input. */
 typedef struct {
     activation in;
-    operand rounded_in; /* read in place of `in`, if it has values */
-    matrix weight;      /* BF16, with some columns */
+    matmul_input rounded_in; /* read in place of `in`, if it has values */
+    matrix weight;           /* BF16, with some columns */
     const float *bias;
-    product_ending ending;
+    matmul_epilogue epilogue;
     activation residual, out;
     const float *gain;
-    operand rounded_out;
-} product_args;
+    matmul_input rounded_out;
+} small_matmul_args;
 
-/* Whether a product can read `in` as it is. */
-bool gpu_product_reads(activation in, int rows);
-/* For 1 to PRODUCT_ROWS rows. It sets args->rounded_out.parts. */
-cudaError_t gpu_product(product_args *args, int rows, const gpu_queue *queue);
+/* Whether a matmul can read `in` as it is. */
+bool gpu_small_matmul_reads(activation in, int rows);
+/* For 1 to SMALL_MATMUL_ROWS rows. It sets args->rounded_out.parts. */
+cudaError_t gpu_small_matmul(small_matmul_args *args, int rows, const gpu_queue *queue);
 
-/* ---- choice.cu ---- */
+/* ---- sample.cu ---- */
 
-size_t gpu_candidates_scratch_bytes(void);
-cudaError_t gpu_candidates(const candidates_args *args, const draw *draws, int rows, void *scratch,
-                           cudaStream_t stream);
-cudaError_t gpu_choose(const choose_args *args, const draw *draws, int rows, cudaStream_t stream);
+size_t gpu_top_k_scratch_bytes(void);
+cudaError_t gpu_top_k(const candidates_args *args, const draw *sampling, int rows, void *scratch,
+                      cudaStream_t stream);
+cudaError_t gpu_sample(const choose_args *args, const draw *sampling, int rows,
+                       cudaStream_t stream);
 
 /* ---- rope.cu, attention.cu and decode.cu ---- */
 
@@ -132,8 +140,8 @@ typedef struct {
 
 bool gpu_attention_supports(int head_size);
 
-/* The attention op for the prefill tiles, in two halves. The first norms and turns q in place, and
- * fills the cache. */
+/* The attention op for the prefill tiles, in two halves. The first applies the norm and RoPE to q
+ * in place, and fills the cache. */
 cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step, cudaStream_t stream);
 cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *step, void *rounded,
                                const gpu_queue *queue);
@@ -144,6 +152,46 @@ size_t gpu_decode_scratch_bytes(int head_size);
  * `arrivals` is MOST_SPLIT_BLOCKS zeros, and is left so. */
 cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void *rounded,
                        void *scratch, unsigned *arrivals, const gpu_queue *queue);
+
+/* ---- route.cu ---- */
+
+/* A matmul with an F32 matrix, whose bits are the same on any GPU. Unless `route` is NULL, it then
+ * takes the top-k of experts from the result. It takes one counter. */
+cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
+                             unsigned *arrivals, const gpu_queue *queue);
+cudaError_t gpu_route(const route_args *args, int rows, cudaStream_t stream);
+
+/* ---- experts.cu and grouped.cu ---- */
+
+/* The experts op, and the ops that may follow it. An op that is absent has no `out.data`. */
+typedef struct {
+    experts_args experts;
+    combine_args combine; /* of the experts' results, by the same routes */
+    add_args add;         /* `a` is the combined result; `out` overlaps no routes or results */
+} experts_chain;
+
+/* Whether there are so few rows that each reads its experts' weights for itself, as matrix-vector
+ * products. A chain is then two launches. */
+bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue);
+cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,
+                            const gpu_queue *queue);
+
+/* Sorts the rows by expert, for a grouped matmul on tensor cores. `layer_experts` counts those that
+ * other ranks hold too. */
+cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_experts,
+                                void *scratch, const gpu_queue *queue);
+/* Enough for either way. */
+size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, int width);
+
+cudaError_t gpu_combine(const combine_args *args, int rows, cudaStream_t stream);
+
+/* ---- scan.cu ---- */
+
+/* `width` counts the channels of x, b and c. */
+size_t gpu_scan_scratch_bytes(int rows, int width);
+/* It takes a counter for each sequence. A row at position -1 gets zeros, and touches no state. */
+cudaError_t gpu_scan(const scan_args *args, const tiled_batch *step, void *scratch,
+                     unsigned *arrivals, const gpu_queue *queue);
 
 /* ---- collectives.cu ---- */
 

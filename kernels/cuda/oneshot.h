@@ -21,11 +21,11 @@ typedef struct {
     int blocks;   /* the same in every call. They must all fit on the GPU at once */
     float *inbox; /* [2][world][capacity] */
     float *inboxes[ONESHOT_MOST_RANKS]; /* every rank's */
-    int *turns;                         /* [blocks], 0 at first: the half that is next */
+    int *next_half;                     /* [blocks], 0 at first: the half that is next */
     /* A vector of zeros in pinned memory, shared by all ranks. Once its first word is set, by the
      * host or by a kernel that has waited too long, no kernel waits, and results are garbage. */
-    uint32_t *alarm;
-    uint64_t patience_nanoseconds;
+    uint32_t *abort_flag;
+    uint64_t timeout_nanoseconds;
 } oneshot_links;
 
 /* Sums `values` over the ranks, in rank order and in place. It can go on to add a residual, and
@@ -41,11 +41,11 @@ typedef struct {
 } oneshot_sum;
 
 cudaError_t gpu_preload_oneshot(void);
-cudaError_t gpu_oneshot_sum(const oneshot_links *links, const oneshot_sum *sum,
-                            cudaStream_t stream);
+cudaError_t gpu_oneshot_all_reduce(const oneshot_links *links, const oneshot_sum *sum,
+                                   cudaStream_t stream);
 /* Gives each rank, in whole[world][count], every rank's part[count]. */
-cudaError_t gpu_oneshot_exchange(const oneshot_links *links, const float *part, int count,
-                                 float *whole, cudaStream_t stream);
+cudaError_t gpu_oneshot_all_gather(const oneshot_links *links, const float *part, int count,
+                                   float *whole, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -14,18 +14,18 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
     int position = step.positions[row];
     int page = pages_of_row(step, row)[position / PAGE_TOKENS];
     size_t size = args.head_size;
-    head_turner turner(args, position);
+    qk_norm_rope rope(args, position);
     for (int head = this_warp(); head < q_heads; head += block_warps()) {
         float *q = row_of(args.q, row) + head * size;
-        turner.apply(args, head_role::QUERY, q, q);
+        rope.apply(args, head_role::QUERY, q, q);
     }
     for (int head = this_warp(); head < kv_heads; head += block_warps()) {
         size_t slot =
             cache_index(page, head, kv_heads, args.head_size) + position % PAGE_TOKENS * size;
-        turner.apply(args, head_role::KEY, row_of(args.k, row) + head * size,
-                     static_cast<bf16 *>(args.cache.keys) + slot);
-        turner.apply(args, head_role::VALUE, row_of(args.v, row) + head * size,
-                     static_cast<bf16 *>(args.cache.values) + slot);
+        rope.apply(args, head_role::KEY, row_of(args.k, row) + head * size,
+                   static_cast<bf16 *>(args.cache.keys) + slot);
+        rope.apply(args, head_role::VALUE, row_of(args.v, row) + head * size,
+                   static_cast<bf16 *>(args.cache.values) + slot);
     }
 }
 

@@ -4,7 +4,7 @@
 #include "common.cuh"
 
 /* Angles reach a million radians, where __sincosf is useless and sincosf takes a slow path through
- * the stack. A fused multiply-add takes off the whole turns with no loss. */
+ * the stack. A fused multiply-add reduces the angle modulo 2 pi with no loss. */
 __device__ __forceinline__ void sine_and_cosine(float angle, float *sine, float *cosine) {
     constexpr double TURNS_PER_RADIAN = 0.15915494309189535;
     constexpr float HIGH = static_cast<float>(TURNS_PER_RADIAN);
@@ -15,24 +15,25 @@ __device__ __forceinline__ void sine_and_cosine(float angle, float *sine, float 
 
 enum class head_role { QUERY, KEY, VALUE };
 
-/* What all the heads of a row share. A lane has two pairs of channels, enough for a head of 128.
- * Channels that RoPE leaves alone pair with their neighbours. */
-class head_turner {
+/* The norm's gains and RoPE's angles, which all the heads of a row share. A lane has two pairs of
+ * channels, enough for a head of 128. Channels that RoPE leaves alone pair with their
+ * neighbours. */
+class qk_norm_rope {
   public:
     /* Reads only weights. */
-    __device__ __forceinline__ head_turner(const attention_args &args, int position) {
+    __device__ __forceinline__ qk_norm_rope(const attention_args &args, int position) {
 #pragma unroll
         for (int j = 0; j < LANE_PAIRS; j++) {
             int index = this_lane() + j * WARP_SIZE;
-            bool turned = index < args.rope.pairs;
-            int first = turned ? index : 2 * index;
+            bool rotated = index < args.rope.pairs;
+            int first = rotated ? index : 2 * index;
             pair &own = pairs[j];
-            own = {first, turned ? index + args.rope.pairs : first + 1, 0.0F, 1.0F, {}, {}};
+            own = {first, rotated ? index + args.rope.pairs : first + 1, 0.0F, 1.0F, {}, {}};
             if (args.q_norm && own.y < args.head_size) {
                 own.q_gain = {args.q_norm[own.x], args.q_norm[own.y]};
                 own.k_gain = {args.k_norm[own.x], args.k_norm[own.y]};
             }
-            if (turned) {
+            if (rotated) {
                 float angle = static_cast<float>(position) * args.rope.frequencies[index];
                 sine_and_cosine(angle, &own.sine, &own.cosine);
                 own.sine *= args.rope.scale;
@@ -41,7 +42,7 @@ class head_turner {
         }
     }
 
-    /* A value is only copied. `out` may be `in`. */
+    /* A value head is only copied. `out` may be `in`. */
     template <class Element>
     __device__ __forceinline__ void apply(const attention_args &args, head_role role,
                                           const float *in, Element *out) const {

@@ -1,20 +1,20 @@
-/* The router: a float32 product, and the choice of experts from it. */
-#include "mixers.cuh"
+/* The router: a float32 matmul, and the top-k of experts from its logits. */
+#include "common.cuh"
 
 namespace {
 
 constexpr int FEW_ROWS = 16; /* up to here, a block makes one logit */
-constexpr int CHOOSING_WARPS = 4;
+constexpr int TOP_K_WARPS = 4;
 
-/* ---- The choice: a warp for each row ---- */
+/* ---- Top-k: a warp for each row ---- */
 
 /* A key is the order_of a float, so a warp finds its best in one step, and a NaN reaches the
  * weights. */
-constexpr unsigned OUT_OF_PLAY = 0;
+constexpr unsigned MASKED_KEY = 0;
 
-/* Takes the best key out of play, and returns its index. Key i belongs to lane i % WARP_SIZE. */
+/* Masks the best key, and returns its index. Key i belongs to lane i % WARP_SIZE. */
 __device__ int take_best(unsigned *keys, int count) {
-    unsigned best = OUT_OF_PLAY;
+    unsigned best = MASKED_KEY;
     unsigned index = 0;
     for (int i = this_lane(); i < count; i += WARP_SIZE) {
         index = keys[i] > best ? i : index;
@@ -23,7 +23,7 @@ __device__ int take_best(unsigned *keys, int count) {
     bool contends = best == __reduce_max_sync(FULL_WARP, best);
     index = __reduce_min_sync(FULL_WARP, contends ? index : ~0U);
     if (static_cast<int>(index % WARP_SIZE) == this_lane())
-        keys[index] = OUT_OF_PLAY;
+        keys[index] = MASKED_KEY;
     return static_cast<int>(index);
 }
 
@@ -31,8 +31,8 @@ __device__ void close_groups(const route_args &args, unsigned *keys, unsigned *g
     int size = args.logits.width / args.groups;
     __syncwarp();
     for (int group = this_lane(); group < args.groups; group += WARP_SIZE) {
-        unsigned best = OUT_OF_PLAY;
-        unsigned second = OUT_OF_PLAY;
+        unsigned best = MASKED_KEY;
+        unsigned second = MASKED_KEY;
         for (int i = group * size; i < (group + 1) * size; i++) {
             second = max(second, min(best, keys[i]));
             best = max(best, keys[i]);
@@ -43,8 +43,8 @@ __device__ void close_groups(const route_args &args, unsigned *keys, unsigned *g
         take_best(group_keys, args.groups);
     __syncwarp();
     for (int i = this_lane(); i < args.logits.width; i += WARP_SIZE)
-        if (group_keys[i / size] != OUT_OF_PLAY)
-            keys[i] = OUT_OF_PLAY;
+        if (group_keys[i / size] != MASKED_KEY)
+            keys[i] = MASKED_KEY;
 }
 
 struct scorer {
@@ -56,11 +56,11 @@ struct scorer {
     }
 };
 
-/* `keys` are the logits' own. */
+/* `keys` hold the order_of each logit. */
 __device__ scorer make_scorer(bool sigmoid, const unsigned *keys, int experts) {
     if (sigmoid)
         return {true, 0.0F, 0.0F};
-    unsigned best = OUT_OF_PLAY;
+    unsigned best = MASKED_KEY;
     for (int i = this_lane(); i < experts; i += WARP_SIZE)
         best = max(best, keys[i]);
     float peak = value_of(__reduce_max_sync(FULL_WARP, best));
@@ -76,8 +76,8 @@ ON_ANY_DEVICE int keys_of_warp(const route_args &args) {
 }
 
 /* It reads the logits past L1, since other blocks of this kernel may have written them. */
-__device__ void choose(const route_args &args, int row, unsigned *block_keys) {
-    static_assert(MAX_ROUTER_TOP_K <= WARP_SIZE, "a lane keeps each choice");
+__device__ void select_top_k(const route_args &args, int row, unsigned *block_keys) {
+    static_assert(MAX_ROUTER_TOP_K <= WARP_SIZE, "a lane keeps each of the top-k");
     unsigned *keys = block_keys + static_cast<ptrdiff_t>(this_warp()) * keys_of_warp(args);
     const float *logits = row_of(args.logits, row);
     int experts = args.logits.width;
@@ -91,29 +91,29 @@ __device__ void choose(const route_args &args, int row, unsigned *block_keys) {
     if (args.groups > 1)
         close_groups(args, keys, keys + experts);
 
-    int choices = args.out.width / 2;
+    int top_k = args.out.width / 2;
     int chosen = 0;
-    for (int choice = 0; choice < choices; choice++) {
+    for (int slot = 0; slot < top_k; slot++) {
         int best = take_best(keys, experts);
-        chosen = choice == this_lane() ? best : chosen;
+        chosen = slot == this_lane() ? best : chosen;
     }
-    float weight = this_lane() < choices ? score(__ldcg(logits + chosen)) : 0.0F;
+    float weight = this_lane() < top_k ? score(__ldcg(logits + chosen)) : 0.0F;
     if (args.normalize)
         weight /= warp_sum(weight) + 1e-20F;
-    if (this_lane() < choices) {
+    if (this_lane() < top_k) {
         row_of(args.out, row)[this_lane()] = static_cast<float>(chosen);
-        row_of(args.out, row)[choices + this_lane()] = weight * args.scale;
+        row_of(args.out, row)[top_k + this_lane()] = weight * args.scale;
     }
 }
 
 __global__ void route(route_args args, int rows) {
     DYN_SHARED(unsigned, keys);
-    int row = static_cast<int>(blockIdx.x) * CHOOSING_WARPS + this_warp();
+    int row = static_cast<int>(blockIdx.x) * TOP_K_WARPS + this_warp();
     if (row < rows)
-        choose(args, row, keys);
+        select_top_k(args, row, keys);
 }
 
-/* ---- The product ---- */
+/* ---- The matmul ---- */
 
 __device__ const float *weights_of(const matrix &weight, int channel) {
     return static_cast<const float *>(weight.data) +
@@ -125,7 +125,7 @@ __device__ void store_logit(const linear_args &args, int row, int channel, float
 }
 
 /* A block for each logit, so that all the loads are in flight at once. The last block to finish
- * makes the choices, if there are any. */
+ * takes the top-k, if `routing` is set. */
 __global__ void __launch_bounds__(BLOCK_THREADS)
     multiply_few(linear_args args, route_args routing, unsigned *arrivals, bool pdl) {
     DYN_SHARED(unsigned, words); /* each warp's sum, and later the keys */
@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     }
     if (routing.out.data && arrives_last(arrivals, gridDim.x * gridDim.y))
         for (int row = this_warp(); row < static_cast<int>(gridDim.x); row += block_warps())
-            choose(routing, row, words);
+            select_top_k(routing, row, words);
 }
 
 /* A warp makes a tile of logits, its lanes sharing out the columns. The block's warps have the
@@ -188,8 +188,8 @@ cudaError_t gpu_preload_route() {
 }
 
 cudaError_t gpu_route(const route_args *args, int rows, cudaStream_t stream) {
-    return launch(route, DIVIDE_UP(rows, CHOOSING_WARPS), CHOOSING_WARPS * WARP_SIZE,
-                  sizeof(unsigned) * CHOOSING_WARPS * keys_of_warp(*args), stream, *args, rows);
+    return launch(route, DIVIDE_UP(rows, TOP_K_WARPS), TOP_K_WARPS * WARP_SIZE,
+                  sizeof(unsigned) * TOP_K_WARPS * keys_of_warp(*args), stream, *args, rows);
 }
 
 cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,

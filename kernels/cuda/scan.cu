@@ -3,7 +3,7 @@
  * A block keeps the state of 32 channels of one head in registers: a lane has a channel, and a warp
  * has WARP_CELLS of its cells. In memory a slot's state is [head][cell][channel]. Its `past` is a
  * ring, [taps - 1][channel], with position p at p % (taps - 1). */
-#include "mixers.cuh"
+#include "common.cuh"
 
 namespace {
 
@@ -34,13 +34,13 @@ __device__ __forceinline__ float *past_of(const conv_args &conv, int taps, int s
     return conv.past + (static_cast<size_t>(slot) * (taps - 1) + place) * conv.in.width;
 }
 
-/* One channel's convolution, as it slides along a sequence. */
+/* One channel's convolution, as its window slides along a sequence. */
 struct conv_window {
     int taps;
     float bias;
     float weights[MAX_TAPS] = {}, values[MAX_TAPS] = {}; /* by how many rows back they are */
 
-    /* Makes it ready to take `row`. */
+    /* Loads the rows before `row`. */
     __device__ __forceinline__ conv_window(const conv_args &conv, int tap_count, sequence_rows rows,
                                            int row, int channel)
         : taps(tap_count), bias(conv.bias ? conv.bias[channel] : 0.0F) {
@@ -76,9 +76,10 @@ __device__ __forceinline__ float convolve_first(const conv_args &conv, int taps,
     return conv_window(conv, taps, rows, rows.first, channel).take(value);
 }
 
-/* Keeps the sequence's last rows, for every `stride`-th channel from `first` to `end`. */
-__device__ __forceinline__ void remember(const conv_args &conv, int taps, sequence_rows rows,
-                                         int first, int end, int stride) {
+/* Saves the sequence's last rows as the convolution's state, for every `stride`-th channel from
+ * `first` to `end`. */
+__device__ __forceinline__ void save_conv_state(const conv_args &conv, int taps, sequence_rows rows,
+                                                int first, int end, int stride) {
     for (int row = max(rows.first, rows.end - (taps - 1)); row < rows.end; row++) {
         int position = rows.first_position + row - rows.first;
         float *past = past_of(conv, taps, rows.slot, position % (taps - 1));
@@ -203,7 +204,7 @@ __device__ __forceinline__ float output_of(const warp_parts &parts, float skippe
 
 /* ---- Sequences of one row: all in one kernel ---- */
 
-/* Without a least count of blocks, ptxas spills for sm_120 to fit more of them. */
+/* Unless the bounds name a minimum of one block, ptxas spills for sm_120 to fit more of them. */
 __global__ void __launch_bounds__(MOST_THREADS, 1)
     decode(scan_args args, batch step, unsigned *arrivals, bool pdl) {
     SHARED(row_inputs, inputs, [1]);
@@ -237,18 +238,20 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
         skipped_x = args.skip[share.head] * x;
         inputs[0].set_step(args, dt, rate, x);
     }
-    /* Several blocks read the past of b and c, so only the last of them may move it on. */
+    /* Several blocks read the convolution state of b and c, so only the last one may update it. */
     if (arrives_last(arrivals + blockIdx.y, gridDim.x)) {
         int thread = static_cast<int>(threadIdx.x);
-        remember(args.b, args.taps, rows, thread, args.b.in.width, static_cast<int>(blockDim.x));
-        remember(args.c, args.taps, rows, thread, args.c.in.width, static_cast<int>(blockDim.x));
+        save_conv_state(args.b, args.taps, rows, thread, args.b.in.width,
+                        static_cast<int>(blockDim.x));
+        save_conv_state(args.c, args.taps, rows, thread, args.c.in.width,
+                        static_cast<int>(blockDim.x));
     }
     parts[this_warp()][this_lane()] = state.advance(inputs[0]);
     state.store(args, share, rows);
     __syncthreads();
     if (writes) {
         row_of(args.out, row)[share.channel] = output_of(parts, skipped_x, z);
-        remember(args.x, args.taps, rows, share.channel, share.channel + 1, 1);
+        save_conv_state(args.x, args.taps, rows, share.channel, share.channel + 1, 1);
     }
 }
 
@@ -266,8 +269,8 @@ struct prefill_work {
     const query_tile *tiles;
     activation x, b, c; /* convolved */
     int chunk_tiles;
-    /* [tiles / chunk_tiles][blocks]. A chunk's is filed under the tile that follows it. Such tiles
-     * are at least a chunk apart, even in different sequences. */
+    /* [tiles / chunk_tiles][blocks]. A chunk's effect is stored at the index of the tile that
+     * follows it. Such tiles are at least a chunk apart, even in different sequences. */
     chunk_effect *effects;
 
     __device__ chunk_effect &effect_before(int tile) const {
@@ -354,13 +357,13 @@ __device__ __forceinline__ float scan_rows(const prefill_work &work, const threa
     return decay;
 }
 
-/* The blocks of a sequence's first chunk share this out. */
-__device__ __forceinline__ void remember_all(const scan_args &args, sequence_rows rows) {
+/* The blocks of a sequence's first chunk divide the channels among them. */
+__device__ __forceinline__ void save_conv_states(const scan_args &args, sequence_rows rows) {
     int thread = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
     int threads = static_cast<int>(gridDim.x * blockDim.x);
-    remember(args.x, args.taps, rows, thread, args.x.in.width, threads);
-    remember(args.b, args.taps, rows, thread, args.b.in.width, threads);
-    remember(args.c, args.taps, rows, thread, args.c.in.width, threads);
+    save_conv_state(args.x, args.taps, rows, thread, args.x.in.width, threads);
+    save_conv_state(args.b, args.taps, rows, thread, args.b.in.width, threads);
+    save_conv_state(args.c, args.taps, rows, thread, args.c.in.width, threads);
 }
 
 /* There are blocks for every tile; those of a chunk's first tile do the chunk. The first round does
@@ -381,7 +384,7 @@ __global__ void __launch_bounds__(MOST_THREADS) scan_chunks(prefill_work work, b
     state_cells state;
     if (opens) {
         state.load(work.args, share, rows);
-        remember_all(work.args, rows);
+        save_conv_states(work.args, rows);
     }
     for (int back = tiles_before; second_round && back > 0; back -= work.chunk_tiles) {
         const chunk_effect &effect = work.effect_before(tile - back + work.chunk_tiles);

@@ -5,11 +5,11 @@
 enum { MOST_SPLIT_BLOCKS = 1024, MOST_SCAN_BLOCKS = 256 };
 
 typedef struct {
-    /* product.cu */
-    int product_slots;       /* the most rows of weights in a block: 8, 16 or 32 */
-    int product_blocks;      /* a block takes fewer, rather than leave fewer blocks than this */
-    int product_least_warps; /* in a block: 1, 2, 4, 8 or 16 */
-    int product_grid_warps;  /* blocks take more, up to this many in all */
+    /* matmul.cu */
+    int matmul_slots;       /* the most rows of weights in a block: 8, 16 or 32 */
+    int matmul_blocks;      /* blocks take fewer rows, if need be, to make this many */
+    int matmul_least_warps; /* in a block: 1, 2, 4, 8 or 16 */
+    int matmul_grid_warps;  /* blocks take more warps, up to this many in the grid */
     /* decode.cu */
     int decode_warps; /* in a block: 1 to 4 */
     int split_pages;  /* the fewest that are worth a block */
@@ -17,9 +17,9 @@ typedef struct {
     /* attention.cu */
     int prompt_warps; /* in a block: 4 or 8 */
     /* experts.cu */
-    int expert_rows; /* up to here, each choice reads its own expert's weights */
+    int expert_rows; /* up to this many rows, each reads its own experts' weights */
     /* grouped.cu */
-    int light_picks; /* up to this mean for each expert, tiles have 32 picks and not 128 */
+    int light_assignments; /* up to this mean for each expert, tiles have 32 rows and not 128 */
     /* scan.cu */
     int scan_blocks; /* prompts are cut into chunks to give this many; at most MOST_SCAN_BLOCKS */
 } tile_sizes;

@@ -58,7 +58,7 @@ static void run_step(trial *run, device *self, comm *peers, float *values) {
     infer_error error;
     if (run->loses_messages) {
         oneshot_links *links = &run->group->ranks[peers->rank]->oneshot;
-        links->patience_nanoseconds = 1000000;
+        links->timeout_nanoseconds = 1000000;
         if (peers->rank == 1)
             links->inboxes[0] = links->inbox;
     }

@@ -122,7 +122,7 @@ static void activations_that_are_kept(script *run) {
     relu2(run, transient(run, linear(run, inner, run->size.width, false)));
 }
 
-/* The second product both finishes a norm and begins one. */
+/* The second matmul both finishes a norm and begins one. */
 static void residuals_and_norms(script *run) {
     shape size = run->size;
     activation x = input(run, size.width).on_device;

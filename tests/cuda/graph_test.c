@@ -338,7 +338,7 @@ TEST(another_engine_may_close_during_a_capture) {
     }
 }
 
-TEST(a_capture_that_is_always_spoiled_is_done_without) {
+TEST(a_capture_that_is_always_invalidated_is_done_without) {
     infer_engine_options options = on_gpus(INFER_ALLREDUCE_NCCL);
     answer wanted = answer_batch(open_layers("qwen3", 1, 1, options), 1, true);
     waits_for_gpu = true;
@@ -374,7 +374,7 @@ int main(void) {
         cmocka_unit_test(a_failed_graph_launch_ends_the_request_and_leaks_nothing),
         cmocka_unit_test(after_a_failed_capture_every_rank_launches_kernel_by_kernel),
         cmocka_unit_test(another_engine_may_close_during_a_capture),
-        cmocka_unit_test(a_capture_that_is_always_spoiled_is_done_without),
+        cmocka_unit_test(a_capture_that_is_always_invalidated_is_done_without),
         cmocka_unit_test(cublas_may_refuse_a_shape_during_a_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -59,7 +59,7 @@ static void loads_more_than_the_buffers_hold(void **state) {
     rig_close(&bench);
 }
 
-/* Many blocks make splits long, so that a warp reuses its stages. Few make several splits, here
+/* Many blocks make splits long, so that a warp reuses its buffers. Few make several splits, here
  * with more query heads in a group than a block holds, and with the other head sizes. */
 static void decodes_many_pages_in_a_split(void **state) {
     static const step_schedule schedule = {{{230, 2, 33}, {1, 1, 1}}};
@@ -80,8 +80,8 @@ static void decodes_many_pages_in_a_split(void **state) {
     }
 }
 
-/* The angles of a context of millions. This back end leaves the turned queries in q. */
-static void turns_by_large_angles(void **state) {
+/* The angles of a context of millions. This back end leaves the rotated queries in q. */
+static void rotates_by_large_angles(void **state) {
     enum { ROWS = PAGE_TOKENS, PAIRS = HEAD_SIZE / 2 };
     rig bench = open_rig(state);
     float frequencies[PAIRS];
@@ -166,7 +166,7 @@ int large_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(copies_more_than_the_buffers_hold, state),
         cmocka_unit_test_prestate(loads_more_than_the_buffers_hold, state),
         cmocka_unit_test_prestate(decodes_many_pages_in_a_split, state),
-        cmocka_unit_test_prestate(turns_by_large_angles, state),
+        cmocka_unit_test_prestate(rotates_by_large_angles, state),
         cmocka_unit_test_prestate(scans_chunks_of_several_tiles, state),
         cmocka_unit_test_prestate(scans_no_padding, state),
         cmocka_unit_test_prestate(runs_large_experts_for_a_few_rows, state),

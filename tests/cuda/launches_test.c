@@ -1,4 +1,4 @@
-/* How many kernels and cuBLAS products a layer takes, from the simulator's trace. */
+/* How many kernels and cuBLAS matmuls a layer takes, from the simulator's trace. */
 #include <stdio.h>
 
 #include "base/numbers.h"

@@ -2,8 +2,7 @@
 
 #include <stdio.h>
 
-#include "backend/cuda/linear.h"
-#include "backend/cuda/wait.h"
+#include "backend/cuda/matmul.h"
 #include "base/clock.h"
 
 enum { ROUNDS = 5, CALLS = 10 };
@@ -27,10 +26,10 @@ static bool multiply(gpu_rank *self, const operands *with, infer_error *error) {
     int side = with->side;
     linear_args args = {.weight = {with->from.data, side, side, DTYPE_BF16},
                         .out = {with->to, side, side}};
-    return run_linear(self, &args, (char *)with->from.data + with->bytes / 2, side, error);
+    return run_cublas_matmul(self, &args, (char *)with->from.data + with->bytes / 2, side, error);
 }
 
-/* The calls a second, in the best round. */
+/* Calls per second, in the best round. */
 static bool time_calls(gpu_rank *self, work *run, const operands *with, double *rate,
                        infer_error *error) {
     *rate = 0;
@@ -52,16 +51,16 @@ static bool measure(const backend *cuda, gpu_rank *self, int side, infer_error *
     operands with = {.from = {NULL, COPIED_MATRICES * side, side, DTYPE_BF16}, .side = side};
     with.bytes = cuda->matrix_bytes(&with.from);
     double copies;
-    double products;
+    double matmuls;
     if (!(with.from.data = cuda->allocate(self, with.bytes, error)) ||
         !(with.to = cuda->allocate(self, with.bytes, error)) ||
         !cuda->randomize_rows(self, &with.from, (infer_range){0, with.from.rows},
                               (random_block){.scale = 1}, error) ||
         !time_calls(self, copy, &with, &copies, error) ||
-        !time_calls(self, multiply, &with, &products, error))
+        !time_calls(self, multiply, &with, &matmuls, error))
         return false;
     printf("{\"bytes_per_s\": %g, \"flops_per_s\": %g}\n", copies * 2 * (double)with.bytes,
-           products * 2 * side * side * side);
+           matmuls * 2 * side * side * side);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* What the first GPU can do at best, which tools/gpu-check holds the kernels against. */
+/* What the first GPU can do at best, which tools/gpu-check compares the kernels with. */
 #pragma once
 
 #include "backend/backend.h"

@@ -84,7 +84,7 @@ static int run_comm(const backend *variant, int ranks, int on_gpus) {
     return comm_suite_run(&(comm_suite){name, variant, options, ROUNDS});
 }
 
-/* With so little staging memory, collectives go in many pieces. */
+/* With such small buffers, collectives go in many pieces. */
 static device *attach_cramped(device_group *group, int rank, const step_limits *limits,
                               infer_error *error) {
     step_limits cramped = *limits;

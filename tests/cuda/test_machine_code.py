@@ -54,7 +54,7 @@ class EarlyLoads(unittest.TestCase):
     def test_weights_are_loaded_before_the_wait(self):
         for architecture in ARCHITECTURES:
             with self.subTest(architecture):
-                kernels = self.kernels_of("product.cu", architecture)
+                kernels = self.kernels_of("matmul.cu", architecture)
                 self.assertEqual(len(kernels), 6)
                 for opcodes in kernels:
                     early = opcodes[: opcodes.index(WAIT)]

@@ -82,7 +82,8 @@ struct Block {
     unsigned fibers;
     char *stacks;
     SharedMemory shared;
-    /* Addresses by which ThreadSanitizer learns the only orderings that a GPU promises. */
+    /* Addresses on which ThreadSanitizer is told of the orderings that a GPU promises, and no
+     * others. */
     char start_edge, end_edge, barrier_edges[2];
 };
 
@@ -282,7 +283,8 @@ int sync_block(bool vote, Site site) {
             block->barrier_site.file, block->barrier_site.line, describe_running_thread().c_str());
     thread->site = block->barrier_site = site;
     block->votes += vote;
-    /* Two edges in turn, or a thread that runs ahead would order its next stretch too. */
+    /* Barriers alternate between two edges. With one, ThreadSanitizer would also take the next
+     * accesses of a thread that runs ahead as ordered. */
     WITH_TSAN(char *edge = &block->barrier_edges[block->barriers_passed % 2]);
     WITH_TSAN(__tsan_release(edge));
     if (++block->at_barrier == block->size) {
@@ -359,7 +361,7 @@ void check_global16(const void *pointer, const char *what) {
         die("%s is in shared memory%s", what, describe_running_thread().c_str());
 }
 
-/* The target is spoiled at once and filled at the wait: the earliest and latest that a GPU may. */
+/* The target is poisoned at once and filled at the wait: the earliest and latest that a GPU may. */
 void start_async_copy(void *shared, const void *global) {
     static const uint64_t NOT_A_NUMBER[] = {UINT64_MAX, UINT64_MAX};
     check_shared16(shared, "a cp.async target");

@@ -1,4 +1,5 @@
-/* Copies and fills. Each returns as early as CUDA's rules allow, and lands as late. */
+/* Copies and fills. Each returns as early as CUDA's rules allow, and takes effect as late as they
+ * do. */
 #include "allocation.h"
 #include "stream.h"
 
@@ -45,10 +46,10 @@ void queue_copy(void *target, const void *source, size_t bytes, cudaMemcpyKind k
     bool synchronous = timing == Timing::SYNCHRONOUS;
     if (synchronous && from == Space::PAGEABLE)
         finish_stream(stream);
-    std::vector<char> staged(first, from == Space::PAGEABLE ? first + bytes : first);
+    std::vector<char> pageable_copy(first, from == Space::PAGEABLE ? first + bytes : first);
     enqueue(stream, "a copy", [=] {
         Access access(HOST);
-        memcpy(target, staged.empty() ? source : staged.data(), bytes);
+        memcpy(target, pageable_copy.empty() ? source : pageable_copy.data(), bytes);
         machine().trace.copies++;
         return Progress::DONE;
     });

@@ -189,7 +189,7 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle) {
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
     auto destroy = [&] {
         int device = contexts.remove(handle)->device;
-        spoil_captures(device);
+        invalidate_captures(device);
         finish_device(device);
     };
     return cublas_call("cublasDestroy", destroy, Call::RELEASES);

@@ -35,7 +35,7 @@ cudaGraph_t end_capture(Stream &stream) {
                 capture->thread == std::this_thread::get_id(),
             cudaErrorStreamCaptureWrongThread, "the capture began in another thread");
     bool all_joined = dissolve(*capture);
-    require(!capture->spoiled, cudaErrorStreamCaptureInvalidated, nullptr);
+    require(!capture->invalidated, cudaErrorStreamCaptureInvalidated, nullptr);
     require(all_joined, cudaErrorStreamCaptureUnjoined, "a stream has not joined the first again");
     return graphs.add(std::make_shared<Graph>(Graph{std::move(capture->work), stream.device, {}}));
 }

@@ -31,7 +31,7 @@ void sync_warp(unsigned mask, Site site);
 void yield();
 void wait_for_prior_kernel(bool triggers_next);
 
-/* Each lane in `mask` brings a record, and waits. The last to come applies `operation` to all. */
+/* Each lane in `mask` passes a record, and waits. The last to arrive applies `operation` to all. */
 using WarpOperation = void(void *const *records, unsigned mask);
 void meet(unsigned mask, WarpOperation *operation, void *record, Site site);
 

@@ -1,8 +1,8 @@
-/* The simulated machine, and the way into it.
+/* The simulated machine, and the entry point of every API call.
  *
  * One lock guards everything. Calls only queue work, and a host thread that waits runs it. A call
- * that the real library would refuse returns that library's error; a bug that a real machine
- * would leave undefined ends the program. Both say why on stderr. */
+ * that the real library would refuse returns that library's error; a bug that a real machine would
+ * leave undefined ends the program. Both say why on stderr. */
 #pragma once
 
 #include "sim.h"

@@ -240,8 +240,7 @@ template <void (*kernel)(float *, float *, bool)> void launched_early(bool bug) 
     source.expect_all(1);
     Gpu gpu;
     gpu.run(copy, source.values);
-    must(
-        launch_overlapped(true, kernel, 1, THREADS, 0, gpu.stream, gpu.values, source.values, bug));
+    must(launch_with_pdl(true, kernel, 1, THREADS, 0, gpu.stream, gpu.values, source.values, bug));
     gpu.expect_all(1);
 }
 

@@ -131,8 +131,8 @@ bool early_launch_is_right(Data *data) {
     cudaFuncAttributes compiled = {};
     must(cudaFuncGetAttributes(&compiled, read_after_waiting));
     must(launch(write_late, 1, WARP_SIZE, 0, nullptr, data));
-    must(launch_overlapped(compiled.ptxVersion >= OVERLAP_PTX_VERSION, read_after_waiting, 1,
-                           WARP_SIZE, 0, nullptr, data));
+    must(launch_with_pdl(compiled.ptxVersion >= PDL_PTX_VERSION, read_after_waiting, 1, WARP_SIZE,
+                         0, nullptr, data));
     must(cudaDeviceSynchronize());
     return memcmp(data->out[0], data->in[1], sizeof data->in[1]) == 0;
 }

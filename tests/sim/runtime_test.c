@@ -149,26 +149,27 @@ static const int NUMBERS[] = {-2, 0, 1, 3, 5};
 static const uint16_t AS_BF16[] = {0xC000, 0, 0x3F80, 0x4040, 0x40A0};
 static const uint16_t AS_F16[] = {0xC000, 0, 0x3C00, 0x4200, 0x4500};
 
-static int a_choice(int index) {
+static int a_index(int index) {
     return index * index / 3 % 5;
 }
 
-static int b_choice(int index) {
+static int b_index(int index) {
     return index * 7 / 4 % 5;
 }
 
-static void check_gemm(cublasHandle_t handle, cudaDataType type, bool a_turned, bool b_turned) {
+static void check_gemm(cublasHandle_t handle, cudaDataType type, bool a_transposed,
+                       bool b_transposed) {
     const float alpha = 2;
     const float beta = 3;
     const uint16_t *bits = type == CUDA_R_16BF ? AS_BF16 : AS_F16;
     matrices *data = (matrices *)pinned;
     for (int i = 0; i < LEADING * LEADING; i++) {
-        data->a[i] = bits[a_choice(i)];
-        data->b[i] = bits[b_choice(i)];
+        data->a[i] = bits[a_index(i)];
+        data->b[i] = bits[b_index(i)];
         data->c[i % (LEADING * N)] = 1;
     }
-    assert_success(cublasGemmEx(handle, a_turned ? CUBLAS_OP_T : CUBLAS_OP_N,
-                                b_turned ? CUBLAS_OP_T : CUBLAS_OP_N, M, N, K, &alpha, data->a,
+    assert_success(cublasGemmEx(handle, a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                                b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, M, N, K, &alpha, data->a,
                                 type, LEADING, data->b, type, LEADING, &beta, data->c, CUDA_R_32F,
                                 LEADING, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
     assert_success(cudaStreamSynchronize(stream));
@@ -177,8 +178,8 @@ static void check_gemm(cublasHandle_t handle, cudaDataType type, bool a_turned, 
         int column = i / LEADING;
         int sum = 0;
         for (int k = 0; k < K; k++)
-            sum += NUMBERS[a_choice(a_turned ? row * LEADING + k : k * LEADING + row)] *
-                   NUMBERS[b_choice(b_turned ? k * LEADING + column : column * LEADING + k)];
+            sum += NUMBERS[a_index(a_transposed ? row * LEADING + k : k * LEADING + row)] *
+                   NUMBERS[b_index(b_transposed ? k * LEADING + column : column * LEADING + k)];
         assert_true(data->c[i] == (row < M ? alpha * (float)sum + beta : 1));
     }
 }

@@ -47,7 +47,7 @@ typedef enum {
     SIM_ERROR,   /* stalls, and ncclCommGetAsyncError says so */
 } sim_collective_fault;
 
-/* Spoils the nth collective to run from now, counting from 1. */
+/* Injects a fault into the nth collective to run from now, counting from 1. */
 void sim_fail_collective(sim_collective_fault fault, uint64_t nth);
 
 void sim_clear_faults(void);

@@ -80,8 +80,8 @@ bool reach(const Mark &mark) {
     die("deadlock: the host waits for %s%s", what, state.c_str());
 }
 
-/* Lets other threads run. Only time can show a deadlock: any of them may yet queue more work.
- * It is counted in naps, so a process that was stopped or starved is not blamed. */
+/* Lets other threads run. Only time can show a deadlock: any of them may yet queue more work. It is
+ * counted in sleeps, so that a process that was stopped or starved does not time out. */
 void nap(const char *what) {
     thread_local uint64_t movements_seen = 0;
     thread_local int64_t idle_naps = 0;
@@ -167,7 +167,7 @@ void enqueue(const StreamRef &stream, const char *name, std::function<Progress()
              Needs needs) {
     Work work = {name, std::move(run), needs};
     if (stream->capture) {
-        require(!stream->capture->spoiled, cudaErrorStreamCaptureInvalidated, nullptr);
+        require(!stream->capture->invalidated, cudaErrorStreamCaptureInvalidated, nullptr);
         stream->capture->work.push_back(std::move(work));
         stream->frontier[stream.get()]++;
         return;
@@ -235,14 +235,14 @@ bool poll(const Mark &mark) {
 }
 
 void require_in_capture(Capture &capture, bool condition, cudaError_t status, const char *reason) {
-    capture.spoiled |= !condition;
+    capture.invalidated |= !condition;
     require(condition, status, reason);
 }
 
-void spoil_captures(int device) {
+void invalidate_captures(int device) {
     for (const StreamRef &stream : streams)
         if (stream->device == device && stream->capture)
-            stream->capture->spoiled = true;
+            stream->capture->invalidated = true;
 }
 
 void require_no_capture() {

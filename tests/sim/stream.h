@@ -40,7 +40,7 @@ struct Capture {
     cudaStreamCaptureMode mode;
     std::vector<StreamRef> streams;
     std::vector<Work> work;
-    bool spoiled = false;
+    bool invalidated = false;
 };
 
 /* How much of each capturing stream's work lies behind some point. */
@@ -91,10 +91,11 @@ bool poll(const Mark &mark);
 /* Tells the watch for deadlocks that something has moved. */
 void note_movement();
 
-/* Refuses what would break a capture, and spoils it. The first is for calls that name no stream. */
+/* Refuses what would break a capture, and invalidates it. The first is for calls that name no
+ * stream. */
 void require_no_capture();
 void require_in_capture(Capture &capture, bool condition, cudaError_t status, const char *reason);
 /* As a library's own cudaDeviceSynchronize does, whatever their modes and threads. */
-void spoil_captures(int device);
+void invalidate_captures(int device);
 
 } // namespace sim

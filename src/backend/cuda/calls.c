@@ -1,19 +1,17 @@
 #include "calls.h"
 
-#include "cuda/mixers.h"
-#include "linear.h"
-#include "mixture.h"
-#include "wait.h"
+#include "matmul.h"
 
 /* A place in a run of calls. */
 typedef struct {
-    const call *next; /* a function that launches several calls leaves it at the last of them */
+    const call *next; /* after a fused launch, the last of the calls that it covered */
     const call *end;  /* of those that may be fused with it */
     int rows;
-    operand held; /* its input, if the kernel before rounded that */
+    matmul_input held; /* its input as BF16, if the previous kernel wrote that */
 } cursor;
 
-/* Moves to the last of `count` calls that have been launched. None is a failure. */
+/* Moves to the last of `count` calls that have been launched. A count of 0 means that the launch
+ * failed. */
 static bool took(cursor *at, int count) {
     at->next += MAX(count - 1, 0);
     return count > 0;
@@ -21,8 +19,8 @@ static bool took(cursor *at, int count) {
 
 /* Where the call at the cursor should write `result` as BF16, or NULL. */
 static void *rounded_output(const gpu_rank *self, cursor *at, activation result) {
-    if (feeds_product(at->next, at->end, result))
-        at->held = self->operands[0];
+    if (feeds_matmul(at->next, at->end, result))
+        at->held = self->matmul_inputs[0];
     return at->held.values;
 }
 
@@ -40,17 +38,45 @@ static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
     return launch_norm(self, at, args, error);
 }
 
+/* A linear op with an F32 matrix, and the top-k of experts from its result. This and launch_experts
+ * start at calls[0], and return how many calls before `end` they have done, or 0 on failure. */
+static int launch_router(gpu_rank *self, const call *calls, const call *end, int rows,
+                         infer_error *error) {
+    const linear_args *linear = &calls[0].linear;
+    bool routes =
+        followed_by(calls, end, OP_ROUTE) && same_place(calls[1].route.logits, linear->out);
+    const route_args *route = routes ? &calls[1].route : NULL;
+    if (!RANK_OK(gpu_float_linear(linear, route, rows, self->block_arrivals, &self->queue)))
+        return 0;
+    return routes ? 2 : 1;
+}
+
+/* Experts, the weighted sum of their results, and an addition to that. */
+static int launch_experts(gpu_rank *self, const call *calls, const call *end, int rows,
+                          infer_error *error) {
+    const experts_args *args = &calls[0].experts;
+    if (args->experts == 0 || args->down.first.columns == 0)
+        return RANK_OK(gpu_fill_rows(args->out, NULL, rows, self->stream));
+    if (!gpu_experts_are_few(args, rows, &self->queue))
+        return RANK_OK(
+            gpu_grouped_experts(args, rows, self->limits.experts, self->scratch, &self->queue));
+    experts_chain chain = {.experts = *args};
+    int done = fuse_into_experts(calls, end, rows, &chain);
+    return RANK_OK(gpu_few_experts(&chain, rows, self->scratch, &self->queue)) ? done : 0;
+}
+
 static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
     const linear_args *args = &at->next->linear;
     if (args->weight.type == DTYPE_F32)
         return took(at, launch_router(self, at->next, at->end, at->rows, error));
-    if (self->group->switches.plain || at->rows > PRODUCT_ROWS || !rounds_input(args)) {
+    if (self->group->switches.plain || at->rows > SMALL_MATMUL_ROWS || !rounds_input(args)) {
         const void *rounded = at->held.values;
-        at->held = (operand){0};
-        return run_linear(self, args, rounded, at->rows, error);
+        at->held = (matmul_input){0};
+        return run_cublas_matmul(self, args, rounded, at->rows, error);
     }
-    product_chain chain = find_product_chain(at->next, at->end, at->rows);
-    return run_product(self, args, &chain, &at->held, at->rows, error) && took(at, chain.calls);
+    matmul_chain chain = find_matmul_chain(at->next, at->end, at->rows);
+    return run_small_matmul(self, args, &chain, &at->held, at->rows, error) &&
+           took(at, chain.calls);
 }
 
 static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
@@ -87,9 +113,9 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     case OP_SELECT:
         return RANK_OK(gpu_select(&next->select, step->output_rows, rows, stream));
     case OP_CANDIDATES:
-        return RANK_OK(gpu_candidates(&next->candidates, step->draws, rows, self->scratch, stream));
+        return RANK_OK(gpu_top_k(&next->candidates, step->draws, rows, self->scratch, stream));
     case OP_CHOOSE:
-        return RANK_OK(gpu_choose(&next->choose, step->draws, rows, stream));
+        return RANK_OK(gpu_sample(&next->choose, step->draws, rows, stream));
     case OP_RELU2:
         return RANK_OK(gpu_relu2(&next->relu2, rows, stream));
     case OP_ROUTE:

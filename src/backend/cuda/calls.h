@@ -3,11 +3,11 @@
 
 #include "rank.h"
 
-/* In the batch that is staged. */
+/* In the batch that was last uploaded. */
 static inline int rows_of(const gpu_rank *self, const call *op) {
     return op->on_outputs ? self->step.batch.outputs : self->step.batch.rows;
 }
 
-/* Queues them on the rank's stream, for the batch that is staged. It neither waits nor allocates,
- * so a graph can capture it. */
+/* Queues them on the rank's stream, for the batch that was last uploaded. It neither waits nor
+ * allocates, so a graph can capture it. */
 bool launch_calls(gpu_rank *self, const call *calls, int count, infer_error *error);

@@ -27,7 +27,7 @@ bool rounds_input(const linear_args *linear) {
     return linear->weight.type == DTYPE_BF16 && linear->weight.columns > 0;
 }
 
-bool feeds_product(const call *next, const call *end, activation result) {
+bool feeds_matmul(const call *next, const call *end, activation result) {
     return next->transient && followed_by(next, end, OP_LINEAR) && rounds_input(&next[1].linear) &&
            same_place(next[1].linear.in, result);
 }
@@ -44,8 +44,8 @@ static bool gates_halves(const swiglu_args *swiglu, activation whole) {
            same_place(swiglu->up, (activation){half.data + half.width, half.width, half.stride});
 }
 
-/* Sets the chain's ending, if the call after the product can be one. */
-static bool find_ending(product_chain *chain, const call *next, const call *end, int rows) {
+/* Sets the chain's epilogue, if the call after the matmul can be one. */
+static bool find_epilogue(matmul_chain *chain, const call *next, const call *end, int rows) {
     activation result = next->linear.out;
     if (followed_by(next, end, OP_SWIGLU) && gates_halves(&next[1].swiglu, result)) {
         chain->out = next[1].swiglu.out;
@@ -61,27 +61,27 @@ static bool find_ending(product_chain *chain, const call *next, const call *end,
     } else {
         return false;
     }
-    chain->ending = next + 1;
+    chain->epilogue = next + 1;
     return true;
 }
 
-product_chain find_product_chain(const call *next, const call *end, int rows) {
-    product_chain chain = {.out = next->linear.out};
-    const call *last = next->transient && find_ending(&chain, next, end, rows) ? next + 1 : next;
+matmul_chain find_matmul_chain(const call *next, const call *end, int rows) {
+    matmul_chain chain = {.out = next->linear.out};
+    const call *last = next->transient && find_epilogue(&chain, next, end, rows) ? next + 1 : next;
     if (last->kind == OP_ADD && followed_by(last, end, OP_NORM)) {
         const norm_args *norm = &last[1].norm;
         if (same_place(norm->in, chain.out) && norm->group == norm->in.width &&
-            feeds_product(last + 1, end, norm->out)) {
+            feeds_matmul(last + 1, end, norm->out)) {
             chain.norm = norm;
             last++;
         }
     }
-    chain.feeds_product = chain.norm || feeds_product(last, end, chain.out);
+    chain.feeds_matmul = chain.norm || feeds_matmul(last, end, chain.out);
     chain.calls = (int)(last - next) + 1;
     return chain;
 }
 
-int extend_sum(oneshot_sum *sum, const call *next, const call *end, int rows) {
+int fuse_into_all_reduce(oneshot_sum *sum, const call *next, const call *end, int rows) {
     if (sum->count % (rows * ONESHOT_VECTOR) != 0)
         return 0;
     activation values = {sum->values, sum->count / rows, sum->count / rows};
@@ -102,4 +102,23 @@ int extend_sum(oneshot_sum *sum, const call *next, const call *end, int rows) {
     }
     sum->width = then > next ? values.width : 0;
     return (int)(then - next);
+}
+
+int fuse_into_experts(const call *calls, const call *end, int rows, experts_chain *chain) {
+    const experts_args *experts = &chain->experts;
+    if (!followed_by(calls, end, OP_COMBINE) || !same_place(calls[1].combine.in, experts->out) ||
+        !same_place(calls[1].combine.routes, experts->routes))
+        return 1;
+    chain->combine = calls[1].combine;
+    if (!followed_by(calls + 1, end, OP_ADD))
+        return 2;
+    add_args add = calls[2].add;
+    if (same_place(add.b, chain->combine.out))
+        add = (add_args){add.b, add.a, add.out};
+    /* The sum may have been given the memory of the routes or the results, which end before it. */
+    if (!same_place(add.a, chain->combine.out) || may_overlap(add.a, add.b, rows) ||
+        may_overlap(add.out, experts->routes, rows) || may_overlap(add.out, experts->out, rows))
+        return 2;
+    chain->add = add;
+    return 3;
 }

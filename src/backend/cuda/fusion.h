@@ -12,27 +12,31 @@ bool may_overlap(activation a, activation b, int rows);
 /* Whether there is a call after `next`, of this kind and with as many rows. */
 bool followed_by(const call *next, const call *end, op_kind kind);
 
-/* Whether `linear` is a product whose input may be rounded to BF16. */
+/* Whether `linear` is a matmul whose input may be rounded to BF16. */
 bool rounds_input(const linear_args *linear);
 
-/* Whether `result`, the output of `next`, is only the input of such a product, which follows. */
-bool feeds_product(const call *next, const call *end, activation result);
+/* Whether `result`, the output of `next`, is only the input of such a matmul, which follows. */
+bool feeds_matmul(const call *next, const call *end, activation result);
 
 /* Whether the add at `next` is followed by a norm of its sum, and they can share a kernel. */
 bool feeds_norm(const call *next, const call *end, int rows);
 
-/* What a product's kernel can do to its result. The pointers may be NULL. */
+/* What a matmul's kernel can do to its result. The pointers may be NULL. */
 typedef struct {
-    const call *ending;    /* a SwiGLU, a squared ReLU or an add */
+    const call *epilogue;  /* a SwiGLU, a squared ReLU or an add */
     activation residual;   /* the add's other input */
-    const norm_args *norm; /* of the add's sum; it feeds a product */
-    activation out;        /* of `ending`, or else of the product */
-    bool feeds_product;
-    int calls; /* the product included */
-} product_chain;
+    const norm_args *norm; /* of the add's sum; it feeds a matmul */
+    activation out;        /* of `epilogue`, or else of the matmul */
+    bool feeds_matmul;
+    int calls; /* the matmul included */
+} matmul_chain;
 
-product_chain find_product_chain(const call *next, const call *end, int rows);
+matmul_chain find_matmul_chain(const call *next, const call *end, int rows);
 
-/* Makes a one-shot sum take over the add and the norm from `next` on, as far as it can. Returns how
- * many calls it took. */
-int extend_sum(oneshot_sum *sum, const call *next, const call *end, int rows);
+/* Fuses the add and the norm from `next` on into a one-shot all-reduce, as far as it can. Returns
+ * how many calls it fused. */
+int fuse_into_all_reduce(oneshot_sum *sum, const call *next, const call *end, int rows);
+
+/* Adds to the experts call at calls[0] the weighted sum and the add that follow it, as far as it
+ * can. Returns how many calls the chain then has. */
+int fuse_into_experts(const call *calls, const call *end, int rows, experts_chain *chain);

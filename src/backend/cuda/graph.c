@@ -1,12 +1,56 @@
 #include "graph.h"
 
+#include <nvtx3/nvToolsExt.h>
 #include <stdlib.h>
 
-#include "timeline.h"
-#include "wait.h"
+#include "calls.h"
+#include "collectives.h"
+#include "fusion.h"
 
-/* Sizes double up to 16 rows, where reading the weights takes all the time. From there they grow
- * by at most a half, and then a quarter. Past the last, the launches hide behind the kernels. */
+/* ---- Kernel by kernel ---- */
+
+/* `next` is the following task, or NULL. `fused` gets how many of its calls this launch has
+ * done. */
+static bool all_reduce(gpu_rank *self, const task *work, const task *next, int *fused,
+                       infer_error *error) {
+    if (!oneshot_fits(self, work->count))
+        return launch_all_reduce(self, work->values, work->count, error);
+    oneshot_sum sum = {.values = work->values, .count = (int)work->count};
+    if (next && next->kind == TASK_CALLS && next->call_count > 0 && !self->group->switches.plain)
+        *fused = fuse_into_all_reduce(&sum, next->calls, next->calls + next->call_count,
+                                      rows_of(self, next->calls));
+    return oneshot_all_reduce(self, &sum, error);
+}
+
+bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_error *error) {
+    int fused = 0;
+    bool launched = true;
+    for (const task *work = first; launched && work < end; work++) {
+        switch (work->kind) {
+        case TASK_CALLS:
+            launched = launch_calls(self, work->calls + fused, work->call_count - fused, error);
+            fused = 0;
+            break;
+        case TASK_ALL_REDUCE:
+            nvtxRangePushA("all-reduce");
+            launched = all_reduce(self, work, work + 1 < end ? work + 1 : NULL, &fused, error);
+            nvtxRangePop();
+            break;
+        case TASK_ALL_GATHER:
+            nvtxRangePushA("all-gather");
+            launched = launch_all_gather(self, &work->gather, work->rows, error);
+            nvtxRangePop();
+            break;
+        }
+    }
+    return launched;
+}
+
+/* ---- As graphs ---- */
+
+/* Sizes double up to 16 rows, where reading the weights takes all the time. From there they grow by
+ * at most a half, and then a quarter. Larger batches need no graph, as their kernels take longer to
+ * run than to launch. */
 static const int BUCKETS[] = {1,  2,  4,  8,   16,  24,  32,  40,  48, 56,
                               64, 80, 96, 112, 128, 160, 192, 224, 256};
 
@@ -15,7 +59,7 @@ static const int BUCKETS[] = {1,  2,  4,  8,   16,  24,  32,  40,  48, 56,
 struct step_graph {
     step_graph *next;
     int rows;
-    bool draws;
+    bool samples;
     int task_count;
     bool captured; /* on every rank; if not, this size's kernels are launched one by one */
     cudaGraphExec_t pieces[]; /* each at the index of its first task; NULL at the others */
@@ -32,6 +76,18 @@ int graph_rows(const gpu_rank *self, const batch *step) {
     return 0;
 }
 
+/* Of the collectives, only one-shot's go into graphs. All ranks get the same answer. */
+static bool task_can_be_captured(const gpu_rank *self, const task *work) {
+    switch (work->kind) {
+    case TASK_ALL_REDUCE:
+        return oneshot_fits(self, work->count);
+    case TASK_ALL_GATHER:
+        return gather_is_oneshot(self, &work->gather, work->rows);
+    default:
+        return true;
+    }
+}
+
 /* The end of the piece that starts at `first`, which is `first` if none does. */
 static int end_of_piece(const gpu_rank *self, const task *tasks, int first, int count) {
     int end = first;
@@ -40,11 +96,11 @@ static int end_of_piece(const gpu_rank *self, const task *tasks, int first, int 
     return end;
 }
 
-/* Nothing runs during a capture, so one that was `spoiled` can be made again. */
+/* Nothing runs during a capture, so one that CUDA has `invalidated` can be tried again. */
 static bool try_capture(gpu_rank *self, const task *first, const task *end, cudaGraphExec_t *piece,
-                        bool *spoiled, infer_error *error) {
-    *spoiled = false;
-    /* cuBLAS may meet a shape for the first time here. Any other mode forbids it to allocate. */
+                        bool *invalidated, infer_error *error) {
+    *invalidated = false;
+    /* cuBLAS may allocate for a new shape here, which only the relaxed mode allows. */
     if (!RANK_OK(cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeRelaxed)))
         return false;
     self->capturing = true;
@@ -52,7 +108,7 @@ static bool try_capture(gpu_rank *self, const task *first, const task *end, cuda
     self->capturing = false;
     cudaGraph_t graph = NULL;
     cudaError_t ended = RANK_CALL(cudaStreamEndCapture(self->stream, &graph));
-    *spoiled = ended == cudaErrorStreamCaptureInvalidated;
+    *invalidated = ended == cudaErrorStreamCaptureInvalidated;
     bool made = launched && cuda_succeeded(self->gpu, ended, "cudaStreamEndCapture", error) &&
                 RANK_OK(cudaGraphInstantiateWithFlags(piece, graph, 0)) &&
                 RANK_OK(cudaGraphUpload(*piece, self->stream));
@@ -61,19 +117,19 @@ static bool try_capture(gpu_rank *self, const task *first, const task *end, cuda
     return made;
 }
 
-/* A wait for the whole GPU, on any thread, spoils every capture on it. An engine that closes makes
- * one for each of its ranks, inside cublasDestroy. */
+/* A device synchronization, on any thread, invalidates every capture on that GPU. An engine that
+ * closes makes one for each of its ranks, inside cublasDestroy, so this retries that often. */
 static bool capture_piece(gpu_rank *self, const task *first, const task *end,
                           cudaGraphExec_t *piece, infer_error *error) {
-    bool spoiled = true;
-    for (int retries = 0; spoiled && retries <= INFER_MAX_RANKS; retries++)
-        if (try_capture(self, first, end, piece, &spoiled, error))
+    bool invalidated = true;
+    for (int retries = 0; invalidated && retries <= INFER_MAX_RANKS; retries++)
+        if (try_capture(self, first, end, piece, &invalidated, error))
             return true;
     return false;
 }
 
-static bool all_gpus_rest(gpu_rank *self, infer_error *error) {
-    return wait_for_stream(self, error) && meet_ranks(self, error);
+static bool synchronize_ranks(gpu_rank *self, infer_error *error) {
+    return wait_for_stream(self, error) && host_barrier(self, error);
 }
 
 static bool capture_pieces(gpu_rank *self, step_graph *graph, const task *tasks,
@@ -89,7 +145,8 @@ static bool capture_pieces(gpu_rank *self, step_graph *graph, const task *tasks,
 }
 
 /* The driver may allocate, load kernels and wait for the GPUs here, which would deadlock with a
- * collective. So none is under way until every rank is done.
+ * collective. So all ranks finish their queued work first, and start no more until all have
+ * captured.
  *
  * A failed capture is not an error: cuBLAS may refuse a new shape only during one, and a real fault
  * shows again when the kernels are launched. All ranks then do without this graph, because ranks
@@ -103,25 +160,26 @@ static bool capture(gpu_rank *self, const task *tasks, int count, infer_error *e
     self->graphs = graph;
     atomic_uint *failures = &self->group->failed_captures;
     unsigned failures_before = atomic_load(failures);
-    if (!all_gpus_rest(self, error))
+    if (!synchronize_ranks(self, error))
         return false;
     if (!capture_pieces(self, graph, tasks, error))
         atomic_fetch_add(failures, 1);
-    if (!all_gpus_rest(self, error))
+    if (!synchronize_ranks(self, error))
         return false;
     graph->captured = atomic_load(failures) == failures_before;
     return true;
 }
 
-/* Ranks that share a GPU also share its copy queues. By meeting around a piece that waits for its
- * peers, no rank's upload or launch can get stuck behind another's later work. */
+/* Ranks that share a GPU also share its copy queues. A piece that waits for its peers is launched
+ * between host barriers, so that no rank's upload or launch gets stuck behind another's later
+ * work. */
 static bool launch_piece(gpu_rank *self, cudaGraphExec_t piece, const task *first, const task *end,
                          infer_error *error) {
     bool waits = false;
     for (const task *work = first; work < end; work++)
         waits |= work->kind != TASK_CALLS;
-    return (!waits || meet_ranks(self, error)) && RANK_OK(cudaGraphLaunch(piece, self->stream)) &&
-           (!waits || meet_ranks(self, error));
+    return (!waits || host_barrier(self, error)) && RANK_OK(cudaGraphLaunch(piece, self->stream)) &&
+           (!waits || host_barrier(self, error));
 }
 
 static bool replay(gpu_rank *self, const step_graph *graph, const task *tasks, infer_error *error) {
@@ -141,17 +199,17 @@ static bool replay(gpu_rank *self, const step_graph *graph, const task *tasks, i
 bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *error) {
     const batch *step = &self->step.batch;
     step_graph *graph = self->graphs;
-    while (graph && (graph->rows != step->rows || graph->draws != (step->draws != NULL)))
+    while (graph && (graph->rows != step->rows || graph->samples != (step->draws != NULL)))
         graph = graph->next;
     if (!graph) {
-        timeline_enter("capture");
+        nvtxRangePushA("capture");
         bool captured = capture(self, tasks, count, error);
-        timeline_leave();
+        nvtxRangePop();
         return captured && replay(self, self->graphs, tasks, error);
     }
-    self->rehearsed = graph->captured;
+    self->replaying = graph->captured;
     bool launched = replay(self, graph, tasks, error);
-    self->rehearsed = false;
+    self->replaying = false;
     return launched;
 }
 

@@ -1,8 +1,35 @@
-/* Decode steps as CUDA graphs. Their batches are padded to a few sizes, and the first step of each
- * size and ending is captured. Every rank makes the same choices, as they depend on the batch. */
+/* Launches a step's tasks, kernel by kernel or as CUDA graphs.
+ *
+ * Tasks are collected until the whole step is known, so that a graph can replace them, and a
+ * collective can be fused with the calls after it. Graphs are for decode steps: the batch is padded
+ * to one of a few sizes, and each size is captured once with sampling and once without. That
+ * depends on the batch alone, so all ranks decide alike. */
 #pragma once
 
-#include "tasks.h"
+#include "rank.h"
+
+typedef enum { TASK_CALLS, TASK_ALL_REDUCE, TASK_ALL_GATHER } task_kind;
+
+typedef struct {
+    task_kind kind;
+    union {
+        struct {
+            const call *calls;
+            int call_count;
+        };
+        struct {
+            float *values;
+            size_t count;
+        };
+        struct {
+            gather_args gather;
+            int rows;
+        };
+    };
+} task;
+
+/* Queues tasks [first, end) on the rank's stream. */
+bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_error *error);
 
 /* The rows that the step is padded to, or 0 if it is launched kernel by kernel. */
 int graph_rows(const gpu_rank *self, const batch *step);

@@ -1,24 +1,177 @@
 #include "group.h"
 
+#include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
-#include "cuda/tiles.h"
-#include "oneshot.h"
-#include "timeline.h"
+#include "base/thread.h"
+#include "cuda/oneshot.h"
+
+/* For one wait or one call into the driver, unless its work is unusually large. */
+enum { DEADLINE_SECONDS = 120 };
+
+#define STUCK_ADVICE "; the GPU or its driver is stuck: see nvidia-smi and dmesg"
 
 enum { OLDEST_MAJOR = 8, GRACE_SECONDS = 10 };
 /* On a GPU that is newer than the build, the driver first compiles our kernels. */
-enum { START_STRETCH = 10 };
+enum { START_DEADLINE_SCALE = 10 };
 
-/* What the libraries take for themselves, later: for each rank, and on each GPU for graphs and for
- * NCCL. Its buffers grow with the links' speed and its stacks with the GPU's size, from under
- * 512 MiB on an RTX 3090 to reports of 1.6 GB. */
+/* GPU memory that is left for the libraries' own later use: for each rank, and on each GPU for
+ * graphs and for NCCL. NCCL's buffers grow with the links' speed and its stacks with the GPU's
+ * size, from under 512 MiB on an RTX 3090 to reports of 1.6 GB. */
 #define RANK_RESERVE (128 * MEBIBYTE)
 #define GRAPH_RESERVE (256 * MEBIBYTE)
 #define NCCL_RESERVE(total_bytes) MAX(768 * MEBIBYTE, (total_bytes) / 32)
+
+/* ---- Queries with a deadline ----
+ *
+ * A stuck driver blocks a query for good, so each runs on a thread of its own, which is left behind
+ * at the deadline. That also keeps the caller's current device as it is. */
+
+typedef bool query(void *subject, infer_error *error);
+
+/* The thread works on its own copy of the subject, as it may outlive the caller. */
+typedef struct {
+    pthread_t thread;
+    query *ask;
+    bool succeeded;
+    infer_error error;
+    max_align_t subject[];
+} query_thread;
+
+static void *run_query(void *argument) {
+    query_thread *self = argument;
+    self->succeeded = self->ask(self->subject, &self->error);
+    return NULL;
+}
+
+static query_thread *start_query(query *ask, const void *subject, size_t bytes,
+                                 infer_error *error) {
+    query_thread *self = malloc(sizeof *self + bytes);
+    if (!self) {
+        FAIL_MEMORY(error);
+        return NULL;
+    }
+    self->ask = ask;
+    memcpy(self->subject, subject, bytes);
+    if (thread_start(&self->thread, LARGE_STACK, run_query, self, error))
+        return self;
+    free(self);
+    return NULL;
+}
+
+/* Counts polls and not time, so that a process that was suspended does not time out. */
+static bool ends_in_time(const query_thread *self, int *seconds_left) {
+    for (;; --*seconds_left) {
+        struct timespec next_poll;
+        timespec_get(&next_poll, TIME_UTC);
+        next_poll.tv_sec += *seconds_left > 0;
+        if (pthread_timedjoin_np(self->thread, NULL, &next_poll) == 0)
+            return true;
+        if (*seconds_left == 0)
+            return false;
+    }
+}
+
+/* Runs the query on all the subjects, of `bytes` each, in parallel. It reports the first error. */
+static bool query_driver(const char *task, query *ask, void *subjects, size_t bytes, int count,
+                         infer_error *error) {
+    query_thread *threads[INFER_MAX_RANKS];
+    int started = 0;
+    while (started < count &&
+           (threads[started] = start_query(ask, (char *)subjects + started * bytes, bytes, error)))
+        started++;
+    bool succeeded = started == count;
+    int seconds_left = DEADLINE_SECONDS;
+    for (int i = 0; i < started; i++) {
+        query_thread *sent = threads[i];
+        if (!ends_in_time(sent, &seconds_left)) {
+            pthread_detach(sent->thread);
+            succeeded =
+                succeeded && FAIL(error, INFER_ERROR_DEVICE,
+                                  "%s did not return in %d s" STUCK_ADVICE, task, DEADLINE_SECONDS);
+            continue;
+        }
+        if (succeeded && !sent->succeeded)
+            *error = sent->error;
+        succeeded &= sent->succeeded;
+        memcpy((char *)subjects + i * bytes, sent->subject, bytes);
+        free(sent);
+    }
+    return succeeded;
+}
+
+/* ---- Finding the GPUs ---- */
+
+/* CUDA's versions are 1000 * major + 10 * minor. */
+#define VERSION_PARTS(code) (code) / 1000, (code) % 1000 / 10
+
+typedef struct {
+    int count;
+    gpu_facts gpus[INFER_MAX_RANKS];
+} gpu_list;
+
+static bool refuse_driver(infer_error *error) {
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    if (version == 0)
+        return FAIL(error, INFER_ERROR_DEVICE, "the NVIDIA driver is missing or older than CUDA %d",
+                    CUDART_VERSION / 1000);
+    return FAIL(error, INFER_ERROR_DEVICE,
+                "the NVIDIA driver is for CUDA %d.%d, and infer was built with CUDA %d.%d; update "
+                "the driver, or build with an older toolkit",
+                VERSION_PARTS(version), VERSION_PARTS(CUDART_VERSION));
+}
+
+static bool count_gpus(int *count, infer_error *error) {
+    cudaError_t status = cudaGetDeviceCount(count);
+    if (status == cudaErrorInsufficientDriver)
+        return refuse_driver(error);
+    if (status == cudaErrorNoDevice || (status == cudaSuccess && *count == 0))
+        return FAIL(error, INFER_ERROR_DEVICE, "no NVIDIA GPU is visible");
+    if (status != cudaSuccess)
+        return FAIL(error, INFER_ERROR_DEVICE, "CUDA did not start: %s",
+                    cudaGetErrorString(status));
+    *count = MIN(*count, INFER_MAX_RANKS);
+    return true;
+}
+
+static bool identify(int number, gpu_facts *gpu, infer_error *error) {
+    struct cudaDeviceProp about;
+    if (!CUDA_OK(number, cudaGetDeviceProperties(&about, number), error))
+        return false;
+    *gpu = (gpu_facts){.number = number, .major = about.major, .minor = about.minor};
+    snprintf(gpu->model, sizeof gpu->model, "%.*s", (int)sizeof gpu->model - 1, about.name);
+    snprintf(gpu->bus, sizeof gpu->bus, "%04x:%02x:%02x.0", about.pciDomainID, about.pciBusID,
+             about.pciDeviceID);
+    return true;
+}
+
+static bool identify_all(void *subject, infer_error *error) {
+    gpu_list *visible = subject;
+    bool succeeded = count_gpus(&visible->count, error);
+    for (int number = 0; succeeded && number < visible->count; number++)
+        succeeded = identify(number, &visible->gpus[number], error);
+    return succeeded;
+}
+
+static bool measure(void *subject, infer_error *error) {
+    gpu_facts *gpu = subject;
+    return CUDA_OK(gpu->number, cudaSetDevice(gpu->number), error) &&
+           CUDA_OK(gpu->number, cudaMemGetInfo(&gpu->free_bytes, &gpu->total_bytes), error);
+}
+
+static bool list_gpus(gpu_list *visible, infer_error *error) {
+    *visible = (gpu_list){0};
+    return query_driver("CUDA's search for GPUs", identify_all, visible, sizeof *visible, 1, error);
+}
+
+static bool measure_gpus(gpu_facts *gpus, int count, infer_error *error) {
+    return query_driver("CUDA's set-up of the GPUs", measure, gpus, sizeof *gpus, count, error);
+}
+
+/* ---- Choosing among them ---- */
 
 static bool is_new_enough(const gpu_facts *gpu, infer_error *error) {
     return gpu->major >= OLDEST_MAJOR ||
@@ -68,7 +221,33 @@ static bool take_named_gpus(gpu_group *group, const gpu_list *visible, const gro
     return true;
 }
 
-/* A kernel that waits for its peers would hold up the thread, or the driver, that launches them. */
+/* ---- Opening the group ---- */
+
+/* Streams that land in the same hardware queue take turns, and a waiting kernel would then block
+ * the one that it waits for. CUDA's libraries have streams too, so ranks get half of the queues. */
+enum { DEFAULT_QUEUES = 8, QUEUES_PER_RANK = 2 };
+
+static bool check_queues(const gpu_group *group, infer_error *error) {
+    const char *setting = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    long queues = setting ? strtol(setting, NULL, 10) : DEFAULT_QUEUES;
+    int needed = ranks_per_gpu(group) * QUEUES_PER_RANK;
+    return ranks_per_gpu(group) == 1 || queues >= needed ||
+           FAIL(error, INFER_ERROR_UNSUPPORTED,
+                "the one-shot all-reduce with %d ranks on a GPU needs "
+                "CUDA_DEVICE_MAX_CONNECTIONS=%d or more; set that, or use --allreduce nccl",
+                ranks_per_gpu(group), needed);
+}
+
+static bool oneshot_check(const gpu_group *group, infer_error *error) {
+    if (group->world > ONESHOT_MOST_RANKS)
+        return FAIL(error, INFER_ERROR_UNSUPPORTED,
+                    "the one-shot all-reduce takes at most %d ranks, not %d" ONESHOT_REMEDY,
+                    ONESHOT_MOST_RANKS, group->world);
+    return check_queues(group, error);
+}
+
+/* With blocking launches, a kernel that waits for its peers would keep theirs from being
+ * launched. */
 static bool check_launches(const gpu_group *group, infer_error *error) {
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     bool kernels_wait = group->switches.oneshot || group->nccl.loaded;
@@ -117,13 +296,13 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
         FAIL_MEMORY(error);
         return NULL;
     }
-    timeline_start();
-    group->alarm_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    nvtxInitialize(0); /* before any rank's thread opens a range */
+    group->abort_flag_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     group->world = options->ranks;
     group->switches = options->switches;
     group->deadline_seconds = DEADLINE_SECONDS;
     for (int rank = 0; rank < group->world; rank++)
-        group->duties[rank].stretch = START_STRETCH;
+        group->watches[rank].deadline_scale = START_DEADLINE_SCALE;
     bool chosen = options->gpu_count > 0
                       ? take_named_gpus(group, &visible, options, error)
                       : take_usable_gpus(group, &visible, options->callbacks, error);
@@ -148,23 +327,25 @@ void cuda_describe(const device_group *handle, int rank, device_facts *facts) {
              gpu->bus);
 }
 
-void share_alarm(gpu_group *group, uint32_t *alarm) {
-    pthread_mutex_lock(&group->alarm_lock);
-    group->alarm = alarm;
-    pthread_mutex_unlock(&group->alarm_lock);
+/* ---- Stopping ---- */
+
+void set_abort_flag(gpu_group *group, uint32_t *abort_flag) {
+    pthread_mutex_lock(&group->abort_flag_lock);
+    group->abort_flag = abort_flag;
+    pthread_mutex_unlock(&group->abort_flag_lock);
 }
 
-void sound_alarm(gpu_group *group) {
-    pthread_mutex_lock(&group->alarm_lock);
-    if (group->alarm)
-        __atomic_store_n(group->alarm, 1, __ATOMIC_SEQ_CST);
-    pthread_mutex_unlock(&group->alarm_lock);
+void abort_oneshot(gpu_group *group) {
+    pthread_mutex_lock(&group->abort_flag_lock);
+    if (group->abort_flag)
+        __atomic_store_n(group->abort_flag, 1, __ATOMIC_SEQ_CST);
+    pthread_mutex_unlock(&group->abort_flag_lock);
 }
 
 void cuda_abort(device_group *handle) {
     gpu_group *group = handle;
     atomic_store(&group->aborted, true);
-    sound_alarm(group);
+    abort_oneshot(group);
 }
 
 double grace_seconds(const gpu_group *group) {
@@ -173,20 +354,21 @@ double grace_seconds(const gpu_group *group) {
 
 bool cuda_give_up(device_group *handle, int rank, double elapsed, infer_error *error) {
     gpu_group *group = handle;
-    rank_duty *duty = &group->duties[rank];
-    bool stopping = atomic_load(&group->aborted) || atomic_load(&duty->leaving);
-    double patience = stopping ? grace_seconds(group) : deadline_of(group, rank);
-    if (!watch_gives_up(&duty->calls, elapsed, patience))
+    rank_watch *watch = &group->watches[rank];
+    bool stopping = atomic_load(&group->aborted) || atomic_load(&watch->detaching);
+    double timeout = stopping ? grace_seconds(group) : deadline_of(group, rank);
+    if (!watch_gives_up(&watch->calls, elapsed, timeout))
         return false;
     group->has_lost_ranks = true;
-    const char *source = duty->calls.source;
+    const char *source = watch->calls.source;
     error_set(error, INFER_ERROR_DEVICE, "GPU %d: %.*s did not return in %g s" STUCK_ADVICE "%s",
-              gpu_of(group, rank)->number, (int)strcspn(source, "("), source, patience,
+              gpu_of(group, rank)->number, (int)strcspn(source, "("), source, timeout,
               group->nccl.loaded ? NVLS_ADVICE : "");
     return true;
 }
 
-/* A lost rank's call may yet end, and its thread then looks at its duty. */
+/* A call that was given up may still return, and its thread then reads the group: so that is
+ * leaked. */
 void cuda_close(device_group *handle) {
     gpu_group *group = handle;
     if (!group->has_lost_ranks)

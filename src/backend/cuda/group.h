@@ -1,23 +1,30 @@
-/* The GPUs of one engine. backend.h has the contracts of the cuda_* functions in this folder. */
+/* Finds the GPUs of one engine, and holds what its ranks share. backend.h has the contracts of the
+ * cuda_* functions in this folder. */
 #pragma once
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "backend/backend.h"
 #include "base/numbers.h"
-#include "nccl_library.h"
-#include "survey.h"
-#include "watch.h"
+#include "libraries.h"
+
+#define ONESHOT_REMEDY "; use --allreduce nccl"
+
+typedef struct {
+    int number; /* CUDA's */
+    int major, minor;
+    char model[100], bus[16];
+    size_t free_bytes, total_bytes; /* 0 until it is measured */
+} gpu_facts;
 
 typedef struct gpu_rank gpu_rank;
 
-/* What other threads may know of a rank's thread. It outlasts the rank. */
+/* What the watchdog knows of a rank's thread. It outlasts the rank. */
 typedef struct {
     call_watch calls;
-    _Atomic double stretch; /* of the group's deadline, for the work in hand */
-    atomic_bool leaving;
-} rank_duty;
+    _Atomic double deadline_scale; /* multiplies the group's deadline, for the current work */
+    atomic_bool detaching;
+} rank_watch;
 
 typedef struct {
     int world;
@@ -28,15 +35,15 @@ typedef struct {
     nccl_library nccl;               /* loaded only if the collectives go through it */
 
     gpu_rank *ranks[INFER_MAX_RANKS];
-    rank_duty duties[INFER_MAX_RANKS];
+    rank_watch watches[INFER_MAX_RANKS];
     bool has_lost_ranks;
     atomic_int attached;
     atomic_bool aborted;
-    atomic_uint failed_captures; /* by any rank, so far */
-    atomic_ullong arrivals;      /* at all meetings so far; see meet_ranks */
+    atomic_uint failed_captures;    /* by any rank, so far */
+    atomic_ullong barrier_arrivals; /* at every host_barrier so far */
 
-    pthread_mutex_t alarm_lock;
-    uint32_t *alarm; /* oneshot_links.alarm, for as long as rank 0 has one */
+    pthread_mutex_t abort_flag_lock;
+    uint32_t *abort_flag; /* oneshot_links.abort_flag, for as long as rank 0 has one */
 } gpu_group;
 
 /* Fails, with the reason, unless the driver works and some GPU is new enough. */
@@ -46,21 +53,21 @@ static inline const gpu_facts *gpu_of(const gpu_group *group, int rank) {
     return &group->gpus[rank % group->gpu_count];
 }
 
-/* On the busiest of them. */
+/* On the GPU that has the most. */
 static inline int ranks_per_gpu(const gpu_group *group) {
     return DIVIDE_UP(group->world, group->gpu_count);
 }
 
 static inline double deadline_of(const gpu_group *group, int rank) {
-    return group->deadline_seconds * group->duties[rank].stretch;
+    return group->deadline_seconds * group->watches[rank].deadline_scale;
 }
 
 /* How long a call may take once the ranks are stopping. */
 double grace_seconds(const gpu_group *group);
 
-void share_alarm(gpu_group *group, uint32_t *alarm);
+void set_abort_flag(gpu_group *group, uint32_t *abort_flag);
 /* Ends the waits of one-shot kernels, for good. */
-void sound_alarm(gpu_group *group);
+void abort_oneshot(gpu_group *group);
 
 device_group *cuda_open(const group_options *options, infer_error *error);
 void cuda_describe(const device_group *handle, int rank, device_facts *facts);

@@ -5,17 +5,14 @@
 
 #include "base/clock.h"
 #include "collectives.h"
-#include "oneshot.h"
-#include "tasks.h"
-#include "transfer.h"
-#include "wait.h"
 
 /* A decode step's message, and one that is too large for the one-shot all-reduce. */
 enum { SMALL_FLOATS = 4 << 10, LARGE_FLOATS = 256 << 10 };
 /* NCCL connects each of its algorithms at first use, so it also gets the model's largest message,
  * up to this size: a step of 2,048 tokens in a model that is 8,192 wide. */
 enum { LARGEST_FLOATS = 16 << 20 };
-/* The first lets NCCL connect, and the last is timed. One-shot uses both halves of its inboxes. */
+/* The first round lets NCCL connect, and the last is timed. One-shot uses both halves of its
+ * inboxes. */
 enum { ROUNDS = 2 };
 enum { PERIOD = 251 }; /* a prime, so that a misplaced block shows; the sums stay exact */
 #define SHARE_OF_DEADLINE 0.25
@@ -73,17 +70,17 @@ static bool try_round(gpu_rank *self, link_test test, float *values, int round, 
         values[i] = pattern(i, round, self->comm.rank + 1);
     float *in = test.gathers ? self->parts : self->scratch;
     const float *out = test.gathers ? self->whole : in;
-    if (!cuda_write(self, in, values, test.count * sizeof *values, error) ||
-        !wait_for_stream(self, error) || !meet_ranks(self, error))
+    size_t bytes = test.count * sizeof *values;
+    if (!upload(self, in, (byte_rows){(const char *)values, bytes, bytes}, bytes, error) ||
+        !wait_for_stream(self, error) || !host_barrier(self, error))
         return false;
-    task sum = {TASK_ALL_REDUCE, .values = in, .count = test.count};
     double start = clock_seconds();
-    bool launched = test.gathers ? nccl_exchange(self, (int)test.count, error)
-                                 : launch_tasks(self, &sum, &sum + 1, error);
+    bool launched = test.gathers ? nccl_all_gather(self, (int)test.count, error)
+                                 : launch_all_reduce(self, in, test.count, error);
     if (!launched || !wait_for_stream(self, error))
         return false;
     *seconds = clock_seconds() - start;
-    return cuda_read(self, values, out, result_floats(self, test) * sizeof *values, error) &&
+    return download(self, values, out, result_floats(self, test) * sizeof *values, error) &&
            result_is_right(self, test, values, round, error);
 }
 
@@ -120,9 +117,9 @@ static bool run_tests(gpu_rank *self, const char *gpus, infer_error *error) {
     return !self->nccl || run_test(self, gather, gpus, error);
 }
 
-static void set_patience(gpu_rank *self, double share) {
-    self->duty->stretch = share;
-    oneshot_set_patience(self);
+static void scale_deadline(gpu_rank *self, double share) {
+    self->watch->deadline_scale = share;
+    oneshot_set_timeout(self);
 }
 
 bool check_links(gpu_rank *self, infer_error *error) {
@@ -137,10 +134,10 @@ bool check_links(gpu_rank *self, infer_error *error) {
                            group->gpus[i].number);
     buffer_format(&self->report, "all-reduce on %s is right", gpus);
 
-    set_patience(self, SHARE_OF_DEADLINE);
+    scale_deadline(self, SHARE_OF_DEADLINE);
     if (!run_tests(self, gpus, error))
         return false;
-    set_patience(self, 1);
+    scale_deadline(self, 1);
     self->comm.report = self->report.data;
     return true;
 }

@@ -1,4 +1,4 @@
-/* Peer access can be advertised and yet lose or spoil messages, so the links are tried first. */
+/* Peer access can be advertised and yet lose or corrupt messages, so the links are tested first. */
 #pragma once
 
 #include "rank.h"

@@ -1,7 +1,224 @@
+/* The back end's table of functions, and the set-up and clean-up of a rank. Every other file in
+ * this folder lies below this one; docs/gpu.md has their order. */
 #include "backend/cuda_loader/module.h"
 
+#include <nvtx3/nvToolsExt.h>
+#include <stdlib.h>
+
+#include "collectives.h"
+#include "graph.h"
+#include "link_check.h"
+#include "matmul.h"
 #include "step.h"
-#include "transfer.h"
+#include "weights.h"
+
+#define CUBLAS_WORKSPACE_BYTES (32 * MEBIBYTE) /* what its guide advises for Hopper */
+#define ARRIVAL_BYTES (MOST_SPLIT_BLOCKS * sizeof(unsigned))
+#define MOST_BUFFERED_FLOATS (4 * MEBIBYTE)
+
+typedef struct {
+    size_t scratch, arrivals, batch, collective;
+    int piece_floats;
+} workspace_sizes;
+
+static workspace_sizes size_workspace(const gpu_group *group, const step_limits *limits) {
+    size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits->head_size));
+    op_bytes = MAX(op_bytes, gpu_scan_scratch_bytes(limits->rows, limits->scan_width));
+    op_bytes =
+        MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->choices, limits->experts,
+                                                limits->expert_columns, limits->expert_width));
+    size_t piece = MIN(limits->collective_floats, MOST_BUFFERED_FLOATS) / (size_t)group->world;
+    piece = ROUND_UP(piece + 1, DEVICE_ALIGNMENT / sizeof(float));
+    return (workspace_sizes){
+        .scratch = MAX(MAX(op_bytes, TRANSFER_BYTES), link_check_bytes(group, limits)),
+        .arrivals = (size_t)limits->sequences * sizeof(unsigned),
+        .batch = batch_bytes(limits),
+        .collective = piece * (size_t)group->world * sizeof(float),
+        .piece_floats = (int)piece,
+    };
+}
+
+static size_t cuda_workspace_bytes(const device_group *handle, const step_limits *limits) {
+    workspace_sizes sizes = size_workspace(handle, limits);
+    return CUBLAS_WORKSPACE_BYTES + matmul_input_bytes(limits) + ARRIVAL_BYTES + sizes.scratch +
+           sizes.arrivals + sizes.batch + 2 * sizes.collective + oneshot_bytes(handle, limits);
+}
+
+static bool create_event(gpu_rank *self, cudaEvent_t *event, infer_error *error) {
+    return RANK_OK(cudaEventCreateWithFlags(event, cudaEventDisableTiming));
+}
+
+static bool allocate_step_buffer(gpu_rank *self, step_buffer *slot, infer_error *error) {
+    size_t bytes = batch_bytes(&self->limits);
+    slot->batch =
+        allocate_pinned(self, bytes + (size_t)self->limits.outputs * sizeof(int32_t), error);
+    if (!slot->batch)
+        return false;
+    slot->tokens = slot->batch + bytes / sizeof(int32_t);
+    return create_event(self, &slot->done, error);
+}
+
+static bool allocate_workspace(gpu_rank *self, infer_error *error) {
+    for (size_t i = 0; i < COUNT_OF(self->transfers); i++)
+        if (!(self->transfers[i].bytes = allocate_pinned(self, TRANSFER_BYTES, error)) ||
+            !create_event(self, &self->transfers[i].drained, error))
+            return false;
+    workspace_sizes sizes = size_workspace(self->group, &self->limits);
+    self->piece_floats = sizes.piece_floats;
+    return allocate_step_buffer(self, &self->step_buffers[0], error) &&
+           allocate_step_buffer(self, &self->step_buffers[1], error) &&
+           create_event(self, &self->collective_event, error) &&
+           (self->device_batch = cuda_allocate(self, sizes.batch, error)) &&
+           (self->scratch = cuda_allocate(self, sizes.scratch, error)) &&
+           (self->block_arrivals = cuda_allocate(self, sizes.arrivals, error)) &&
+           RANK_OK(cudaMemsetAsync(self->block_arrivals, 0, sizes.arrivals, self->stream)) &&
+           (self->parts = cuda_allocate(self, sizes.collective, error)) &&
+           (self->whole = cuda_allocate(self, sizes.collective, error));
+}
+
+static bool prepare_dense_kernels(gpu_rank *self, infer_error *error) {
+    const gpu_switches *switches = &self->group->switches;
+    self->queue = (gpu_queue){self->stream, &TILE_TABLE[switches->tiles], false};
+    char *matmul_inputs = cuda_allocate(self, matmul_input_bytes(&self->limits), error);
+    if (!matmul_inputs)
+        return false;
+    place_matmul_inputs(self, matmul_inputs);
+    return (self->split_arrivals = cuda_allocate(self, ARRIVAL_BYTES, error)) &&
+           RANK_OK(cudaMemsetAsync(self->split_arrivals, 0, ARRIVAL_BYTES, self->stream)) &&
+           (!switches->pdl || RANK_OK(gpu_supports_pdl(&self->queue.pdl)));
+}
+
+static bool start_cublas(gpu_rank *self, infer_error *error) {
+    void *workspace = cuda_allocate(self, CUBLAS_WORKSPACE_BYTES, error);
+    /* The stream comes first: setting it resets the workspace. */
+    return workspace && CUBLAS_OK(cublasCreate(&self->cublas)) &&
+           CUBLAS_OK(cublasSetStream(self->cublas, self->stream)) &&
+           CUBLAS_OK(cublasSetWorkspace(self->cublas, workspace, CUBLAS_WORKSPACE_BYTES)) &&
+           warm_up_cublas(self, error);
+}
+
+static bool preload_attention(gpu_rank *self, infer_error *error) {
+    int head_size = self->limits.head_size;
+    return self->limits.query_width == 0 ||
+           (RANK_OK(gpu_preload_rope()) && RANK_OK(gpu_preload_attention(head_size)) &&
+            RANK_OK(gpu_preload_decode(head_size)));
+}
+
+static bool preload_kernels(gpu_rank *self, infer_error *error) {
+    return RANK_OK(gpu_preload_weights()) && RANK_OK(gpu_preload_pointwise()) &&
+           RANK_OK(gpu_preload_norm()) && RANK_OK(gpu_preload_sample()) &&
+           RANK_OK(gpu_preload_matmul()) && preload_attention(self, error) &&
+           RANK_OK(gpu_preload_collectives()) && RANK_OK(gpu_preload_route()) &&
+           RANK_OK(gpu_preload_experts()) && RANK_OK(gpu_preload_grouped()) &&
+           RANK_OK(gpu_preload_scan());
+}
+
+/* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */
+static void free_cuda_objects(gpu_rank *self) {
+    if (self->cublas)
+        cublasDestroy(self->cublas);
+    const cudaEvent_t events[] = {self->transfers[0].drained, self->transfers[1].drained,
+                                  self->step_buffers[0].done, self->step_buffers[1].done,
+                                  self->collective_event};
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (events[i])
+            cudaEventDestroy(events[i]);
+    if (self->stream)
+        cudaStreamDestroy(self->stream);
+}
+
+static void free_rank(gpu_rank *self, bool idle) {
+    if (idle)
+        cudaSetDevice(self->gpu);
+    free_graphs(self, idle);
+    if (idle)
+        free_cuda_objects(self);
+    free_allocations(self, idle);
+    buffer_free(&self->report);
+    buffer_free(&self->tasks);
+    free(self);
+}
+
+static void free_unattached(gpu_rank *self) {
+    free_rank(self, true);
+}
+
+/* Aborting NCCL and freeing can block for good. They touch none of the runtime's memory, so all of
+ * it is watched as one call. */
+static void clean_up(gpu_rank *self, void (*work)(gpu_rank *self)) {
+    rank_watch *watch = self->watch;
+    atomic_store(&watch->detaching, true);
+    watch_enter(&watch->calls, "the clean-up");
+    work(self);
+    watch_leave(&watch->calls, 0);
+}
+
+static device *cuda_attach(device_group *handle, int rank, const step_limits *limits,
+                           infer_error *error) {
+    gpu_group *group = handle;
+    if (limits->query_width > 0 && !gpu_attention_supports(limits->head_size)) {
+        error_set(error, INFER_ERROR_UNSUPPORTED,
+                  "the head size is %d, and on a GPU it must be 64, 96 or 128; use --device cpu",
+                  limits->head_size);
+        return NULL;
+    }
+    gpu_rank *self = calloc(1, sizeof *self);
+    if (!self) {
+        FAIL_MEMORY(error);
+        return NULL;
+    }
+    self->comm = (comm){.rank = rank, .world = group->world};
+    self->group = group;
+    self->watch = &group->watches[rank];
+    self->gpu = gpu_of(group, rank)->number;
+    self->limits = *limits;
+    if (!RANK_OK(cudaSetDevice(self->gpu)) ||
+        !RANK_OK(cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking)) ||
+        !preload_kernels(self, error) || !allocate_workspace(self, error) ||
+        !prepare_dense_kernels(self, error) || !start_cublas(self, error) ||
+        !oneshot_attach(self, error)) {
+        clean_up(self, free_unattached);
+        return NULL;
+    }
+    group->ranks[rank] = self;
+    atomic_fetch_add(&group->attached, 1);
+    return self;
+}
+
+static comm *cuda_connect(device *handle, infer_error *error) {
+    gpu_rank *self = handle;
+    self->comm.all_reduce = cuda_all_reduce;
+    self->comm.all_gather = cuda_all_gather;
+    nvtxRangePushA("connect");
+    self->watch->deadline_scale = 1;
+    bool connected = connect_ranks(self, error) && check_links(self, error);
+    nvtxRangePop();
+    return connected ? &self->comm : NULL;
+}
+
+/* Queued work may read another rank's memory, or wait in a collective that only an abort ends. So
+ * the last rank to leave frees them all. If a GPU is stuck, its memory is left to the driver. */
+static void leave_group(gpu_rank *self) {
+    gpu_group *group = self->group;
+    abort_oneshot(group);
+    if (self->nccl)
+        group->nccl.CommAbort(self->nccl);
+    if (atomic_fetch_sub(&group->attached, 1) > 1)
+        return;
+    set_abort_flag(group, NULL);
+    bool idle = true;
+    for (int rank = 0; rank < group->world; rank++)
+        idle = idle && (!group->ranks[rank] || drain_stream(group->ranks[rank]));
+    for (int rank = 0; rank < group->world; rank++) {
+        if (group->ranks[rank])
+            free_rank(group->ranks[rank], idle);
+        group->ranks[rank] = NULL;
+    }
+}
+
+static void cuda_detach(device *handle) {
+    clean_up(handle, leave_group);
+}
 
 static const backend cuda = {
     .name = "cuda",

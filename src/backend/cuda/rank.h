@@ -1,12 +1,9 @@
-/* One rank's share of a GPU: a stream, a cuBLAS handle and the memory that its steps work in. */
+/* One rank's state on its GPU, and what all its work needs: memory, waits and copies. */
 #pragma once
 
 #include "base/buffer.h"
-#include "base/numbers.h"
-#include "cuda/kernels.h"
 #include "cuda/oneshot.h"
 #include "group.h"
-#include "status.h"
 
 #define TRANSFER_BYTES (4 * MEBIBYTE)
 
@@ -16,12 +13,12 @@ typedef struct {
     cudaEvent_t drained;
 } transfer_buffer;
 
-/* A step's pinned memory. The host makes the next step in one while the GPU runs the other. */
+/* A step's pinned memory. There are two: the host prepares one while the GPU runs the other. */
 typedef struct {
     int32_t *batch, *tokens;
-    cudaEvent_t landed; /* after the tokens have been written */
-    double size;        /* as a multiple of a usual step's */
-} step_flight;
+    cudaEvent_t done; /* after the tokens have been written */
+    double size;      /* as a multiple of a usual step's */
+} step_buffer;
 
 /* An all-reduce, or else an all-gather. */
 typedef struct {
@@ -37,7 +34,7 @@ typedef struct step_graph step_graph;
 struct gpu_rank {
     comm comm; /* first, so that a comm leads back to its rank */
     gpu_group *group;
-    rank_duty *duty;
+    rank_watch *watch;
     buffer report; /* the comm's */
     int gpu;
     step_limits limits;
@@ -49,12 +46,12 @@ struct gpu_rank {
     transfer_buffer transfers[2];
     unsigned transfer_count;
     void *scratch;            /* for one op or one upload at a time */
-    unsigned *block_arrivals; /* [limits.sequences], for the kernels of mixers.h */
-    /* A product of few rows may read one and write the other. Only the first holds more rows. */
-    operand operands[2];
+    unsigned *block_arrivals; /* [limits.sequences], for routers and scans */
+    /* A small matmul may read one and write the other. Only the first can hold a whole batch. */
+    matmul_input matmul_inputs[2];
     unsigned *split_arrivals; /* for gpu_decode */
 
-    step_flight flights[2];
+    step_buffer step_buffers[2];
     unsigned posts, collections;
     int32_t *device_batch;
     tiled_batch step; /* it points into device_batch */
@@ -63,26 +60,64 @@ struct gpu_rank {
     step_graph *graphs;
     int unpadded_rows; /* of a step that runs as a graph; else 0 */
     bool capturing;
-    bool rehearsed; /* what is being launched has run before, so it loads and allocates nothing */
+    bool replaying; /* a graph that has run before, so nothing is loaded or allocated */
 
-    /* A collective's pieces: what it starts from, and what it makes. Each is [world][piece]. */
+    /* The input and the result of one piece of a collective. Each is [world][piece]. */
     float *parts, *whole;
     int piece_floats;
-    cudaEvent_t mark; /* a place in the stream that a later collective waits for */
+    cudaEvent_t collective_event; /* what a later collective waits for */
     ncclComm_t nccl;
-    nccl_call pending; /* rank 0's thread may make it */
+    nccl_call pending; /* rank 0's thread may make this call for the rank */
     unsigned nccl_calls;
     oneshot_links oneshot; /* zeros if it is not in use */
 };
 
 /* For calls on the rank `self`, in a function that has an `error`. */
-#define RANK_CALL(call) WATCHED(&self->duty->calls, call)
+#define RANK_CALL(call) WATCHED(&self->watch->calls, call)
 #define RANK_OK(call) cuda_succeeded(self->gpu, RANK_CALL(call), #call, error)
 #define CUBLAS_OK(call) cublas_succeeded(self->gpu, RANK_CALL(call), #call, error)
 
-size_t cuda_workspace_bytes(const device_group *handle, const step_limits *limits);
-device *cuda_attach(device_group *handle, int rank, const step_limits *limits, infer_error *error);
-void cuda_detach(device *handle);
+/* ---- Memory, which lasts as long as the rank ---- */
+
 void *cuda_allocate(device *handle, size_t bytes, infer_error *error);
-/* Pinned host memory that every GPU can reach. It too lasts as long as the rank. */
+/* Pinned host memory that every GPU can reach. */
 void *allocate_pinned(gpu_rank *self, size_t bytes, infer_error *error);
+/* Freeing waits for the whole GPU, so the memory is left to the driver unless that is `idle`. */
+void free_allocations(gpu_rank *self, bool idle);
+
+/* ---- Waits ----
+ *
+ * None blocks inside a library: each polls, and fails once the group is aborted or the rank's
+ * deadline has passed. A wait for the GPU also checks NCCL's and one-shot's errors. */
+
+#define PEER_ADVICE                                                                                \
+    "; peer access between the GPUs may be broken: set NCCL_P2P_DISABLE=1, or turn off ACS and "   \
+    "the IOMMU" NVLS_ADVICE
+
+/* Fails with INFER_CANCELLED after an abort. */
+bool still_running(const gpu_rank *self, infer_error *error);
+
+bool wait_for_stream(gpu_rank *self, infer_error *error);
+bool wait_for_event(gpu_rank *self, cudaEvent_t event, infer_error *error);
+
+/* Waits until the threads of all ranks are here. It does not wait for their GPUs. */
+bool host_barrier(gpu_rank *self, infer_error *error);
+
+/* For clean-up: waits a few seconds at most, aborted or not. False if work is still running. */
+bool drain_stream(gpu_rank *self);
+
+/* ---- Copies, through the rank's pinned buffers ---- */
+
+/* Rows in host memory, read as if there were no gaps between them. */
+typedef struct {
+    const char *data;
+    size_t row_bytes, stride;
+} byte_rows;
+
+/* These queue the copy, and `from` may be reused once they return. A part starts at `offset` in the
+ * rows, and has at most TRANSFER_BYTES. */
+bool upload(gpu_rank *self, void *to, byte_rows from, size_t bytes, infer_error *error);
+bool upload_part(gpu_rank *self, void *to, byte_rows from, size_t offset, size_t bytes,
+                 infer_error *error);
+/* Waits for the work before it. */
+bool download(gpu_rank *self, void *to, const void *from, size_t bytes, infer_error *error);

@@ -1,66 +1,179 @@
 #include "step.h"
 
-#include "batch.h"
-#include "collectives.h"
+#include <nvtx3/nvToolsExt.h>
+
 #include "graph.h"
-#include "link_check.h"
-#include "timeline.h"
-#include "wait.h"
+
+/* ---- The batch, which is uploaded in one copy to addresses that never change ---- */
+
+/* Where the batch's arrays start, in int32 values. The page tables are last, as only some are in
+ * use. */
+typedef struct {
+    size_t tokens, positions, row_sequences, sequence_starts, state_slots, output_rows, sampling;
+    size_t tiles, pages, end;
+} batch_layout;
+
+static batch_layout lay_out_batch(const step_limits *limits) {
+    size_t rows = (size_t)limits->rows;
+    size_t sequences = (size_t)limits->sequences;
+    size_t outputs = (size_t)limits->outputs;
+    size_t most_tiles = sequences + rows / QUERY_TILE_ROWS;
+    batch_layout at = {.tokens = 0};
+    at.positions = at.tokens + rows;
+    at.row_sequences = at.positions + rows;
+    at.sequence_starts = at.row_sequences + rows;
+    at.state_slots = at.sequence_starts + sequences + 1;
+    at.output_rows = at.state_slots + sequences;
+    at.sampling = at.output_rows + outputs;
+    at.tiles = at.sampling + outputs * sizeof(draw) / sizeof(int32_t);
+    at.pages = at.tiles + most_tiles * sizeof(query_tile) / sizeof(int32_t);
+    at.end = at.pages + sequences * (size_t)limits->page_stride;
+    return at;
+}
+
+size_t batch_bytes(const step_limits *limits) {
+    return lay_out_batch(limits).end * sizeof(int32_t);
+}
+
+/* The padded batch, with its arrays in `memory`. */
+static batch view_batch(const batch *step, int padding, const int32_t *memory, batch_layout at) {
+    return (batch){
+        .rows = step->rows + padding,
+        .sequences = step->sequences + padding,
+        .outputs = step->outputs + padding,
+        .page_stride = step->page_stride,
+        .tokens = memory + at.tokens,
+        .positions = memory + at.positions,
+        .row_sequences = memory + at.row_sequences,
+        .sequence_starts = memory + at.sequence_starts,
+        .pages = memory + at.pages,
+        .state_slots = memory + at.state_slots,
+        .output_rows = memory + at.output_rows,
+        .draws = step->draws ? (const draw *)(memory + at.sampling) : NULL,
+    };
+}
+
+static void copy_values(int32_t *to, const int32_t *from, int count) {
+    if (count > 0)
+        memcpy(to, from, (size_t)count * sizeof *from);
+}
+
+static void copy_arrays(int32_t *pinned, batch_layout at, const batch *step) {
+    copy_values(pinned + at.tokens, step->tokens, step->rows);
+    copy_values(pinned + at.positions, step->positions, step->rows);
+    copy_values(pinned + at.row_sequences, step->row_sequences, step->rows);
+    copy_values(pinned + at.sequence_starts, step->sequence_starts, step->sequences + 1);
+    copy_values(pinned + at.state_slots, step->state_slots, step->sequences);
+    copy_values(pinned + at.output_rows, step->output_rows, step->outputs);
+    if (step->draws)
+        memcpy(pinned + at.sampling, step->draws, (size_t)step->outputs * sizeof(draw));
+}
+
+static void add_padding(int32_t *pinned, batch_layout at, const batch *step, int padding) {
+    for (int i = 0; i < padding; i++) {
+        int row = step->rows + i;
+        int sequence = step->sequences + i;
+        int output = step->outputs + i;
+        pinned[at.tokens + row] = 0;
+        pinned[at.positions + row] = -1;
+        pinned[at.row_sequences + row] = sequence;
+        pinned[at.sequence_starts + sequence + 1] = row + 1;
+        pinned[at.state_slots + sequence] = 0;
+        pinned[at.output_rows + output] = row;
+        ((draw *)(pinned + at.sampling))[output] = (draw){.candidates = 1, .temperature = 1};
+    }
+}
+
+/* Copies the entries that are set, and returns the end of the last of them. */
+static size_t copy_pages(int32_t *pages, const batch *step) {
+    size_t end = 0;
+    for (int sequence = 0; sequence < step->sequences; sequence++) {
+        size_t table = (size_t)sequence * (size_t)step->page_stride;
+        int last_position = step->positions[step->sequence_starts[sequence + 1] - 1];
+        int count = MIN(last_position / PAGE_TOKENS + 1, step->page_stride);
+        copy_values(pages + table, step->pages + table, count);
+        end = table + (size_t)count;
+    }
+    return end;
+}
+
+/* Lists the tiles of the sequences that decode, or of the others, and returns their number. */
+static int list_tiles(const batch *step, bool decoding, query_tile *tiles) {
+    int count = 0;
+    for (int sequence = 0; sequence < step->sequences; sequence++) {
+        int first = step->sequence_starts[sequence];
+        int end = step->sequence_starts[sequence + 1];
+        if ((end - first == 1) == decoding)
+            for (int row = first; row < end; row += QUERY_TILE_ROWS)
+                tiles[count++] = (query_tile){row, MIN(QUERY_TILE_ROWS, end - row)};
+    }
+    return count;
+}
+
+/* Queues the copy from `pinned`, and sets self->step. It adds `padding` sequences, each with an
+ * output and one row at position -1. */
+static bool upload_batch(gpu_rank *self, const batch *step, int padding, int32_t *pinned,
+                         infer_error *error) {
+    batch_layout at = lay_out_batch(&self->limits);
+    copy_arrays(pinned, at, step);
+    add_padding(pinned, at, step, padding);
+    size_t bytes = (at.pages + copy_pages(pinned + at.pages, step)) * sizeof(int32_t);
+
+    batch padded = view_batch(step, padding, pinned, at);
+    query_tile *tiles = (query_tile *)(pinned + at.tiles);
+    self->step.batch = view_batch(step, padding, self->device_batch, at);
+    self->step.tiles = (const query_tile *)(self->device_batch + at.tiles);
+    self->step.decode_tiles = list_tiles(&padded, true, tiles);
+    self->step.prefill_tiles = list_tiles(&padded, false, tiles + self->step.decode_tiles);
+    return RANK_OK(
+        cudaMemcpyAsync(self->device_batch, pinned, bytes, cudaMemcpyHostToDevice, self->stream));
+}
+
+/* ---- The step ---- */
 
 /* The largest step that gets no more than the group's deadline. */
 enum { USUAL_ROWS = 4096, USUAL_CONTEXT = 16384 };
 
-static bool note(gpu_rank *self, task work, infer_error *error) {
+static bool queue_task(gpu_rank *self, task work, infer_error *error) {
     buffer_append(&self->tasks, &work, sizeof work);
     return buffer_check(&self->tasks, error) && still_running(self, error);
 }
 
-bool launch_noted(gpu_rank *self, infer_error *error) {
+static bool flush_tasks(gpu_rank *self, infer_error *error) {
     const task *tasks = (const task *)self->tasks.data;
     int count = (int)(self->tasks.length / sizeof *tasks);
     if (count == 0)
         return true;
-    timeline_enter("step");
+    nvtxRangePushA("step");
     bool launched = self->unpadded_rows ? replay_tasks(self, tasks, count, error)
                                         : launch_tasks(self, tasks, tasks + count, error);
     buffer_truncate(&self->tasks, 0);
-    timeline_leave();
+    nvtxRangePop();
     return launched;
 }
 
-/* A size that the caller worked out from its own batch, for the padded one. */
+/* Scales a size that the caller worked out from its own batch up to the padded batch. */
 static size_t with_padding(const gpu_rank *self, size_t size) {
     size_t rows = (size_t)self->unpadded_rows;
     return rows ? size / rows * (size_t)self->step.batch.rows : size;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the task writes to them
-static bool all_reduce(comm *handle, float *values, size_t count, infer_error *error) {
+bool cuda_all_reduce(comm *handle, float *values, size_t count, infer_error *error) {
     gpu_rank *self = (gpu_rank *)handle;
-    return note(self, (task){TASK_ALL_REDUCE, .values = values, .count = with_padding(self, count)},
-                error);
+    return queue_task(
+        self, (task){TASK_ALL_REDUCE, .values = values, .count = with_padding(self, count)}, error);
 }
 
-static bool all_gather(comm *handle, const gather_args *args, int rows, infer_error *error) {
+bool cuda_all_gather(comm *handle, const gather_args *args, int rows, infer_error *error) {
     gpu_rank *self = (gpu_rank *)handle;
     int padded = (int)with_padding(self, (size_t)rows);
-    return note(self, (task){TASK_ALL_GATHER, .gather = *args, .rows = padded}, error);
+    return queue_task(self, (task){TASK_ALL_GATHER, .gather = *args, .rows = padded}, error);
 }
 
-comm *cuda_connect(device *handle, infer_error *error) {
-    gpu_rank *self = handle;
-    self->comm.all_reduce = all_reduce;
-    self->comm.all_gather = all_gather;
-    timeline_enter("connect");
-    self->duty->stretch = 1;
-    bool connected = connect_ranks(self, error) && check_links(self, error);
-    timeline_leave();
-    return connected ? &self->comm : NULL;
-}
-
-/* The step that last used this flight has been collected, or else finished. */
-static step_flight *next_flight(gpu_rank *self) {
-    return &self->flights[self->posts % COUNT_OF(self->flights)];
+/* The step that last used this buffer has been collected, or else finished. */
+static step_buffer *next_step_buffer(gpu_rank *self) {
+    return &self->step_buffers[self->posts % COUNT_OF(self->step_buffers)];
 }
 
 /* A larger step gets more time in proportion, and so does one that is queued behind it. */
@@ -68,8 +181,8 @@ static void allow_time(gpu_rank *self, const batch *step) {
     double pairs = 0;
     for (int row = 0; row < step->rows; row++)
         pairs += step->positions[row];
-    next_flight(self)->size = MAX((double)step->rows, pairs / USUAL_CONTEXT) / USUAL_ROWS;
-    self->duty->stretch = MAX(1, self->flights[0].size + self->flights[1].size);
+    next_step_buffer(self)->size = MAX((double)step->rows, pairs / USUAL_CONTEXT) / USUAL_ROWS;
+    self->watch->deadline_scale = MAX(1, self->step_buffers[0].size + self->step_buffers[1].size);
 }
 
 bool cuda_begin(device *handle, const batch *step, infer_error *error) {
@@ -77,34 +190,45 @@ bool cuda_begin(device *handle, const batch *step, infer_error *error) {
     allow_time(self, step);
     int rows = graph_rows(self, step);
     self->unpadded_rows = rows ? step->rows : 0;
-    return upload_batch(self, step, rows - self->unpadded_rows, next_flight(self)->batch, error);
+    return upload_batch(self, step, rows - self->unpadded_rows, next_step_buffer(self)->batch,
+                        error);
 }
 
 bool cuda_run(device *handle, const call *calls, int count, infer_error *error) {
-    return note(handle, (task){TASK_CALLS, .calls = calls, .call_count = count}, error);
+    return queue_task(handle, (task){TASK_CALLS, .calls = calls, .call_count = count}, error);
 }
 
 bool cuda_finish(device *handle, infer_error *error) {
-    return launch_noted(handle, error) && wait_for_stream(handle, error);
+    return flush_tasks(handle, error) && wait_for_stream(handle, error);
 }
 
 bool cuda_post(device *handle, const int32_t *chosen, int count, infer_error *error) {
     gpu_rank *self = handle;
-    step_flight *flight = next_flight(self);
+    step_buffer *slot = next_step_buffer(self);
     self->posts++;
-    return launch_noted(self, error) &&
+    return flush_tasks(self, error) &&
            (count == 0 ||
-            RANK_OK(cudaMemcpyAsync(flight->tokens, chosen, (size_t)count * sizeof *chosen,
+            RANK_OK(cudaMemcpyAsync(slot->tokens, chosen, (size_t)count * sizeof *chosen,
                                     cudaMemcpyDeviceToHost, self->stream))) &&
-           RANK_OK(cudaEventRecord(flight->landed, self->stream));
+           RANK_OK(cudaEventRecord(slot->done, self->stream));
 }
 
 bool cuda_collect(device *handle, int32_t *tokens, int count, infer_error *error) {
     gpu_rank *self = handle;
-    const step_flight *flight = &self->flights[self->collections++ % COUNT_OF(self->flights)];
-    if (!wait_for_event(self, flight->landed, error))
+    const step_buffer *slot =
+        &self->step_buffers[self->collections++ % COUNT_OF(self->step_buffers)];
+    if (!wait_for_event(self, slot->done, error))
         return false;
     if (count > 0)
-        memcpy(tokens, flight->tokens, (size_t)count * sizeof *tokens);
+        memcpy(tokens, slot->tokens, (size_t)count * sizeof *tokens);
     return true;
+}
+
+bool cuda_write(device *handle, void *to, const void *from, size_t bytes, infer_error *error) {
+    return flush_tasks(handle, error) &&
+           upload(handle, to, (byte_rows){from, bytes, bytes}, bytes, error);
+}
+
+bool cuda_read(device *handle, void *to, const void *from, size_t bytes, infer_error *error) {
+    return flush_tasks(handle, error) && download(handle, to, from, bytes, error);
 }

@@ -1,9 +1,11 @@
-/* One step on one rank. Calls and collectives are only noted, until the host needs a result. */
+/* One step on one rank. Its calls and collectives are queued as tasks, which are launched when the
+ * host needs a result. */
 #pragma once
 
 #include "rank.h"
 
-comm *cuda_connect(device *handle, infer_error *error);
+/* What the batch takes on the GPU, and again in each step buffer's pinned memory. */
+size_t batch_bytes(const step_limits *limits);
 
 bool cuda_begin(device *handle, const batch *step, infer_error *error);
 bool cuda_run(device *handle, const call *calls, int count, infer_error *error);
@@ -11,5 +13,8 @@ bool cuda_finish(device *handle, infer_error *error);
 bool cuda_post(device *handle, const int32_t *chosen, int count, infer_error *error);
 bool cuda_collect(device *handle, int32_t *tokens, int count, infer_error *error);
 
-/* Puts what has been noted on the stream. */
-bool launch_noted(gpu_rank *self, infer_error *error);
+bool cuda_all_reduce(comm *handle, float *values, size_t count, infer_error *error);
+bool cuda_all_gather(comm *handle, const gather_args *args, int rows, infer_error *error);
+
+bool cuda_write(device *handle, void *to, const void *from, size_t bytes, infer_error *error);
+bool cuda_read(device *handle, void *to, const void *from, size_t bytes, infer_error *error);

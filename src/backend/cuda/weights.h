@@ -1,10 +1,7 @@
-/* Moves bytes and weights between the host and a GPU, through the rank's pinned buffers. */
+/* The layout of weight matrices on a GPU, and their upload. */
 #pragma once
 
 #include "backend/backend.h"
-
-bool cuda_write(device *handle, void *to, const void *from, size_t bytes, infer_error *error);
-bool cuda_read(device *handle, void *to, const void *from, size_t bytes, infer_error *error);
 
 dtype cuda_matrix_type(dtype stored);
 size_t cuda_matrix_bytes(const matrix *shape);

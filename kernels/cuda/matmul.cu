@@ -1,8 +1,8 @@
-/* Products of a matrix with a few rows, which run at the speed that the weights can be read.
+/* Matmuls for a few rows (GEMV, or skinny GEMM), which run as fast as the weights can be read.
  *
  * A block takes 8, 16 or 32 rows of the weights, its "slots". Its warps share out the columns, and
- * load them straight into the registers of tensor-core products, whose left operand is the input.
- * Those sum over their depth in any order, so a lane takes 8 adjacent columns of both operands. */
+ * load them straight into the registers of MMAs, whose left operand is the input. Those sum over
+ * their depth in any order, so a lane takes 8 adjacent columns of both operands. */
 #include <type_traits>
 
 #include "common.cuh"
@@ -11,7 +11,7 @@ namespace {
 
 constexpr int MOST_WARPS = 16;
 constexpr int STEP_COLUMNS = 4 * LOAD_ELEMENTS; /* one load by each of the four lanes of a row */
-constexpr int HALF_ROWS = PRODUCT_ROWS / 2;
+constexpr int HALF_ROWS = SMALL_MATMUL_ROWS / 2;
 
 /* A warp loads a chunk at a time: 4 or 8 loads in each lane. */
 __host__ __device__ constexpr int steps_in_chunk(int slots) {
@@ -23,8 +23,8 @@ struct slot_place {
     int weight_row; /* always valid */
 
     /* A gate and its up projection take adjacent slots. */
-    __device__ slot_place(const product_args &args, int slot) {
-        bool gated = args.ending == PRODUCT_SWIGLU;
+    __device__ slot_place(const small_matmul_args &args, int slot) {
+        bool gated = args.epilogue == EPILOGUE_SWIGLU;
         channel = gated ? slot / 2 : slot;
         weight_row = MIN(channel, args.out.width - 1) + (gated ? slot % 2 * args.out.width : 0);
     }
@@ -42,7 +42,7 @@ __device__ __forceinline__ uint4 load_input(const float *from) {
 }
 
 /* It all lives in registers, so every loop over an array is unrolled. */
-template <class Input, int SLOTS> struct product_warp {
+template <class Input, int SLOTS> struct matmul_warp {
     static constexpr int TILES = SLOTS / MMA_COLUMNS;
     static constexpr int STEPS = steps_in_chunk(SLOTS);
     static constexpr bool ROUNDED = std::is_same_v<Input, bf16>;
@@ -52,7 +52,7 @@ template <class Input, int SLOTS> struct product_warp {
     float sums[TILES][4] = {};
     int depth, chunk; /* in columns */
 
-    __device__ __forceinline__ explicit product_warp(const product_args &args)
+    __device__ __forceinline__ explicit matmul_warp(const small_matmul_args &args)
         : depth(padded_columns(args.weight.columns)), chunk(this_warp() * STEPS * STEP_COLUMNS) {
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {
@@ -63,7 +63,7 @@ template <class Input, int SLOTS> struct product_warp {
         load_weights();
     }
 
-    __device__ __forceinline__ void multiply(const product_args &args, int rows) {
+    __device__ __forceinline__ void multiply(const small_matmul_args &args, int rows) {
         size_t row = this_lane() / 4;
         const Input *in = ROUNDED ? static_cast<const Input *>(args.rounded_in.values)
                                   : reinterpret_cast<const Input *>(args.in.data);
@@ -129,9 +129,11 @@ template <class Input, int SLOTS> struct product_warp {
     }
 };
 
-/* The factors that the input's rows still lack, from a norm that the kernel before began. */
-__device__ __forceinline__ void find_scales(const product_args &args, int rows, float *scales) {
-    const operand &in = args.rounded_in;
+/* The RMS norm's scale for each input row, from the sums of squares that the previous kernel
+ * left. */
+__device__ __forceinline__ void find_scales(const small_matmul_args &args, int rows,
+                                            float *scales) {
+    const matmul_input &in = args.rounded_in;
     for (int row = this_warp(); row < rows; row += block_warps()) {
         float squares = 0.0F;
 #pragma unroll 8
@@ -148,7 +150,7 @@ template <int SLOTS> struct result_item {
     int row, channel;
     float bias = 0.0F, residual = 0.0F, gain = 1.0F;
 
-    __device__ __forceinline__ result_item(const product_args &args, int rows, int index)
+    __device__ __forceinline__ result_item(const small_matmul_args &args, int rows, int index)
         : row(index / SLOTS) {
         slot_place place(args, static_cast<int>(blockIdx.x) * SLOTS + index % SLOTS);
         channel = place.channel;
@@ -156,25 +158,26 @@ template <int SLOTS> struct result_item {
             return;
         if (args.bias)
             bias = args.bias[place.weight_row];
-        if (args.ending == PRODUCT_ADD)
+        if (args.epilogue == EPILOGUE_ADD)
             residual = row_of(args.residual, row)[channel];
         if (args.gain)
             gain = args.gain[channel];
     }
 
     /* The whole warp calls this. */
-    __device__ __forceinline__ void finish(const product_args &args, int rows, float sum) const {
+    __device__ __forceinline__ void finish(const small_matmul_args &args, int rows,
+                                           float sum) const {
         float value = sum + bias + residual;
-        if (args.ending == PRODUCT_SWIGLU)
+        if (args.epilogue == EPILOGUE_SWIGLU)
             value = silu(value) * __shfl_xor_sync(FULL_WARP, value, 1);
-        else if (args.ending == PRODUCT_RELU2)
+        else if (args.epilogue == EPILOGUE_RELU2)
             value = squared_relu(value);
         if (args.gain) {
             float squares = warp_sum<SLOTS>(channel < args.out.width ? value * value : 0.0F);
             if (row < rows && this_lane() % SLOTS == 0)
                 args.rounded_out.squares[row * gridDim.x + blockIdx.x] = squares;
         }
-        if (row >= rows || (args.ending == PRODUCT_SWIGLU && this_lane() % 2 == 1))
+        if (row >= rows || (args.epilogue == EPILOGUE_SWIGLU && this_lane() % 2 == 1))
             return;
         if (args.gain)
             store_result(args.out, nullptr, row, channel, value);
@@ -184,10 +187,10 @@ template <int SLOTS> struct result_item {
 
 template <class Input, int SLOTS>
 __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
-    product(product_args args, int rows, bool pdl) {
+    small_matmul(small_matmul_args args, int rows, bool pdl) {
     DYN_SHARED(float, sums); /* [warps][rows][SLOTS] */
-    SHARED(float, scales, [PRODUCT_ROWS]);
-    product_warp<Input, SLOTS> warp(args);
+    SHARED(float, scales, [SMALL_MATMUL_ROWS]);
+    matmul_warp<Input, SLOTS> warp(args);
     await_prior_kernel(pdl);
     int items = rows * SLOTS;
     int index = static_cast<int>(threadIdx.x);
@@ -209,61 +212,63 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
     }
 }
 
-struct product_kernels {
+struct matmul_kernels {
     int slots;
-    void (*of_floats)(product_args, int, bool);
-    void (*of_rounded)(product_args, int, bool);
+    void (*of_floats)(small_matmul_args, int, bool);
+    void (*of_rounded)(small_matmul_args, int, bool);
 };
 
 template <int SLOTS>
-constexpr product_kernels KERNELS_FOR = {SLOTS, product<float, SLOTS>, product<bf16, SLOTS>};
-constexpr product_kernels KERNELS[] = {KERNELS_FOR<32>, KERNELS_FOR<16>, KERNELS_FOR<8>};
+constexpr matmul_kernels KERNELS_FOR = {SLOTS, small_matmul<float, SLOTS>,
+                                        small_matmul<bf16, SLOTS>};
+constexpr matmul_kernels KERNELS[] = {KERNELS_FOR<32>, KERNELS_FOR<16>, KERNELS_FOR<8>};
 
-int count_blocks(const product_args &args, int slots) {
-    return DIVIDE_UP(padded_columns(args.out.width) * (args.ending == PRODUCT_SWIGLU ? 2 : 1),
+int count_blocks(const small_matmul_args &args, int slots) {
+    return DIVIDE_UP(padded_columns(args.out.width) * (args.epilogue == EPILOGUE_SWIGLU ? 2 : 1),
                      slots);
 }
 
 /* Each block reads the whole input, so fewer are better, as long as they fill the GPU. */
-const product_kernels &choose_kernels(const product_args &args, int rows, const tile_sizes &sizes) {
-    int least = rows > HALF_ROWS ? sizes.product_blocks / 2 : sizes.product_blocks;
-    for (const product_kernels &kernels : KERNELS)
-        if (kernels.slots <= sizes.product_slots && count_blocks(args, kernels.slots) >= least)
+const matmul_kernels &choose_kernels(const small_matmul_args &args, int rows,
+                                     const tile_sizes &sizes) {
+    int least = rows > HALF_ROWS ? sizes.matmul_blocks / 2 : sizes.matmul_blocks;
+    for (const matmul_kernels &kernels : KERNELS)
+        if (kernels.slots <= sizes.matmul_slots && count_blocks(args, kernels.slots) >= least)
             return kernels;
     return KERNELS[COUNT_OF(KERNELS) - 1];
 }
 
 /* The fewer the blocks, the more warps each needs to keep enough loads in flight. */
 int count_warps(int blocks, int chunks, const tile_sizes &sizes) {
-    int warps = sizes.product_least_warps;
-    while (warps < MOST_WARPS && 2 * warps * blocks <= sizes.product_grid_warps)
+    int warps = sizes.matmul_least_warps;
+    while (warps < MOST_WARPS && 2 * warps * blocks <= sizes.matmul_grid_warps)
         warps *= 2;
     return MIN(warps, chunks);
 }
 
 } // namespace
 
-cudaError_t gpu_preload_product() {
-    for (const product_kernels &kernels : KERNELS)
+cudaError_t gpu_preload_matmul() {
+    for (const matmul_kernels &kernels : KERNELS)
         if (cudaError_t status = preload(kernels.of_floats, kernels.of_rounded))
             return status;
     return cudaSuccess;
 }
 
-cudaError_t gpu_can_overlap(bool *can) {
+cudaError_t gpu_supports_pdl(bool *can) {
     cudaFuncAttributes attributes = {};
     cudaError_t status = cudaFuncGetAttributes(&attributes, KERNELS[0].of_rounded);
-    *can = attributes.ptxVersion >= OVERLAP_PTX_VERSION;
+    *can = attributes.ptxVersion >= PDL_PTX_VERSION;
     return status;
 }
 
-bool gpu_product_reads(activation in, int rows) {
+bool gpu_small_matmul_reads(activation in, int rows) {
     return rows <= HALF_ROWS && in.width % LOAD_ELEMENTS == 0 &&
            (reinterpret_cast<uintptr_t>(in.data) | in.stride * sizeof(float)) % sizeof(float4) == 0;
 }
 
-cudaError_t gpu_product(product_args *args, int rows, const gpu_queue *queue) {
-    const product_kernels &kernels = choose_kernels(*args, rows, *queue->sizes);
+cudaError_t gpu_small_matmul(small_matmul_args *args, int rows, const gpu_queue *queue) {
+    const matmul_kernels &kernels = choose_kernels(*args, rows, *queue->sizes);
     int blocks = count_blocks(*args, kernels.slots);
     int chunks = DIVIDE_UP(args->weight.columns, steps_in_chunk(kernels.slots) * STEP_COLUMNS);
     int warps = count_warps(blocks, chunks, *queue->sizes);

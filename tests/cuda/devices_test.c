@@ -87,7 +87,7 @@ static const backend *cuda(void) {
 }
 
 /* `wanted` has a digit for each rank: its GPU. */
-static void check_choice(const int *gpus, int gpu_count, const char *wanted) {
+static void check_gpus(const int *gpus, int gpu_count, const char *wanted) {
     const infer_callbacks callbacks = {.log = keep_note};
     group_options options = {(int)strlen(wanted), .gpus = gpus, gpu_count, &callbacks};
     infer_error error;
@@ -113,13 +113,13 @@ static void check_refusal(int ranks, const int *gpus, int gpu_count, const char 
 }
 
 TEST(ranks_take_the_gpus_in_order) {
-    check_choice(NULL, 0, "012");
-    check_choice((int[]){5, 2, 7}, 3, "52");
+    check_gpus(NULL, 0, "012");
+    check_gpus((int[]){5, 2, 7}, 3, "52");
     assert_string_equal(notes, "");
 }
 
 TEST(ranks_share_gpus_with_a_note) {
-    check_choice((int[]){4, 1}, 2, "41414");
+    check_gpus((int[]){4, 1}, 2, "41414");
     assert_contains(notes, "5 ranks share 2 GPUs");
 }
 
@@ -132,7 +132,7 @@ TEST(bad_numbers_are_refused) {
 TEST(old_gpus_are_refused_by_name) {
     old_gpus = 1;
     check_refusal(1, (int[]){0}, 1, "GPU 0 (Simulated GPU) is sm_75");
-    check_choice(NULL, 0, "12");
+    check_gpus(NULL, 0, "12");
     assert_contains(notes, "GPU 0 (Simulated GPU) is sm_75");
     old_gpus = ~0U;
     infer_error error;
@@ -184,8 +184,8 @@ TEST(nccl_is_left_more_of_a_larger_gpu) {
 
 TEST(only_several_gpus_need_nccl) {
     nccl_is_missing = true;
-    check_choice(NULL, 0, "0");
-    check_choice((int[]){0}, 1, "00");
+    check_gpus(NULL, 0, "0");
+    check_gpus((int[]){0}, 1, "00");
     assert_int_equal(libraries_opened, 0);
     check_refusal(2, NULL, 0, "/nowhere/libnccl.so.2");
     check_refusal(2, NULL, 0, "install NCCL");
@@ -193,7 +193,7 @@ TEST(only_several_gpus_need_nccl) {
 
 TEST(an_old_nccl_is_refused_with_its_file_and_version) {
     nccl_is_old = true;
-    check_refusal(2, NULL, 0, "cuda_choice_test is NCCL 2.12.7; install NCCL 2.18 or later");
+    check_refusal(2, NULL, 0, "cuda_devices_test is NCCL 2.12.7; install NCCL 2.18 or later");
 }
 
 static void check_oneshot_refusal(int ranks, int gpu_count, const char *reason) {
@@ -213,13 +213,13 @@ TEST(blocking_launches_are_refused_where_kernels_wait_for_each_other) {
     setenv("CUDA_LAUNCH_BLOCKING", "1", true);
     check_refusal(2, NULL, 0, "CUDA_LAUNCH_BLOCKING");
     check_oneshot_refusal(2, 1, "CUDA_LAUNCH_BLOCKING");
-    check_choice((int[]){0}, 1, "00");
+    check_gpus((int[]){0}, 1, "00");
     unsetenv("CUDA_LAUNCH_BLOCKING");
 }
 
 TEST(the_callers_device_stays_set) {
     assert_int_equal(cudaSetDevice(6), cudaSuccess);
-    check_choice(NULL, 0, "01");
+    check_gpus(NULL, 0, "01");
     int gpu;
     assert_int_equal(cudaGetDevice(&gpu), cudaSuccess);
     assert_int_equal(gpu, 6);

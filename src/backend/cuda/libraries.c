@@ -1,6 +1,53 @@
-#include "nccl_library.h"
+#include "libraries.h"
 
 #include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+
+/* ---- Statuses ---- */
+
+static bool call_failed(int gpu, const char *source, const char *cause, bool out_of_memory,
+                        infer_error *error) {
+    return FAIL(error, out_of_memory ? INFER_ERROR_MEMORY : INFER_ERROR_DEVICE,
+                "GPU %d: %.*s failed: %s", gpu, (int)strcspn(source, "("), source, cause);
+}
+
+bool cuda_succeeded(int gpu, cudaError_t status, const char *source, infer_error *error) {
+    return status == cudaSuccess || call_failed(gpu, source, cudaGetErrorString(status),
+                                                status == cudaErrorMemoryAllocation, error);
+}
+
+bool cublas_succeeded(int gpu, cublasStatus_t status, const char *source, infer_error *error) {
+    return status == CUBLAS_STATUS_SUCCESS ||
+           call_failed(gpu, source, cublasGetStatusString(status),
+                       status == CUBLAS_STATUS_ALLOC_FAILED, error);
+}
+
+/* ---- The watchdog ---- */
+
+#define GIVEN_UP (1ULL << 63)
+
+void watch_enter(call_watch *self, const char *source) {
+    atomic_store_explicit(&self->source, source, memory_order_relaxed);
+    atomic_fetch_add(&self->count, 1);
+}
+
+int watch_leave(call_watch *self, int status) {
+    if (atomic_fetch_add(&self->count, 1) & GIVEN_UP)
+        for (;;)
+            pause();
+    return status;
+}
+
+bool watch_gives_up(call_watch *self, double elapsed, double timeout) {
+    unsigned long long count = atomic_load(&self->count);
+    self->seconds = count == self->seen ? self->seconds + elapsed : 0;
+    self->seen = count;
+    return count % 2 == 1 && self->seconds > timeout &&
+           atomic_compare_exchange_strong(&self->count, &count, count | GIVEN_UP);
+}
+
+/* ---- NCCL ---- */
 
 #define OLDEST_VERSION NCCL_VERSION(2, 18, 0)
 

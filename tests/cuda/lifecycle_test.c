@@ -1,5 +1,5 @@
-/* Faults in the whole life of an engine on simulated GPUs: open, a prompt, replayed decode steps in
- * flight, and close. With the argument `all` it fails every call, and otherwise a sample. */
+/* Faults in the whole lifecycle of an engine on simulated GPUs: open, a prompt, replayed decode
+ * steps, and close. With the argument `all` it fails every call, and otherwise a sample. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -36,20 +36,20 @@ static const layout ONESHOT = {RANKS, RANKS, INFER_ALLREDUCE_ONESHOT};
 typedef struct {
     infer_status status;
     infer_error error;
-    bool opened, struck;
+    bool opened, fault_fired;
     int32_t tokens[NEW_TOKENS];
     int count;
     char report[256];
-} life;
+} outcome;
 
 static uint64_t stride = SAMPLE_STRIDE;
 static uint64_t faults_before;
 static uint64_t faults_wanted = 1;
 
-/* What a life does once its faults have struck. No earlier, or a busy machine could be blamed. */
+/* What a run does once its faults have fired. Doing so earlier could time out on a busy machine. */
 static enum { WAIT, HURRY_WAITS, HURRY_EVERYTHING, CANCEL, REST } reaction;
 
-static bool has_struck(void) {
+static bool faults_have_fired(void) {
     return sim_get_trace().faults >= faults_before + faults_wanted;
 }
 
@@ -59,11 +59,11 @@ bool __wrap_cuda_give_up(device_group *handle, int rank, double elapsed, infer_e
 
 bool __wrap_cuda_give_up(device_group *handle, int rank, double elapsed, infer_error *error) {
     gpu_group *group = handle;
-    if (has_struck() && reaction == HURRY_WAITS) {
-        group->duties[rank].stretch = SHORT_SECONDS / group->deadline_seconds;
+    if (faults_have_fired() && reaction == HURRY_WAITS) {
+        group->watches[rank].deadline_scale = SHORT_SECONDS / group->deadline_seconds;
         elapsed = 0;
     }
-    if (has_struck() && reaction == HURRY_EVERYTHING)
+    if (faults_have_fired() && reaction == HURRY_EVERYTHING)
         group->deadline_seconds = SHORT_SECONDS;
     return __real_cuda_give_up(handle, rank, elapsed, error);
 }
@@ -71,7 +71,7 @@ bool __wrap_cuda_give_up(device_group *handle, int rank, double elapsed, infer_e
 __typeof__(pthread_timedjoin_np) __real_pthread_timedjoin_np, __wrap_pthread_timedjoin_np;
 
 int __wrap_pthread_timedjoin_np(pthread_t thread, void **result, const struct timespec *until) {
-    bool hurried = has_struck() && reaction == HURRY_EVERYTHING;
+    bool hurried = faults_have_fired() && reaction == HURRY_EVERYTHING;
     struct timespec soon;
     timespec_get(&soon, TIME_UTC);
     soon.tv_nsec = MIN(soon.tv_nsec + 1000000, 999999999);
@@ -81,23 +81,23 @@ int __wrap_pthread_timedjoin_np(pthread_t thread, void **result, const struct ti
 
 static bool goes_on(void *user, uint64_t done, uint64_t total) {
     (void)user;
-    return done <= total && !(has_struck() && reaction == CANCEL);
+    return done <= total && !(faults_have_fired() && reaction == CANCEL);
 }
 
 static void keep_report(void *user, infer_log_level level, const char *line) {
-    life *self = user;
+    outcome *self = user;
     if (level == INFER_LOG_DETAIL && strstr(line, "all-reduce"))
         snprintf(self->report, sizeof self->report, "%s", line);
 }
 
 static bool keep_token(void *user, const infer_output *output) {
-    life *self = user;
+    outcome *self = user;
     if (output->token >= 0)
         self->tokens[self->count++] = output->token;
     return true;
 }
 
-static void run_engine(life *self, const infer_plan *plan, layout ranks) {
+static void run_engine(outcome *self, const infer_plan *plan, layout ranks) {
     infer_engine_options options = exact_options();
     options.device = INFER_DEVICE_CUDA;
     options.float32 = false;
@@ -121,8 +121,8 @@ static void run_engine(life *self, const infer_plan *plan, layout ranks) {
     infer_engine_close(engine);
 }
 
-static life live(layout ranks) {
-    life self = {0};
+static outcome run_lifecycle(layout ranks) {
+    outcome self = {0};
     infer_model *model;
     infer_plan *plan;
     infer_plan_options sharding;
@@ -134,7 +134,7 @@ static life live(layout ranks) {
 
     faults_before = sim_get_trace().faults;
     run_engine(&self, plan, ranks);
-    self.struck = has_struck();
+    self.fault_fired = faults_have_fired();
     infer_plan_close(plan);
     infer_model_close(model);
     sim_clear_faults();
@@ -145,13 +145,13 @@ static life live(layout ranks) {
 }
 
 /* A failure may go unreported only where it changes nothing, as in freeing. */
-static void check_outcome(const life *got, const life *sound) {
-    assert_memory_equal(got->tokens, sound->tokens, (size_t)got->count * sizeof *got->tokens);
+static void check_outcome(const outcome *got, const outcome *expected) {
+    assert_memory_equal(got->tokens, expected->tokens, (size_t)got->count * sizeof *got->tokens);
     if (got->status == INFER_OK) {
         assert_int_equal(got->count, NEW_TOKENS);
         return;
     }
-    assert_true(got->struck);
+    assert_true(got->fault_fired);
     assert_true(got->status == INFER_ERROR_DEVICE || got->status == INFER_ERROR_MEMORY);
     const char *message = got->error.message;
     if (!strstr(message, "GPU ") && !strstr(message, "CUDA did not") && !strstr(message, "NCCL"))
@@ -159,18 +159,17 @@ static void check_outcome(const life *got, const life *sound) {
 }
 
 static void fail_each_call(layout ranks) {
-    life sound = live(ranks);
-    assert_ok(sound.status == INFER_OK, &sound.error);
+    outcome expected = run_lifecycle(ranks);
+    assert_ok(expected.status == INFER_OK, &expected.error);
     int faults = 0;
     int reported = 0;
-    /* Polls make some lives shorter than others, so one that ends before its fault proves nothing.
-     */
+    /* Polls make the number of calls vary, so one run that ends before its fault is not the end. */
     for (uint64_t nth = 1, misses = 0; misses < ENOUGH_MISSES; nth += stride) {
         sim_fail_call(NULL, nth, false);
-        life got = live(ranks);
-        check_outcome(&got, &sound);
-        misses = got.struck ? 0 : misses + stride;
-        faults += got.struck;
+        outcome got = run_lifecycle(ranks);
+        check_outcome(&got, &expected);
+        misses = got.fault_fired ? 0 : misses + stride;
+        faults += got.fault_fired;
         reported += got.status != INFER_OK;
     }
     print_message("%d calls failed, and %d of them ended in an error\n", faults, reported);
@@ -193,7 +192,7 @@ TEST(a_gpu_that_is_lost_in_a_step_stops_the_other) {
     const layout *layouts[] = {&NCCL, &SHARED, &ONESHOT};
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
         sim_fail_call("cudaGraphLaunch", 3, true);
-        life got = live(*layouts[i]);
+        outcome got = run_lifecycle(*layouts[i]);
         assert_int_equal(got.status, INFER_ERROR_DEVICE);
         assert_contains(got.error.message, "GPU ");
     }
@@ -201,18 +200,18 @@ TEST(a_gpu_that_is_lost_in_a_step_stops_the_other) {
 
 TEST(idle_ranks_neither_spin_nor_poll) {
     reaction = REST;
-    assert_int_equal(live(NCCL).status, INFER_OK);
+    assert_int_equal(run_lifecycle(NCCL).status, INFER_OK);
 }
 
 TEST(the_log_has_the_transport_and_its_times) {
-    life got = live(NCCL);
+    outcome got = run_lifecycle(NCCL);
     assert_contains(got.report, "all-reduce on GPUs 3, 1 is right; ");
     assert_contains(got.report, " KiB by NCCL in ");
-    got = live(ONESHOT);
+    got = run_lifecycle(ONESHOT);
     assert_contains(got.report, " KiB by one-shot in ");
 }
 
-static void check_advice(const life *got, const char *symptom) {
+static void check_advice(const outcome *got, const char *symptom) {
     assert_int_equal(got->status, INFER_ERROR_DEVICE);
     assert_contains(got->error.message, symptom);
     assert_contains(got->error.message, "NCCL_P2P_DISABLE=1");
@@ -223,7 +222,7 @@ static void check_advice(const life *got, const char *symptom) {
 TEST(a_wrong_result_is_found_before_loading) {
     for (uint64_t nth = 1; nth <= START_UP_COLLECTIVES; nth++) {
         sim_fail_collective(SIM_CORRUPT, nth);
-        life got = live(NCCL);
+        outcome got = run_lifecycle(NCCL);
         assert_false(got.opened);
         assert_contains(got.error.message, nth <= START_UP_SUMS ? "all-reduce" : "all-gather");
         check_advice(&got, "on GPUs 3, 1, by NCCL, failed: GPU 1 got a ");
@@ -237,7 +236,7 @@ TEST(a_stalled_collective_ends_at_the_deadline) {
     for (size_t i = 0; i < COUNT_OF(MOMENTS); i++) {
         reaction = HURRY_WAITS;
         sim_fail_collective(SIM_STALL, MOMENTS[i]);
-        life got = live(NCCL);
+        outcome got = run_lifecycle(NCCL);
         assert_int_equal(got.opened, i > 0);
         check_advice(&got, "waited 0.05 s");
     }
@@ -246,7 +245,7 @@ TEST(a_stalled_collective_ends_at_the_deadline) {
 TEST(an_error_inside_nccl_names_the_library) {
     for (size_t i = 0; i < COUNT_OF(MOMENTS); i++) {
         sim_fail_collective(SIM_ERROR, MOMENTS[i]);
-        life got = live(NCCL);
+        outcome got = run_lifecycle(NCCL);
         assert_int_equal(got.status, INFER_ERROR_DEVICE);
         assert_contains(got.error.message, "libnccl.so.2");
         assert_contains(got.error.message, "/dev/shm");
@@ -257,18 +256,18 @@ TEST(an_error_inside_nccl_names_the_library) {
 TEST(a_stalled_start_can_be_cancelled) {
     reaction = CANCEL;
     sim_fail_collective(SIM_STALL, 1);
-    assert_int_equal(live(NCCL).status, INFER_CANCELLED);
+    assert_int_equal(run_lifecycle(NCCL).status, INFER_CANCELLED);
 }
 
 /* ---- Calls that do not return ---- */
 
 /* In a process of its own, as it leaves threads and memory behind. */
-static life live_blocked(layout ranks, const char *function, uint64_t nth) {
+static outcome run_blocked(layout ranks, const char *function, uint64_t nth) {
 #ifdef __SANITIZE_THREAD__
     sim_clear_faults();
     skip(); /* TSan allows no thread to start in the child of a process that has had fibers */
 #endif
-    life *shared =
+    outcome *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(shared != MAP_FAILED);
     scratch_folder();
@@ -277,22 +276,22 @@ static life live_blocked(layout ranks, const char *function, uint64_t nth) {
         setenv("CMOCKA_TEST_ABORT", "1", true);
         reaction = HURRY_EVERYTHING;
         sim_block_call(function, nth);
-        *shared = live(ranks);
+        *shared = run_lifecycle(ranks);
         _exit(EXIT_SUCCESS);
     }
     int status = -1;
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
-    life got = *shared;
+    outcome got = *shared;
     munmap(shared, sizeof *shared);
-    assert_true(got.struck);
+    assert_true(got.fault_fired);
     return got;
 }
 
 TEST(a_call_that_blocks_is_given_up) {
     static const char *const functions[] = {"cublasCreate", "cudaMemcpyAsync", "cudaGraphLaunch"};
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        life got = live_blocked(ALONE, functions[i], 1);
+        outcome got = run_blocked(ALONE, functions[i], 1);
         assert_int_equal(got.status, INFER_ERROR_DEVICE);
         assert_contains(got.error.message, functions[i]);
         assert_contains(got.error.message, "did not return");
@@ -302,30 +301,30 @@ TEST(a_call_that_blocks_is_given_up) {
 TEST(a_driver_that_blocks_at_the_start_is_given_up) {
     static const char *const functions[] = {"cudaGetDeviceCount", "cudaSetDevice"};
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        life got = live_blocked(NCCL, functions[i], 1);
+        outcome got = run_blocked(NCCL, functions[i], 1);
         assert_int_equal(got.status, INFER_ERROR_DEVICE);
         assert_contains(got.error.message, "GPUs did not return in 120 s");
     }
 }
 
 TEST(a_rank_that_blocks_stops_the_other) {
-    assert_int_equal(live_blocked(NCCL, "ncclCommInitAll", 1).status, INFER_ERROR_DEVICE);
-    life got = live_blocked(NCCL, "ncclGroupEnd", 1);
+    assert_int_equal(run_blocked(NCCL, "ncclCommInitAll", 1).status, INFER_ERROR_DEVICE);
+    outcome got = run_blocked(NCCL, "ncclGroupEnd", 1);
     assert_int_equal(got.status, INFER_ERROR_DEVICE);
     assert_contains(got.error.message, "NCCL_NVLS_ENABLE=0");
-    assert_int_equal(live_blocked(NCCL, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
-    assert_int_equal(live_blocked(ONESHOT, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
+    assert_int_equal(run_blocked(NCCL, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
+    assert_int_equal(run_blocked(ONESHOT, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
 }
 
 TEST(closing_does_not_wait_for_an_abort_or_a_free) {
-    assert_int_equal(live_blocked(NCCL, "ncclCommAbort", 1).status, INFER_OK);
-    assert_int_equal(live_blocked(ALONE, "cudaFree", 1).status, INFER_OK);
+    assert_int_equal(run_blocked(NCCL, "ncclCommAbort", 1).status, INFER_OK);
+    assert_int_equal(run_blocked(ALONE, "cudaFree", 1).status, INFER_OK);
 }
 
 TEST(the_first_error_outlasts_an_abort_that_blocks) {
     sim_fail_collective(SIM_CORRUPT, 1);
     faults_wanted = 2;
-    life got = live_blocked(NCCL, "ncclCommAbort", 1);
+    outcome got = run_blocked(NCCL, "ncclCommAbort", 1);
     faults_wanted = 1;
     sim_clear_faults();
     check_advice(&got, "got a sum of");

@@ -1,27 +1,26 @@
-#include "linear.h"
-
-#include "wait.h"
+#include "matmul.h"
 
 static size_t rounded_bytes(const step_limits *limits, int rows) {
     size_t values = (size_t)rows * (size_t)padded_columns(MAX(limits->linear_columns, 1));
     return ROUND_UP(values * sizeof(uint16_t), DEVICE_ALIGNMENT);
 }
 
-/* A float for each 8 columns of each row at most, so this is plenty. */
+/* A fused norm stores at most one float for each 8 columns of a row, which is less than this. */
 static size_t squares_bytes(const step_limits *limits) {
-    return rounded_bytes(limits, PRODUCT_ROWS);
+    return rounded_bytes(limits, SMALL_MATMUL_ROWS);
 }
 
-size_t operand_bytes(const step_limits *limits) {
-    return 2 * squares_bytes(limits) + rounded_bytes(limits, PRODUCT_ROWS) +
+size_t matmul_input_bytes(const step_limits *limits) {
+    return 2 * squares_bytes(limits) + rounded_bytes(limits, SMALL_MATMUL_ROWS) +
            rounded_bytes(limits, MAX(limits->rows, limits->outputs));
 }
 
-void place_operands(gpu_rank *self, char *memory) {
-    for (size_t i = 0; i < COUNT_OF(self->operands); i++, memory += squares_bytes(&self->limits))
-        self->operands[i].squares = (float *)memory;
-    self->operands[1].values = memory;
-    self->operands[0].values = memory + rounded_bytes(&self->limits, PRODUCT_ROWS);
+void place_matmul_inputs(gpu_rank *self, char *memory) {
+    for (size_t i = 0; i < COUNT_OF(self->matmul_inputs);
+         i++, memory += squares_bytes(&self->limits))
+        self->matmul_inputs[i].squares = (float *)memory;
+    self->matmul_inputs[1].values = memory;
+    self->matmul_inputs[0].values = memory + rounded_bytes(&self->limits, SMALL_MATMUL_ROWS);
 }
 
 /* out = in x weight^T, plus out if `accumulate`. cuBLAS is column-major, so it sees
@@ -48,8 +47,8 @@ bool warm_up_cublas(gpu_rank *self, infer_error *error) {
            wait_for_stream(self, error);
 }
 
-bool run_linear(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
-                infer_error *error) {
+bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
+                       infer_error *error) {
     if (args->weight.type != DTYPE_BF16)
         return FAIL(error, INFER_ERROR_UNSUPPORTED, "a GPU multiplies BF16 matrices, not %s",
                     dtype_name(args->weight.type));
@@ -58,46 +57,46 @@ bool run_linear(gpu_rank *self, const linear_args *args, const void *rounded, in
         return false;
     if (empty)
         return true;
-    void *spare = self->operands[0].values;
+    void *spare = self->matmul_inputs[0].values;
     return (rounded || RANK_OK(gpu_round_rows(args->in, spare, rows, self->stream))) &&
            multiply(self, &args->weight, rounded ? rounded : spare, args->out, rows,
                     args->bias != NULL, error);
 }
 
-static product_ending ending_of(const call *ending) {
-    if (!ending)
-        return PRODUCT_ALONE;
-    if (ending->kind == OP_ADD)
-        return PRODUCT_ADD;
-    return ending->kind == OP_SWIGLU ? PRODUCT_SWIGLU : PRODUCT_RELU2;
+static matmul_epilogue epilogue_of(const call *epilogue) {
+    if (!epilogue)
+        return EPILOGUE_NONE;
+    if (epilogue->kind == OP_ADD)
+        return EPILOGUE_ADD;
+    return epilogue->kind == OP_SWIGLU ? EPILOGUE_SWIGLU : EPILOGUE_RELU2;
 }
 
-bool run_product(gpu_rank *self, const linear_args *args, const product_chain *chain, operand *held,
-                 int rows, infer_error *error) {
+bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chain *chain,
+                      matmul_input *held, int rows, infer_error *error) {
     /* The chain's output may reuse the input's memory, which other blocks still read. */
     bool overwrites =
-        (chain->norm || !chain->feeds_product) && may_overlap(args->in, chain->out, rows);
-    if (!held->values && (overwrites || !gpu_product_reads(args->in, rows))) {
-        *held = self->operands[0];
+        (chain->norm || !chain->feeds_matmul) && may_overlap(args->in, chain->out, rows);
+    if (!held->values && (overwrites || !gpu_small_matmul_reads(args->in, rows))) {
+        *held = self->matmul_inputs[0];
         if (!RANK_OK(gpu_round_rows(args->in, held->values, rows, self->stream)))
             return false;
     }
-    product_args product = {
+    small_matmul_args matmul = {
         .in = args->in,
         .rounded_in = *held,
         .weight = args->weight,
         .bias = args->bias,
-        .ending = ending_of(chain->ending),
+        .epilogue = epilogue_of(chain->epilogue),
         .residual = chain->residual,
         .out = chain->out,
     };
-    if (chain->feeds_product)
-        product.rounded_out = self->operands[held->values == self->operands[0].values];
+    if (chain->feeds_matmul)
+        matmul.rounded_out = self->matmul_inputs[held->values == self->matmul_inputs[0].values];
     if (chain->norm) {
-        product.gain = chain->norm->weight;
-        product.rounded_out.epsilon = chain->norm->epsilon;
+        matmul.gain = chain->norm->weight;
+        matmul.rounded_out.epsilon = chain->norm->epsilon;
     }
-    bool launched = RANK_OK(gpu_product(&product, rows, &self->queue));
-    *held = product.rounded_out;
+    bool launched = RANK_OK(gpu_small_matmul(&matmul, rows, &self->queue));
+    *held = matmul.rounded_out;
     return launched;
 }

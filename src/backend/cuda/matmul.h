@@ -1,0 +1,21 @@
+/* Matmuls with BF16 weights: BF16 inputs, float32 sums and results. */
+#pragma once
+
+#include "fusion.h"
+#include "rank.h"
+
+/* The memory of a rank's two matmul_inputs. */
+size_t matmul_input_bytes(const step_limits *limits);
+void place_matmul_inputs(gpu_rank *self, char *memory);
+
+/* Makes cuBLAS set itself up now, and not in the first step. */
+bool warm_up_cublas(gpu_rank *self, infer_error *error);
+
+/* On cuBLAS. `rounded` is the input, or NULL if it is still in args->in. */
+bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
+                       infer_error *error);
+
+/* On our own kernel, for at most SMALL_MATMUL_ROWS rows. `held` is the input, if it has values, and
+ * becomes the next call's. */
+bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chain *chain,
+                      matmul_input *held, int rows, infer_error *error);
