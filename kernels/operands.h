@@ -31,7 +31,7 @@ typedef struct {
     dtype type;
 } matrix;
 
-enum { MAX_CANDIDATES = 64 };
+enum { MAX_TOP_K = 64 };
 
 /* A token mask has a bit for each token of the vocabulary, which is set if the token is allowed. */
 enum { MASK_BITS = 32 };
@@ -45,38 +45,52 @@ ON_ANY_DEVICE static inline bool mask_allows(const uint32_t *mask, int token) {
     return !mask || (mask[token / MASK_BITS] >> token % MASK_BITS & 1);
 }
 
-/* How to pick a row's token from its best few logits. draw.h does it. */
+/* How to sample a row's token from its best few logits. sample.h does it. */
 typedef struct {
-    int32_t candidates; /* 1 to MAX_CANDIDATES; 1 picks the best */
+    int32_t top_k; /* 1 to MAX_TOP_K; 1 picks the best */
     float temperature, top_p, min_p;
     float uniform; /* a random number in [0, 1) */
-} draw;
+    int32_t mask;  /* which of the batch's masks applies, counted from 1; or NO_MASK */
+} sampling_params;
+
+enum { NO_MASK = 0 };
+#define GREEDY ((sampling_params){.top_k = 1, .temperature = 1})
+
+/* What sampling gives in place of a token. */
+enum { SAMPLE_NOT_FINITE = -1, SAMPLE_ALL_MASKED = -2 };
 
 /* All that changes from step to step. A row is one token. A sequence's rows are adjacent and have
- * consecutive positions: one row when it decodes, many when it reads a prompt. */
+ * consecutive positions: one row when it decodes, more with drafts or when it reads a prompt. */
 typedef struct {
     int rows, sequences;
-    int outputs;                    /* rows whose logits are wanted; may be 0 */
-    int page_stride;                /* the same in every step */
-    const int32_t *tokens;          /* [rows]; -1 - i for the one that the last step chose as i */
-    const int32_t *positions;       /* [rows] */
-    const int32_t *row_sequences;   /* [rows] */
-    const int32_t *sequence_starts; /* [sequences + 1], first rows */
-    const int32_t *pages;           /* [sequences][page_stride], set up to each last position */
-    const int32_t *state_slots;     /* [sequences], distinct, and below the most sequences */
-    const int32_t *output_rows;     /* [outputs] */
-    const draw *draws; /* [outputs]; NULL in a step whose whole logits go to the host */
-    /* Lets a device pad and replay the step. All routine steps with outputs and the same ending do
-     * the same work, in memory sized for the largest, and the host waits only at their end. */
+    int outputs;    /* rows that get logits and a sampled token; may be 0 */
+    int logit_rows; /* the first outputs, whose whole logits also go to the host */
+    int page_stride, mask_words;
+    const int32_t *tokens;           /* [rows]; -1 - i for the last step's sample for output i */
+    const int32_t *positions;        /* [rows] */
+    const int32_t *row_sequences;    /* [rows] */
+    const int32_t *sequence_starts;  /* [sequences + 1], first rows */
+    const int32_t *pages;            /* [sequences][page_stride], set up to each last position */
+    const int32_t *state_slots;      /* [sequences], distinct, and below the most sequences */
+    const int32_t *output_rows;      /* [outputs] */
+    const sampling_params *sampling; /* [outputs] */
+    const uint32_t *masks;           /* [][mask_words] */
+    /* Lets a device pad and replay the step. Up to their sampled tokens, all routine steps with
+     * outputs make the same calls, in memory sized for the largest, and the host does not wait. */
     bool routine;
 } batch;
+
+ON_ANY_DEVICE static inline const uint32_t *batch_mask(const batch *step, int output) {
+    int mask = step->sampling[output].mask;
+    return mask == NO_MASK ? NULL : step->masks + (size_t)(mask - 1) * (size_t)step->mask_words;
+}
 
 /* out[r] = table[token r - first_token], or zeros where the table (which may be empty) lacks it. */
 typedef struct {
     matrix table;
     int first_token;
     activation out;
-    const int32_t *chosen; /* what negative tokens refer to: choose_args.chosen */
+    const int32_t *sampled; /* what negative tokens refer to: sample_args.sampled */
 } embed_args;
 
 /* An RMS norm over each run of `group` channels, then times `weight`. */
@@ -115,23 +129,22 @@ typedef struct {
     activation in, out;
 } select_args;
 
-/* A list is MAX_CANDIDATES logits, then as many tokens (as floats). Only the first
- * batch.draws[row].candidates of each are set: the best first, and the lower token first among
- * equals, padded with -infinity. The first logit is NaN if any logit was not finite. */
-enum { CANDIDATE_LIST = 2 * MAX_CANDIDATES };
+/* A list is MAX_TOP_K logits, then as many tokens (as floats). Only the row's top_k of each are
+ * set: the best that its mask allows, the lower token first among equals, padded with -infinity.
+ * The first logit is NaN if any logit, allowed or not, was not finite. */
+enum { TOP_K_LIST = 2 * MAX_TOP_K };
 
 /* Makes each row's list, from this rank's logits, which may be none. */
 typedef struct {
     activation logits, out;
     int first_token;
-} candidates_args;
+} top_k_args;
 
-/* Merges each row's lists, whose tokens ascend from list to list, and draws from the best of them.
- * A list that starts with NaN gives -1. */
+/* Merges each row's lists, whose tokens ascend from list to list, and samples from their top-k. */
 typedef struct {
     activation lists;
-    int32_t *chosen; /* [outputs] */
-} choose_args;
+    int32_t *sampled; /* [outputs] */
+} sample_args;
 
 /* Turns channels i and i + pairs of each head by the float32 angle position * frequencies[i], and
  * multiplies them by `scale`. Channels from 2 * pairs on are left alone. */
@@ -263,8 +276,8 @@ typedef enum {
     OP_EXPERTS,
     OP_COMBINE,
     OP_SCAN,
-    OP_CANDIDATES,
-    OP_CHOOSE,
+    OP_TOP_K,
+    OP_SAMPLE,
     /* A back end's `run` never gets these. */
     OP_OBSERVE,
     OP_SLICE,
@@ -292,8 +305,8 @@ typedef struct {
         experts_args experts;
         combine_args combine;
         scan_args scan;
-        candidates_args candidates;
-        choose_args choose;
+        top_k_args top_k;
+        sample_args sample;
         observe_args observe;
         activation all_reduce; /* summed in place; its stride is its width */
         gather_args all_gather;
@@ -308,7 +321,7 @@ typedef struct {
 /* The most that any step asks of any rank; back ends size their workspace from it. */
 typedef struct {
     int rows, sequences, outputs;
-    int page_stride;
+    int page_stride, mask_words;
     int linear_columns; /* the widest input of a linear op */
     int query_width;    /* the most query heads, times the head size */
     int head_size;

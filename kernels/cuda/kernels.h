@@ -117,9 +117,9 @@ cudaError_t gpu_small_matmul(small_matmul_args *args, int rows, const gpu_queue 
 /* ---- sample.cu ---- */
 
 size_t gpu_top_k_scratch_bytes(void);
-cudaError_t gpu_top_k(const candidates_args *args, const draw *sampling, int rows, void *scratch,
+cudaError_t gpu_top_k(const top_k_args *args, const batch *step, int rows, void *scratch,
                       cudaStream_t stream);
-cudaError_t gpu_sample(const choose_args *args, const draw *sampling, int rows,
+cudaError_t gpu_sample(const sample_args *args, const sampling_params *sampling, int rows,
                        cudaStream_t stream);
 
 /* ---- rope.cu, attention.cu and decode.cu ---- */

@@ -5,7 +5,7 @@ namespace {
 
 __global__ void embed(embed_args args, const int32_t *tokens) {
     int token = tokens[this_row()];
-    int entry = (token < 0 ? args.chosen[-1 - token] : token) - args.first_token;
+    int entry = (token < 0 ? args.sampled[-1 - token] : token) - args.first_token;
     bool held = entry >= 0 && entry < args.table.rows;
     const bf16 *table = static_cast<const bf16 *>(args.table.data);
     size_t first = static_cast<size_t>(entry) * padded_columns(args.table.columns);

@@ -1,7 +1,7 @@
 /* Top-k and sampling. Many blocks each find the top-k of a piece of a row of logits; one merges
  * their lists, and samples. */
 #include "common.cuh"
-#include "draw.h"
+#include "sample.h"
 
 namespace {
 
@@ -39,7 +39,7 @@ __device__ int rank_among(const sort_key *keys, int size, sort_key key, int enou
 template <int KEYS>
 __device__ __forceinline__ sort_key sort_best(const sort_key (&keys)[KEYS], int count) {
     SHARED(sort_key, bests, [BLOCK_THREADS]);
-    SHARED(sort_key, finalists, [MAX_CANDIDATES * KEYS]);
+    SHARED(sort_key, finalists, [MAX_TOP_K * KEYS]);
     SHARED(sort_key, threshold, [1]);
     SHARED(int, finalist_count, [1]);
     int thread = static_cast<int>(threadIdx.x);
@@ -86,16 +86,19 @@ template <class Source> __device__ void write_top_k(Source source, int count, fl
     }
     if (thread < count) {
         list[thread] = best == NO_ENTRY ? -INFINITY : logit_of(best);
-        list[MAX_CANDIDATES + thread] = best == NO_ENTRY ? -1.0F : source.token(index_of(best));
+        list[MAX_TOP_K + thread] = best == NO_ENTRY ? -1.0F : source.token(index_of(best));
     }
 }
 
 struct logit_source {
     const float *logits;
     int size, first_token;
+    const uint32_t *mask;
 
     __device__ float logit(int index) const {
-        return isfinite(logits[index]) ? logits[index] : NAN;
+        if (!isfinite(logits[index]))
+            return NAN;
+        return mask_allows(mask, first_token + index) ? logits[index] : -INFINITY;
     }
 
     __device__ float token(int index) const {
@@ -108,45 +111,44 @@ struct list_source {
     const float *first;
     int size, count;
 
-    __device__ list_source(activation lists, int candidates)
-        : first(row_of(lists, this_row())), size(lists.width / CANDIDATE_LIST * candidates),
-          count(candidates) {}
+    __device__ list_source(activation lists, int top_k)
+        : first(row_of(lists, this_row())), size(lists.width / TOP_K_LIST * top_k), count(top_k) {}
 
     __device__ float logit(int index) const {
-        return first[index / count * CANDIDATE_LIST + index % count];
+        return first[index / count * TOP_K_LIST + index % count];
     }
 
     __device__ float token(int index) const {
-        return first[index / count * CANDIDATE_LIST + MAX_CANDIDATES + index % count];
+        return first[index / count * TOP_K_LIST + MAX_TOP_K + index % count];
     }
 };
 
 /* The grid is [rows] by [pieces]. */
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    top_k_of_pieces(candidates_args args, const draw *sampling, int piece_size) {
+    top_k_of_pieces(top_k_args args, batch step, int piece_size) {
     int piece = static_cast<int>(blockIdx.y);
     int first = MIN(piece * piece_size, args.logits.width);
     logit_source source = {row_of(args.logits, this_row()) + first,
-                           MIN(piece_size, args.logits.width - first), args.first_token + first};
-    write_top_k(source, sampling[this_row()].candidates,
-                row_of(args.out, this_row()) + static_cast<size_t>(piece) * CANDIDATE_LIST);
+                           MIN(piece_size, args.logits.width - first), args.first_token + first,
+                           batch_mask(&step, this_row())};
+    write_top_k(source, step.sampling[this_row()].top_k,
+                row_of(args.out, this_row()) + static_cast<size_t>(piece) * TOP_K_LIST);
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    merge_top_k(activation lists, const draw *sampling, activation out) {
-    int count = sampling[this_row()].candidates;
+    merge_top_k(activation lists, const sampling_params *sampling, activation out) {
+    int count = sampling[this_row()].top_k;
     write_top_k(list_source(lists, count), count, row_of(out, this_row()));
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    sample(choose_args args, const draw *sampling) {
-    SHARED(float, list, [CANDIDATE_LIST]);
-    draw rule = sampling[this_row()];
-    write_top_k(list_source(args.lists, rule.candidates), rule.candidates, list);
+    sample(sample_args args, const sampling_params *sampling) {
+    SHARED(float, list, [TOP_K_LIST]);
+    sampling_params params = sampling[this_row()];
+    write_top_k(list_source(args.lists, params.top_k), params.top_k, list);
     __syncthreads();
     if (threadIdx.x == 0)
-        args.chosen[this_row()] =
-            isnan(list[0]) ? -1 : static_cast<int>(list[MAX_CANDIDATES + draw_among(list, rule)]);
+        args.sampled[this_row()] = sample_from_list(list, params);
 }
 
 } // namespace
@@ -156,24 +158,25 @@ cudaError_t gpu_preload_sample() {
 }
 
 size_t gpu_top_k_scratch_bytes() {
-    return sizeof(float) * MOST_LISTS * CANDIDATE_LIST;
+    return sizeof(float) * MOST_LISTS * TOP_K_LIST;
 }
 
-cudaError_t gpu_top_k(const candidates_args *args, const draw *sampling, int rows, void *scratch,
+cudaError_t gpu_top_k(const top_k_args *args, const batch *step, int rows, void *scratch,
                       cudaStream_t stream) {
     int width = args->logits.width;
     int pieces = MIN(DIVIDE_UP(width, CHUNK_ENTRIES), MOST_LISTS / rows);
     if (pieces <= 1)
-        return launch(top_k_of_pieces, rows, BLOCK_THREADS, 0, stream, *args, sampling, width);
-    candidates_args split = *args;
-    split.out = {static_cast<float *>(scratch), pieces * CANDIDATE_LIST, pieces * CANDIDATE_LIST};
+        return launch(top_k_of_pieces, rows, BLOCK_THREADS, 0, stream, *args, *step, width);
+    top_k_args split = *args;
+    split.out = {static_cast<float *>(scratch), pieces * TOP_K_LIST, pieces * TOP_K_LIST};
     if (cudaError_t status = launch(top_k_of_pieces, dim3(rows, pieces), BLOCK_THREADS, 0, stream,
-                                    split, sampling, DIVIDE_UP(width, pieces)))
+                                    split, *step, DIVIDE_UP(width, pieces)))
         return status;
-    return launch(merge_top_k, rows, BLOCK_THREADS, 0, stream, split.out, sampling, args->out);
+    return launch(merge_top_k, rows, BLOCK_THREADS, 0, stream, split.out, step->sampling,
+                  args->out);
 }
 
-cudaError_t gpu_sample(const choose_args *args, const draw *sampling, int rows,
+cudaError_t gpu_sample(const sample_args *args, const sampling_params *sampling, int rows,
                        cudaStream_t stream) {
     return launch(sample, rows, BLOCK_THREADS, 0, stream, *args, sampling);
 }

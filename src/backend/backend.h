@@ -98,10 +98,10 @@ typedef struct {
     bool (*run)(device *self, const call *calls, int count, infer_error *error);
     bool (*finish)(device *self, infer_error *error);
 
-    /* A step with draws ends with `post` instead. That sends `count` (perhaps 0) of its chosen
-     * tokens to the host, without waiting. `collect` waits for the oldest post, and gives those.
-     * With `queues_work`, one more step may be posted before a collect. */
-    bool (*post)(device *self, const int32_t *chosen, int count, infer_error *error);
+    /* `post` sends `count` (perhaps 0) of the step's sampled tokens to the host without waiting,
+     * and then `finish` is needed only after further calls. `collect` waits for the oldest post,
+     * and gives those. With `queues_work`, one more step may be posted before a collect. */
+    bool (*post)(device *self, const int32_t *sampled, int count, infer_error *error);
     bool (*collect)(device *self, int32_t *tokens, int count, infer_error *error);
 } backend;
 

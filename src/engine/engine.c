@@ -136,14 +136,14 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
         self->end_tokens.ids[self->end_tokens.count++] = tokenizer_end_token(self->tokenizer);
     self->stats = (infer_engine_stats){.size = sizeof self->stats, .free_pages = s->spec.pages};
     const step_limits *limits = &s->spec.limits;
-    self->draws = ARENA_NEW(&self->memory, draw, (size_t)limits->outputs, error);
-    passenger *seats = ARENA_NEW(&self->memory, passenger, 2 * (size_t)limits->sequences, error);
-    self->mask =
-        ARENA_NEW(&self->memory, uint32_t, mask_words(self->model->info.vocab_size), error);
-    if (!self->draws || !seats || !self->mask)
+    self->batch = arena_array(&self->memory, 1, flat_batch_bytes(largest_batch(limits)), error);
+    self->mask = ARENA_NEW(&self->memory, uint32_t, (size_t)limits->mask_words, error);
+    step_entry *entries =
+        ARENA_NEW(&self->memory, step_entry, 2 * (size_t)limits->sequences, error);
+    if (!self->batch || !self->mask || !entries)
         return false;
-    self->flights[0].passengers = seats;
-    self->flights[1].passengers = seats + limits->sequences;
+    self->steps[0].entries = entries;
+    self->steps[1].entries = entries + limits->sequences;
     self->loop_started =
         scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory,
                        error) &&

@@ -12,20 +12,23 @@
 
 /* A request's part in a step that has been started. */
 typedef struct {
-    infer_request *request; /* NULL once it has left */
-    int outputs;
-    int first_position; /* of those */
-    bool ends;          /* the last of them follows its last token */
-} passenger;
+    infer_request *request;    /* NULL once it has left */
+    int first_output, outputs; /* in the batch; they are those of its last rows */
+    int end;                   /* the position after its last row */
+    bool on_host;              /* the host samples it, from whole logits */
+} step_entry;
 
 typedef struct {
-    passenger *passengers; /* [sequences] */
+    step_entry *entries; /* [sequences] */
     int count;
     int rows, outputs;
-    bool reads_prompt;
-    bool draws;          /* the device chooses its tokens */
-    const float *logits; /* otherwise */
-} flight;
+    bool is_prefill; /* it has a token of some prompt */
+} engine_step;
+
+enum { MAX_DRAFTS = 16 };
+
+/* Guesses up to `most` tokens that follow `past`, and returns how many. */
+typedef int draft_source(void *user, history past, int32_t *drafts, int most);
 
 typedef struct {
     bool active, profile;
@@ -48,10 +51,12 @@ struct infer_engine {
     /* The loop's own. */
     scheduler scheduler;
     sampler sampler;
-    draw *draws; /* [outputs] */
-    uint32_t *mask;
-    flight flights[2]; /* the step that runs, and the one made ahead of its results */
-    double clock;      /* up to when the time has been counted */
+    flat_batch *batch;
+    uint32_t *mask;       /* for sampling on the host */
+    engine_step steps[2]; /* the one that runs, and the one started ahead of its results */
+    draft_source *draft;  /* may be NULL; set it while the engine is idle */
+    void *draft_user;
+    double clock; /* up to when the time has been counted */
 
     /* The lock covers the rest, and the shared part of each request. */
     pthread_mutex_t lock;
@@ -89,15 +94,23 @@ struct infer_request {
 /* loop.c: the thread function. */
 void *engine_loop(void *engine);
 
-/* deliver.c: gives each passenger its results. `tokens` is NULL unless the flight drew. */
-void engine_deliver(infer_engine *self, const flight *landed, const int32_t *tokens);
-/* Whether the request's length ends it, and why. */
-infer_finish request_limit(const infer_request *request);
+static inline infer_request *request_of(sequence *s) {
+    return (infer_request *)s;
+}
+
+/* build_batch.c. The first says whether the request's next outputs must go to the host. */
+bool request_needs_logits(const infer_request *request);
+void engine_build_batch(infer_engine *self, engine_step *step);
+
+/* accept.c: gives an entry's request the tokens that it gains from the step, if any. */
+void engine_accept(infer_engine *self, const step_entry *entry, step_results results);
+/* How many more tokens fit the request's limits, once it has `length`. */
+int request_room(const infer_request *request, int length);
 /* With the lock held. After the first, the request's owner may free it. */
 void engine_release(infer_engine *self, infer_request *request, const infer_error *failure);
 void engine_publish_counts(infer_engine *self);
 
 /* trial.c, with the lock held. The first sets up the next steps, and says if arrivals must wait. */
 bool trial_prepare(infer_engine *self);
-void trial_count_work(infer_engine *self, const flight *launched, const batch *step);
-void trial_count_time(infer_engine *self, const flight *landed, double seconds);
+void trial_count_work(infer_engine *self, const engine_step *started);
+void trial_count_time(infer_engine *self, const engine_step *finished, double seconds);

@@ -2,10 +2,6 @@
 #include "base/clock.h"
 #include "engine/engine.h"
 
-static infer_request *request_of(sequence *s) {
-    return (infer_request *)s;
-}
-
 /* ---- With the lock held ---- */
 
 static void release_stopped(infer_engine *self, struct sequence_list *list) {
@@ -36,121 +32,107 @@ static bool take_messages(infer_engine *self) {
 
 /* ---- Without it ---- */
 
-static bool can_draw(const infer_request *request) {
-    const infer_request_options *o = &request->options;
-    const sequence *s = &request->sequence;
-    const token_bans *bans = &request->engine->model->bans;
-    history past = {sequence_tokens(s), s->length, request->prompt_length};
-    return !bans->bad_word_count && !token_bans_mask(bans, past, request->engine->mask) &&
-           sampler_can_draw(o) && o->max_tokens != 0 &&
-           (!o->read_logits || request->sequence.next_output >= request->prompt_length);
-}
-
-static void board(infer_engine *self, flight *f, infer_request *request) {
-    sequence *s = &request->sequence;
-    f->reads_prompt |= s->rows > 1 || (s->rows > 0 && s->computed < request->prompt_length);
-    passenger seat = {request, s->outputs, s->next_output, s->computed + s->rows == s->length};
-    if (s->outputs > 0) {
-        f->passengers[f->count++] = seat;
-        f->draws &= can_draw(request);
-        self->draws[f->outputs] = sampler_draw(&self->sampler, &request->options,
-                                               sampler_uniform(request->seed, s->length));
-        f->outputs += s->outputs;
-    }
-    f->rows += s->rows;
-}
-
 static void trim_cache(infer_engine *self) {
     while (pages_need_trimming(&self->scheduler.pool))
         runtime_discard_pages(self->runtime, pages_trim(&self->scheduler.pool));
 }
 
-static bool launch(infer_engine *self, flight *f, infer_error *error) {
-    batch step = *scheduler_next_step(&self->scheduler);
+/* Drafts stand after a decoding sequence's last token. The step's sample adds one token more. */
+static bool add_drafts(infer_engine *self, infer_error *error) {
+    for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
+        int most = MIN(MAX_DRAFTS, request_room(request_of(s), s->length) - 1);
+        if (most <= 0 || !scheduler_takes_drafts(&self->scheduler, s))
+            continue;
+        int32_t drafts[MAX_DRAFTS];
+        history past = {sequence_tokens(s), s->length, request_of(s)->prompt_length};
+        s->drafts = self->draft(self->draft_user, past, drafts, most);
+        for (int i = 0; i < s->drafts; i++)
+            if (!sequence_put(s, s->length + i, drafts[i], error))
+                return false;
+    }
+    return true;
+}
+
+static bool start_step(infer_engine *self, engine_step *step, infer_error *error) {
+    if (self->draft && !add_drafts(self, error))
+        return false;
+    scheduler_next_step(&self->scheduler);
     trim_cache(self); /* only now, so that the step's new sequences found their prefixes */
-    *f = (flight){.passengers = f->passengers, .draws = true};
-    for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link))
-        board(self, f, request_of(s));
-    if (f->draws)
-        step.draws = self->draws;
-    else
-        f->logits = runtime_logits(self->runtime, &step, error);
-    bool ok = f->draws ? runtime_start(self->runtime, &step, error) : f->logits != NULL;
+    engine_build_batch(self, step);
+    scheduler_advance(&self->scheduler);
+    bool ok = runtime_start(self->runtime, self->batch, error);
     pthread_mutex_lock(&self->lock);
-    trial_count_work(self, f, &step);
+    trial_count_work(self, step);
     pthread_mutex_unlock(&self->lock);
     return ok;
 }
 
-/* Moves each sequence on. Until its new token is known, it has the device's name for it. */
-static bool commit(infer_engine *self, const flight *f, infer_error *error) {
-    for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link))
-        scheduler_advance(&self->scheduler, s);
-    for (int seat = 0; seat < f->count; seat++) {
-        const passenger *p = &f->passengers[seat];
-        if (!p->request || !p->ends)
-            continue;
-        sequence *s = &p->request->sequence;
-        int32_t unknown = -1 - seat;
-        buffer_append(&s->tokens, &unknown, sizeof unknown);
-        s->length++;
-        if (!buffer_check(&s->tokens, error))
+/* In steady decoding, the next step needs nothing from this one that the device does not have, so
+ * it can start before this one's tokens are back. A sequence that turns out to have ended costs one
+ * wasted row. Drafts and bad words depend on those tokens. */
+static bool can_run_ahead(infer_engine *self) {
+    const scheduler *schedule = &self->scheduler;
+    bool steady =
+        self->backend->queues_work && self->batch->header.logit_rows == 0 && !self->draft &&
+        !self->model->bans.bad_word_count && schedule->running_count > 0 &&
+        schedule->pool.unused >= schedule->running_count &&
+        (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
+    for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
+        steady = s->length - s->computed <= 1 && !request_needs_logits(request_of(s)) &&
+                 request_room(request_of(s), s->computed + 1) > 0;
+    pthread_mutex_lock(&self->lock);
+    steady &= TAILQ_EMPTY(&self->arrivals) && !self->cancellations;
+    steady &= !self->trial.profile; /* its start waits, and the time would go to the step before */
+    pthread_mutex_unlock(&self->lock);
+    return steady;
+}
+
+/* Until a sequence's new token is known, a placeholder tells the device which output it is. */
+static bool add_placeholders(const engine_step *step, infer_error *error) {
+    for (const step_entry *e = step->entries; e < step->entries + step->count; e++) {
+        sequence *s = e->request ? &e->request->sequence : NULL;
+        if (s && e->end == s->length &&
+            !sequence_put(s, s->length++, -e->first_output - e->outputs, error))
             return false;
     }
     return true;
 }
 
-/* In steady decoding, the next step needs nothing from this one that the device does not have. A
- * sequence that turns out to have ended costs one wasted row. */
-static bool can_run_ahead(infer_engine *self, const flight *f) {
-    const scheduler *schedule = &self->scheduler;
-    bool steady =
-        self->backend->queues_work && f->draws && schedule->running_count > 0 &&
-        schedule->pool.unused >= schedule->running_count &&
-        (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
-    for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
-        steady = s->length - s->computed == 1 && can_draw(request_of(s)) &&
-                 request_limit(request_of(s)) == INFER_FINISH_NONE;
-    pthread_mutex_lock(&self->lock);
-    steady &= TAILQ_EMPTY(&self->arrivals) && !self->cancellations;
-    steady &= !self->trial.profile; /* its launch waits, and the time would go to the step before */
-    pthread_mutex_unlock(&self->lock);
-    return steady;
-}
-
 /* The counts are out before the step's tokens are, for a caller that reads them as soon as it has
  * its last. The time between steps counts too. */
-static void count_step(infer_engine *self, const flight *f) {
+static void count_step(infer_engine *self, const engine_step *step) {
     double now = clock_seconds();
     infer_engine_stats *stats = &self->stats;
     pthread_mutex_lock(&self->lock);
-    *(f->reads_prompt ? &stats->prefill_tokens : &stats->decode_tokens) += (uint64_t)f->rows;
-    *(f->reads_prompt ? &stats->prefill_seconds : &stats->decode_seconds) += now - self->clock;
-    trial_count_time(self, f, now - self->clock);
+    *(step->is_prefill ? &stats->prefill_tokens : &stats->decode_tokens) += (uint64_t)step->rows;
+    *(step->is_prefill ? &stats->prefill_seconds : &stats->decode_seconds) += now - self->clock;
+    trial_count_time(self, step, now - self->clock);
     engine_publish_counts(self);
     pthread_mutex_unlock(&self->lock);
     self->clock = now;
 }
 
-static bool land(infer_engine *self, flight *f, infer_error *error) {
-    const int32_t *tokens = f->draws ? runtime_tokens(self->runtime, f->outputs, error) : NULL;
-    if (f->draws && !tokens)
+static bool finish_step(infer_engine *self, engine_step *step, infer_error *error) {
+    step_results results;
+    if (!runtime_finish(self->runtime, step->outputs, &results, error))
         return false;
-    count_step(self, f);
-    engine_deliver(self, f, tokens);
-    f->count = 0;
+    count_step(self, step);
+    for (const step_entry *e = step->entries; e < step->entries + step->count; e++)
+        if (e->request)
+            engine_accept(self, e, results);
+    step->count = 0;
     return true;
 }
 
-/* Runs one step, and more for as long as each can be made while the one before it runs. */
+/* Runs one step, and more for as long as each can start while the one before it runs. */
 static bool run_steps(infer_engine *self, infer_error *error) {
-    bool ok = launch(self, &self->flights[0], error);
+    bool ok = start_step(self, &self->steps[0], error);
     for (int turn = 0, ahead = true; ok && ahead; turn = !turn) {
-        flight *current = &self->flights[turn];
-        ok = commit(self, current, error);
-        ahead = ok && can_run_ahead(self, current);
-        ok = ok && (!ahead || launch(self, &self->flights[!turn], error)) &&
-             land(self, current, error);
+        engine_step *current = &self->steps[turn];
+        ahead = can_run_ahead(self);
+        if (ahead)
+            ok = add_placeholders(current, error) && start_step(self, &self->steps[!turn], error);
+        ok = ok && finish_step(self, current, error);
     }
     return ok;
 }

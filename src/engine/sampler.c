@@ -6,9 +6,9 @@
 
 #include "base/dtype.h"
 #include "base/numbers.h"
-#include "draw.h"
+#include "sample.h"
 
-/* While choosing, a candidate's `logprob` holds its logit, and later its unscaled probability. */
+/* While sampling, a candidate's `logprob` holds its logit, and later its unscaled probability. */
 typedef infer_choice candidate;
 
 bool sampler_init(sampler *self, int vocabulary, arena *memory, infer_error *error) {
@@ -78,15 +78,15 @@ static candidate pop_best(candidate *heap, int count) {
 typedef struct {
     candidate *items;
     int count;
-} shortlist;
+} candidate_list;
 
-static shortlist list_all(const sampler *self, const float *logits) {
+static candidate_list list_all(const sampler *self, const float *logits) {
     for (int32_t token = 0; token < self->vocabulary; token++)
         self->candidates[token] = (candidate){token, logits[token]};
-    return (shortlist){self->candidates, self->vocabulary};
+    return (candidate_list){self->candidates, self->vocabulary};
 }
 
-static candidate best_of(shortlist list) {
+static candidate best_of(candidate_list list) {
     candidate best = list.items[0];
     for (int i = 1; i < list.count; i++)
         if (list.items[i].logprob >= best.logprob && is_better(list.items[i], best))
@@ -95,32 +95,32 @@ static candidate best_of(shortlist list) {
 }
 
 /* The best comes last. */
-static shortlist keep_best(shortlist list, int count) {
+static candidate_list keep_best(candidate_list list, int count) {
     make_heap(list.items, list.count);
     for (int i = 0; i < count; i++)
         pop_best(list.items, list.count - i);
-    return (shortlist){list.items + list.count - count, count};
+    return (candidate_list){list.items + list.count - count, count};
 }
 
-static shortlist keep_from(shortlist list, float least) {
+static candidate_list keep_from(candidate_list list, float least) {
     int kept = 0;
     for (int i = 0; i < list.count; i++) {
         list.items[kept] = list.items[i];
         kept += list.items[i].logprob >= least;
     }
-    return (shortlist){list.items, kept};
+    return (candidate_list){list.items, kept};
 }
 
-static shortlist keep_allowed(shortlist list, const uint32_t *mask) {
+static candidate_list keep_allowed(candidate_list list, const uint32_t *mask) {
     int kept = 0;
     for (int i = 0; i < list.count; i++) {
         list.items[kept] = list.items[i];
         kept += mask_allows(mask, list.items[i].token);
     }
-    return (shortlist){list.items, kept};
+    return (candidate_list){list.items, kept};
 }
 
-static double total_of(shortlist list) {
+static double total_of(candidate_list list) {
     double total = 0;
     for (int i = 0; i < list.count; i++)
         total += list.items[i].logprob;
@@ -143,7 +143,7 @@ static int digit_of(candidate c, int shift) {
 
 /* The candidate with which the sum, from the best down, reaches `mass`; or else the worst. Every
  * probability must be above 0. It reorders the list. */
-static candidate find_crossing(shortlist list, double mass) {
+static candidate find_crossing(candidate_list list, double mass) {
     for (int shift = KEY_BITS - DIGIT_BITS; list.count > 1; shift -= DIGIT_BITS) {
         double sums[DIGITS] = {0};
         int lowest = DIGITS, digit = DIGITS - 1, kept = 0;
@@ -166,7 +166,7 @@ static candidate find_crossing(shortlist list, double mass) {
 }
 
 /* The fewest candidates that have `share` of the probability between them, in no order. */
-static shortlist keep_nucleus(shortlist list, float share) {
+static candidate_list keep_nucleus(candidate_list list, float share) {
     double total = total_of(list);
     /* All the candidates below this, together, have less than what is to be cut. */
     list = keep_from(list, fminf(1, (float)((1 - share) * total / list.count)));
@@ -176,10 +176,10 @@ static shortlist keep_nucleus(shortlist list, float share) {
         list.items[kept] = list.items[i];
         kept += key_of(list.items[i]) >= last;
     }
-    return (shortlist){list.items, kept};
+    return (candidate_list){list.items, kept};
 }
 
-/* ---- Choosing ---- */
+/* ---- Sampling ---- */
 
 static bool has_penalty(const infer_request_options *o) {
     return o->repetition_penalty != 1 || o->presence_penalty != 0 || o->frequency_penalty != 0;
@@ -231,42 +231,42 @@ float sampler_uniform(uint64_t seed, int position) {
     return (float)(bits >> 40 | 1) * 0x1p-24F;
 }
 
-static bool has_few_candidates(const infer_request_options *o) {
-    return o->temperature == 0 || (o->top_k > 0 && o->top_k <= MAX_CANDIDATES);
+static bool has_small_top_k(const infer_request_options *o) {
+    return o->temperature == 0 || (o->top_k > 0 && o->top_k <= MAX_TOP_K);
 }
 
-bool sampler_can_draw(const infer_request_options *options) {
-    return has_few_candidates(options) && !has_penalty(options) && options->logprobs < 0;
+bool sampler_fits_device(const infer_request_options *options) {
+    return has_small_top_k(options) && !has_penalty(options) && options->logprobs < 0;
 }
 
-draw sampler_draw(const sampler *self, const infer_request_options *o, float uniform) {
-    int candidates = o->temperature == 0 ? 1 : MIN(o->top_k, self->vocabulary);
-    return (draw){candidates, o->temperature, o->top_p, o->min_p, uniform};
+sampling_params sampler_params(const sampler *self, const infer_request_options *o, float uniform) {
+    int top_k = o->temperature == 0 ? 1 : MIN(o->top_k, self->vocabulary);
+    return (sampling_params){top_k, o->temperature, o->top_p, o->min_p, uniform, NO_MASK};
 }
 
-static int32_t draw_from_best(shortlist list, draw rule) {
-    rule.candidates = MIN(rule.candidates, list.count);
-    list = keep_best(list, rule.candidates);
-    float logits[MAX_CANDIDATES] = {0};
+static int32_t sample_top_k(candidate_list list, sampling_params params) {
+    params.top_k = MIN(params.top_k, list.count);
+    list = keep_best(list, params.top_k);
+    float logits[MAX_TOP_K] = {0};
     for (int i = 0; i < list.count; i++)
         logits[i] = list.items[list.count - 1 - i].logprob;
-    return list.items[list.count - 1 - draw_among(logits, rule)].token;
+    return list.items[list.count - 1 - sample_among(logits, params)].token;
 }
 
-int32_t sampler_choose(sampler *self, const float *logits, const infer_request_options *options,
+int32_t sampler_sample(sampler *self, const float *logits, const infer_request_options *options,
                        const token_counts *counts, const uint32_t *mask, float uniform) {
-    shortlist list = list_all(self, logits);
+    candidate_list list = list_all(self, logits);
     if (has_penalty(options))
         penalize(self, options, counts->repeats);
     if (mask)
         list = keep_allowed(list, mask);
     if (list.count == 0)
-        return -1;
+        return SAMPLE_ALL_MASKED;
     candidate best = best_of(list);
     if (options->temperature == 0)
         return best.token;
-    if (has_few_candidates(options))
-        return draw_from_best(list, sampler_draw(self, options, uniform));
+    if (has_small_top_k(options))
+        return sample_top_k(list, sampler_params(self, options, uniform));
 
     if (options->top_k > 0 && options->top_k < list.count)
         list = keep_best(list, options->top_k);
@@ -290,7 +290,7 @@ int32_t sampler_choose(sampler *self, const float *logits, const infer_request_o
 
 float sampler_score(sampler *self, const float *logits, int32_t token, infer_choice *likeliest,
                     int *count) {
-    shortlist list = list_all(self, logits);
+    candidate_list list = list_all(self, logits);
     float highest = best_of(list).logprob;
     double total = 0;
     for (int i = 0; i < list.count; i++)

@@ -1,4 +1,4 @@
-/* Chooses the next token from a row of logits. */
+/* Samples the next token from a row of logits. */
 #pragma once
 
 #include "backend/backend.h"
@@ -38,13 +38,14 @@ bool logits_are_finite(const float *logits, int count);
  * change a seeded reply. */
 float sampler_uniform(uint64_t seed, int position);
 
-/* Whether the best few logits are all that the options need. If so, a device can choose. */
-bool sampler_can_draw(const infer_request_options *options);
-draw sampler_draw(const sampler *self, const infer_request_options *options, float uniform);
+/* Whether the best few logits are all that the options need. If so, a device can sample. */
+bool sampler_fits_device(const infer_request_options *options);
+sampling_params sampler_params(const sampler *self, const infer_request_options *options,
+                               float uniform);
 
 /* Applies, in this order: penalties, the mask (which may be NULL), temperature, top-k, top-p and
- * min-p. Returns -1 if the mask allows nothing. */
-int32_t sampler_choose(sampler *self, const float *logits, const infer_request_options *options,
+ * min-p. It may return SAMPLE_ALL_MASKED. */
+int32_t sampler_sample(sampler *self, const float *logits, const infer_request_options *options,
                        const token_counts *counts, const uint32_t *mask, float uniform);
 
 /* Fills in up to `*count` likeliest tokens, and returns the log-probability of `token`. */

@@ -14,24 +14,13 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
     *self = (scheduler){.limits = *limits, .options = options};
     TAILQ_INIT(&self->running);
     TAILQ_INIT(&self->waiting);
-    size_t rows = (size_t)limits->rows, sequences = (size_t)limits->sequences;
-    batch *step = &self->step;
-    step->page_stride = limits->page_stride;
-    step->tokens = ARENA_NEW(memory, int32_t, rows, error);
-    step->positions = ARENA_NEW(memory, int32_t, rows, error);
-    step->row_sequences = ARENA_NEW(memory, int32_t, rows, error);
-    step->output_rows = ARENA_NEW(memory, int32_t, rows, error);
-    step->sequence_starts = ARENA_NEW(memory, int32_t, sequences + 1, error);
-    step->pages = ARENA_NEW(memory, int32_t, sequences * (size_t)limits->page_stride, error);
-    step->state_slots = ARENA_NEW(memory, int32_t, sequences, error);
+    size_t sequences = (size_t)limits->sequences;
     self->page_tables = ARENA_NEW(memory, int32_t, sequences * (size_t)limits->page_stride, error);
     self->prompts = ARENA_NEW(memory, sequence *, sequences, error);
     self->slots = ARENA_NEW(memory, int32_t, sequences, error);
     for (int32_t slot = 0; self->slots && slot < limits->sequences; slot++)
         self->slots[slot] = slot;
-    return self->slots && step->state_slots && step->tokens && step->positions &&
-           step->row_sequences && step->output_rows && step->sequence_starts && step->pages &&
-           self->page_tables && self->prompts &&
+    return self->slots && self->page_tables && self->prompts &&
            pages_init(&self->pool, options.pages, options.idle_pages, memory, error);
 }
 
@@ -41,7 +30,7 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
 static void release_pages(scheduler *self, sequence *s) {
     while (s->page_count > 0)
         pages_release(&self->pool, s->pages[--s->page_count]);
-    s->computed = 0;
+    s->computed = s->shared_pages = s->drafts = 0;
     s->prefix = EMPTY_PREFIX;
 }
 
@@ -74,6 +63,7 @@ static void share_pages(scheduler *self, sequence *s) {
         if (page == NO_PAGE)
             return;
         s->pages[s->page_count++] = page;
+        s->shared_pages++;
         s->computed += PAGE_TOKENS;
     }
 }
@@ -233,18 +223,29 @@ static double prompt_budget(const scheduler *self, const sequence *oldest, doubl
     return DBL_MAX;
 }
 
-static void share_among_prompts(scheduler *self, int count, allowance left, double decoding_cost) {
+static void share_among_prompts(scheduler *self, int count, allowance *left, double decoding_cost) {
     sequence *oldest = self->prompts[0];
     qsort(self->prompts, (size_t)count, sizeof(sequence *), shorter_first);
-    double budget = left.cost = prompt_budget(self, oldest, decoding_cost);
-    give_rows(self, oldest, &left, (allowance){left.rows / 2, left.outputs / 2, budget / 2});
+    double budget = left->cost = prompt_budget(self, oldest, decoding_cost);
+    give_rows(self, oldest, left, (allowance){left->rows / 2, left->outputs / 2, budget / 2});
     /* One row deep in a context may cost more than all. The others keep their half even so. */
-    allowance overdraft = {.cost = fmin(left.cost - budget / 2, 0)};
+    allowance overdraft = {.cost = fmin(left->cost - budget / 2, 0)};
     for (sequence **s = self->prompts; s < self->prompts + count; s++)
-        give_rows(self, *s, &left, *s == oldest ? (allowance){0} : overdraft);
+        give_rows(self, *s, left, *s == oldest ? (allowance){0} : overdraft);
 }
 
-/* Sets each running sequence's rows and outputs. */
+/* Drafts get only what nobody else wants: of rows, of outputs and of pages. */
+static void give_draft_rows(scheduler *self, sequence *s, allowance *left) {
+    int room = (s->page_count + self->pool.unused) * PAGE_TOKENS - s->length;
+    s->drafts = s->rows > 0 ? MIN(MIN(s->drafts, room), MIN(left->rows, left->outputs)) : 0;
+    while (s->page_count * PAGE_TOKENS < s->length + s->drafts)
+        s->pages[s->page_count++] = pages_take(&self->pool);
+    s->rows += s->drafts;
+    s->outputs += s->drafts;
+    left->rows -= s->drafts;
+    left->outputs -= s->drafts;
+}
+
 static void share_step(scheduler *self) {
     bool only_prompts = false;
     for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
@@ -265,46 +266,45 @@ static void share_step(scheduler *self) {
         }
     }
     if (prompts > 0)
-        share_among_prompts(self, prompts, left, decoding_cost);
+        share_among_prompts(self, prompts, &left, decoding_cost);
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link))
+        give_draft_rows(self, s, &left);
 }
 
 /* ---- Steps ---- */
 
-static void add_to_batch(batch *step, const sequence *s) {
-    for (int position = s->computed; position < s->computed + s->rows; position++, step->rows++) {
-        ((int32_t *)step->tokens)[step->rows] = sequence_tokens(s)[position];
-        ((int32_t *)step->positions)[step->rows] = position;
-        ((int32_t *)step->row_sequences)[step->rows] = step->sequences;
-        if (position >= s->next_output)
-            ((int32_t *)step->output_rows)[step->outputs++] = step->rows;
-    }
-    memcpy((int32_t *)step->pages + (size_t)step->sequences * (size_t)step->page_stride, s->pages,
-           (size_t)s->page_count * sizeof *s->pages);
-    ((int32_t *)step->state_slots)[step->sequences] = s->slot;
-    ((int32_t *)step->sequence_starts)[++step->sequences] = step->rows;
+bool scheduler_takes_drafts(const scheduler *self, const sequence *s) {
+    return shares_pages(self) && s->replying && s->length - s->computed == 1;
 }
 
-const batch *scheduler_next_step(scheduler *self) {
+void scheduler_next_step(scheduler *self) {
     make_room(self);
     admit_waiting(self);
     share_step(self);
-    self->step.rows = self->step.sequences = self->step.outputs = 0;
-    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
-        s->passed_over = s->rows == 0;
-        if (s->rows > 0)
-            add_to_batch(&self->step, s);
-    }
-    return &self->step;
 }
 
-void scheduler_advance(scheduler *self, sequence *s) {
-    int full_before = s->computed / PAGE_TOKENS;
-    s->computed += s->rows;
-    s->next_output += s->outputs;
-    s->replying |= s->computed == s->length;
-    if (!shares_pages(self))
-        return;
-    for (int page = full_before; page < s->computed / PAGE_TOKENS; page++)
-        pages_publish(&self->pool, s->pages[page], &s->prefix,
-                      sequence_tokens(s) + (size_t)page * PAGE_TOKENS);
+void scheduler_advance(scheduler *self) {
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
+        s->computed += s->rows;
+        s->next_output += s->outputs;
+        s->replying |= s->computed >= s->length;
+        s->passed_over = s->rows == 0;
+    }
+}
+
+void scheduler_commit(scheduler *self, sequence *s, int positions) {
+    if (s->drafts > 0)
+        s->computed = s->next_output = positions;
+    s->drafts = 0;
+    for (; shares_pages(self) && s->shared_pages < positions / PAGE_TOKENS; s->shared_pages++)
+        pages_publish(&self->pool, s->pages[s->shared_pages], &s->prefix,
+                      sequence_tokens(s) + (size_t)s->shared_pages * PAGE_TOKENS);
+}
+
+bool sequence_put(sequence *s, int position, int32_t token, infer_error *error) {
+    if ((size_t)position * sizeof token < s->tokens.length)
+        ((int32_t *)s->tokens.data)[position] = token;
+    else
+        buffer_append(&s->tokens, &token, sizeof token);
+    return buffer_check(&s->tokens, error);
 }

@@ -17,16 +17,18 @@ typedef struct sequence {
     /* Its owner sets these, and appends a token whenever all have been computed. */
     buffer tokens;   /* int32_t */
     int length;      /* of tokens */
+    int drafts;      /* guesses that follow them in `tokens`; a step may drop the last ones */
     int next_output; /* the first position whose logits are still wanted */
 
     uint64_t arrival;  /* both lists are in this order */
-    int computed;      /* positions that the KV cache holds */
+    int computed;      /* positions that the KV cache holds, or will after the started steps */
     int reused;        /* how many of them it found there when it first started; -1 before that */
     int rows, outputs; /* its share of the current step */
 
     int32_t *pages; /* its slot's page table, while it runs */
     int page_count;
-    prefix_id prefix; /* of its full pages */
+    int shared_pages; /* the first ones, which others can find */
+    prefix_id prefix; /* of those */
     int32_t slot;     /* for its recurrent state, while it runs */
     bool replying;    /* its whole prompt has been read */
     bool passed_over; /* it got no rows in the last step */
@@ -54,7 +56,6 @@ typedef struct {
     int32_t *page_tables; /* [slots][page_stride] */
     sequence **prompts;   /* [sequences], for sorting */
     uint64_t arrivals;
-    batch step;
     bool prompts_first; /* nothing decodes in a step that can read a prompt */
 } scheduler;
 
@@ -64,10 +65,19 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
 void scheduler_add(scheduler *self, sequence *s);
 void scheduler_remove(scheduler *self, sequence *s);
 
-/* There must be a sequence. The step's rows and outputs are in the order of `running`. */
-const batch *scheduler_next_step(scheduler *self);
-/* Call it for each running sequence once the step has started, and all its tokens are known. */
-void scheduler_advance(scheduler *self, sequence *s);
+/* Whether the sequence is decoding, and its state can be rolled back. */
+bool scheduler_takes_drafts(const scheduler *self, const sequence *s);
+
+/* Sets the rows and outputs of each running sequence. There must be a sequence. */
+void scheduler_next_step(scheduler *self);
+/* Moves them all past the step, as it starts. */
+void scheduler_advance(scheduler *self);
+/* Once the step's results are in: the sequence's first `positions` are right. It rolls back any
+ * drafts past them, and shares the pages that they fill. */
+void scheduler_commit(scheduler *self, sequence *s, int positions);
+
+/* Overwrites or appends an entry of `tokens`. It leaves `length` alone. */
+bool sequence_put(sequence *s, int position, int32_t token, infer_error *error);
 
 static inline const int32_t *sequence_tokens(const sequence *s) {
     return (const int32_t *)s->tokens.data;

@@ -19,17 +19,18 @@ bool trial_prepare(infer_engine *self) {
     return trial->awaited > 0;
 }
 
-static infer_phase_work *phase_of(infer_engine *self, const flight *f) {
-    return f->reads_prompt ? &self->trial.work.prefill : &self->trial.work.decode;
+static infer_phase_work *phase_of(infer_engine *self, const engine_step *step) {
+    return step->is_prefill ? &self->trial.work.prefill : &self->trial.work.decode;
 }
 
-void trial_count_work(infer_engine *self, const flight *launched, const batch *step) {
+void trial_count_work(infer_engine *self, const engine_step *started) {
     if (!self->trial.active)
         return;
-    infer_phase_work *phase = phase_of(self, launched);
+    infer_phase_work *phase = phase_of(self, started);
     phase->steps++;
-    phase->tokens += (uint64_t)step->rows;
-    runtime_count_work(self->runtime, step, phase->ops);
+    phase->tokens += (uint64_t)started->rows;
+    batch view = flat_batch_view(self->batch);
+    runtime_count_work(self->runtime, &view, phase->ops);
     if (trial_timing(self) == TIME_NOTHING)
         phase->collective_seconds = -1;
     else
@@ -37,9 +38,9 @@ void trial_count_work(infer_engine *self, const flight *launched, const batch *s
             phase->ops[OP_ALL_REDUCE].seconds + phase->ops[OP_ALL_GATHER].seconds;
 }
 
-void trial_count_time(infer_engine *self, const flight *landed, double seconds) {
+void trial_count_time(infer_engine *self, const engine_step *finished, double seconds) {
     if (self->trial.active)
-        phase_of(self, landed)->seconds += seconds;
+        phase_of(self, finished)->seconds += seconds;
 }
 
 void infer_engine_begin_trial(infer_engine *engine, int requests, bool profile) {

@@ -45,7 +45,7 @@ static int group_offset(const op_shard *s, int heads, int groups) {
 
 static void bind_embed(const op_shard *s, const op_memory *at, call *to) {
     to->embed =
-        (embed_args){at->matrices[SOLE].first, s->weights[SOLE].rows.first, at->out, at->chosen};
+        (embed_args){at->matrices[SOLE].first, s->weights[SOLE].rows.first, at->out, at->sampled};
 }
 
 static void bind_norm(const op_shard *s, const op_memory *at, call *to) {
@@ -272,13 +272,13 @@ static void bind_observe(const op_shard *s, const op_memory *at, call *to) {
     to->observe = (observe_args){at->out, s->op->name};
 }
 
-static void bind_candidates(const op_shard *s, const op_memory *at, call *to) {
-    to->candidates = (candidates_args){at->in[SOLE], at->out, s->in[SOLE].first};
+static void bind_top_k(const op_shard *s, const op_memory *at, call *to) {
+    to->top_k = (top_k_args){at->in[SOLE], at->out, s->in[SOLE].first};
 }
 
-static void bind_choose(const op_shard *s, const op_memory *at, call *to) {
+static void bind_sample(const op_shard *s, const op_memory *at, call *to) {
     (void)s;
-    to->choose = (choose_args){at->in[SOLE], at->chosen};
+    to->sample = (sample_args){at->in[SOLE], at->sampled};
 }
 
 /* ---- The table ---- */
@@ -328,11 +328,11 @@ const op_traits OP_TABLE[OP_KINDS] = {
         .weights = {{"a_log"}, {"skip"}, {"dt_bias"}, {"x_taps"}, {"b_taps"}, {"c_taps"},
                     {"x_bias", .optional = true}, {"b_bias", .optional = true},
                     {"c_bias", .optional = true}}},
-    [OP_CANDIDATES] = {
-        "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_candidates,
+    [OP_TOP_K] = {
+        "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_top_k,
         .inputs = {{"logits"}}},
-    [OP_CHOOSE] = {
-        "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_choose,
+    [OP_SAMPLE] = {
+        "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_sample,
         .inputs = {{"lists"}}},
     [OP_OBSERVE] = {
         "observe", RULE_WHOLE, no_state, no_workspace, no_cost, bind_observe,

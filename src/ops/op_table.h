@@ -63,7 +63,7 @@ typedef struct {
     const float *arrays[MAX_WEIGHTS]; /* NULL where the rank has none */
     void *state[MAX_STATE_ARRAYS];
     dtype cache_type;
-    int32_t *chosen; /* the tokens that a step samples */
+    int32_t *sampled; /* the tokens that a step samples */
 } op_memory;
 
 /* Where an op needs its inputs, and where that leaves its result. plan/place.c applies them. */

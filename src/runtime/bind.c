@@ -51,7 +51,7 @@ static call *add_call(binder *b, op_kind kind, const op_shard *shard, op_memory 
     take_state(b, &info->state, &at);
     memcpy(info->arrays, at.state, sizeof at.state);
     at.cache_type = b->spec->cache_type;
-    at.chosen = b->binding->chosen;
+    at.sampled = b->binding->sampled;
     *made = (call){kind, .on_outputs = !shard->op || shard->op->rows == ROWS_OUTPUTS};
     traits->bind(shard, &at, made);
     return made;
@@ -89,7 +89,7 @@ static infer_range bind_ops(binder *b, value first, value end, bool observed) {
 }
 
 static activation take_lists(const binder *b, int lists) {
-    int width = lists * CANDIDATE_LIST;
+    int width = lists * TOP_K_LIST;
     size_t bytes = (size_t)b->spec->limits.outputs * (size_t)width * sizeof(float);
     return (activation){region_take(b->memory, REGION_VALUES, bytes), width, width};
 }
@@ -98,11 +98,11 @@ static activation take_lists(const binder *b, int lists) {
 static infer_range bind_sampling(binder *b, value logits, infer_range *list_ranges) {
     int first_call = b->call_count, ranks = b->spec->plan->ranks;
     activation lists = take_lists(b, 1);
-    add_call(b, OP_CANDIDATES, &(op_shard){.in = {plan_channels(b->spec->plan, logits, b->rank)}},
+    add_call(b, OP_TOP_K, &(op_shard){.in = {plan_channels(b->spec->plan, logits, b->rank)}},
              (op_memory){.in = {activation_of(b, logits)}, .out = lists});
     if (b->program->ops[logits].placement == SPLIT) {
         for (int rank = 0; rank < ranks; rank++)
-            list_ranges[rank] = (infer_range){rank * CANDIDATE_LIST, (rank + 1) * CANDIDATE_LIST};
+            list_ranges[rank] = (infer_range){rank * TOP_K_LIST, (rank + 1) * TOP_K_LIST};
         op_memory gather = {.in = {lists}, .out = take_lists(b, ranks)};
         add_call(
             b, OP_ALL_GATHER,
@@ -110,7 +110,7 @@ static infer_range bind_sampling(binder *b, value logits, infer_range *list_rang
             gather);
         lists = gather.out;
     }
-    add_call(b, OP_CHOOSE, &(op_shard){0}, (op_memory){.in = {lists}});
+    add_call(b, OP_SAMPLE, &(op_shard){0}, (op_memory){.in = {lists}});
     return (infer_range){first_call, b->call_count};
 }
 
@@ -143,7 +143,7 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
     if (!self->loads || !self->calls || !self->infos || !b.weights.placed || !list_ranges ||
         !lay_out_values(&b, memory, error))
         return false;
-    self->chosen =
+    self->sampled =
         region_take(device_memory, REGION_VALUES, (size_t)spec->limits.outputs * sizeof(int32_t));
     value logits = logits_value(p);
     self->forward = bind_ops(&b, 0, logits + 1, observed);

@@ -17,11 +17,11 @@ typedef struct {
 
     call *calls;
     call_info *infos; /* one for each call */
-    /* Runs of the calls. A step is `forward`, and then one of the others: it ends with all the
-     * logits, or with a token for each output. */
+    /* Runs of the calls. A step is `forward` and `to_tokens`, and then `to_logits` if the host
+     * needs the whole logits of some outputs. */
     infer_range forward, to_logits, to_tokens;
     activation logits;
-    int32_t *chosen;
+    int32_t *sampled;
 } binding;
 
 /* The size of each region. That of the cache is in exact proportion to the spec's pages. */

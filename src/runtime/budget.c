@@ -20,10 +20,11 @@ static step_limits find_limits(const sharding *p, const budget_request *request)
     limits.sequences = MIN(request->max_sequences, limits.rows);
     limits.page_stride = DIVIDE_UP(request->max_context, PAGE_TOKENS);
     size_t vocabulary = (size_t)code->axes[code->ops[code->op_count - 1].axis].channels;
+    limits.mask_words = (int)mask_words((int)vocabulary);
     int logit_rows = (int)(LOGITS_BYTES / sizeof(float) / vocabulary);
     limits.outputs = MIN(MAX(logit_rows, limits.sequences), limits.rows);
 
-    limits.collective_floats = (size_t)limits.outputs * (size_t)p->ranks * CANDIDATE_LIST;
+    limits.collective_floats = (size_t)limits.outputs * (size_t)p->ranks * TOP_K_LIST;
     for (value x = 0; x < code->op_count; x++) {
         const op_traits *traits = &OP_TABLE[code->ops[x].kind];
         for (int rank = 0; rank < p->ranks; rank++) {

@@ -1,6 +1,7 @@
 /* A plan, loaded on devices. It runs one batch at a time. */
 #pragma once
 
+#include "backend/batch.h"
 #include "runtime/bind.h"
 
 typedef struct runtime runtime;
@@ -23,17 +24,18 @@ void runtime_close(runtime *self);
 /* As in infer_engine_info. */
 const char *runtime_transport(const runtime *self);
 
-/* A step ends in one of two ways. After a failure, the runtime can only be closed. */
+/* They last until the next step finishes; the logits, only until the next one that has some starts.
+ */
+typedef struct {
+    const int32_t *tokens; /* [outputs] */
+    const float *logits;   /* [logit_rows][vocabulary] */
+} step_results;
 
-/* For a step without draws. Returns the logits, [step->outputs][vocabulary], which last until the
- * next step. */
-const float *runtime_logits(runtime *self, const batch *step, infer_error *error);
-
-/* For a step with draws. On a device that queues work it returns before the step has run, and one
- * more may start before runtime_tokens. That gives the `count` tokens that the older one chose,
- * which last until the next call; -1 stands for logits that were not finite. */
-bool runtime_start(runtime *self, const batch *step, infer_error *error);
-const int32_t *runtime_tokens(runtime *self, int count, infer_error *error);
+/* On a device that queues work, a step with no logit rows runs on after this returns, and one more
+ * may start before runtime_finish. After a failure, the runtime can only be closed. */
+bool runtime_start(runtime *self, const flat_batch *step, infer_error *error);
+/* Waits for the oldest step that was started, which had that many outputs. */
+bool runtime_finish(runtime *self, int outputs, step_results *results, infer_error *error);
 
 /* Between steps: lets the system have the memory of these KV pages, until they are written again.
  */

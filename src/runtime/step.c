@@ -49,11 +49,12 @@ static int run_length(const runtime *self, const call *c, const call *end) {
     return MAX((int)(last - c), 1);
 }
 
-static bool run_calls(const runtime *self, worker *w, infer_range calls, infer_error *error) {
+static bool run_calls(const runtime *self, worker *w, infer_range calls, int outputs,
+                      infer_error *error) {
     const call *c = w->binding.calls + calls.first, *end = w->binding.calls + calls.end;
     for (int count; c < end; c += count) {
         count = run_length(self, c, end);
-        int rows = c->on_outputs ? self->step.outputs : self->step.rows;
+        int rows = c->on_outputs ? outputs : self->step.rows;
         if (rows == 0)
             continue;
         bool timed = is_timed(self, c);
@@ -67,29 +68,12 @@ static bool run_calls(const runtime *self, worker *w, infer_range calls, infer_e
     return true;
 }
 
-static bool run_forward(const runtime *self, worker *w, infer_error *error) {
-    return self->api->begin(w->device, &self->step, error) &&
-           run_calls(self, w, w->binding.forward, error);
-}
-
-static bool run_step(runtime *self, const batch *step, rank_job *job, infer_error *error) {
-    self->step = *step;
-    self->step.routine = !self->options.observe && self->timing == TIME_NOTHING;
-    return (self->api->queues_work ? rank_threads_run : rank_threads_run_as_first)(self->threads,
-                                                                                   job, error);
-}
-
-static bool logits_job(void *context, int rank, infer_error *error) {
-    runtime *self = context;
-    worker *w = worker_of(self, rank);
-    int rows = w == self->workers ? self->step.outputs : 0;
-    return run_forward(self, w, error) && run_calls(self, w, w->binding.to_logits, error) &&
-           (rows == 0 || read_rows(self, w, self->logits, w->binding.logits, rows, error)) &&
+static bool fetch_logits(const runtime *self, worker *w, infer_error *error) {
+    int rows = self->step.logit_rows;
+    return run_calls(self, w, w->binding.to_logits, rows, error) &&
+           (w != self->workers ||
+            read_rows(self, w, self->logits, w->binding.logits, rows, error)) &&
            self->api->finish(w->device, error);
-}
-
-const float *runtime_logits(runtime *self, const batch *step, infer_error *error) {
-    return run_step(self, step, logits_job, error) ? self->logits : NULL;
 }
 
 static bool collect_job(void *context, int rank, infer_error *error) {
@@ -102,22 +86,29 @@ static bool collect_job(void *context, int rank, infer_error *error) {
 static bool start_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
     worker *w = worker_of(self, rank);
-    return run_forward(self, w, error) && run_calls(self, w, w->binding.to_tokens, error) &&
-           self->api->post(w->device, w->binding.chosen,
-                           w == self->workers ? self->step.outputs : 0, error) &&
+    int outputs = self->step.outputs;
+    return self->api->begin(w->device, &self->step, error) &&
+           run_calls(self, w, w->binding.forward, outputs, error) &&
+           run_calls(self, w, w->binding.to_tokens, outputs, error) &&
+           self->api->post(w->device, w->binding.sampled, w == self->workers ? outputs : 0,
+                           error) &&
+           (self->step.logit_rows == 0 || fetch_logits(self, w, error)) &&
            (self->api->queues_work || collect_job(context, rank, error));
 }
 
-bool runtime_start(runtime *self, const batch *step, infer_error *error) {
-    self->token_count = step->outputs;
-    return run_step(self, step, start_job, error);
+bool runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
+    self->step = flat_batch_view(step);
+    self->step.routine = !self->options.observe && self->timing == TIME_NOTHING;
+    self->token_count = self->step.outputs;
+    return (self->api->queues_work ? rank_threads_run
+                                   : rank_threads_run_as_first)(self->threads, start_job, error);
 }
 
 /* Where the step has already run, its ranks collected at once, which spares waking them again. */
-const int32_t *runtime_tokens(runtime *self, int count, infer_error *error) {
-    self->token_count = count;
-    bool ok = !self->api->queues_work || rank_threads_run(self->threads, collect_job, error);
-    return ok ? self->tokens : NULL;
+bool runtime_finish(runtime *self, int outputs, step_results *results, infer_error *error) {
+    self->token_count = outputs;
+    *results = (step_results){self->tokens, self->logits};
+    return !self->api->queues_work || rank_threads_run(self->threads, collect_job, error);
 }
 
 void runtime_set_timing(runtime *self, timing what) {
@@ -129,8 +120,9 @@ void runtime_count_work(runtime *self, const batch *step, infer_op_work ops[INFE
     for (worker *w = self->workers; w < self->workers + self->worker_count; w++) {
         const binding *bound = &w->binding;
         profile_count(bound, bound->forward, cache_type, step, ops);
-        profile_count(bound, step->draws ? bound->to_tokens : bound->to_logits, cache_type, step,
-                      ops);
+        profile_count(bound, bound->to_tokens, cache_type, step, ops);
+        if (step->logit_rows > 0)
+            profile_count(bound, bound->to_logits, cache_type, step, ops);
         for (int slot = 0; slot < INFER_MAX_OPS; slot++) {
             ops[slot].seconds += w->seconds[slot] / self->worker_count;
             w->seconds[slot] = 0;

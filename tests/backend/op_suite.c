@@ -5,8 +5,8 @@
 
 #include "attention_case.h"
 #include "base/numbers.h"
-#include "choice_suite.h"
 #include "mixture_suite.h"
+#include "sample_suite.h"
 
 enum { USUAL_HEAD_SIZE = 64, SMALL_MULTIPLICATIONS = 1 << 20 };
 
@@ -370,6 +370,6 @@ int op_suite_run(const op_suite *suite) {
         cmocka_unit_test_prestate(attends_with_any_head_size, state),
     };
     int failures =
-        cmocka_run_group_tests_name(suite->name, tests, NULL, NULL) + choice_suite_run(suite);
+        cmocka_run_group_tests_name(suite->name, tests, NULL, NULL) + sample_suite_run(suite);
     return failures + mixture_suite_run(suite);
 }

@@ -12,6 +12,7 @@ step_limits rig_limits(int head_size) {
         .sequences = RIG_SEQUENCES,
         .outputs = RIG_SEQUENCES,
         .page_stride = RIG_PAGE_STRIDE,
+        .mask_words = RIG_MASK_WORDS,
         .linear_columns = RIG_COLUMNS,
         .query_width = 64 * head_size,
         .head_size = head_size,

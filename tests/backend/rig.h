@@ -9,7 +9,13 @@
 #define F32_ERROR 0x1p-23
 #define BF16_ERROR 0x1p-8
 
-enum { RIG_ROWS = 320, RIG_SEQUENCES = 8, RIG_PAGE_STRIDE = 48, RIG_COLUMNS = 2200 };
+enum {
+    RIG_ROWS = 320,
+    RIG_SEQUENCES = 8,
+    RIG_PAGE_STRIDE = 48,
+    RIG_MASK_WORDS = 8448,
+    RIG_COLUMNS = 2200
+};
 
 typedef struct {
     const backend *backend;

@@ -1,12 +1,16 @@
-/* The crowd on simulated GPUs. Rounding may change a choice there, so each token is held against
+/* The workload on simulated GPUs. Rounding may change a choice there, so each token is held against
  * the float32 logits that follow the tokens before it. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "crowd.h"
+#include "base/numbers.h"
+#include "engine/engine.h"
+#include "sim.h"
+#include "workload.h"
 
-enum { CROWD = 20 };
+enum { REQUESTS = 20 };
 
 /* BF16 keeps 8 bits. A logit passes a few such roundings in each layer, in a row whose largest
  * logit sets the scale. */
@@ -16,9 +20,9 @@ enum { CROWD = 20 };
 #define FLIPPED_SHARE 0.05
 
 typedef struct {
-    const member *member;
+    const job *job;
     int tokens, misses;
-} judge;
+} checker;
 
 static float largest_magnitude(const float *logits) {
     float largest = 0;
@@ -27,69 +31,135 @@ static float largest_magnitude(const float *logits) {
     return largest;
 }
 
-static void judge_token(void *user, size_t position, const float *logits) {
-    judge *self = user;
-    const infer_request_options *o = &self->member->options;
-    const answer *reply = &self->member->answer;
+static void check_token(void *user, size_t position, const float *logits) {
+    checker *self = user;
+    const infer_request_options *o = &self->job->options;
+    const answer *got = &self->job->answer;
     int index = (int)position + 1 - (int)o->token_count;
-    if (index < 0 || index >= reply->count || o->presence_penalty != 0)
+    if (index < 0 || index >= got->count || o->presence_penalty != 0)
         return;
     double bound = ROUNDING * largest_magnitude(logits), total = 0;
-    float chosen = logits[reply->tokens[index]];
+    float chosen = logits[got->tokens[index]];
     int better = 0;
     for (int i = 0; i < WORKBENCH_VOCABULARY; i++) {
         better += logits[i] > chosen + bound;
         total += exp((double)logits[i]);
     }
     bool allowed = better < (o->temperature == 0 ? 1 : o->top_k);
-    bool scored = o->logprobs < 0 || fabs(reply->logprobs[index] - chosen + log(total)) <= bound;
+    bool scored = o->logprobs < 0 || fabs(got->logprobs[index] - chosen + log(total)) <= bound;
     self->tokens++;
     self->misses += !allowed || !scored;
 }
 
 /* Rounding can flip a router's near-tie, which moves that row a long way. */
-static void check_crowd(const char *config, double missed_share) {
+static void check_workload(const char *model, double missed_share) {
     infer_engine_options exact = exact_options(), simulated = exact;
     simulated.device = INFER_DEVICE_CUDA;
     simulated.float32 = false;
-    member *crowd = crowd_run(config, simulated, CROWD);
-    workbench reference = workbench_open(config, 1, &exact);
-    judge verdict = {0};
-    for (const member *m = crowd; m < crowd + CROWD; m++) {
+    job *jobs = workload_run(model, simulated, REQUESTS);
+    workbench reference = workbench_open(model, 1, &exact);
+    checker check = {0};
+    for (const job *m = jobs; m < jobs + REQUESTS; m++) {
         assert_int_equal(m->answer.count, m->cancelled ? 0 : m->options.max_tokens);
         int32_t tokens[LONGEST_PROMPT + MOST_NEW_TOKENS];
         memcpy(tokens, m->prompt, sizeof m->prompt);
         memcpy(tokens + m->options.token_count, m->answer.tokens, sizeof m->answer.tokens);
         infer_request_options scoring =
             plain_request(tokens, m->options.token_count + (size_t)m->answer.count, 0);
-        verdict.member = m;
-        scoring.read_logits = judge_token;
-        scoring.read_logits_user = &verdict;
+        check.job = m;
+        scoring.read_logits = check_token;
+        scoring.read_logits_user = &check;
         workbench_run(&reference, &scoring);
     }
-    assert_true(verdict.tokens > CROWD);
-    assert_in_range(verdict.misses, 0, (int)(missed_share * verdict.tokens));
+    assert_true(check.tokens > REQUESTS);
+    assert_in_range(check.misses, 0, (int)(missed_share * check.tokens));
     workbench_close(&reference);
-    free(crowd);
+    free(jobs);
 }
 
-TEST(a_crowd_on_a_dense_model) {
-    check_crowd(DENSE, 0);
+TEST(a_workload_on_a_dense_model) {
+    check_workload(DENSE, 0);
 }
 
-TEST(a_crowd_on_a_mixture_of_experts) {
-    check_crowd(MOE, FLIPPED_SHARE);
+TEST(a_workload_on_a_mixture_of_experts) {
+    check_workload(MOE, FLIPPED_SHARE);
 }
 
-TEST(a_crowd_on_a_hybrid) {
-    check_crowd(HYBRID, FLIPPED_SHARE);
+TEST(a_workload_on_a_hybrid) {
+    check_workload(HYBRID, FLIPPED_SHARE);
+}
+
+enum { PROMPT_LENGTH = 13, REPLY = 10 };
+static const int32_t PROMPT[PROMPT_LENGTH] = {5, 250, 17, 99, 3, 8, 13, 21, 34, 55, 89, 144, 233};
+
+static workbench open_on_gpus(int tp) {
+    infer_engine_options options = exact_options();
+    options.device = INFER_DEVICE_CUDA;
+    options.float32 = false;
+    options.max_sequences = 2;
+    return workbench_open(DENSE, tp, &options);
+}
+
+/* Two right drafts, and a wrong one. */
+static int draft_from_answer(void *user, history past, int32_t *drafts, int most) {
+    const int32_t *next = ((const answer *)user)->tokens + past.count - past.prompt_count;
+    for (int i = 0; i < MIN(most, 3); i++)
+        drafts[i] = (next[i] + (i == 2)) % WORKBENCH_VOCABULARY;
+    return MIN(most, 3);
+}
+
+TEST(steps_with_drafts_run_as_graphs) {
+    workbench bench = open_on_gpus(1);
+    infer_request_options request = plain_request(PROMPT, PROMPT_LENGTH, REPLY);
+    answer plain = workbench_run(&bench, &request);
+    bench.engine->draft = draft_from_answer;
+    bench.engine->draft_user = &plain;
+    uint64_t before = sim_get_trace().graph_launches;
+    answer drafted = workbench_run(&bench, &request);
+    assert_same_tokens(&drafted, &plain);
+    assert_int_equal(sim_get_trace().graph_launches - before, (REPLY - 1) / 3);
+    workbench_close(&bench);
+}
+
+/* The GPUs sample the first request, alone and so running ahead, and then beside one of the host's.
+ */
+static answer check_against_the_host(void) {
+    workbench bench = open_on_gpus(2);
+    infer_request_options on_gpu = plain_request(PROMPT, PROMPT_LENGTH, REPLY), on_host = on_gpu;
+    on_host.logprobs = 0;
+    answer alone = workbench_run(&bench, &on_gpu);
+    infer_engine_begin_trial(bench.engine, 2, false);
+    infer_request *requests[] = {workbench_submit(&bench, &on_gpu),
+                                 workbench_submit(&bench, &on_host)};
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        answer got = read_answer(requests[i]);
+        assert_same_tokens(&got, &alone);
+    }
+    workbench_close(&bench);
+    return alone;
+}
+
+TEST(the_gpus_ban_the_tokens_that_the_host_does) {
+    answer plain = check_against_the_host();
+    char bans[128];
+    snprintf(bans, sizeof bans,
+             "{\"begin_suppress_tokens\": [%d], \"eos_token_id\": %d, \"min_new_tokens\": 5}",
+             plain.tokens[0], plain.tokens[2]);
+    scratch_write("generation_config.json", bans, strlen(bans));
+    assert_int_not_equal(check_against_the_host().tokens[0], plain.tokens[0]);
+    snprintf(bans, sizeof bans, "{\"bad_words_ids\": [[%d, %d]]}", plain.tokens[1],
+             plain.tokens[2]);
+    scratch_write("generation_config.json", bans, strlen(bans));
+    assert_int_not_equal(check_against_the_host().tokens[2], plain.tokens[2]);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_crowd_on_a_dense_model),
-        cmocka_unit_test(a_crowd_on_a_mixture_of_experts),
-        cmocka_unit_test(a_crowd_on_a_hybrid),
+        cmocka_unit_test(a_workload_on_a_dense_model),
+        cmocka_unit_test(a_workload_on_a_mixture_of_experts),
+        cmocka_unit_test(a_workload_on_a_hybrid),
+        cmocka_unit_test(steps_with_drafts_run_as_graphs),
+        cmocka_unit_test(the_gpus_ban_the_tokens_that_the_host_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

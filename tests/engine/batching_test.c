@@ -1,9 +1,9 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "crowd.h"
+#include "workload.h"
 
-enum { CROWD = 200, PAGE = 16, KINDS = 4 };
+enum { REQUESTS = 200, PAGE = 16, KINDS = 4 };
 
 static void ignore_logits(void *user, size_t position, const float *logits) {
     (void)user, (void)position, (void)logits;
@@ -11,13 +11,13 @@ static void ignore_logits(void *user, size_t position, const float *logits) {
 
 static void check_against_solo_runs(const char *config) {
     infer_engine_options options = exact_options();
-    member *crowd = crowd_run(config, options, CROWD);
-    workbench solo = workbench_open(config, CROWD_RANKS, &options);
+    job *jobs = workload_run(config, options, REQUESTS);
+    workbench solo = workbench_open(config, WORKLOAD_RANKS, &options);
     size_t cached = 0;
-    for (member *m = crowd; m < crowd + CROWD; m++) {
+    for (job *m = jobs; m < jobs + REQUESTS; m++) {
         if (m->cancelled)
             continue;
-        /* These keep the solo run from the prefix cache, and make the host choose its tokens. */
+        /* These keep the solo run from the prefix cache, and make the host sample its tokens. */
         m->options.read_logits = ignore_logits;
         m->options.logprobs = 0;
         answer alone = workbench_run(&solo, &m->options);
@@ -28,18 +28,18 @@ static void check_against_solo_runs(const char *config) {
     }
     assert_int_equal(cached > 0, config != HYBRID);
     workbench_close(&solo);
-    free(crowd);
+    free(jobs);
 }
 
-TEST(a_crowd_on_a_dense_model) {
+TEST(a_workload_on_a_dense_model) {
     check_against_solo_runs(DENSE);
 }
 
-TEST(a_crowd_on_a_mixture_of_experts) {
+TEST(a_workload_on_a_mixture_of_experts) {
     check_against_solo_runs(MOE);
 }
 
-TEST(a_crowd_on_a_hybrid) {
+TEST(a_workload_on_a_hybrid) {
     check_against_solo_runs(HYBRID);
 }
 
@@ -107,9 +107,9 @@ TEST(a_later_turn_costs_only_its_new_tokens) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_crowd_on_a_dense_model),
-        cmocka_unit_test(a_crowd_on_a_mixture_of_experts),
-        cmocka_unit_test(a_crowd_on_a_hybrid),
+        cmocka_unit_test(a_workload_on_a_dense_model),
+        cmocka_unit_test(a_workload_on_a_mixture_of_experts),
+        cmocka_unit_test(a_workload_on_a_hybrid),
         cmocka_unit_test(a_mixed_batch_is_the_same_at_any_size),
         cmocka_unit_test(a_later_turn_costs_only_its_new_tokens),
     };

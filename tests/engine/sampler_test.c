@@ -5,12 +5,12 @@
 #include "workbench.h"
 
 /* Five likely tokens, then enough others that a top-k of them all needs the general path. */
-enum { LIKELY = 5, VOCABULARY = 100, DRAWS = 20000 };
+enum { LIKELY = 5, VOCABULARY = 100, SAMPLES = 20000 };
 static const double CHANCES[LIKELY] = {0.1, 0.4, 0.05, 0.3, 0.15};
 #define UNLIKELY_LOGIT (-60.0F)
 
 static arena memory;
-static sampler chooser;
+static sampler host_sampler;
 static float logits[VOCABULARY];
 static const uint32_t *mask;
 
@@ -19,7 +19,7 @@ static int prepare(void **state) {
     for (int token = 0; token < VOCABULARY; token++)
         logits[token] = token < LIKELY ? (float)log(CHANCES[token]) + 2 : UNLIKELY_LOGIT;
     infer_error error;
-    return !sampler_init(&chooser, VOCABULARY, &memory, &error);
+    return !sampler_init(&host_sampler, VOCABULARY, &memory, &error);
 }
 
 static infer_request_options sampling(float temperature) {
@@ -31,22 +31,22 @@ static infer_request_options sampling(float temperature) {
 /* Each count must be within five standard deviations of what the unscaled weights expect. */
 static void check_counts(infer_request_options options, const double weights[LIKELY]) {
     int counts[VOCABULARY] = {0};
-    for (int i = 0; i < DRAWS; i++)
-        counts[sampler_choose(&chooser, logits, &options, NULL, mask,
+    for (int i = 0; i < SAMPLES; i++)
+        counts[sampler_sample(&host_sampler, logits, &options, NULL, mask,
                               sampler_uniform((uint64_t)i / 100, i % 100))]++;
     double total = 0;
     for (int token = 0; token < LIKELY; token++)
         total += weights[token];
     for (int token = 0; token < VOCABULARY; token++) {
         double chance = token < LIKELY ? weights[token] / total : 0;
-        assert_true(fabs(counts[token] - DRAWS * chance) <=
-                    5 * sqrt(DRAWS * chance * (1 - chance)));
+        assert_true(fabs(counts[token] - SAMPLES * chance) <=
+                    5 * sqrt(SAMPLES * chance * (1 - chance)));
     }
 }
 
 /* A top-k that cuts nothing likely changes the path, and must not change the chances. */
 static void check_distribution(infer_request_options options, const double weights[LIKELY]) {
-    static const int harmless[] = {0, MAX_CANDIDATES, VOCABULARY - 1, 2 * VOCABULARY};
+    static const int harmless[] = {0, MAX_TOP_K, VOCABULARY - 1, 2 * VOCABULARY};
     for (int i = 0; i < 4; i++) {
         options.top_k = harmless[i];
         check_counts(options, weights);
@@ -121,7 +121,7 @@ TEST(top_p_picks_what_a_full_sort_would) {
         row[trial] = 0;
         options.top_p = (float)trial / 100;
         float uniform = sampler_uniform(1, trial);
-        assert_int_equal(sampler_choose(&wide, row, &options, NULL, NULL, uniform),
+        assert_int_equal(sampler_sample(&wide, row, &options, NULL, NULL, uniform),
                          top_p_by_sorting(row, options.top_p, uniform));
     }
 }
@@ -136,7 +136,8 @@ TEST(a_mask_applies_before_top_k_and_top_p) {
     mask = just_two;
     check_distribution(sampling(1), (double[]){0.1, 0, 0.05, 0, 0});
     mask = NULL;
-    assert_int_equal(sampler_choose(&chooser, logits, &options, NULL, nothing, 0), -1);
+    assert_int_equal(sampler_sample(&host_sampler, logits, &options, NULL, nothing, 0),
+                     SAMPLE_ALL_MASKED);
 }
 
 static int32_t greedy_after(infer_request_options options, history past) {
@@ -144,7 +145,7 @@ static int32_t greedy_after(infer_request_options options, history past) {
     infer_error error;
     for (history part = {past.tokens, 1, past.prompt_count}; part.count <= past.count; part.count++)
         assert_ok(token_counts_update(&counts, &options, part, VOCABULARY, &error), &error);
-    int32_t token = sampler_choose(&chooser, logits, &options, &counts, NULL, 0);
+    int32_t token = sampler_sample(&host_sampler, logits, &options, &counts, NULL, 0);
     token_counts_free(&counts);
     return token;
 }
@@ -175,7 +176,7 @@ TEST(penalties) {
 TEST(log_probabilities) {
     infer_choice likeliest[3];
     int count = 3;
-    assert_float_equal(sampler_score(&chooser, logits, 2, likeliest, &count), log(0.05), 1e-5);
+    assert_float_equal(sampler_score(&host_sampler, logits, 2, likeliest, &count), log(0.05), 1e-5);
     static const int32_t order[] = {1, 3, 4};
     assert_int_equal(count, 3);
     for (int i = 0; i < 3; i++) {

@@ -1,3 +1,4 @@
+#include "backend/batch.h"
 #include "engine/scheduler.h"
 #include "testing.h"
 
@@ -27,14 +28,19 @@ static sequence *add(int length, int32_t token) {
     return s;
 }
 
-static const batch *step(void) {
-    const batch *made = scheduler_next_step(&schedule);
-    assert_in_range(made->rows, 1, schedule.limits.rows);
-    assert_in_range(made->outputs, 0, schedule.limits.outputs);
+static batch_header step(void) {
+    scheduler_next_step(&schedule);
+    scheduler_advance(&schedule);
+    batch_header made = {0};
     for (sequence *s = TAILQ_FIRST(&schedule.running); s; s = TAILQ_NEXT(s, link)) {
-        scheduler_advance(&schedule, s);
+        made.rows += s->rows;
+        made.sequences += s->rows > 0;
+        made.outputs += s->outputs;
+        scheduler_commit(&schedule, s, s->computed);
         s->length += s->computed == s->length;
     }
+    assert_in_range(made.rows, 1, schedule.limits.rows);
+    assert_in_range(made.outputs, 0, schedule.limits.outputs);
     return made;
 }
 
@@ -45,8 +51,8 @@ TEST(a_lone_prompt_gets_whole_steps_at_any_depth) {
     schedule.options.position_cost = 0.01;
     add(10 * ROWS + 5, 1);
     for (int i = 0; i < 10; i++)
-        assert_int_equal(step()->rows, ROWS);
-    assert_int_equal(step()->rows, 5);
+        assert_int_equal(step().rows, ROWS);
+    assert_int_equal(step().rows, 5);
 }
 
 TEST(a_short_prompt_passes_several_long_ones_in_one_short_step) {
@@ -57,11 +63,11 @@ TEST(a_short_prompt_passes_several_long_ones_in_one_short_step) {
     assert_int_equal(shorter->rows, ROWS / 2);
     assert_int_equal(longest->rows, 0);
     sequence *tiny = add(3, 4);
-    assert_int_equal(step()->rows, MIXED);
+    assert_int_equal(step().rows, MIXED);
     assert_true(tiny->replying);
     scheduler_remove(&schedule, tiny);
     sequence *medium = add(100, 5);
-    assert_int_equal(step()->rows, 200);
+    assert_int_equal(step().rows, 200);
     assert_true(medium->replying);
 }
 
@@ -116,14 +122,14 @@ TEST(steps_stay_cheap_while_a_stream_runs) {
     assert_true(talker->replying && tiny->replying);
     scheduler_remove(&schedule, talker);
     scheduler_remove(&schedule, tiny);
-    assert_int_equal(step()->rows, ROWS);
+    assert_int_equal(step().rows, ROWS);
 }
 
 TEST(a_prompt_that_wants_all_its_logits_leaves_outputs_for_others) {
     start(ROWS, PLENTY);
     add(1000, 1)->next_output = 0;
     sequence *tiny = add(3, 2);
-    assert_int_equal(step()->outputs, SEQUENCES);
+    assert_int_equal(step().outputs, SEQUENCES);
     assert_true(tiny->replying);
 }
 
@@ -132,7 +138,7 @@ TEST(with_a_row_for_each_sequence_all_move) {
     sequence *reader = add(100, 0);
     for (int i = 1; i <= SEQUENCES; i++)
         add(1, i);
-    assert_int_equal(step()->sequences, SEQUENCES);
+    assert_int_equal(step().sequences, SEQUENCES);
     assert_int_equal(reader->rows, 1);
     assert_int_equal(schedule.waiting_count, 1);
 }
@@ -141,11 +147,11 @@ TEST(a_trial_reads_its_prompts_in_order_in_whole_steps) {
     start(ROWS, PLENTY);
     schedule.prompts_first = true;
     sequence *first = add(ROWS + 1, 1), *second = add(ROWS + 1, 2);
-    assert_int_equal(step()->sequences, 1);
-    assert_int_equal(step()->rows, ROWS);
-    assert_int_equal(step()->rows, 2);
+    assert_int_equal(step().sequences, 1);
+    assert_int_equal(step().rows, ROWS);
+    assert_int_equal(step().rows, 2);
     assert_true(first->replying && second->replying);
-    assert_int_equal(step()->sequences, 2);
+    assert_int_equal(step().sequences, 2);
 }
 
 /* ---- Pages ---- */
@@ -180,14 +186,14 @@ TEST(a_short_prompt_does_not_wait_for_a_prefix_that_is_not_moving) {
 TEST(a_long_prompt_shares_its_steps_with_decoding) {
     start(8, MOST_PAGES);
     sequence *talker = add(2, 1), *reader = add(20, 2);
-    const batch *first = step();
-    assert_int_equal(first->rows, 8);
-    assert_int_equal(first->outputs, 1);
-    const batch *second = step();
+    batch_header first = step();
+    assert_int_equal(first.rows, 8);
+    assert_int_equal(first.outputs, 1);
+    step();
     assert_int_equal(talker->rows, 1);
     assert_int_equal(reader->rows, 7);
-    assert_int_equal(second->positions[1], 6);
-    assert_int_not_equal(second->state_slots[0], second->state_slots[1]);
+    assert_int_equal(reader->computed, 6 + 7);
+    assert_int_not_equal(talker->slot, reader->slot);
 }
 
 TEST(the_youngest_gives_way_and_later_resumes) {
@@ -197,9 +203,8 @@ TEST(the_youngest_gives_way_and_later_resumes) {
     step();
     assert_true(old->running && !young->running);
     scheduler_remove(&schedule, old);
-    const batch *resumed = step();
-    assert_int_equal(resumed->rows, 1); /* its full page was still there */
-    assert_int_equal(resumed->positions[0], PAGE_TOKENS);
+    assert_int_equal(step().rows, 1); /* its full page was still there */
+    assert_int_equal(young->computed, PAGE_TOKENS + 1);
     assert_int_equal(young->reused, 0);
     scheduler_remove(&schedule, young);
     assert_int_equal(schedule.pool.unused, 3);
@@ -220,9 +225,9 @@ TEST(prompts_that_arrive_together_compute_their_common_start_once) {
     const int length = 2 * PAGE_TOKENS + 1;
     add(length, 1);
     sequence *twin = add(length, 1), *stranger = add(length, 2);
-    assert_int_equal(step()->rows, 2 * length);
+    assert_int_equal(step().rows, 2 * length);
     assert_true(stranger->running && !twin->running);
-    assert_int_equal(step()->rows, 3);
+    assert_int_equal(step().rows, 3);
     assert_int_equal(twin->reused, 2 * PAGE_TOKENS);
 }
 
@@ -231,7 +236,7 @@ TEST(a_twin_does_not_wait_for_a_prompt_that_left) {
     sequence *first = add(PAGE_TOKENS + 1, 1), *twin = add(PAGE_TOKENS + 1, 1);
     scheduler_next_step(&schedule);
     scheduler_remove(&schedule, first);
-    assert_int_equal(step()->rows, PAGE_TOKENS + 1);
+    assert_int_equal(step().rows, PAGE_TOKENS + 1);
     assert_true(twin->running);
 }
 

@@ -9,7 +9,7 @@ from fixtures import ROOT
 BASE = ("include/", "src/base/")
 KERNEL_BASE = (
     "include/infer.h",
-    "kernels/draw.h",
+    "kernels/sample.h",
     "kernels/operands.h",
     "kernels/random_weight.h",
     "src/base/block_limits.h",
@@ -35,7 +35,7 @@ ALLOWED = {
         *BASE,
         *("src/checkpoint/", "src/text/", "src/graph/", "src/models/"),
         *("src/plan/", "src/backend/", "src/runtime/"),
-        "kernels/draw.h",
+        "kernels/sample.h",
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,

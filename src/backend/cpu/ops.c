@@ -28,7 +28,7 @@ void cpu_each_row(const cpu_device *self, row_function *run, const void *args, i
 static void embed_row(const cpu_device *self, const void *context, int row) {
     const embed_args *args = context;
     int32_t token = self->step.tokens[row];
-    int entry = (token < 0 ? args->chosen[-1 - token] : token) - args->first_token;
+    int entry = (token < 0 ? args->sampled[-1 - token] : token) - args->first_token;
     if (entry >= 0 && entry < args->table.rows)
         unpack_row(row_of(args->out, row), &args->table, entry);
     else
@@ -103,11 +103,11 @@ void cpu_run_call(cpu_device *self, const call *op) {
     case OP_ATTENTION:
         cpu_attention(self, &op->attention);
         break;
-    case OP_CANDIDATES:
-        cpu_each_row(self, cpu_candidates_row, &op->candidates, rows, op->candidates.logits.width);
+    case OP_TOP_K:
+        cpu_each_row(self, cpu_top_k_row, &op->top_k, rows, op->top_k.logits.width);
         break;
-    case OP_CHOOSE:
-        cpu_each_row(self, cpu_choose_row, &op->choose, rows, op->choose.lists.width);
+    case OP_SAMPLE:
+        cpu_each_row(self, cpu_sample_row, &op->sample, rows, op->sample.lists.width);
         break;
     case OP_SELECT:
         cpu_each_row(self, select_row, &op->select, self->step.outputs, op->select.out.width);

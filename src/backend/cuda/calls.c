@@ -112,10 +112,10 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return launch_attention(self, at, error);
     case OP_SELECT:
         return RANK_OK(gpu_select(&next->select, step->output_rows, rows, stream));
-    case OP_CANDIDATES:
-        return RANK_OK(gpu_top_k(&next->candidates, step->draws, rows, self->scratch, stream));
-    case OP_CHOOSE:
-        return RANK_OK(gpu_sample(&next->choose, step->draws, rows, stream));
+    case OP_TOP_K:
+        return RANK_OK(gpu_top_k(&next->top_k, step, rows, self->scratch, stream));
+    case OP_SAMPLE:
+        return RANK_OK(gpu_sample(&next->sample, step->sampling, rows, stream));
     case OP_RELU2:
         return RANK_OK(gpu_relu2(&next->relu2, rows, stream));
     case OP_ROUTE:

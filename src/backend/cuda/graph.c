@@ -54,21 +54,24 @@ bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_erro
 static const int BUCKETS[] = {1,  2,  4,  8,   16,  24,  32,  40,  48, 56,
                               64, 80, 96, 112, 128, 160, 192, 224, 256};
 
+/* A step in which a sequence has several rows, as with drafts, has a graph for its exact shape. */
+enum { MOST_DRAFT_ROWS = 16, MOST_DRAFT_GRAPHS = 32 };
+
 /* A piece is a run of tasks that can be captured. There is just one, unless some collectives
  * cannot be. */
 struct step_graph {
     step_graph *next;
-    int rows;
-    bool samples;
+    int rows, decode_tiles, prefill_tiles;
     int task_count;
     bool captured; /* on every rank; if not, this size's kernels are launched one by one */
     cudaGraphExec_t pieces[]; /* each at the index of its first task; NULL at the others */
 };
 
 int graph_rows(const gpu_rank *self, const batch *step) {
-    if (self->group->switches.plain || !step->routine || step->rows != step->sequences ||
-        step->rows != step->outputs)
+    if (self->group->switches.plain || !step->routine || step->rows != step->outputs)
         return 0;
+    if (step->rows != step->sequences)
+        return step->rows <= MOST_DRAFT_ROWS && step->logit_rows == 0 ? step->rows : 0;
     int most = MIN(self->limits.rows, MIN(self->limits.sequences, self->limits.outputs));
     for (size_t i = 0; i < COUNT_OF(BUCKETS); i++)
         if (BUCKETS[i] >= step->rows)
@@ -155,8 +158,12 @@ static bool capture(gpu_rank *self, const task *tasks, int count, infer_error *e
     step_graph *graph = calloc(1, sizeof *graph + (size_t)count * sizeof(cudaGraphExec_t));
     if (!graph)
         return FAIL_MEMORY(error);
-    *graph = (step_graph){self->graphs, self->step.batch.rows, self->step.batch.draws != NULL,
-                          count, false};
+    *graph = (step_graph){self->graphs,
+                          self->step.batch.rows,
+                          self->step.decode_tiles,
+                          self->step.prefill_tiles,
+                          count,
+                          false};
     self->graphs = graph;
     atomic_uint *failures = &self->group->failed_captures;
     unsigned failures_before = atomic_load(failures);
@@ -197,10 +204,15 @@ static bool replay(gpu_rank *self, const step_graph *graph, const task *tasks, i
 }
 
 bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *error) {
-    const batch *step = &self->step.batch;
+    const tiled_batch *step = &self->step;
     step_graph *graph = self->graphs;
-    while (graph && (graph->rows != step->rows || graph->samples != (step->draws != NULL)))
-        graph = graph->next;
+    int draft_graphs = 0;
+    for (; graph && (graph->rows != step->batch.rows || graph->decode_tiles != step->decode_tiles ||
+                     graph->prefill_tiles != step->prefill_tiles);
+         graph = graph->next)
+        draft_graphs += graph->prefill_tiles > 0;
+    if (!graph && step->prefill_tiles > 0 && draft_graphs == MOST_DRAFT_GRAPHS)
+        return launch_tasks(self, tasks, tasks + count, error);
     if (!graph) {
         nvtxRangePushA("capture");
         bool captured = capture(self, tasks, count, error);

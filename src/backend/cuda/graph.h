@@ -2,7 +2,7 @@
  *
  * Tasks are collected until the whole step is known, so that a graph can replace them, and a
  * collective can be fused with the calls after it. Graphs are for decode steps: the batch is padded
- * to one of a few sizes, and each size is captured once with sampling and once without. That
+ * to one of a few sizes, and each size is captured once. That
  * depends on the batch alone, so all ranks decide alike. */
 #pragma once
 
@@ -34,7 +34,7 @@ bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_erro
 /* The rows that the step is padded to, or 0 if it is launched kernel by kernel. */
 int graph_rows(const gpu_rank *self, const batch *step);
 
-/* As launch_tasks, for the whole of such a step. */
+/* As launch_tasks, for such a step up to its sampled tokens. */
 bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *error);
 
 /* The graphs are left to the driver unless the GPU is `idle`. */

@@ -2,55 +2,19 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include "backend/batch.h"
 #include "graph.h"
 
-/* ---- The batch, which is uploaded in one copy to addresses that never change ---- */
+/* ---- The batch, which is uploaded to addresses that never change ---- */
 
-/* Where the batch's arrays start, in int32 values. The page tables are last, as only some are in
- * use. */
-typedef struct {
-    size_t tokens, positions, row_sequences, sequence_starts, state_slots, output_rows, sampling;
-    size_t tiles, pages, end;
-} batch_layout;
-
-static batch_layout lay_out_batch(const step_limits *limits) {
-    size_t rows = (size_t)limits->rows;
-    size_t sequences = (size_t)limits->sequences;
-    size_t outputs = (size_t)limits->outputs;
-    size_t most_tiles = sequences + rows / QUERY_TILE_ROWS;
-    batch_layout at = {.tokens = 0};
-    at.positions = at.tokens + rows;
-    at.row_sequences = at.positions + rows;
-    at.sequence_starts = at.row_sequences + rows;
-    at.state_slots = at.sequence_starts + sequences + 1;
-    at.output_rows = at.state_slots + sequences;
-    at.sampling = at.output_rows + outputs;
-    at.tiles = at.sampling + outputs * sizeof(draw) / sizeof(int32_t);
-    at.pages = at.tiles + most_tiles * sizeof(query_tile) / sizeof(int32_t);
-    at.end = at.pages + sequences * (size_t)limits->page_stride;
-    return at;
+/* The query tiles come first, and then the arrays, as the largest batch would have them. */
+static size_t tile_values(const step_limits *limits) {
+    size_t most_tiles = (size_t)limits->sequences + (size_t)limits->rows / QUERY_TILE_ROWS;
+    return most_tiles * sizeof(query_tile) / sizeof(int32_t);
 }
 
 size_t batch_bytes(const step_limits *limits) {
-    return lay_out_batch(limits).end * sizeof(int32_t);
-}
-
-/* The padded batch, with its arrays in `memory`. */
-static batch view_batch(const batch *step, int padding, const int32_t *memory, batch_layout at) {
-    return (batch){
-        .rows = step->rows + padding,
-        .sequences = step->sequences + padding,
-        .outputs = step->outputs + padding,
-        .page_stride = step->page_stride,
-        .tokens = memory + at.tokens,
-        .positions = memory + at.positions,
-        .row_sequences = memory + at.row_sequences,
-        .sequence_starts = memory + at.sequence_starts,
-        .pages = memory + at.pages,
-        .state_slots = memory + at.state_slots,
-        .output_rows = memory + at.output_rows,
-        .draws = step->draws ? (const draw *)(memory + at.sampling) : NULL,
-    };
+    return (tile_values(limits) + batch_lay_out(largest_batch(limits)).end) * sizeof(int32_t);
 }
 
 static void copy_values(int32_t *to, const int32_t *from, int count) {
@@ -65,8 +29,9 @@ static void copy_arrays(int32_t *pinned, batch_layout at, const batch *step) {
     copy_values(pinned + at.sequence_starts, step->sequence_starts, step->sequences + 1);
     copy_values(pinned + at.state_slots, step->state_slots, step->sequences);
     copy_values(pinned + at.output_rows, step->output_rows, step->outputs);
-    if (step->draws)
-        memcpy(pinned + at.sampling, step->draws, (size_t)step->outputs * sizeof(draw));
+    if (step->sampling)
+        memcpy(pinned + at.sampling, step->sampling,
+               (size_t)step->outputs * sizeof *step->sampling);
 }
 
 static void add_padding(int32_t *pinned, batch_layout at, const batch *step, int padding) {
@@ -80,18 +45,19 @@ static void add_padding(int32_t *pinned, batch_layout at, const batch *step, int
         pinned[at.sequence_starts + sequence + 1] = row + 1;
         pinned[at.state_slots + sequence] = 0;
         pinned[at.output_rows + output] = row;
-        ((draw *)(pinned + at.sampling))[output] = (draw){.candidates = 1, .temperature = 1};
+        ((sampling_params *)(pinned + at.sampling))[output] = GREEDY;
     }
 }
 
 /* Copies the entries that are set, and returns the end of the last of them. */
-static size_t copy_pages(int32_t *pages, const batch *step) {
+static size_t copy_pages(int32_t *pages, int stride, const batch *step) {
     size_t end = 0;
     for (int sequence = 0; sequence < step->sequences; sequence++) {
-        size_t table = (size_t)sequence * (size_t)step->page_stride;
+        size_t table = (size_t)sequence * (size_t)stride;
         int last_position = step->positions[step->sequence_starts[sequence + 1] - 1];
         int count = MIN(last_position / PAGE_TOKENS + 1, step->page_stride);
-        copy_values(pages + table, step->pages + table, count);
+        copy_values(pages + table, step->pages + (size_t)sequence * (size_t)step->page_stride,
+                    count);
         end = table + (size_t)count;
     }
     return end;
@@ -110,23 +76,39 @@ static int list_tiles(const batch *step, bool decoding, query_tile *tiles) {
     return count;
 }
 
+static bool queue_copy(gpu_rank *self, const int32_t *pinned, size_t first, size_t count,
+                       infer_error *error) {
+    return count == 0 ||
+           RANK_OK(cudaMemcpyAsync(self->device_batch + first, pinned + first,
+                                   count * sizeof *pinned, cudaMemcpyHostToDevice, self->stream));
+}
+
 /* Queues the copy from `pinned`, and sets self->step. It adds `padding` sequences, each with an
  * output and one row at position -1. */
 static bool upload_batch(gpu_rank *self, const batch *step, int padding, int32_t *pinned,
                          infer_error *error) {
-    batch_layout at = lay_out_batch(&self->limits);
-    copy_arrays(pinned, at, step);
-    add_padding(pinned, at, step, padding);
-    size_t bytes = (at.pages + copy_pages(pinned + at.pages, step)) * sizeof(int32_t);
+    batch_header counts = largest_batch(&self->limits);
+    batch_layout at = batch_lay_out(counts);
+    size_t start = tile_values(&self->limits), mask_values = 0;
+    int32_t *arrays = pinned + start;
+    copy_arrays(arrays, at, step);
+    add_padding(arrays, at, step, padding);
+    size_t end = start + at.pages + copy_pages(arrays + at.pages, counts.page_stride, step);
+    for (int i = 0; step->sampling && i < step->outputs; i++)
+        mask_values = MAX(mask_values, (size_t)step->sampling[i].mask * (size_t)step->mask_words);
+    copy_values(arrays + at.masks, (const int32_t *)step->masks, (int)mask_values);
 
-    batch padded = view_batch(step, padding, pinned, at);
-    query_tile *tiles = (query_tile *)(pinned + at.tiles);
-    self->step.batch = view_batch(step, padding, self->device_batch, at);
-    self->step.tiles = (const query_tile *)(self->device_batch + at.tiles);
+    counts.rows = step->rows + padding;
+    counts.sequences = step->sequences + padding;
+    counts.outputs = step->outputs + padding;
+    batch padded = batch_view(counts, arrays, at);
+    query_tile *tiles = (query_tile *)pinned;
+    self->step.batch = batch_view(counts, self->device_batch + start, at);
+    self->step.tiles = (const query_tile *)self->device_batch;
     self->step.decode_tiles = list_tiles(&padded, true, tiles);
     self->step.prefill_tiles = list_tiles(&padded, false, tiles + self->step.decode_tiles);
-    return RANK_OK(
-        cudaMemcpyAsync(self->device_batch, pinned, bytes, cudaMemcpyHostToDevice, self->stream));
+    return queue_copy(self, pinned, 0, end, error) &&
+           queue_copy(self, pinned, start + at.masks, mask_values, error);
 }
 
 /* ---- The step ---- */
@@ -148,6 +130,7 @@ static bool flush_tasks(gpu_rank *self, infer_error *error) {
     bool launched = self->unpadded_rows ? replay_tasks(self, tasks, count, error)
                                         : launch_tasks(self, tasks, tasks + count, error);
     buffer_truncate(&self->tasks, 0);
+    self->unpadded_rows = 0; /* what follows the sampled tokens is not in the graph */
     nvtxRangePop();
     return launched;
 }
@@ -202,13 +185,13 @@ bool cuda_finish(device *handle, infer_error *error) {
     return flush_tasks(handle, error) && wait_for_stream(handle, error);
 }
 
-bool cuda_post(device *handle, const int32_t *chosen, int count, infer_error *error) {
+bool cuda_post(device *handle, const int32_t *sampled, int count, infer_error *error) {
     gpu_rank *self = handle;
     step_buffer *slot = next_step_buffer(self);
     self->posts++;
     return flush_tasks(self, error) &&
            (count == 0 ||
-            RANK_OK(cudaMemcpyAsync(slot->tokens, chosen, (size_t)count * sizeof *chosen,
+            RANK_OK(cudaMemcpyAsync(slot->tokens, sampled, (size_t)count * sizeof *sampled,
                                     cudaMemcpyDeviceToHost, self->stream))) &&
            RANK_OK(cudaEventRecord(slot->done, self->stream));
 }

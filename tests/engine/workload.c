@@ -1,23 +1,23 @@
-#include "crowd.h"
+#include "workload.h"
 
 #include <stdlib.h>
 
-enum { SEQUENCES = 6, STEP_TOKENS = 24, PAGES = 12, STORIES = 3, MOST_TOKENS = 24 };
+enum { SEQUENCES = 6, STEP_TOKENS = 24, PAGES = 12, PREFIXES = 3, MOST_TOKENS = 24 };
 
 static int below(unsigned *state, int limit) {
     *state = *state * 1664525U + 1013904223U;
     return (int)(*state >> 8) % limit;
 }
 
-static void invent(member *m, unsigned *state) {
+static void invent(job *m, unsigned *state) {
     int length = 1 + below(state, LONGEST_PROMPT), shared = below(state, length + 1);
-    unsigned story = (unsigned)below(state, STORIES);
+    unsigned prefix = (unsigned)below(state, PREFIXES);
     for (int i = 0; i < length; i++)
-        m->prompt[i] = below(i < shared ? &story : state, WORKBENCH_VOCABULARY);
+        m->prompt[i] = below(i < shared ? &prefix : state, WORKBENCH_VOCABULARY);
     m->options = plain_request(m->prompt, (size_t)length, 1 + below(state, MOST_TOKENS));
     m->options.seed = below(state, 1000);
     m->cancelled = below(state, 10) == 0;
-    /* Most can be drawn on the device; a few make their steps fetch all the logits. */
+    /* Most can be sampled on the device; a few need their logits on the host. */
     int kind = below(state, 10);
     m->options.temperature = kind < 4 ? 0 : 0.8F;
     m->options.top_k = 8;
@@ -25,15 +25,15 @@ static void invent(member *m, unsigned *state) {
     m->options.presence_penalty = kind == 9 ? 0.5F : 0;
 }
 
-static workbench open_cramped(const char *config, infer_engine_options options) {
-    options.max_context = CROWD_CONTEXT;
+static workbench open_with_few_pages(const char *config, infer_engine_options options) {
+    options.max_context = WORKLOAD_CONTEXT;
     options.max_sequences = SEQUENCES;
     options.step_tokens = STEP_TOKENS;
-    workbench roomy = workbench_open(config, CROWD_RANKS, &options);
+    workbench roomy = workbench_open(config, WORKLOAD_RANKS, &options);
     const infer_engine_info *info = infer_engine_describe(roomy.engine);
     options.kv_memory = info->ranks[0].kv_bytes / (uint64_t)info->kv_pages * PAGES;
     workbench_close(&roomy);
-    return workbench_open(config, CROWD_RANKS, &options);
+    return workbench_open(config, WORKLOAD_RANKS, &options);
 }
 
 static void cancel_midway(infer_request *request) {
@@ -45,30 +45,30 @@ static void cancel_midway(infer_request *request) {
     infer_request_close(request);
 }
 
-member *crowd_run(const char *config, infer_engine_options options, int count) {
-    workbench bench = open_cramped(config, options);
+job *workload_run(const char *config, infer_engine_options options, int count) {
+    workbench bench = open_with_few_pages(config, options);
     assert_int_equal(infer_engine_describe(bench.engine)->kv_pages, PAGES);
-    member *crowd = calloc((size_t)count, sizeof *crowd);
+    job *jobs = calloc((size_t)count, sizeof *jobs);
     infer_request **requests = calloc((size_t)count, sizeof(infer_request *));
-    assert_ok(crowd && requests, &(infer_error){.message = "out of memory"});
+    assert_ok(jobs && requests, &(infer_error){.message = "out of memory"});
     unsigned state = 1;
     for (int i = 0; i < count; i++) {
-        invent(&crowd[i], &state);
-        requests[i] = workbench_submit(&bench, &crowd[i].options);
+        invent(&jobs[i], &state);
+        requests[i] = workbench_submit(&bench, &jobs[i].options);
     }
     /* One that never started. */
-    infer_request_close(workbench_submit(&bench, &crowd[0].options));
+    infer_request_close(workbench_submit(&bench, &jobs[0].options));
     for (int i = 0; i < count; i++)
-        if (crowd[i].cancelled)
+        if (jobs[i].cancelled)
             cancel_midway(requests[i]);
     for (int i = 0; i < count; i++)
-        if (!crowd[i].cancelled)
-            crowd[i].answer = read_answer(requests[i]);
+        if (!jobs[i].cancelled)
+            jobs[i].answer = read_answer(requests[i]);
 
     infer_engine_stats stats = workbench_stats(&bench);
     assert_int_equal(stats.free_pages, PAGES);
     assert_int_equal(stats.running + stats.waiting, 0);
     free(requests);
     workbench_close(&bench);
-    return crowd;
+    return jobs;
 }

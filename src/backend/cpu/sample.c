@@ -1,20 +1,20 @@
-/* Choosing tokens, and handing them to the host. */
+/* Top-k and sampling, and handing the tokens to the host. */
+#include "sample.h"
 #include "backend/cpu/device.h"
-#include "draw.h"
 
 /* Logits are looked at in runs, and most runs have nothing better than the list's worst. */
 enum { RUN = 32 };
 
 /* With no early exit, so that it vectorises. NaN counts as above anything. */
-static bool has_news(const float *run, float worst) {
-    int news = 0;
+static bool has_better(const float *run, float worst) {
+    int better = 0;
     for (int i = 0; i < RUN; i++)
-        news |= !(run[i] <= worst) | (run[i] == -INFINITY);
-    return news;
+        better |= !(run[i] <= worst) | (run[i] == -INFINITY);
+    return better;
 }
 
 static void insert(float *list, int count, float logit, int token) {
-    float *tokens = list + MAX_CANDIDATES;
+    float *tokens = list + MAX_TOP_K;
     int at = count - 1;
     for (; at > 0 && list[at - 1] < logit; at--) {
         list[at] = list[at - 1];
@@ -24,50 +24,51 @@ static void insert(float *list, int count, float logit, int token) {
     tokens[at] = (float)token;
 }
 
-void cpu_candidates_row(const cpu_device *self, const void *context, int row) {
-    const candidates_args *args = context;
-    int count = self->step.draws[row].candidates, width = args->logits.width;
+void cpu_top_k_row(const cpu_device *self, const void *context, int row) {
+    const top_k_args *args = context;
+    int count = self->step.sampling[row].top_k, width = args->logits.width;
+    const uint32_t *mask = batch_mask(&self->step, row);
     float *list = row_of(args->out, row);
     for (int i = 0; i < count; i++) {
         list[i] = -INFINITY;
-        list[MAX_CANDIDATES + i] = -1;
+        list[MAX_TOP_K + i] = -1;
     }
     for (int first = 0; first < width; first += RUN) {
         const float *run = row_of(args->logits, row) + first;
-        if (first + RUN <= width && !has_news(run, list[count - 1]))
+        if (first + RUN <= width && !has_better(run, list[count - 1]))
             continue;
         for (int i = 0; i < MIN(RUN, width - first); i++) {
             if (!isfinite(run[i])) {
                 list[0] = NAN;
                 return;
             }
-            if (run[i] > list[count - 1])
+            if (run[i] > list[count - 1] && mask_allows(mask, args->first_token + first + i))
                 insert(list, count, run[i], args->first_token + first + i);
         }
     }
 }
 
-void cpu_choose_row(const cpu_device *self, const void *context, int row) {
-    const choose_args *args = context;
-    draw rule = self->step.draws[row];
+void cpu_sample_row(const cpu_device *self, const void *context, int row) {
+    const sample_args *args = context;
+    sampling_params params = self->step.sampling[row];
     const float *lists = row_of(args->lists, row);
-    float best[CANDIDATE_LIST];
+    float best[TOP_K_LIST];
     memcpy(best, lists, sizeof best);
-    args->chosen[row] = -1;
-    for (const float *list = lists; list < lists + args->lists.width; list += CANDIDATE_LIST) {
+    args->sampled[row] = SAMPLE_NOT_FINITE;
+    for (const float *list = lists; list < lists + args->lists.width; list += TOP_K_LIST) {
         if (isnan(list[0]))
             return;
-        for (int i = 0; list > lists && i < rule.candidates; i++)
-            if (list[i] > best[rule.candidates - 1])
-                insert(best, rule.candidates, list[i], (int)list[MAX_CANDIDATES + i]);
+        for (int i = 0; list > lists && i < params.top_k; i++)
+            if (list[i] > best[params.top_k - 1])
+                insert(best, params.top_k, list[i], (int)list[MAX_TOP_K + i]);
     }
-    args->chosen[row] = (int32_t)best[MAX_CANDIDATES + draw_among(best, rule)];
+    args->sampled[row] = sample_from_list(best, params);
 }
 
-bool cpu_post(device *handle, const int32_t *chosen, int count, infer_error *error) {
+bool cpu_post(device *handle, const int32_t *sampled, int count, infer_error *error) {
     (void)count;
     cpu_device *self = handle;
-    self->posted = chosen;
+    self->posted = sampled;
     return cpu_still_running(self->group, error);
 }
 

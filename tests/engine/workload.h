@@ -1,17 +1,17 @@
-/* A seeded crowd of requests, on an engine with too few pages for them. */
+/* A seeded mix of requests, on an engine with too few pages for them. */
 #pragma once
 
 #include "workbench.h"
 
-enum { LONGEST_PROMPT = 70, CROWD_CONTEXT = 96, CROWD_RANKS = 3 };
+enum { LONGEST_PROMPT = 70, WORKLOAD_CONTEXT = 96, WORKLOAD_RANKS = 3 };
 
 typedef struct {
     int32_t prompt[LONGEST_PROMPT];
     infer_request_options options;
     bool cancelled;
     answer answer;
-} member;
+} job;
 
 /* Mixed lengths, shared prefixes and several kinds of sampling; a tenth are cancelled. Checks that
  * every page comes back. The caller frees the result. */
-member *crowd_run(const char *config, infer_engine_options options, int count);
+job *workload_run(const char *config, infer_engine_options options, int count);

@@ -1,0 +1,176 @@
+/* From a step's results to each request's next output, and its end. */
+#include "base/numbers.h"
+#include "engine/engine.h"
+
+void engine_publish_counts(infer_engine *self) {
+    self->stats.running = self->scheduler.running_count;
+    self->stats.waiting = self->scheduler.waiting_count + self->arrival_count;
+    self->stats.free_pages = self->scheduler.pool.unused;
+}
+
+void engine_release(infer_engine *self, infer_request *request, const infer_error *failure) {
+    scheduler_remove(&self->scheduler, &request->sequence);
+    engine_publish_counts(self);
+    token_counts_free(&request->counts);
+    for (engine_step *step = self->steps; step < self->steps + COUNT_OF(self->steps); step++)
+        for (step_entry *e = step->entries; e < step->entries + step->count; e++)
+            if (e->request == request)
+                e->request = NULL;
+    if (failure)
+        request->failure = *failure;
+    request->released = true;
+    pthread_cond_broadcast(&request->changed);
+}
+
+static bool is_end_token(const infer_engine *self, int32_t token) {
+    for (int i = 0; i < self->end_tokens.count; i++)
+        if (self->end_tokens.ids[i] == token)
+            return true;
+    return false;
+}
+
+int request_room(const infer_request *request, int length) {
+    int in_context = request->engine->info.max_context - length, most = request->options.max_tokens;
+    return most < 0 ? in_context : MIN(in_context, most - (length - request->prompt_length));
+}
+
+static infer_finish finish_by_length(const infer_request *request) {
+    int length = request->sequence.length;
+    if (length - request->prompt_length == request->options.max_tokens)
+        return INFER_FINISH_LENGTH;
+    return request_room(request, length) == 0 ? INFER_FINISH_CONTEXT : INFER_FINISH_NONE;
+}
+
+static bool check_token(const infer_engine *self, int32_t token, int position, infer_error *error) {
+    const char *folder = self->model->model.folder;
+    if (token == SAMPLE_ALL_MASKED)
+        return FAIL(error, INFER_ERROR_FILE,
+                    "%s: its generation settings ban every token after position %d", folder,
+                    position);
+    return token != SAMPLE_NOT_FINITE ||
+           FAIL(error, INFER_ERROR_NUMERIC,
+                "%s: the logits at position %d are not finite (NaN or infinity); the weights may "
+                "be damaged",
+                folder, position);
+}
+
+static bool read_logits(const infer_engine *self, const infer_request *request, int position,
+                        const float *logits, infer_error *error) {
+    const infer_request_options *o = &request->options;
+    if (!logits_are_finite(logits, self->sampler.vocabulary))
+        return check_token(self, SAMPLE_NOT_FINITE, position, error);
+    if (o->read_logits && position < request->prompt_length)
+        o->read_logits(o->read_logits_user, (size_t)position, logits);
+    return true;
+}
+
+static bool sample_on_host(infer_engine *self, infer_request *request, const float *logits,
+                           infer_output *output, infer_choice *likeliest, infer_error *error) {
+    const infer_request_options *o = &request->options;
+    const sequence *s = &request->sequence;
+    history past = {sequence_tokens(s), s->length, request->prompt_length};
+    if (!token_counts_update(&request->counts, o, past, self->sampler.vocabulary, error))
+        return false;
+    bool masked = token_bans_mask(&self->model->bans, past, self->mask);
+    output->token =
+        sampler_sample(&self->sampler, logits, o, &request->counts, masked ? self->mask : NULL,
+                       sampler_uniform(request->seed, past.count));
+    if (o->logprobs >= 0 && output->token >= 0) {
+        output->likeliest_count = o->logprobs;
+        output->logprob = sampler_score(&self->sampler, logits, output->token, likeliest,
+                                        &output->likeliest_count);
+    }
+    return true;
+}
+
+/* In transformers, a stop string may start in the prompt. That holds for the model's own. */
+static bool stop_at_prompts_end(const infer_request *request, bool *stopped, infer_error *error) {
+    const infer_request_options *o = &request->options;
+    const sequence *s = &request->sequence;
+    if (!request->uses_models_stops || request->reply.section == REPLY_REASONING)
+        return true;
+    buffer text = {0};
+    for (size_t i = 0; i < o->stop_count; i++) {
+        size_t length = strlen(o->stop[i]), prompt_bytes = 0;
+        if ((size_t)(s->length - request->prompt_length) >= length)
+            continue;
+        buffer_truncate(&text, 0);
+        for (int at = MAX(request->prompt_length - (int)length, 0); at < s->length; at++) {
+            prompt_bytes = at == request->prompt_length ? text.length : prompt_bytes;
+            detokenizer_spell(request->engine->tokenizer, sequence_tokens(s)[at], &text);
+        }
+        for (size_t at = prompt_bytes - MIN(prompt_bytes, length - 1); at < prompt_bytes; at++)
+            *stopped |= at + length <= text.length && !memcmp(text.data + at, o->stop[i], length);
+    }
+    bool ok = !text.out_of_memory || FAIL_MEMORY(error);
+    buffer_free(&text);
+    return ok;
+}
+
+/* Puts the output's token after `position`, over any draft or placeholder, and adds its text. */
+static bool append_token(const infer_engine *self, infer_request *request, int position,
+                         infer_output *output, infer_error *error) {
+    sequence *s = &request->sequence;
+    if (!check_token(self, output->token, position, error) ||
+        !sequence_put(s, position + 1, output->token, error))
+        return false;
+    s->length = position + 2;
+    /* Before min_new_tokens only another file's end token can come, and transformers goes on. */
+    bool ended = !request->options.ignore_eos && is_end_token(self, output->token) &&
+                 s->length - request->prompt_length > self->model->bans.min_new_tokens;
+    output->finish = ended ? INFER_FINISH_EOS : finish_by_length(request);
+    bool stopped = false;
+    if (!stop_at_prompts_end(request, &stopped, error))
+        return false;
+    output->finish = stopped ? INFER_FINISH_STOP : output->finish;
+    if (!reply_advance(&request->reply, ended ? -1 : output->token,
+                       output->finish != INFER_FINISH_NONE, error))
+        return false;
+    output->text = request->reply.text.data;
+    output->text_length = request->reply.piece;
+    output->finish = request->reply.stopped ? INFER_FINISH_STOP : output->finish;
+    return true;
+}
+
+/* `output` is NULL after a failure. */
+static void post(infer_engine *self, infer_request *request, const infer_output *output,
+                 infer_error *error) {
+    pthread_mutex_lock(&self->lock);
+    bool ok = output && outbox_post(&request->outbox, output, error);
+    pthread_cond_broadcast(&request->changed);
+    if (!ok || output->finish != INFER_FINISH_NONE)
+        engine_release(self, request, ok ? NULL : error);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Each output from the prompt's last position on gives a token. The next output followed a draft,
+ * so it counts only if that draft is this token. */
+void engine_accept(infer_engine *self, const step_entry *entry, step_results results) {
+    infer_request *request = entry->request;
+    sequence *s = &request->sequence;
+    size_t row = (size_t)entry->first_output, width = (size_t)self->sampler.vocabulary;
+    for (int position = entry->end - entry->outputs; position < entry->end; position++, row++) {
+        const float *logits = entry->on_host ? results.logits + row * width : NULL;
+        infer_error error;
+        bool ok = !logits || read_logits(self, request, position, logits, &error);
+        if (ok && position < request->prompt_length - 1)
+            continue;
+        infer_choice likeliest[INFER_MAX_LOGPROBS];
+        infer_output output = {.token = logits ? -1 : results.tokens[row],
+                               .text = "",
+                               .finish = INFER_FINISH_LENGTH,
+                               .cached_tokens = (size_t)s->reused,
+                               .likeliest = likeliest};
+        int32_t draft = position + 1 < entry->end ? sequence_tokens(s)[position + 1] : -1;
+        if (ok && request->options.max_tokens != 0)
+            ok = (!logits || sample_on_host(self, request, logits, &output, likeliest, &error)) &&
+                 append_token(self, request, position, &output, &error);
+        bool goes_on = ok && output.finish == INFER_FINISH_NONE && output.token == draft;
+        if (ok && !goes_on)
+            scheduler_commit(&self->scheduler, s, position + 1);
+        post(self, request, ok ? &output : NULL, &error);
+        if (!goes_on)
+            return;
+    }
+    scheduler_commit(&self->scheduler, s, entry->end);
+}

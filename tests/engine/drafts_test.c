@@ -1,0 +1,183 @@
+/* Draft tokens, from a source that knows the plain reply and spoils some of it. */
+#include <stdio.h>
+
+#include "base/numbers.h"
+#include "engine/engine.h"
+#include "workbench.h"
+
+enum { PROMPT = 13, REPLY = 40, KINDS = 5, ALL_RIGHT = MAX_DRAFTS };
+
+typedef struct {
+    int32_t tokens[KINDS][PROMPT + REPLY]; /* a prompt starts with its kind */
+    int count, right;                      /* drafts in a step, and how many of them are right */
+    int calls;
+} script;
+
+static int32_t wrong(int32_t token) {
+    return (token + 1) % WORKBENCH_VOCABULARY;
+}
+
+static int draft_from_script(void *user, history past, int32_t *drafts, int most) {
+    script *self = user;
+    const int32_t *next = self->tokens[past.tokens[0]] + past.count;
+    self->calls++;
+    for (int i = 0; i < MIN(most, self->count); i++)
+        drafts[i] = i == self->right ? wrong(next[i]) : next[i];
+    return MIN(most, self->count);
+}
+
+/* Greedy and seeded, on the device and on the host. */
+static infer_request_options request_of_kind(const script *self, int kind) {
+    infer_request_options options = plain_request(self->tokens[kind], PROMPT, REPLY);
+    options.temperature = kind == 0 ? 0 : 0.9F;
+    options.seed = kind;
+    options.top_k = kind == 2 ? 0 : 8;
+    options.frequency_penalty = kind == 3 ? 0.5F : 0;
+    options.logprobs = kind == 4 ? 0 : -1;
+    return options;
+}
+
+static script write_script(const char *model, answer plain[KINDS]) {
+    infer_engine_options options = exact_options();
+    workbench bench = workbench_open(model, 2, &options);
+    script made = {0};
+    for (int kind = 0; kind < KINDS; kind++) {
+        for (int i = 0; i < PROMPT; i++)
+            made.tokens[kind][i] = kind + 7 * i;
+        infer_request_options request = request_of_kind(&made, kind);
+        plain[kind] = workbench_run(&bench, &request);
+        memcpy(made.tokens[kind] + PROMPT, plain[kind].tokens, REPLY * sizeof(int32_t));
+    }
+    workbench_close(&bench);
+    return made;
+}
+
+static workbench open_with_drafts(const char *model, infer_engine_options options, script *from) {
+    workbench bench = workbench_open(model, 2, &options);
+    bench.engine->draft = draft_from_script;
+    bench.engine->draft_user = from;
+    return bench;
+}
+
+/* Runs every kind together, and returns the steps that decoding took. */
+static uint64_t check_replies(const char *model, infer_engine_options options, script *from,
+                              const answer plain[KINDS]) {
+    options.max_sequences = KINDS;
+    workbench bench = open_with_drafts(model, options, from);
+    infer_engine_begin_trial(bench.engine, KINDS, false);
+    infer_request *requests[KINDS];
+    for (int kind = 0; kind < KINDS; kind++) {
+        infer_request_options request = request_of_kind(from, kind);
+        requests[kind] = workbench_submit(&bench, &request);
+    }
+    for (int kind = 0; kind < KINDS; kind++) {
+        answer got = read_answer(requests[kind]);
+        assert_same_tokens(&got, &plain[kind]);
+        assert_memory_equal(got.logprobs, plain[kind].logprobs, sizeof got.logprobs);
+    }
+    infer_trial trial = {.size = sizeof trial};
+    infer_engine_end_trial(bench.engine, &trial);
+    assert_int_equal(workbench_stats(&bench).free_pages, bench.engine->info.kv_pages);
+    workbench_close(&bench);
+    return trial.decode.steps;
+}
+
+static void check_each_accuracy(const char *model) {
+    static const int rights[] = {0, 1, 4, ALL_RIGHT};
+    answer plain[KINDS];
+    script from = write_script(model, plain);
+    from.count = MAX_DRAFTS;
+    for (size_t i = 0; i < COUNT_OF(rights); i++) {
+        from.right = rights[i];
+        assert_int_equal(check_replies(model, exact_options(), &from, plain),
+                         DIVIDE_UP(REPLY - 1, from.right + 1));
+    }
+}
+
+TEST(drafts_change_the_number_of_steps_and_no_token) {
+    check_each_accuracy(DENSE);
+    check_each_accuracy(MOE);
+}
+
+TEST(banned_tokens_follow_the_drafts) {
+    answer unbanned[KINDS];
+    write_script(DENSE, unbanned);
+    const int32_t *t = unbanned[0].tokens;
+    char bans[128];
+    snprintf(bans, sizeof bans, "{\"bad_words_ids\": [[%d, %d, %d]], \"suppress_tokens\": [%d]}",
+             t[2], t[3], t[4], unbanned[1].tokens[5]);
+    scratch_write("generation_config.json", bans, strlen(bans));
+    check_each_accuracy(DENSE);
+    scratch_write("generation_config.json", "{}", 2);
+}
+
+TEST(drafts_give_way_when_rows_or_pages_are_short) {
+    enum { PAGES = 7, PAGE_BYTES = sizeof(float) * 2 * 2 * 64 * PAGE_TOKENS };
+    answer plain[KINDS];
+    script from = write_script(DENSE, plain);
+    from.count = 7;
+    from.right = 5;
+    infer_engine_options options = exact_options();
+    options.step_tokens = KINDS + 3;
+    check_replies(DENSE, options, &from, plain);
+    options = exact_options();
+    options.kv_memory = (uint64_t)PAGES * PAGE_BYTES;
+    check_replies(DENSE, options, &from, plain);
+}
+
+TEST(a_model_with_recurrent_state_takes_none) {
+    answer plain[KINDS];
+    script from = write_script(HYBRID, plain);
+    from.count = 3;
+    assert_int_equal(check_replies(HYBRID, exact_options(), &from, plain), REPLY - 1);
+    assert_int_equal(from.calls, 0);
+}
+
+TEST(an_end_token_among_right_drafts_ends_the_reply) {
+    answer plain[KINDS];
+    script from = write_script(DENSE, plain);
+    from.count = from.right = MAX_DRAFTS;
+    workbench bench = open_with_drafts(DENSE, exact_options(), &from);
+    int end = 3;
+    bench.engine->end_tokens = (end_tokens){{plain[1].tokens[end]}, 1};
+    infer_request_options request = request_of_kind(&from, 1);
+    request.ignore_eos = false;
+    answer got = workbench_run(&bench, &request);
+    assert_int_equal(got.finish, INFER_FINISH_EOS);
+    assert_int_equal(got.count, end + 1);
+    workbench_close(&bench);
+}
+
+TEST(a_page_with_a_rejected_token_is_never_shared) {
+    answer plain[KINDS];
+    script from = write_script(DENSE, plain);
+    from.count = MAX_DRAFTS;
+    from.right = 1; /* so the first step with drafts has a wrong one at the first page's end */
+    workbench bench = open_with_drafts(DENSE, exact_options(), &from);
+    infer_request_options request = request_of_kind(&from, 0);
+    workbench_run(&bench, &request);
+    bench.engine->draft = NULL;
+
+    /* The accepted tokens are all there, with the right keys and values. */
+    enum { LONGER = 3 * PAGE_TOKENS + 1 };
+    request = plain_request(from.tokens[0], LONGER, PROMPT + REPLY - LONGER);
+    answer rest = workbench_run(&bench, &request);
+    assert_int_equal(rest.cached_tokens, 3 * PAGE_TOKENS);
+    assert_memory_equal(rest.tokens, from.tokens[0] + LONGER, (size_t)rest.count * sizeof(int32_t));
+
+    from.tokens[0][PROMPT + 2] = wrong(from.tokens[0][PROMPT + 2]);
+    assert_int_equal(workbench_run(&bench, &request).cached_tokens, 0);
+    workbench_close(&bench);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(drafts_change_the_number_of_steps_and_no_token),
+        cmocka_unit_test(banned_tokens_follow_the_drafts),
+        cmocka_unit_test(drafts_give_way_when_rows_or_pages_are_short),
+        cmocka_unit_test(a_model_with_recurrent_state_takes_none),
+        cmocka_unit_test(an_end_token_among_right_drafts_ends_the_reply),
+        cmocka_unit_test(a_page_with_a_rejected_token_is_never_shared),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
