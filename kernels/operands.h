@@ -5,14 +5,9 @@
 #include <stdbool.h>
 
 #include "base/block_limits.h"
-#include "base/dtype.h"
+#include "base/format.h"
 #include "infer.h"
-
-#ifdef __CUDACC__
-#define ON_ANY_DEVICE __host__ __device__
-#else
-#define ON_ANY_DEVICE
-#endif
+#include "pointwise.h"
 
 /* Tokens in one page of the KV cache. */
 enum { PAGE_TOKENS = 16 };
@@ -24,11 +19,12 @@ typedef struct {
     int width, stride;
 } activation;
 
-/* Weights, [rows][columns], in a layout that only their back end knows. */
+/* Weights, [rows][columns]. */
 typedef struct {
     void *data;
     int rows, columns;
-    dtype type;
+    weight_format format;
+    int layout; /* its row in its back end's table of formats, which says how it is packed */
 } matrix;
 
 enum { MAX_TOP_K = 64 };
@@ -101,23 +97,19 @@ typedef struct {
     float epsilon;
 } norm_args;
 
-/* out = in x weight^T + bias. The weight may have no columns, which leaves the bias or zeros.
- * With an F32 weight, no device rounds the input either. */
+/* out = in x weight^T + bias. The weight may have no columns, which leaves the bias or zeros. */
 typedef struct {
     activation in, out;
     matrix weight;
     const float *bias; /* [out.width], or NULL */
+    bool exact;        /* the weight is held for USE_EXACT, and the input is not rounded either */
 } linear_args;
 
-/* out = silu(gate) * up */
+/* out = pointwise_value(fn, x, y). Unless `fn` is gated, `y` is `x`. */
 typedef struct {
-    activation gate, up, out;
-} swiglu_args;
-
-/* out = max(in, 0)^2 */
-typedef struct {
-    activation in, out;
-} relu2_args;
+    activation x, y, out;
+    pointwise_fn fn;
+} pointwise_args;
 
 /* out = a + b */
 typedef struct {
@@ -202,17 +194,17 @@ typedef struct {
     size_t stride;
 } matrix_stack;
 
-/* Runs each row through each of its chosen experts: down x silu(gate) * up if `gated`, else
- * down x max(up, 0)^2. A row of `out` is the results one after the other, each as wide as `in`, in
- * the order of the choices. The result of an expert that this rank lacks is zeros.
+/* Runs each row through each of its chosen experts: down x fn(gate, up), or down x fn(up). A row of
+ * `out` is the results one after the other, each as wide as `in`, in the order of the choices. The
+ * result of an expert that this rank lacks is zeros.
  *
  * The rank may hold a slice of each expert's width, or none of it, or no experts. */
 typedef struct {
     activation in, routes, out;
-    matrix_stack up;   /* [width][in.width]; if gated, the gate's rows come before those */
+    matrix_stack up;   /* [width][in.width]; a gate's rows come before those */
     matrix_stack down; /* [in.width][width] */
     int first_expert, experts;
-    bool gated;
+    pointwise_fn fn;
 } experts_args;
 
 /* out = the sum, in order, of each choice's weight times its result in `in`. */
@@ -267,11 +259,10 @@ typedef enum {
     OP_EMBED,
     OP_NORM,
     OP_LINEAR,
-    OP_SWIGLU,
+    OP_POINTWISE,
     OP_ADD,
     OP_ATTENTION,
     OP_SELECT,
-    OP_RELU2,
     OP_ROUTE,
     OP_EXPERTS,
     OP_COMBINE,
@@ -296,11 +287,10 @@ typedef struct {
         embed_args embed;
         norm_args norm;
         linear_args linear;
-        swiglu_args swiglu;
+        pointwise_args pointwise;
         add_args add;
         attention_args attention;
         select_args select;
-        relu2_args relu2;
         route_args route;
         experts_args experts;
         combine_args combine;

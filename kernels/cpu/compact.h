@@ -60,15 +60,6 @@ static inline compact_groups compact_groups_of(const matrix *weight) {
                BLEND_BITS(0x0700, (third) >> 3, (third) << 1))
 #define DECODED(code, base) (((code)&IN_BOTH_HALVES(0x87ff)) + IN_BOTH_HALVES(1U << 7) * (base))
 
-/* One row's pair of BF16 numbers. */
-static inline uint32_t compact_pair(compact_groups from, size_t group, int pair, int row) {
-    pair_line *codes = from.codes[group];
-    if (from.bases[group] == RAW_BASE)
-        return pair < CODE_LINES ? codes[pair][row] : from.spares[group][row];
-    uint32_t code = pair < CODE_LINES ? codes[pair][row]
-                                      : FOURTH_CODE(codes[0][row], codes[1][row], codes[2][row]);
-    return DECODED(code, from.bases[group]);
-}
-
-/* Sets a group from GROUP_COLUMNS numbers of each of its rows, which lie `stride` bytes apart. */
-void compact_put(const compact_groups *to, size_t group, const void *numbers, size_t stride);
+/* As a row of CPU_FORMATS, with compact_bytes. */
+void compact_pack(const matrix *to, infer_range rows, infer_range columns, const weight_view *from);
+void compact_widen(float *out, const matrix *from, infer_range rows, infer_range columns);

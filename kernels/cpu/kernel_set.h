@@ -75,8 +75,7 @@ typedef struct {
 
     /* `out` may be an input. */
     void (*add)(float *out, const float *a, const float *b, int count);
-    void (*swiglu)(float *out, const float *gate, const float *up, int count);
-    void (*relu2)(float *out, const float *in, int count);
+    void (*pointwise)(pointwise_fn fn, float *out, const float *x, const float *y, int count);
     void (*scale)(float *out, const float *in, float factor, int count);
     void (*add_scaled)(float *sums, const float *in, float scale, int count);
     void (*norm)(float *out, const float *in, const float *weight, int count, float epsilon);

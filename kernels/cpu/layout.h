@@ -34,8 +34,12 @@ static inline size_t panel_index(dtype type, int row, int column) {
     return (size_t)column * PANEL_ROWS + (size_t)row;
 }
 
+/* The first rows of CPU_FORMATS: those that the vector kernels multiply. */
+enum { LAYOUT_COMPACT, LAYOUT_BF16, LAYOUT_F16, LAYOUT_F32, VECTOR_LAYOUTS };
+
 static inline char *panel_of(const matrix *weight, int panel) {
-    return (char *)weight->data + (size_t)panel * panel_bytes(weight->type, weight->columns);
+    return (char *)weight->data +
+           (size_t)panel * panel_bytes(weight->format.element, weight->columns);
 }
 
 static inline float *row_of(activation values, int row) {

@@ -3,25 +3,16 @@
 
 #include <math.h>
 
-#include "cpu/packing.h"
+#include "cpu/formats.h"
 
 static void add(float *out, const float *a, const float *b, int count) {
     for (int i = 0; i < count; i++)
         out[i] = a[i] + b[i];
 }
 
-static float silu(float x) {
-    return x / (1 + expf(-x));
-}
-
-static void swiglu(float *out, const float *gate, const float *up, int count) {
+static void pointwise(pointwise_fn fn, float *out, const float *x, const float *y, int count) {
     for (int i = 0; i < count; i++)
-        out[i] = silu(gate[i]) * up[i];
-}
-
-static void relu2(float *out, const float *in, int count) {
-    for (int i = 0; i < count; i++)
-        out[i] = in[i] < 0 ? 0 : in[i] * in[i];
+        out[i] = pointwise_value(fn, x[i], y[i]);
 }
 
 static void scale_by(float *out, const float *in, float factor, int count) {
@@ -62,7 +53,9 @@ static void multiply(const product *work, int part, float *scratch) {
     for (int done = 0; done < work->columns; done += PRODUCT_COLUMNS) {
         int count = MIN(PRODUCT_COLUMNS, work->columns - done);
         const float *bias = done + count == work->columns ? work->bias : NULL;
-        unpack_panel(scratch, &work->weight, part, work->first_column + done, count);
+        infer_range columns = {work->first_column + done, work->first_column + done + count};
+        CPU_FORMATS[work->weight.layout].widen(scratch, &work->weight,
+                                               (infer_range){first, first + PANEL_ROWS}, columns);
         for (int row = 0; row < work->rows; row++) {
             float *out = row_of(work->out, row) + first;
             float sums[PANEL_ROWS] = {0};
@@ -142,8 +135,7 @@ static void scan(const scan_head *head, const scan_row *rows, int count) {
 const kernel_set reference_kernels = {
     .name = "reference",
     .add = add,
-    .swiglu = swiglu,
-    .relu2 = relu2,
+    .pointwise = pointwise,
     .scale = scale_by,
     .add_scaled = add_scaled,
     .norm = norm,

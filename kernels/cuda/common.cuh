@@ -104,15 +104,6 @@ __device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
     return pair.x | static_cast<uint32_t>(pair.y) << 16;
 }
 
-__device__ __forceinline__ float silu(float value) {
-    return value / (1.0F + expf(-value));
-}
-
-/* It keeps a NaN, as fmaxf would not. */
-__device__ __forceinline__ float squared_relu(float value) {
-    return value < 0.0F ? 0.0F : value * value;
-}
-
 /* Over each run of LANES lanes. */
 template <int LANES = WARP_SIZE> __device__ __forceinline__ float warp_sum(float value) {
     for (int distance = LANES / 2; distance > 0; distance /= 2)

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
         return;
 
     static_assert(ROW_PADDING % BLOCK_WARPS == 0, "every warp has a couple");
-    row_pairs pairs(args.up.first, args.gated);
+    row_pairs pairs(args.up.first, pointwise_is_gated(args.fn));
     int pair = static_cast<int>(blockIdx.y) * BLOCK_WARPS + this_warp();
     int rows[] = {pairs.row(pair, 0), pairs.row(pair, 1)};
     float first =
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     bool has_channel = this_lane() < DOWN_CHANNELS && channel < args.in.width;
     bool sums = has_channel && this_warp() == 0 && chain.combine.out.data;
     bool adds = sums && chain.add.out.data;
-    float addend = adds ? row_of(chain.add.b, this_row())[channel] : 0.0F;
+    float addend = adds ? row_of(chain.add.a, this_row())[channel] : 0.0F;
 
     for (int slot = this_warp(); slot < top_k; slot += block_warps()) {
         float result = result_of(args, inner, slot, first_channel);
@@ -149,7 +149,8 @@ cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,
                             const gpu_queue *queue) {
     const experts_args &args = chain->experts;
     int top_k = top_k_of(args.routes);
-    dim3 up_grid(rows * top_k, row_pairs(args.up.first, args.gated).count / BLOCK_WARPS);
+    dim3 up_grid(rows * top_k,
+                 row_pairs(args.up.first, pointwise_is_gated(args.fn)).count / BLOCK_WARPS);
     if (cudaError_t status = launch_early(project_up, up_grid, BLOCK_THREADS,
                                           chunks_in(args.in.width) * sizeof(uint4), *queue, args,
                                           static_cast<bf16 *>(scratch)))

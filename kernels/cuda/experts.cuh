@@ -48,10 +48,10 @@ __device__ __forceinline__ void store_inner(bf16 *inner, int width, int channel,
 __device__ __forceinline__ void activate(const experts_args &args, bf16 *inner, int pair,
                                          float first, float second) {
     int width = args.down.first.columns;
-    store_inner(inner, width, pair, args.gated ? silu(first) * second : squared_relu(first));
-    if (!args.gated)
+    store_inner(inner, width, pair, pointwise_value(args.fn, first, second));
+    if (!pointwise_is_gated(args.fn))
         store_inner(inner, width, pair + row_pairs(args.up.first, false).apart,
-                    squared_relu(second));
+                    pointwise_value(args.fn, second, second));
 }
 
 /* The block writes one row of `in` as a padded BF16 row. */

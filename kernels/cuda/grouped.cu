@@ -292,7 +292,7 @@ __global__ void __launch_bounds__(Shape::THREADS, 2) project(grouped_work work) 
         return;
     const matrix_stack &stack = UP ? work.args.up : work.args.down;
     const int *assignments = work.order + tile.first;
-    row_pairs pairs(stack.first, UP && work.args.gated);
+    row_pairs pairs(stack.first, UP && pointwise_is_gated(work.args.fn));
     buffer_loader<Shape> loader = {UP ? work.rounded : work.inner,
                                    chunks_of(stack, tile.expert),
                                    chunks_in(stack.first.columns),
@@ -315,7 +315,8 @@ template <class Shape> cudaError_t preload_matmuls() {
 
 template <class Shape, bool UP>
 cudaError_t launch_matmul(const grouped_work &work, int tiles, cudaStream_t stream) {
-    row_pairs pairs((UP ? work.args.up : work.args.down).first, UP && work.args.gated);
+    row_pairs pairs((UP ? work.args.up : work.args.down).first,
+                    UP && pointwise_is_gated(work.args.fn));
     return launch(project<Shape, UP>, dim3(DIVIDE_UP(pairs.count, BLOCK_PAIRS), tiles),
                   Shape::THREADS, Shape::SHARED_BYTES, stream, work);
 }

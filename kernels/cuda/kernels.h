@@ -54,6 +54,8 @@ ON_ANY_DEVICE static inline int padded_columns(int columns) {
  * rows. It leaves the padding alone. */
 cudaError_t gpu_store_weights(matrix to, size_t first, const void *values, dtype type, int count,
                               cudaStream_t stream);
+/* Fills a BF16 matrix, padding included, from a view of device memory. */
+cudaError_t gpu_widen(matrix to, const weight_view *from, cudaStream_t stream);
 cudaError_t gpu_randomize(matrix to, infer_range rows, random_block from, cudaStream_t stream);
 
 /* ---- pointwise.cu and norm.cu ---- */
@@ -61,9 +63,9 @@ cudaError_t gpu_randomize(matrix to, infer_range rows, random_block from, cudaSt
 /* Here and below, a `rounded` that is not NULL takes the op's output in place of args->out, as a
  * BF16 matrix, padding included. */
 
-cudaError_t gpu_embed(const embed_args *args, const int32_t *tokens, int rows, cudaStream_t stream);
-cudaError_t gpu_swiglu(const swiglu_args *args, void *rounded, int rows, cudaStream_t stream);
-cudaError_t gpu_relu2(const relu2_args *args, int rows, cudaStream_t stream);
+cudaError_t gpu_embed(const embed_args *args, const weight_view *table, const int32_t *tokens,
+                      int rows, cudaStream_t stream);
+cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows, cudaStream_t stream);
 cudaError_t gpu_add(const add_args *args, int rows, cudaStream_t stream);
 cudaError_t gpu_select(const select_args *args, const int32_t *chosen, int rows,
                        cudaStream_t stream);
@@ -90,9 +92,9 @@ typedef struct {
 
 typedef enum {
     EPILOGUE_NONE,
-    EPILOGUE_SWIGLU, /* the first half of the weight's rows gates the second */
-    EPILOGUE_RELU2,
-    EPILOGUE_ADD, /* of `residual` */
+    EPILOGUE_UNGATED, /* `fn` */
+    EPILOGUE_GATED,   /* `fn`, of the first half of the weight's rows and the second */
+    EPILOGUE_ADD,     /* of `residual` */
 } matmul_epilogue;
 
 /* epilogue(in x weight^T + bias) goes to `out`, or instead to `rounded_out` if that has values.
@@ -104,6 +106,7 @@ typedef struct {
     matrix weight;           /* BF16, with some columns */
     const float *bias;
     matmul_epilogue epilogue;
+    pointwise_fn fn;
     activation residual, out;
     const float *gain;
     matmul_input rounded_out;
@@ -167,7 +170,7 @@ cudaError_t gpu_route(const route_args *args, int rows, cudaStream_t stream);
 typedef struct {
     experts_args experts;
     combine_args combine; /* of the experts' results, by the same routes */
-    add_args add;         /* `a` is the combined result; `out` overlaps no routes or results */
+    add_args add;         /* `b` is the combined result */
 } experts_chain;
 
 /* Whether there are so few rows that each reads its experts' weights for itself, as matrix-vector

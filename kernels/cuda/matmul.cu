@@ -24,7 +24,7 @@ struct slot_place {
 
     /* A gate and its up projection take adjacent slots. */
     __device__ slot_place(const small_matmul_args &args, int slot) {
-        bool gated = args.epilogue == EPILOGUE_SWIGLU;
+        bool gated = args.epilogue == EPILOGUE_GATED;
         channel = gated ? slot / 2 : slot;
         weight_row = MIN(channel, args.out.width - 1) + (gated ? slot % 2 * args.out.width : 0);
     }
@@ -168,16 +168,16 @@ template <int SLOTS> struct result_item {
     __device__ __forceinline__ void finish(const small_matmul_args &args, int rows,
                                            float sum) const {
         float value = sum + bias + residual;
-        if (args.epilogue == EPILOGUE_SWIGLU)
-            value = silu(value) * __shfl_xor_sync(FULL_WARP, value, 1);
-        else if (args.epilogue == EPILOGUE_RELU2)
-            value = squared_relu(value);
+        if (args.epilogue == EPILOGUE_GATED)
+            value = pointwise_value(args.fn, value, __shfl_xor_sync(FULL_WARP, value, 1));
+        else if (args.epilogue == EPILOGUE_UNGATED)
+            value = pointwise_value(args.fn, value, value);
         if (args.gain) {
             float squares = warp_sum<SLOTS>(channel < args.out.width ? value * value : 0.0F);
             if (row < rows && this_lane() % SLOTS == 0)
                 args.rounded_out.squares[row * gridDim.x + blockIdx.x] = squares;
         }
-        if (row >= rows || (args.epilogue == EPILOGUE_SWIGLU && this_lane() % 2 == 1))
+        if (row >= rows || (args.epilogue == EPILOGUE_GATED && this_lane() % 2 == 1))
             return;
         if (args.gain)
             store_result(args.out, nullptr, row, channel, value);
@@ -224,7 +224,7 @@ constexpr matmul_kernels KERNELS_FOR = {SLOTS, small_matmul<float, SLOTS>,
 constexpr matmul_kernels KERNELS[] = {KERNELS_FOR<32>, KERNELS_FOR<16>, KERNELS_FOR<8>};
 
 int count_blocks(const small_matmul_args &args, int slots) {
-    return DIVIDE_UP(padded_columns(args.out.width) * (args.epilogue == EPILOGUE_SWIGLU ? 2 : 1),
+    return DIVIDE_UP(padded_columns(args.out.width) * (args.epilogue == EPILOGUE_GATED ? 2 : 1),
                      slots);
 }
 

@@ -3,38 +3,29 @@
 
 namespace {
 
-__global__ void embed(embed_args args, const int32_t *tokens) {
+__global__ void embed(embed_args args, weight_view table, const int32_t *tokens) {
     int token = tokens[this_row()];
     int entry = (token < 0 ? args.sampled[-1 - token] : token) - args.first_token;
     bool held = entry >= 0 && entry < args.table.rows;
-    const bf16 *table = static_cast<const bf16 *>(args.table.data);
-    size_t first = static_cast<size_t>(entry) * padded_columns(args.table.columns);
     float *out = row_of(args.out, this_row());
     for (int column = first_column(); column < args.out.width; column += column_step())
-        out[column] = held ? __bfloat162float(table[first + column]) : 0.0F;
+        out[column] = held ? view_value(&table, entry, column) : 0.0F;
 }
 
 /* All the loads come first, so that they are in flight together. */
-__global__ void swiglu(swiglu_args args, void *rounded) {
-    float gates[COLUMNS_PER_THREAD];
-    float ups[COLUMNS_PER_THREAD];
+__global__ void pointwise(pointwise_args args, void *rounded) {
+    float x[COLUMNS_PER_THREAD];
+    float y[COLUMNS_PER_THREAD];
 #pragma unroll
     for (int i = 0; i < COLUMNS_PER_THREAD; i++) {
         int column = MIN(first_column() + i * column_step(), args.out.width - 1);
-        gates[i] = row_of(args.gate, this_row())[column];
-        ups[i] = row_of(args.up, this_row())[column];
+        x[i] = row_of(args.x, this_row())[column];
+        y[i] = row_of(args.y, this_row())[column];
     }
 #pragma unroll
     for (int i = 0; i < COLUMNS_PER_THREAD; i++)
         store_result(args.out, rounded, this_row(), first_column() + i * column_step(),
-                     silu(gates[i]) * ups[i]);
-}
-
-__global__ void relu2(relu2_args args) {
-    const float *in = row_of(args.in, this_row());
-    float *out = row_of(args.out, this_row());
-    for (int column = first_column(); column < args.out.width; column += column_step())
-        out[column] = squared_relu(in[column]);
+                     pointwise_value(args.fn, x[i], y[i]));
 }
 
 __global__ void add(add_args args) {
@@ -69,20 +60,17 @@ __global__ void round_rows(activation rows, bf16 *rounded) {
 } // namespace
 
 cudaError_t gpu_preload_pointwise() {
-    return preload(embed, swiglu, relu2, add, select_rows, fill_rows, round_rows);
+    return preload(embed, pointwise, add, select_rows, fill_rows, round_rows);
 }
 
-cudaError_t gpu_embed(const embed_args *args, const int32_t *tokens, int rows,
-                      cudaStream_t stream) {
-    return launch_on_rows(embed, rows, args->out.width, stream, *args, tokens);
+cudaError_t gpu_embed(const embed_args *args, const weight_view *table, const int32_t *tokens,
+                      int rows, cudaStream_t stream) {
+    return launch_on_rows(embed, rows, args->out.width, stream, *args, *table, tokens);
 }
 
-cudaError_t gpu_swiglu(const swiglu_args *args, void *rounded, int rows, cudaStream_t stream) {
-    return launch_on_rows(swiglu, rows, args->out.width, stream, *args, rounded);
-}
-
-cudaError_t gpu_relu2(const relu2_args *args, int rows, cudaStream_t stream) {
-    return launch_on_rows(relu2, rows, args->out.width, stream, *args);
+cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows,
+                          cudaStream_t stream) {
+    return launch_on_rows(pointwise, rows, args->out.width, stream, *args, rounded);
 }
 
 cudaError_t gpu_add(const add_args *args, int rows, cudaStream_t stream) {

@@ -31,12 +31,12 @@ typedef struct {
     bool host_memory; /* the process's own, which costs nothing until it is written */
 } device_facts;
 
-/* Rows of a checkpoint's tensor, in host memory, at any alignment. */
-typedef struct {
-    const void *data;
-    size_t stride; /* bytes from row to row */
-    dtype type;
-} host_rows;
+/* What a matrix is for. A device may have kernels for a format in one use and not in another. */
+typedef enum {
+    USE_DENSE,   /* linear ops and embeddings */
+    USE_EXPERTS, /* routed ones */
+    USE_EXACT,   /* linear ops that round nothing to 16 bits */
+} matrix_use;
 
 /* Functions that take a `device` run on that rank's own thread, except that without `queues_work`
  * rank 0's steps run on the engine's. Work may be queued, and its errors
@@ -77,13 +77,14 @@ typedef struct {
     /* Waits for the work before it. */
     bool (*read)(device *self, void *to, const void *from, size_t bytes, infer_error *error);
 
-    /* The type that weights stored as `stored` are held in, and the bytes that a matrix takes. */
-    dtype (*matrix_type)(dtype stored);
+    /* How it holds a matrix that is stored in this format: as it is, or else widened to a plain
+     * format. So any format gives the right answer before a back end has a row for it. */
+    matrix (*choose_format)(int rows, int columns, weight_format stored, matrix_use use);
     size_t (*matrix_bytes)(const matrix *shape);
     /* These fill `rows` of a matrix, at its full width. Between them they fill each row once, in
-     * ascending order. The source's type is the matrix's, or else the matrix is F32 or has
-     * matrix_type(source's). */
-    bool (*load_rows)(device *self, const matrix *to, infer_range rows, host_rows from,
+     * ascending order. `from` is in host memory. It has the matrix's format, or else a plain one
+     * that choose_format would widen to that. */
+    bool (*load_rows)(device *self, const matrix *to, infer_range rows, const weight_view *from,
                       infer_error *error);
     /* Row rows.first + r, column c gets random_weight(from, r, c). */
     bool (*randomize_rows)(device *self, const matrix *to, infer_range rows, random_block from,

@@ -1,34 +1,56 @@
-/* The types that weights and caches are stored in. Kernels include this too. */
+/* The types of the numbers that weights and caches are stored in. Kernels include this too. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-typedef enum { DTYPE_BF16, DTYPE_F16, DTYPE_F32 } dtype;
+#ifdef __CUDACC__
+#define ON_ANY_DEVICE __host__ __device__
+#else
+#define ON_ANY_DEVICE
+#endif
 
-static inline size_t dtype_size(dtype type) {
-    return type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+typedef enum { DTYPE_BF16, DTYPE_F16, DTYPE_F32 } dtype;
+enum { DTYPES = DTYPE_F32 + 1 };
+
+typedef struct {
+    const char *name; /* as safetensors spells it */
+    size_t bits;
+} dtype_traits;
+
+static inline dtype_traits dtype_traits_of(dtype type) {
+    static const dtype_traits rows[DTYPES] = {{"BF16", 16}, {"F16", 16}, {"F32", 32}};
+    return rows[type];
 }
 
 static inline const char *dtype_name(dtype type) {
-    static const char *const names[] = {"BF16", "F16", "F32"};
-    return names[type];
+    return dtype_traits_of(type).name;
 }
 
-static inline float float_from_bits(uint32_t bits) {
+/* Of `count` numbers side by side. */
+static inline size_t dtype_bytes(dtype type, size_t count) {
+    return (count * dtype_traits_of(type).bits + 7) / 8;
+}
+
+/* For a type of whole bytes. */
+static inline size_t dtype_size(dtype type) {
+    return dtype_bytes(type, 1);
+}
+
+ON_ANY_DEVICE static inline float float_from_bits(uint32_t bits) {
     float number;
     memcpy(&number, &bits, sizeof number);
     return number;
 }
 
-static inline uint32_t float_to_bits(float number) {
+ON_ANY_DEVICE static inline uint32_t float_to_bits(float number) {
     uint32_t bits;
     memcpy(&bits, &number, sizeof bits);
     return bits;
 }
 
-static inline float bf16_to_float(uint16_t bits) {
+ON_ANY_DEVICE static inline float bf16_to_float(uint16_t bits) {
     return float_from_bits((uint32_t)bits << 16);
 }
 
@@ -40,7 +62,7 @@ static inline uint16_t bf16_from_float(float number) {
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-static inline float f16_to_float(uint16_t bits) {
+ON_ANY_DEVICE static inline float f16_to_float(uint16_t bits) {
     uint32_t sign = (uint32_t)(bits & 0x8000) << 16;
     uint32_t shifted = (uint32_t)(bits & 0x7fff) << 13;
     if ((bits & 0x7c00) == 0x7c00)
@@ -49,15 +71,22 @@ static inline float f16_to_float(uint16_t bits) {
     return float_from_bits(sign | float_to_bits(float_from_bits(shifted) * 0x1p112F));
 }
 
-/* Reads one element of an array that need not be aligned. */
-static inline float dtype_load(dtype type, const void *array, size_t index) {
-    const char *element = (const char *)array + index * dtype_size(type);
-    if (type == DTYPE_F32) {
-        float number;
-        memcpy(&number, element, sizeof number);
-        return number;
-    }
+ON_ANY_DEVICE static inline uint16_t load_unaligned16(const void *array, size_t index) {
     uint16_t bits;
-    memcpy(&bits, element, sizeof bits);
-    return type == DTYPE_BF16 ? bf16_to_float(bits) : f16_to_float(bits);
+    memcpy(&bits, (const char *)array + index * sizeof bits, sizeof bits);
+    return bits;
+}
+
+/* Reads one element of an array that need not be aligned. */
+ON_ANY_DEVICE static inline float dtype_load(dtype type, const void *array, size_t index) {
+    float number = 0;
+    switch (type) {
+    case DTYPE_BF16:
+        return bf16_to_float(load_unaligned16(array, index));
+    case DTYPE_F16:
+        return f16_to_float(load_unaligned16(array, index));
+    case DTYPE_F32:
+        memcpy(&number, (const char *)array + index * sizeof number, sizeof number);
+    }
+    return number;
 }

@@ -31,7 +31,8 @@ static void note_choices(const setup *s, const infer_model *model) {
         log_line(callbacks, INFER_LOG_WARNING,
                  "the model's stop_strings are ignored, as there is no tokenizer");
     for (weight_id id = 0; id < m->program.weight_count; id++) {
-        dtype stored = s->spec.sources[id].type, held = s->spec.backend->matrix_type(stored);
+        dtype stored = s->spec.sources[id].format.element;
+        dtype held = weights_held_format(&s->spec, id).element;
         if (m->program.weights[id].kind == WEIGHT_MATRIX && held != stored) {
             log_line(callbacks, INFER_LOG_NOTE, "this device holds the %s weights as %s",
                      dtype_name(stored), dtype_name(held));

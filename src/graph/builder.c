@@ -101,9 +101,10 @@ value linear(builder *b, const char *name, value x, axis_id out, bool bias) {
     return result;
 }
 
-value swiglu(builder *b, value gate, value up) {
-    op fresh = builder_op(b, OP_SWIGLU, gate);
-    fresh.inputs[SWIGLU_UP] = up;
+value pointwise(builder *b, pointwise_fn fn, value x, value y) {
+    op fresh = builder_op(b, OP_POINTWISE, x);
+    fresh.inputs[POINTWISE_Y] = y;
+    fresh.fn = fn;
     return builder_emit(b, fresh);
 }
 
@@ -111,10 +112,6 @@ value add(builder *b, value x, value change) {
     op fresh = builder_op(b, OP_ADD, x);
     fresh.inputs[ADD_CHANGE] = change;
     return builder_emit(b, fresh);
-}
-
-value relu2(builder *b, value x) {
-    return builder_emit(b, builder_op(b, OP_RELU2, x));
 }
 
 value attend(builder *b, qkv heads, attention_options options) {

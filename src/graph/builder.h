@@ -58,8 +58,8 @@ value linear(builder *b, const char *name, value x, axis_id out, bool bias);
 /* One tensor whose rows are several projections, one after the other. */
 void fused_linear(builder *b, const char *name, value x, int parts, const axis_id *outs, bool bias,
                   value *results);
-value swiglu(builder *b, value gate, value up);
-value relu2(builder *b, value x);
+/* `y` is NONE unless `fn` is gated. */
+value pointwise(builder *b, pointwise_fn fn, value x, value y);
 /* It can be fused with the op that makes `change`, so that should be the newer of the two. */
 value add(builder *b, value x, value change);
 value attend(builder *b, qkv heads, attention_options options);

@@ -68,7 +68,8 @@ value run_experts(builder *b, const char *other_scope, const experts_shape *e, v
     axis_id stream = results.axis;
     projection up = {e->up, "up_proj", stream, e->width, 0, 1};
     results.module = b->program.module_count;
-    if (e->gate) {
+    results.fn = e->fn;
+    if (pointwise_is_gated(e->fn)) {
         projection gate = {e->gate, "gate_up_proj", stream, e->width, 0, 2};
         results.weights[EXPERTS_GATE] = add_projection(b, other_scope, e, gate);
         up = (projection){e->up, "gate_up_proj", stream, e->width, 1, 2};

@@ -7,9 +7,9 @@ typedef struct {
     routing routing;
     axis_id logits, experts;
     axis_id width; /* of each expert */
-    /* Each expert's projections, as published. With no gate, the activation is ReLU^2. */
-    const char *gate, *up, *down;
-    bool score_bias; /* the router has an e_score_correction_bias */
+    pointwise_fn fn;
+    const char *gate, *up, *down; /* as published; the gate is unused unless `fn` is gated */
+    bool score_bias;              /* the router has an e_score_correction_bias */
 } experts_shape;
 
 /* Makes the axes. The caller sets the rest. */

@@ -85,7 +85,7 @@ typedef struct {
 
 /* Where the ops with several inputs or weights keep each. operands.h says what they compute. */
 enum { LINEAR_MATRIX, LINEAR_BIAS };
-enum { SWIGLU_GATE, SWIGLU_UP };
+enum { POINTWISE_X, POINTWISE_Y };
 enum { ADD_RESIDUAL, ADD_CHANGE };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V };
 enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM };
@@ -139,6 +139,7 @@ typedef struct {
             float least_step, most_step;
         } scan;
         routing route;
+        pointwise_fn fn;  /* of OP_POINTWISE and OP_EXPERTS */
         const char *name; /* of OP_OBSERVE */
     };
 } op;

@@ -29,17 +29,13 @@ value residual(builder *b, const char *name, value x, value change) {
     return observe(b, name, add(b, x, change));
 }
 
-value swiglu_mlp(builder *b, const char *name, const mlp_shape *m, value x) {
+value mlp(builder *b, const char *name, const mlp_shape *m, value x) {
     const char *outer = enter(b, name);
-    value gate = linear(b, "gate_proj", x, m->inner, m->bias);
-    value up = linear(b, "up_proj", x, m->inner, m->bias);
-    return leave(b, outer, linear(b, "down_proj", swiglu(b, gate, up), m->hidden, m->bias));
-}
-
-value relu2_mlp(builder *b, const char *name, const mlp_shape *m, value x) {
-    const char *outer = enter(b, name);
-    value up = linear(b, "up_proj", x, m->inner, m->bias);
-    return leave(b, outer, linear(b, "down_proj", relu2(b, up), m->hidden, m->bias));
+    bool gated = pointwise_is_gated(m->fn);
+    value first = linear(b, gated ? "gate_proj" : "up_proj", x, m->inner, m->bias);
+    value second = gated ? linear(b, "up_proj", x, m->inner, m->bias) : NONE;
+    value inner = pointwise(b, m->fn, first, second);
+    return leave(b, outer, linear(b, "down_proj", inner, m->hidden, m->bias));
 }
 
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
@@ -52,6 +48,7 @@ experts_shape experts_read(builder *b, const config *c, const char *count_key,
         .open_groups = 1,
         .scale = 1,
     };
+    e.fn = FN_SWIGLU;
     e.gate = "gate_proj";
     e.up = "up_proj";
     e.down = "down_proj";

@@ -20,14 +20,15 @@ int ends_predict(builder *b, const char *norm_name, const model_ends *ends, valu
 value residual(builder *b, const char *name, value x, value change);
 
 typedef struct {
+    pointwise_fn fn;
     axis_id hidden, inner;
     bool bias;
 } mlp_shape;
 
-value swiglu_mlp(builder *b, const char *name, const mlp_shape *m, value x);
-value relu2_mlp(builder *b, const char *name, const mlp_shape *m, value x);
+/* It has a gate_proj if its function is gated. */
+value mlp(builder *b, const char *name, const mlp_shape *m, value x);
 
-/* Softmax routing with no groups, to experts that have gate_proj, up_proj and down_proj. */
+/* Softmax routing with no groups, to SwiGLU experts that have gate_proj, up_proj and down_proj. */
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
                            const char *width_key);
 /* The router and its experts, in the module `name`. Saves that stack the experts call it "mlp". */

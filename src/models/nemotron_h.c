@@ -54,7 +54,7 @@ static void read_pattern(char *pattern, const config *c) {
 static void read_moe(nemotron *n, builder *b, const config *c) {
     const char *count_key = config_either(c, "n_routed_experts", "num_local_experts");
     n->experts = experts_read(b, c, count_key, "moe_intermediate_size");
-    n->experts.gate = NULL;
+    n->experts.fn = FN_RELU2;
     n->experts.score_bias = true;
     routing *r = &n->experts.routing;
     r->sigmoid = true;
@@ -78,7 +78,7 @@ static void read_moe(nemotron *n, builder *b, const config *c) {
 static void read_config(nemotron *n, builder *b, const config *c) {
     read_pattern(n->pattern, c);
     n->ends = ends_read(b, c, "layer_norm_epsilon");
-    n->mlp = (mlp_shape){n->ends.hidden, NONE, config_flag(c, "mlp_bias")};
+    n->mlp = (mlp_shape){FN_RELU2, n->ends.hidden, NONE, config_flag(c, "mlp_bias")};
     config_require_text(c, "mlp_hidden_act", "relu2");
     if (strchr(n->pattern, ATTENTION))
         n->attention = attention_read(b, c, n->ends.hidden,
@@ -101,7 +101,7 @@ static value moe(builder *b, const nemotron *n, value x) {
     routed = run_experts(b, b->scope, &n->experts, routed, routes);
     if (latent)
         routed = linear(b, "fc2_latent_proj", routed, n->ends.hidden, n->mlp.bias);
-    return leave(b, outer, add(b, routed, relu2_mlp(b, "shared_experts", &n->shared_expert, x)));
+    return leave(b, outer, add(b, routed, mlp(b, "shared_experts", &n->shared_expert, x)));
 }
 
 static value mixer(builder *b, const nemotron *n, char letter, value x) {
@@ -113,7 +113,7 @@ static value mixer(builder *b, const nemotron *n, char letter, value x) {
     case MOE:
         return moe(b, n, x);
     default:
-        return relu2_mlp(b, "mixer", &n->mlp, x);
+        return mlp(b, "mixer", &n->mlp, x);
     }
 }
 

@@ -15,8 +15,8 @@ static value fused_mlp(builder *b, const mlp_shape *m, value x) {
     const char *outer = enter(b, "mlp");
     value halves[2];
     fused_linear(b, "gate_up_proj", x, 2, (axis_id[]){m->inner, m->inner}, false, halves);
-    return leave(b, outer,
-                 linear(b, "down_proj", swiglu(b, halves[0], halves[1]), m->hidden, false));
+    value inner = pointwise(b, m->fn, halves[0], halves[1]);
+    return leave(b, outer, linear(b, "down_proj", inner, m->hidden, false));
 }
 
 static int build(builder *b, const config *c) {

@@ -15,7 +15,7 @@ static int build(builder *b, const config *c) {
                      qk_norm_attention(b, "self_attn", &s.attention, s.windows[layer],
                                        s.ends.epsilon, normed));
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
-        x = residual(b, "mlp", x, swiglu_mlp(b, "mlp", &s.mlp, normed));
+        x = residual(b, "mlp", x, mlp(b, "mlp", &s.mlp, normed));
     }
     return ends_predict(b, "model.norm", &s.ends, x);
 }

@@ -41,7 +41,7 @@ static int build(builder *b, const config *c) {
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "mlp", x,
                      sparse[layer] ? sparse_moe(b, "mlp", &experts, normed)
-                                   : swiglu_mlp(b, "mlp", &s.mlp, normed));
+                                   : mlp(b, "mlp", &s.mlp, normed));
     }
     return ends_predict(b, "model.norm", &s.ends, x);
 }

@@ -16,6 +16,7 @@ void stack_read(layer_stack *s, builder *b, const config *c, rope_quirks quirks)
 
     if (!json_text_is(config_node(c, "hidden_act"), "swish"))
         config_require_text(c, "hidden_act", "silu");
+    s->mlp.fn = FN_SWIGLU;
     s->mlp.hidden = s->ends.hidden;
     s->mlp.inner = width_axis(b, "MLP channels", AXIS_INNER, config_size(c, "intermediate_size"));
 }
@@ -71,7 +72,7 @@ int stack_build_llama(builder *b, const layer_stack *s) {
         x = residual(b, "self_attn", x,
                      attention(b, "self_attn", &s->attention, s->windows[layer], normed));
         normed = norm(b, "post_attention_layernorm", x, s->ends.epsilon);
-        x = residual(b, "mlp", x, swiglu_mlp(b, "mlp", &s->mlp, normed));
+        x = residual(b, "mlp", x, mlp(b, "mlp", &s->mlp, normed));
     }
     return ends_predict(b, "model.norm", &s->ends, x);
 }

@@ -53,14 +53,9 @@ static void bind_norm(const op_shard *s, const op_memory *at, call *to) {
                            s->op->norm.epsilon};
 }
 
-static void bind_swiglu(const op_shard *s, const op_memory *at, call *to) {
-    (void)s;
-    to->swiglu = (swiglu_args){at->in[SWIGLU_GATE], at->in[SWIGLU_UP], at->out};
-}
-
-static void bind_relu2(const op_shard *s, const op_memory *at, call *to) {
-    (void)s;
-    to->relu2 = (relu2_args){at->in[SOLE], at->out};
+static void bind_pointwise(const op_shard *s, const op_memory *at, call *to) {
+    activation y = at->in[pointwise_is_gated(s->op->fn) ? POINTWISE_Y : POINTWISE_X];
+    to->pointwise = (pointwise_args){at->in[POINTWISE_X], y, at->out, s->op->fn};
 }
 
 static void bind_add(const op_shard *s, const op_memory *at, call *to) {
@@ -85,9 +80,9 @@ static op_cost linear_cost(const op_shard *s) {
 }
 
 static void bind_linear(const op_shard *s, const op_memory *at, call *to) {
-    (void)s;
+    bool exact = s->program->weights[s->op->weights[LINEAR_MATRIX]].kind == WEIGHT_EXACT_MATRIX;
     to->linear = (linear_args){at->in[SOLE], at->out, at->matrices[LINEAR_MATRIX].first,
-                               at->arrays[LINEAR_BIAS]};
+                               at->arrays[LINEAR_BIAS], exact};
 }
 
 /* ---- Attention ---- */
@@ -173,7 +168,7 @@ static void bind_experts(const op_shard *s, const op_memory *at, call *to) {
         .down = at->matrices[EXPERTS_DOWN],
         .first_expert = held.first,
         .experts = range_size(held),
-        .gated = s->op->weights[EXPERTS_GATE] != NONE,
+        .fn = s->op->fn,
     };
 }
 
@@ -294,12 +289,9 @@ const op_traits OP_TABLE[OP_KINDS] = {
     [OP_LINEAR] = {
         "linear", RULE_BY_ACTION, no_state, linear_workspace, linear_cost, bind_linear,
         .inputs = {{"in"}}, .weights = {{"matrix"}, {"bias", .optional = true}}},
-    [OP_SWIGLU] = {
-        "swiglu", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_swiglu,
-        .inputs = {{"gate"}, {"up"}}},
-    [OP_RELU2] = {
-        "relu2", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_relu2,
-        .inputs = {{"in"}}},
+    [OP_POINTWISE] = {
+        "pointwise", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_pointwise,
+        .inputs = {{"x"}, {"y", .optional = true}}},
     [OP_ADD] = {
         "add", RULE_LINEAR, no_state, no_workspace, no_cost, bind_add,
         .inputs = {{"residual"}, {"change"}}},

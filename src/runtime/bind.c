@@ -36,7 +36,7 @@ static double matrix_bytes(const op_shard *shard, const op_memory *at) {
     double bytes = 0;
     for (int i = 0; i < MAX_WEIGHTS; i++) {
         const matrix *held = &at->matrices[i].first;
-        bytes += (double)held->rows * held->columns * (double)dtype_size(held->type) *
+        bytes += (double)format_bytes(held->format, (size_t)held->rows, (size_t)held->columns) *
                  range_size(shard->weights[i].experts);
     }
     return bytes;

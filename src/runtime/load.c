@@ -25,7 +25,8 @@ typedef struct {
 } chunk;
 
 static uint64_t row_bytes(const runtime_spec *spec, const load *item) {
-    return (uint64_t)range_size(item->slice.columns) * dtype_size(spec->sources[item->weight].type);
+    return dtype_bytes(spec->sources[item->weight].format.element,
+                       (size_t)range_size(item->slice.columns));
 }
 
 uint64_t load_bytes(const runtime_spec *spec, const binding *bound) {
@@ -41,12 +42,12 @@ static const weight *weight_of(const loader *l, const load *item) {
 }
 
 static bool is_stored(const loader *l, const load *item) {
-    return l->spec->sources[item->weight].blocks;
+    return l->spec->sources[item->weight].views;
 }
 
 static size_t stored_stride(const loader *l, const load *item) {
-    return dtype_size(l->spec->sources[item->weight].type) *
-           (size_t)weight_columns(&l->spec->plan->program, weight_of(l, item));
+    return dtype_bytes(l->spec->sources[item->weight].format.element,
+                       (size_t)weight_columns(&l->spec->plan->program, weight_of(l, item)));
 }
 
 /* ---- Chunks ---- */
@@ -69,12 +70,14 @@ static chunk next_chunk(const loader *l, chunk c) {
     return first_chunk(l, c.item + 1);
 }
 
-static host_rows stored_rows(const loader *l, chunk c) {
-    const weight_source *source = &l->spec->sources[c.item->weight];
-    size_t stride = stored_stride(l, c.item);
-    size_t offset = (size_t)(c.item->slice.rows.first + c.row) * stride +
-                    (size_t)c.item->slice.columns.first * dtype_size(source->type);
-    return (host_rows){source->blocks[c.expert] + offset, stride, source->type};
+static weight_view stored_view(const loader *l, chunk c) {
+    return view_from(l->spec->sources[c.item->weight].views[c.expert],
+                     c.item->slice.rows.first + c.row, c.item->slice.columns.first);
+}
+
+static const char *stored_start(const loader *l, chunk c) {
+    weight_view view = stored_view(l, c);
+    return view_row(&view, 0);
 }
 
 /* From its first byte in the file to its last; 0 if it is in no file. */
@@ -100,31 +103,15 @@ static random_block random_rows(const loader *l, chunk c) {
 
 /* ---- Copying ---- */
 
-static bool load_matrix(const loader *l, chunk c) {
-    const backend *api = l->spec->backend;
-    const load *item = c.item;
-    matrix to = item->matrices.first;
-    to.data =
-        (char *)to.data + (size_t)(c.expert - item->slice.experts.first) * item->matrices.stride;
-    infer_range rows = {item->first_row + c.row, item->first_row + c.row + c.rows};
-    if (!is_stored(l, item))
-        return api->randomize_rows(l->target, &to, rows, random_rows(l, c), l->error);
-    host_rows from = stored_rows(l, c);
-    bool ok = api->load_rows(l->target, &to, rows, from, l->error);
-    safetensors_release(from.data, stored_span(l, c));
-    return ok;
-}
-
-static void fill_row(const loader *l, const load *item, int row, float *floats) {
-    const weight *w = weight_of(l, item);
-    chunk one = {.item = item, .row = row, .rows = 1};
-    int columns = range_size(item->slice.columns);
+static void fill_row(const loader *l, chunk one, float *floats) {
+    const weight *w = weight_of(l, one.item);
+    int columns = range_size(one.item->slice.columns);
     if (w->kind == WEIGHT_CONSTANT) {
-        *floats = w->constant[item->slice.rows.first + row];
-    } else if (is_stored(l, item)) {
-        host_rows from = stored_rows(l, one);
+        *floats = w->constant[one.item->slice.rows.first + one.row];
+    } else if (is_stored(l, one.item)) {
+        weight_view from = stored_view(l, one);
         for (int column = 0; column < columns; column++)
-            floats[column] = dtype_load(from.type, from.data, (size_t)column);
+            floats[column] = view_value(&from, 0, column);
     } else {
         random_block block = random_rows(l, one);
         for (int column = 0; column < columns; column++)
@@ -132,17 +119,47 @@ static void fill_row(const loader *l, const load *item, int row, float *floats) 
     }
 }
 
-static bool load_floats(const loader *l, chunk c) {
+static bool load_view(const loader *l, chunk c, const weight_view *from) {
+    const load *item = c.item;
+    matrix to = item->matrices.first;
+    to.data =
+        (char *)to.data + (size_t)(c.expert - item->slice.experts.first) * item->matrices.stride;
+    infer_range rows = {item->first_row + c.row, item->first_row + c.row + c.rows};
+    if (!from)
+        return l->spec->backend->randomize_rows(l->target, &to, rows, random_rows(l, c), l->error);
+    return l->spec->backend->load_rows(l->target, &to, rows, from, l->error);
+}
+
+/* For arrays, and for matrices with scales that the device does not hold as they are. */
+static bool load_as_floats(const loader *l, chunk c) {
     size_t columns = (size_t)range_size(c.item->slice.columns);
     size_t bytes = (size_t)c.rows * columns * sizeof(float);
     float *floats = malloc(bytes);
     if (!floats)
         return FAIL_MEMORY(l->error);
     for (int row = 0; row < c.rows; row++)
-        fill_row(l, c.item, row, floats + (size_t)row * columns);
-    float *to = c.item->floats + (size_t)c.item->first_row * columns;
-    bool ok = l->spec->backend->write(l->target, to, floats, bytes, l->error);
+        fill_row(l, (chunk){c.item, c.expert, c.row + row, 1}, floats + (size_t)row * columns);
+    weight_view view = {plain_format(DTYPE_F32),
+                        .elements = {(char *)floats, columns * sizeof(float)}};
+    float *array = c.item->floats;
+    bool ok = array
+                  ? l->spec->backend->write(l->target, array + (size_t)c.item->first_row * columns,
+                                            floats, bytes, l->error)
+                  : load_view(l, c, &view);
     free(floats);
+    return ok;
+}
+
+static bool load_chunk(const loader *l, chunk c) {
+    if (c.item->floats)
+        return load_as_floats(l, c);
+    if (!is_stored(l, c.item))
+        return load_view(l, c, NULL);
+    weight_view from = stored_view(l, c);
+    bool direct =
+        format_is_plain(from.format) || formats_equal(from.format, c.item->matrices.first.format);
+    bool ok = direct ? load_view(l, c, &from) : load_as_floats(l, c);
+    safetensors_release(stored_start(l, c), stored_span(l, c));
     return ok;
 }
 
@@ -155,9 +172,9 @@ bool load_weights(const runtime_spec *spec, const binding *bound, device *target
         for (; ahead.item != l.end && lead < READ_AHEAD_BYTES; ahead = next_chunk(&l, ahead)) {
             lead += stored_span(&l, ahead);
             if (is_stored(&l, ahead.item))
-                safetensors_prefetch(stored_rows(&l, ahead).data, stored_span(&l, ahead));
+                safetensors_prefetch(stored_start(&l, ahead), stored_span(&l, ahead));
         }
-        if (!(c.item->floats ? load_floats : load_matrix)(&l, c))
+        if (!load_chunk(&l, c))
             return false;
         lead -= stored_span(&l, c);
         progress->bytes_done += (uint64_t)c.rows * row_bytes(spec, c.item);

@@ -3,10 +3,14 @@
 #include <math.h>
 
 int profile_slot(const call *c) {
+    if (c->kind == OP_POINTWISE)
+        return SLOT_POINTWISE + (int)c->pointwise.fn;
     return c->kind == OP_LINEAR && c->on_outputs ? SLOT_HEAD : (int)c->kind;
 }
 
 static const char *slot_name(int slot) {
+    if (slot >= SLOT_POINTWISE)
+        return pointwise_name(slot - SLOT_POINTWISE);
     return slot == SLOT_HEAD ? "head" : OP_TABLE[slot].name;
 }
 

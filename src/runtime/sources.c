@@ -12,7 +12,7 @@ enum { MAX_NAME_BYTES = 256 };
 weight_source *sources_random(const program *p, dtype type, arena *memory, infer_error *error) {
     weight_source *sources = ARENA_NEW(memory, weight_source, (size_t)p->weight_count, error);
     for (weight_id id = 0; sources && id < p->weight_count; id++)
-        sources[id] = (weight_source){.type = type, .tied = p->weights[id].tied_to != NONE};
+        sources[id] = (weight_source){plain_format(type), .tied = p->weights[id].tied_to != NONE};
     return sources;
 }
 
@@ -114,31 +114,34 @@ static bool find_source(const finder *f, weight_id id, weight_source *source) {
     const tensor_ref *where = choose_tensor(f, id);
     int blocks = weight_blocks(f->program, w);
     bool stacked = !strchr(where->tensor, '*');
-    source->blocks = ARENA_NEW(f->memory, const char *, (size_t)blocks, f->error);
-    for (int block = 0; source->blocks && block < blocks; block++) {
+    source->views = ARENA_NEW(f->memory, weight_view, (size_t)blocks, f->error);
+    for (int block = 0; source->views && block < blocks; block++) {
         const tensor *found = take_tensor(f, where, block);
         if (!found)
             return false;
-        if (block > 0 && found->type != source->type)
+        size_t before = stacked ? found->bytes / (size_t)blocks * (size_t)block : 0;
+        size_t row_bytes = dtype_bytes(found->type, (size_t)weight_columns(f->program, w));
+        weight_view view = {plain_format(found->type),
+                            {found->data + before, row_bytes},
+                            .first_row = where->first_row};
+        if (block > 0 && !formats_equal(view.format, source->format))
             return FAIL(f->error, INFER_ERROR_UNSUPPORTED,
                         "%s: tensor %s is %s, and the experts before it are %s", found->path,
-                        found->name, found->type_name, dtype_name(source->type));
-        source->type = found->type;
-        size_t row_bytes = (size_t)weight_columns(f->program, w) * dtype_size(found->type);
-        size_t before = stacked ? found->bytes / (size_t)blocks * (size_t)block : 0;
-        source->blocks[block] = found->data + before + (size_t)where->first_row * row_bytes;
+                        found->name, found->type_name, dtype_name(source->format.element));
+        source->format = view.format;
+        source->views[block] = view;
     }
-    return source->blocks;
+    return source->views;
 }
 
 static void check_tie(const program *p, weight_id id, weight_source *sources,
                       const infer_callbacks *callbacks) {
     const weight *w = &p->weights[id];
     const weight_source *original = &sources[w->tied_to];
-    size_t count = (size_t)p->axes[w->rows].channels * (size_t)weight_columns(p, w);
+    size_t bytes = (size_t)p->axes[w->rows].channels * original->views->elements.stride;
     sources[id].tied =
-        sources[id].type == original->type &&
-        same_bytes(sources[id].blocks[0], original->blocks[0], count * dtype_size(original->type));
+        formats_equal(sources[id].format, original->format) && format_is_plain(original->format) &&
+        same_bytes(view_row(sources[id].views, 0), view_row(original->views, 0), bytes);
     if (!sources[id].tied)
         log_line(callbacks, INFER_LOG_WARNING,
                  "config.json ties %s to %s, but they differ; using each as stored",

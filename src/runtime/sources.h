@@ -5,10 +5,10 @@
 #include "graph/program.h"
 
 typedef struct {
-    /* Where its first row is stored, for each of its blocks. NULL for a constant, or a random
+    weight_format format;
+    /* What is stored, for each of its experts or else just once. NULL for a constant, or a random
      * weight. */
-    const char **blocks;
-    dtype type;
+    weight_view *views;
     bool tied; /* it is the weight that the program ties it to */
 } weight_source;
 

@@ -12,14 +12,20 @@ static const weight *weight_of(const runtime_spec *spec, weight_id id) {
     return &spec->plan->program.weights[id];
 }
 
-static dtype held_type(const runtime_spec *spec, weight_id id) {
-    bool exact = weight_of(spec, id)->kind == WEIGHT_EXACT_MATRIX;
-    return exact ? DTYPE_F32 : spec->backend->matrix_type(spec->sources[id].type);
+static matrix_use use_of(const weight *w) {
+    if (w->kind == WEIGHT_EXACT_MATRIX)
+        return USE_EXACT;
+    return w->experts == NONE ? USE_DENSE : USE_EXPERTS;
+}
+
+weight_format weights_held_format(const runtime_spec *spec, weight_id id) {
+    return spec->backend->choose_format(0, 0, spec->sources[id].format, use_of(weight_of(spec, id)))
+        .format;
 }
 
 bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b) {
-    return weight_of(spec, a)->kind == weight_of(spec, b)->kind &&
-           held_type(spec, a) == held_type(spec, b);
+    return use_of(weight_of(spec, a)) == use_of(weight_of(spec, b)) &&
+           formats_equal(weights_held_format(spec, a), weights_held_format(spec, b));
 }
 
 static void add_loads(weight_placer *self, const concatenation *whole, load to) {
@@ -43,12 +49,11 @@ static matrix_stack place_matrices(weight_placer *self, const op *user,
         plan_reuses_embedding(spec->plan, user, first->weight))
         return self->placed[table]->matrices;
 
-    matrix held = {.rows = whole->rows,
-                   .columns = range_size(first->slice.columns),
-                   .type = held_type(spec, first->weight)};
-    /* An expert's gate and up must be one matrix, and F32 holds any two exactly. */
-    if (!weights_are_held_alike(spec, first->weight, whole->parts[whole->count - 1].weight))
-        held.type = spec->backend->matrix_type(DTYPE_F32);
+    /* An expert's gate and up must be one matrix, even if they are stored differently. */
+    bool alike = weights_are_held_alike(spec, first->weight, whole->parts[whole->count - 1].weight);
+    weight_format stored = alike ? spec->sources[first->weight].format : plain_format(DTYPE_F32);
+    matrix held = spec->backend->choose_format(whole->rows, range_size(first->slice.columns),
+                                               stored, use_of(weight_of(spec, first->weight)));
     matrix_stack stack = {held, ROUND_UP(spec->backend->matrix_bytes(&held), DEVICE_ALIGNMENT)};
     stack.first.data = region_take(self->memory, REGION_WEIGHTS,
                                    stack.stride * (size_t)range_size(first->slice.experts));

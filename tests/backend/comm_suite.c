@@ -178,7 +178,7 @@ static bool reduce_sizes(rank_state *self) {
 
 enum { WIDE_ROW = 2100, WIDE_FLOATS = GATHER_ROWS * WIDE_ROW };
 
-static bool check_normed_row(rank_state *self, int first, int normed_at) {
+static bool check_normed_row(rank_state *self, int first) {
     double totals[WIDE_ROW];
     double squares = 0;
     for (int i = 0; i < WIDE_ROW; i++) {
@@ -192,16 +192,15 @@ static bool check_normed_row(rank_state *self, int first, int normed_at) {
     for (int i = 0; i < WIDE_ROW; i++) {
         double normed = totals[i] * scale * noise(4, 0, i);
         if (!expect(self, 2 * WIDE_FLOATS + first + i, totals[i], bound) ||
-            !expect(self, normed_at + first + i, normed,
-                    bound + fabs(normed) * WIDE_ROW * F32_ERROR))
+            !expect(self, first + i, normed, bound + fabs(normed) * WIDE_ROW * F32_ERROR))
             return false;
     }
     return true;
 }
 
 /* A device may fuse these three. Rank 1 waits in the middle, so it cannot. The memory holds the
- * addends, the residual, the totals and the norm's weight, and the norm overwrites the dead two. */
-static bool reduce_add_and_norm(rank_state *self, int normed_at) {
+ * addends, the residual, the totals and the norm's weight, and the norm goes to `out`. */
+static bool reduce_add_and_norm(rank_state *self) {
     for (int i = 0; i < WIDE_FLOATS; i++) {
         self->host[i] = noise(2, self->rank, i);
         self->host[WIDE_FLOATS + i] = noise(3, 0, i);
@@ -210,27 +209,19 @@ static bool reduce_add_and_norm(rank_state *self, int normed_at) {
     activation parts[4];
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         parts[i] = (activation){self->in + i * WIDE_FLOATS, WIDE_ROW, WIDE_ROW};
-    activation normed = {self->in + normed_at, WIDE_ROW, WIDE_ROW};
+    activation normed = {self->out, WIDE_ROW, WIDE_ROW};
     const call calls[] = {
-        {OP_ADD, .add = {parts[1], parts[0], parts[2]}},
-        {OP_NORM, .norm = {parts[2], normed, parts[3].data, WIDE_ROW, 1}},
+        {OP_ADD, .add = {parts[1], parts[0], parts[2]}, .fused = true},
+        {OP_NORM, .norm = {parts[2], normed, parts[3].data, WIDE_ROW, 1}, .fused = true},
     };
     if (!upload(self, self->in, FLOATS) || !begin(self) ||
         !all_reduce(self, self->in, WIDE_FLOATS) ||
         (self->rank == 1 && !download(self, self->in, 1)) ||
         !self->backend->run(self->device, calls, COUNT_OF(calls), &self->error) || !finish(self) ||
-        !download(self, self->in, FLOATS))
+        !download(self, self->in, FLOATS) || !download(self, self->out, WIDE_FLOATS))
         return false;
     for (int first = 0; first < WIDE_FLOATS; first += WIDE_ROW)
-        if (!check_normed_row(self, first, normed_at))
-            return false;
-    return true;
-}
-
-static bool norm_into_each_place(rank_state *self) {
-    static const int places[] = {0, WIDE_ROW, WIDE_FLOATS};
-    for (size_t i = 0; i < COUNT_OF(places); i++)
-        if (!reduce_add_and_norm(self, places[i]))
+        if (!check_normed_row(self, first))
             return false;
     return true;
 }
@@ -350,7 +341,7 @@ static void reduces_to_the_same_bits_everywhere(void **state) {
 }
 
 static void calls_see_the_sum(void **state) {
-    run_ranks(*state, norm_into_each_place);
+    run_ranks(*state, reduce_add_and_norm);
 }
 
 static void gathers_any_deal(void **state) {

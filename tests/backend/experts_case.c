@@ -76,9 +76,10 @@ experts_outcome experts_run(rig *bench, const experts_case *test) {
     };
     bool used[MAX_EXPERTS] = {false};
     make_inputs(bench, test, &made, used);
-    dtype type = bench->backend->matrix_type(test->stored);
-    matrix up = {NULL, test->gated ? 2 * test->width : test->width, test->columns, type};
-    matrix down = {NULL, test->columns, test->width, type};
+    weight_format stored = plain_format(test->stored);
+    matrix up = bench->backend->choose_format(test->gated ? 2 * test->width : test->width,
+                                              test->columns, stored, USE_EXPERTS);
+    matrix down = bench->backend->choose_format(test->columns, test->width, stored, USE_EXPERTS);
     experts_args args = {
         .in = made.in.on_device,
         .routes = made.routes.on_device,
@@ -87,11 +88,11 @@ experts_outcome experts_run(rig *bench, const experts_case *test) {
         .down = make_stack(bench, test, down, used, made.down),
         .first_expert = test->held.first,
         .experts = size_of(test->held),
-        .gated = test->gated,
+        .fn = test->gated ? FN_SWIGLU : FN_RELU2,
     };
     call calls[] = {
         {OP_EXPERTS, .experts = args},
-        {OP_COMBINE, .combine = {args.out, args.routes, made.combined.on_device}},
+        {OP_COMBINE, .combine = {args.out, args.routes, made.combined.on_device}, .fused = true},
     };
     batch step = rig_prompt(bench, rows);
     rig_step(bench, &step, calls, COUNT_OF(calls));

@@ -19,7 +19,10 @@ static void squares_what_is_positive(void **state) {
             *tensor_at(&in, 1, width - 1) = NAN;
         tensor_write(&bench, &in);
         batch step = rig_prompt(&bench, rows);
-        rig_step(&bench, &step, &(call){OP_RELU2, .relu2 = {in.on_device, out.on_device}}, 1);
+        rig_step(&bench, &step,
+                 &(call){OP_POINTWISE,
+                         .pointwise = {in.on_device, in.on_device, out.on_device, FN_RELU2}},
+                 1);
         tensor_read(&bench, &out);
         for (int row = 0; row < rows; row++)
             for (int column = 0; column < width; column++)

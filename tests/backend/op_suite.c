@@ -55,8 +55,8 @@ static void embeds_loaded_rows(void **state) {
     for (size_t type = 0; type < COUNT_OF(STORED_TYPES); type++) {
         dtype stored = STORED_TYPES[type];
         for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-            dtype held = suite->float32 && i == 2 ? DTYPE_F32 : bench.backend->matrix_type(stored);
-            weights table = weights_new(&bench, shapes[i][0], shapes[i][1], held);
+            weights table = i == 2 ? weights_exact(&bench, shapes[i][0], shapes[i][1])
+                                   : weights_new(&bench, shapes[i][0], shapes[i][1], stored);
             weights_load(&bench, &table, stored, 0);
             check_embed(&bench, &table);
         }
@@ -67,11 +67,10 @@ static void embeds_loaded_rows(void **state) {
 static void embeds_random_rows(void **state) {
     rig bench = open_rig(*state);
     for (size_t type = 0; type < COUNT_OF(STORED_TYPES); type++) {
-        dtype held = bench.backend->matrix_type(STORED_TYPES[type]);
-        weights table = weights_new(&bench, 21, 301, held);
+        weights table = weights_new(&bench, 21, 301, STORED_TYPES[type]);
         weights_randomize(&bench, &table, (random_block){7, 33, 1001, 0x1p-12F});
         check_embed(&bench, &table);
-        table = weights_new(&bench, 32, 48, held);
+        table = weights_new(&bench, 32, 48, STORED_TYPES[type]);
         weights_randomize(&bench, &table, (random_block){8, 0, 0, 1});
         check_embed(&bench, &table);
     }
@@ -123,7 +122,7 @@ static void check_swiglu_and_add(rig *bench, int rows, int width, float scale) {
         poison(bench, &b, 2, 0);
     }
     call calls[] = {
-        {OP_SWIGLU, .swiglu = {a.on_device, b.on_device, gated.on_device}},
+        {OP_POINTWISE, .pointwise = {a.on_device, b.on_device, gated.on_device, FN_SWIGLU}},
         {OP_ADD, .add = {a.on_device, b.on_device, sum.on_device}},
     };
     batch step = rig_prompt(bench, rows);
@@ -159,7 +158,7 @@ static void check_product(const tensor *in, const weights *weight, const float *
     matrix shape = weight->on_device;
     char what[64];
     snprintf(what, sizeof what, "linear %d x %d x %d %s", out->rows, shape.rows, shape.columns,
-             dtype_name(shape.type));
+             dtype_name(shape.format.element));
     for (int row = 0; row < out->rows; row++) {
         for (int channel = 0; channel < shape.rows; channel++) {
             double wanted = bias ? bias[channel] : 0;
@@ -181,7 +180,7 @@ static void check_linear(rig *bench, const int shape[3], dtype stored, size_t va
     int rows = shape[0];
     int channels = shape[1];
     int columns = shape[2];
-    weights weight = weights_new(bench, channels, columns, bench->backend->matrix_type(stored));
+    weights weight = weights_new(bench, channels, columns, stored);
     weights_load(bench, &weight, stored, 0);
     bool biased = variant & 1;
     tensor bias = tensor_noise(bench, 1, channels, false, 2, 4);
@@ -190,7 +189,7 @@ static void check_linear(rig *bench, const int shape[3], dtype stored, size_t va
     if (rows > 2 && columns > 0)
         poison(bench, &in, 1, columns - 1);
     linear_args args = {in.on_device, out.on_device, weight.on_device,
-                        biased ? bias.on_device.data : NULL};
+                        .bias = biased ? bias.on_device.data : NULL};
     run_on_rows(bench, rows, (call){OP_LINEAR, .linear = args});
     tensor_read(bench, &out);
     check_product(&in, &weight, biased ? bias.host : NULL, &out);
@@ -230,7 +229,7 @@ static void multiplies_in_float32_without_rounding(void **state) {
     rig bench = open_rig(suite);
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         int rows = shapes[i][0];
-        weights weight = weights_new(&bench, shapes[i][1], shapes[i][2], DTYPE_F32);
+        weights weight = weights_exact(&bench, shapes[i][1], shapes[i][2]);
         weights_load(&bench, &weight, STORED_TYPES[i % COUNT_OF(STORED_TYPES)], 0);
         tensor in = tensor_new(&bench, rows, shapes[i][2], i % 2);
         for (int row = 0; row < rows; row++)
@@ -238,10 +237,31 @@ static void multiplies_in_float32_without_rounding(void **state) {
                 *tensor_at(&in, row, column) = noise(1, row, column);
         tensor_write(&bench, &in);
         tensor out = tensor_new(&bench, rows, shapes[i][1], i % 2);
-        linear_args args = {in.on_device, out.on_device, weight.on_device, NULL};
+        linear_args args = {in.on_device, out.on_device, weight.on_device, .exact = true};
         run_on_rows(&bench, rows, (call){OP_LINEAR, .linear = args});
         tensor_read(&bench, &out);
         check_product(&in, &weight, NULL, &out);
+    }
+    rig_close(&bench);
+}
+
+/* A GPU's tensor cores do not take F32, so it widens such a matrix as it would a new format. */
+static void multiplies_a_format_that_has_no_kernel_of_its_own(void **state) {
+    /* Rows, channels, columns. A GPU widens the last in two parts. */
+    static const int shapes[][3] = {{1, 1, 1}, {3, 37, 67}, {20, 9, 0}, {2, 1000, RIG_COLUMNS}};
+    rig bench = open_rig(*state);
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        int rows = shapes[i][0];
+        weights weight = weights_exact(&bench, shapes[i][1], shapes[i][2]);
+        weights_load(&bench, &weight, DTYPE_BF16, 0);
+        tensor bias = tensor_noise(&bench, 1, shapes[i][1], false, 2, 4);
+        tensor in = tensor_noise(&bench, rows, shapes[i][2], true, 1, 2);
+        tensor out = tensor_new(&bench, rows, shapes[i][1], true);
+        linear_args args = {in.on_device, out.on_device, weight.on_device,
+                            .bias = bias.on_device.data};
+        run_on_rows(&bench, rows, (call){OP_LINEAR, .linear = args});
+        tensor_read(&bench, &out);
+        check_product(&in, &weight, bias.host, &out);
     }
     rig_close(&bench);
 }
@@ -250,14 +270,14 @@ static void works_on_the_output_rows(void **state) {
     enum { ROWS = 9, OUTPUTS = 3, WIDTH = 45, CHANNELS = 21 };
     static const int32_t output_rows[OUTPUTS] = {0, 5, 8};
     rig bench = open_rig(*state);
-    weights head = weights_new(&bench, CHANNELS, WIDTH, bench.backend->matrix_type(DTYPE_BF16));
+    weights head = weights_new(&bench, CHANNELS, WIDTH, DTYPE_BF16);
     weights_load(&bench, &head, DTYPE_BF16, 0);
     tensor in = tensor_noise(&bench, ROWS, WIDTH, true, 1, 1);
     tensor chosen = tensor_new(&bench, OUTPUTS, WIDTH, true);
     tensor logits = tensor_new(&bench, OUTPUTS, CHANNELS, false);
     call calls[] = {
         {OP_SELECT, true, .select = {in.on_device, chosen.on_device}},
-        {OP_LINEAR, true, .linear = {chosen.on_device, logits.on_device, head.on_device, NULL}},
+        {OP_LINEAR, true, .linear = {chosen.on_device, logits.on_device, head.on_device}},
     };
     batch step = rig_prompt(&bench, ROWS);
     step.outputs = OUTPUTS;
@@ -360,6 +380,7 @@ int op_suite_run(const op_suite *suite) {
         cmocka_unit_test_prestate(multiplies, state),
         cmocka_unit_test_prestate(multiplies_each_small_batch, state),
         cmocka_unit_test_prestate(multiplies_in_float32_without_rounding, state),
+        cmocka_unit_test_prestate(multiplies_a_format_that_has_no_kernel_of_its_own, state),
         cmocka_unit_test_prestate(works_on_the_output_rows, state),
         cmocka_unit_test_prestate(attends, state),
         cmocka_unit_test_prestate(attends_in_large_groups, state),

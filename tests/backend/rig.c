@@ -134,13 +134,24 @@ void tensor_read(rig *self, const tensor *values) {
     }
 }
 
-weights weights_new(rig *self, int rows, int columns, dtype held) {
-    weights made = {
-        .on_device = {.rows = rows, .columns = columns, .type = held},
-        .values = rig_host(self, (size_t)rows * columns, sizeof(float)),
-    };
+weights weights_like(rig *self, matrix shape) {
+    weights made = {shape, rig_host(self, (size_t)shape.rows * shape.columns, sizeof(float))};
     made.on_device.data = rig_upload_garbage(self, self->backend->matrix_bytes(&made.on_device));
     return made;
+}
+
+weights weights_new(rig *self, int rows, int columns, dtype stored) {
+    return weights_like(
+        self, self->backend->choose_format(rows, columns, plain_format(stored), USE_DENSE));
+}
+
+weights weights_exact(rig *self, int rows, int columns) {
+    return weights_like(
+        self, self->backend->choose_format(rows, columns, plain_format(DTYPE_F32), USE_EXACT));
+}
+
+weight_view view_of(const void *data, size_t stride, dtype type) {
+    return (weight_view){plain_format(type), .elements = {data, stride}};
 }
 
 static void store_noise(char *to, dtype type, int row, int column) {
@@ -165,14 +176,14 @@ void weights_load(rig *self, const weights *to, dtype stored, int first_row) {
             store_noise(element, stored, first_row + row, column);
             float value = dtype_load(stored, element, 0);
             to->values[(size_t)row * shape->columns + column] =
-                shape->type == DTYPE_BF16 ? round_to_bf16(value) : value;
+                shape->format.element == DTYPE_BF16 ? round_to_bf16(value) : value;
         }
     }
     infer_error error;
     for (infer_range rows = {0, 0}; shape->data && rows.end < shape->rows;) {
         rows = next_piece(rows, shape->rows);
-        host_rows from = {source + rows.first * stride, stride, stored};
-        assert_ok(self->backend->load_rows(self->device, shape, rows, from, &error), &error);
+        weight_view from = view_from(view_of(source, stride, stored), rows.first, 0);
+        assert_ok(self->backend->load_rows(self->device, shape, rows, &from, &error), &error);
     }
 }
 

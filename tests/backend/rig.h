@@ -65,7 +65,12 @@ typedef struct {
     float *values;
 } weights;
 
-weights weights_new(rig *self, int rows, int columns, dtype held);
+weights weights_like(rig *self, matrix shape);
+/* Held as the back end holds a dense matrix that is stored as `stored`. */
+weights weights_new(rig *self, int rows, int columns, dtype stored);
+/* Held in float32. */
+weights weights_exact(rig *self, int rows, int columns);
+weight_view view_of(const void *data, size_t stride, dtype type);
 /* Fills them with the noise from `first_row` on, in uneven pieces, from an unaligned source. */
 void weights_load(rig *self, const weights *to, dtype stored, int first_row);
 void weights_randomize(rig *self, const weights *to, random_block from);

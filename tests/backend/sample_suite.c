@@ -207,7 +207,7 @@ static void embeds_the_tokens_that_were_sampled(void **state) {
     static const int entries[COUNT] = {2, 5, 8, -1, -1};
     const op_suite *suite = *state;
     rig bench = rig_open(suite->backend, suite->options, 0);
-    weights table = weights_new(&bench, TOKENS, WIDTH, bench.backend->matrix_type(DTYPE_BF16));
+    weights table = weights_new(&bench, TOKENS, WIDTH, DTYPE_BF16);
     weights_load(&bench, &table, DTYPE_BF16, 0);
     tensor out = tensor_new(&bench, COUNT, WIDTH, true);
     embed_args args = {table.on_device, FIRST_TOKEN, out.on_device,

@@ -52,7 +52,15 @@ static activation next_output(script *run, int width) {
     return run->outputs[run->count].on_device;
 }
 
-static activation append(script *run, call op) {
+/* `last_input` is the op's last input, or all of them side by side. No memory is shared here, so
+ * the op may be fused whenever that is the last call's output. */
+static activation append(script *run, call op, activation last_input) {
+    if (run->count > 0) {
+        activation before = run->outputs[run->count - 1].on_device;
+        op.fused =
+            before.data == last_input.data && before.width == last_input.width &&
+            run->bench->backend->fuses(run->bench->group, run->calls[run->count - 1].kind, op.kind);
+    }
     run->calls[run->count] = op;
     return run->outputs[run->count++].on_device;
 }
@@ -63,20 +71,13 @@ static activation transient(script *run, activation last) {
     return last;
 }
 
-/* Makes the last call write over `old`, as the runtime does with a value that is dead. */
-static activation reusing(script *run, const tensor *old) {
-    call *last = &run->calls[run->count - 1];
-    *(last->kind == OP_ADD ? &last->add.out : &last->norm.out) = old->on_device;
-    run->outputs[run->count - 1] = *old;
-    return old->on_device;
-}
-
 static activation linear(script *run, activation in, int width, bool biased) {
     weights weight = weights_new(run->bench, width, in.width, DTYPE_BF16);
     weights_load(run->bench, &weight, DTYPE_BF16, (int)++run->seed);
     const float *bias = biased ? vector(run, width) : NULL;
     return append(
-        run, (call){OP_LINEAR, .linear = {in, next_output(run, width), weight.on_device, bias}});
+        run, (call){OP_LINEAR, .linear = {in, next_output(run, width), weight.on_device, bias}},
+        in);
 }
 
 static activation window(activation whole, int first, int width) {
@@ -85,22 +86,24 @@ static activation window(activation whole, int first, int width) {
 
 static activation swiglu(script *run, activation in) {
     int half = in.width / 2;
-    swiglu_args args = {window(in, 0, half), window(in, half, half), next_output(run, half)};
-    return append(run, (call){OP_SWIGLU, .swiglu = args});
+    pointwise_args args = {window(in, 0, half), window(in, half, half), next_output(run, half),
+                           FN_SWIGLU};
+    return append(run, (call){OP_POINTWISE, .pointwise = args}, in);
 }
 
 static activation relu2(script *run, activation in) {
-    return append(run, (call){OP_RELU2, .relu2 = {in, next_output(run, in.width)}});
+    return append(
+        run, (call){OP_POINTWISE, .pointwise = {in, in, next_output(run, in.width), FN_RELU2}}, in);
 }
 
 static activation add(script *run, activation a, activation b) {
-    return append(run, (call){OP_ADD, .add = {a, b, next_output(run, a.width)}});
+    return append(run, (call){OP_ADD, .add = {a, b, next_output(run, a.width)}}, b);
 }
 
 static activation norm(script *run, activation in, int group) {
     const float epsilon = 0.25F; /* large enough to matter */
     norm_args args = {in, next_output(run, in.width), vector(run, in.width), group, epsilon};
-    return append(run, (call){OP_NORM, .norm = args});
+    return append(run, (call){OP_NORM, .norm = args}, in);
 }
 
 static void gated_mlp(script *run) {
@@ -129,7 +132,7 @@ static void residuals_and_norms(script *run) {
     activation in = input(run, size.inner).on_device;
     for (int i = 0; i < 2; i++) {
         activation change = transient(run, linear(run, in, size.width, i == 0));
-        x = i == 0 ? add(run, x, change) : add(run, change, x);
+        x = add(run, x, change);
         in = transient(run, norm(run, x, size.width));
     }
     linear(run, in, size.inner, true);
@@ -141,32 +144,22 @@ static void after_an_all_reduce(script *run) {
     linear(run, transient(run, norm(run, sum, size.width)), size.inner, false);
 }
 
-/* Nothing may be left unwritten where it is not transient, or is read only in part. */
+/* Nothing may be left unwritten where more than the next call reads it. A pointwise op that takes
+ * only one of its inputs from a matmul is no epilogue. */
 static void near_misses(script *run) {
     int width = run->size.width;
     activation x = input(run, width).on_device;
     activation normed = norm(run, add(run, x, linear(run, x, width, false)), width);
     activation inner = swiglu(run, linear(run, normed, 4 * width, false));
-    activation half = window(transient(run, inner), width, width);
-    activation twice = transient(run, linear(run, half, width, false));
-    add(run, twice, twice);
+    activation up = transient(run, linear(run, window(inner, width, width), width, false));
+    append(run, (call){OP_POINTWISE, .pointwise = {x, up, next_output(run, width), FN_SWIGLU}}, up);
 }
 
 static void norms_in_groups(script *run) {
     int width = 3 * run->size.width;
     activation change = linear(run, input(run, run->size.inner).on_device, width, false);
-    activation sum = add(run, transient(run, change), input(run, width).on_device);
+    activation sum = add(run, input(run, width).on_device, transient(run, change));
     linear(run, transient(run, norm(run, sum, width / 3)), run->size.inner, false);
-}
-
-static void outputs_over_dead_inputs(script *run) {
-    int width = run->size.width;
-    tensor in = input(run, width);
-    tensor other = input(run, width);
-    add(run, other.on_device, transient(run, linear(run, in.on_device, width, false)));
-    activation sum = add(run, reusing(run, &in), other.on_device);
-    norm(run, sum, width);
-    reusing(run, &other);
 }
 
 /* Five query heads that start in the middle of a group. The first rows are a prompt, if there are
@@ -188,7 +181,7 @@ static void attention_block(script *run) {
         .cache = {rig_upload_garbage(bench, cache_bytes), rig_upload_garbage(bench, cache_bytes),
                   DTYPE_BF16},
     };
-    activation mixed = append(run, (call){OP_ATTENTION, .attention = args});
+    activation mixed = append(run, (call){OP_ATTENTION, .attention = args}, qkv);
     linear(run, transient(run, mixed), run->size.width, false);
 
     int rows = run->size.rows;
@@ -294,10 +287,6 @@ static void stores_what_is_read_later(void **state) {
     check(state, near_misses);
 }
 
-static void minds_reused_memory(void **state) {
-    check(state, outputs_over_dead_inputs);
-}
-
 /* Many chunks for each warp, the widest blocks, and more channels than a norm's threads hold. */
 static void fuses_at_the_widths_of_real_models(void **state) {
     check_shapes(state, gated_mlp, &(shape){2, 24, 4203, false}, 1);
@@ -367,7 +356,6 @@ int fusion_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(fuses_residuals_and_norms, state),
         cmocka_unit_test_prestate(fuses_attention_with_its_projection, state),
         cmocka_unit_test_prestate(stores_what_is_read_later, state),
-        cmocka_unit_test_prestate(minds_reused_memory, state),
         cmocka_unit_test_prestate(fuses_at_the_widths_of_real_models, state),
         cmocka_unit_test_prestate(attends_with_each_row_of_tiles, state),
         cmocka_unit_test_prestate(runs_experts_with_each_row_of_tiles, state),

@@ -41,11 +41,12 @@ static void check_long_load(rig *bench, int columns, dtype stored) {
     matrix held = weights_new(bench, rows, columns, DTYPE_BF16).on_device;
     size_t bytes = bench->backend->matrix_bytes(&held);
     uint16_t *got = rig_host(bench, bytes, 1);
+    weight_view from = view_of(source, stride, stored);
     infer_error error;
-    assert_ok(bench->backend->load_rows(bench->device, &held, (infer_range){0, rows},
-                                        (host_rows){source, stride, stored}, &error) &&
-                  bench->backend->read(bench->device, got, held.data, bytes, &error),
-              &error);
+    assert_ok(
+        bench->backend->load_rows(bench->device, &held, (infer_range){0, rows}, &from, &error) &&
+            bench->backend->read(bench->device, got, held.data, bytes, &error),
+        &error);
     for (int row = 0; row < rows; row++)
         for (int column = 0; column < padded_columns(columns); column++)
             check_close("weight", row, column, bf16_to_float(*got++),

@@ -24,8 +24,9 @@ static bool copy(gpu_rank *self, const operands *with, infer_error *error) {
 
 static bool multiply(gpu_rank *self, const operands *with, infer_error *error) {
     int side = with->side;
-    linear_args args = {.weight = {with->from.data, side, side, DTYPE_BF16},
-                        .out = {with->to, side, side}};
+    linear_args args = {
+        .weight = {with->from.data, side, side, with->from.format, with->from.layout},
+        .out = {with->to, side, side}};
     return run_cublas_matmul(self, &args, (char *)with->from.data + with->bytes / 2, side, error);
 }
 
@@ -48,7 +49,9 @@ static bool time_calls(gpu_rank *self, work *run, const operands *with, double *
 
 /* The values are random, as a GPU multiplies zeros at a higher clock rate. */
 static bool measure(const backend *cuda, gpu_rank *self, int side, infer_error *error) {
-    operands with = {.from = {NULL, COPIED_MATRICES * side, side, DTYPE_BF16}, .side = side};
+    operands with = {.from = cuda->choose_format(COPIED_MATRICES * side, side,
+                                                 plain_format(DTYPE_BF16), USE_DENSE),
+                     .side = side};
     with.bytes = cuda->matrix_bytes(&with.from);
     double copies;
     double matmuls;

@@ -68,10 +68,11 @@ static bool is_in_a_tensor(const checkpoint *files, const char *data, size_t byt
 static void check_sources(const program *p, const checkpoint *files, const weight_source *sources) {
     for (weight_id id = 0; id < p->weight_count; id++) {
         const weight *w = &p->weights[id];
-        size_t bytes = (size_t)p->axes[w->rows].channels * (size_t)weight_columns(p, w) *
-                       dtype_size(sources[id].type);
+        dtype type = sources[id].format.element;
+        size_t bytes =
+            (size_t)p->axes[w->rows].channels * dtype_bytes(type, (size_t)weight_columns(p, w));
         for (int block = 0; w->kind != WEIGHT_CONSTANT && block < weight_blocks(p, w); block++)
-            require(is_in_a_tensor(files, sources[id].blocks[block], bytes, sources[id].type),
+            require(is_in_a_tensor(files, view_row(&sources[id].views[block], 0), bytes, type),
                     "all that the loader reads of a weight is in one tensor of its type");
     }
 }

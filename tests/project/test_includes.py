@@ -11,9 +11,11 @@ KERNEL_BASE = (
     "include/infer.h",
     "kernels/sample.h",
     "kernels/operands.h",
+    "kernels/pointwise.h",
     "kernels/random_weight.h",
     "src/base/block_limits.h",
     "src/base/dtype.h",
+    "src/base/format.h",
     "src/base/numbers.h",
 )
 # What each folder may include besides itself. A file obeys the first folder that it is in.

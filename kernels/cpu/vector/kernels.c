@@ -7,8 +7,7 @@
 const kernel_set SET_TABLE = {
     .name = SET_NAME,
     .add = add,
-    .swiglu = swiglu,
-    .relu2 = relu2,
+    .pointwise = pointwise,
     .scale = scale_by,
     .add_scaled = add_scaled,
     .norm = norm,

@@ -32,20 +32,21 @@ static int product_parts(const product *work) {
 
 /* The address of a column of a panel, in the stream that a product reads. */
 static const char *stream_at(const matrix *weight, int panel, int column) {
-    if (weight->type == DTYPE_BF16)
+    if (weight->layout == LAYOUT_COMPACT)
         return (char *)compact_groups_of(weight).codes[compact_index(weight, panel, column)];
-    return panel_of(weight, panel) + panel_bytes(weight->type, column);
+    return panel_of(weight, panel) + panel_bytes(weight->format.element, column);
 }
 
 /* Gives the first tile of a part, and the number of each of its panels. */
 static tile first_tile(const product *work, int part, int panels[MAX_PANELS]) {
     const matrix *weight = &work->weight;
-    bool compact = weight->type == DTYPE_BF16;
+    bool compact = weight->layout == LAYOUT_COMPACT;
     int part_step = are_many(work->rows) ? product_panels(work) : 1;
     int panel_step = are_many(work->rows) ? 1 : product_parts(work);
     size_t part_bytes = (size_t)(stream_at(weight, part_step, 0) - stream_at(weight, 0, 0));
     size_t tiles = (size_t)tile_count(work->rows);
-    size_t stream_pair_bytes = compact ? CODE_BYTES / GROUP_PAIRS : pair_bytes(weight->type);
+    size_t stream_pair_bytes =
+        compact ? CODE_BYTES / GROUP_PAIRS : pair_bytes(weight->format.element);
     tile job = {
         .input = work->input,
         .chunk_stride = (size_t)work->rows * CHUNK_COLUMNS,
@@ -93,8 +94,8 @@ static void run_tiles(int rows, dtype type, tile *job, const compact_source *sou
 static void multiply(const product *work, int part, float *scratch) {
     int panels[MAX_PANELS];
     tile job = first_tile(work, part, panels);
-    if (work->weight.type != DTYPE_BF16) {
-        run_tiles(work->rows, work->weight.type, &job, NULL);
+    if (work->weight.layout != LAYOUT_COMPACT) {
+        run_tiles(work->rows, work->weight.format.element, &job, NULL);
         return;
     }
     compact_source source = {.groups = compact_groups_of(&work->weight)};

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cpu/vector/vector.h"
+#include "pointwise.h"
 
 static void add(float *out, const float *a, const float *b, int count) {
     for (int i = 0; i < count; i += LANES) {
@@ -12,21 +13,26 @@ static void add(float *out, const float *a, const float *b, int count) {
     }
 }
 
-static inline vector silu(vector x) {
+static inline vector vector_silu(vector x) {
     return x / (1 + exponential(-x));
 }
 
-static void swiglu(float *out, const float *gate, const float *up, int count) {
-    for (int i = 0; i < count; i += LANES) {
-        int left = count - i;
-        store_some(out + i, silu(load_some(gate + i, left)) * load_some(up + i, left), left);
+static inline vector vector_pointwise(pointwise_fn fn, vector x, vector y) {
+    switch (fn) {
+    case FN_SWIGLU:
+        return vector_silu(x) * y;
+    case FN_RELU2:
+        x = larger(broadcast(0), x);
+        return x * x;
     }
+    return broadcast(NAN);
 }
 
-static void relu2(float *out, const float *in, int count) {
+static void pointwise(pointwise_fn fn, float *out, const float *x, const float *y, int count) {
     for (int i = 0; i < count; i += LANES) {
-        vector x = larger(broadcast(0), load_some(in + i, count - i));
-        store_some(out + i, x * x, count - i);
+        int left = count - i;
+        store_some(out + i, vector_pointwise(fn, load_some(x + i, left), load_some(y + i, left)),
+                   left);
     }
 }
 

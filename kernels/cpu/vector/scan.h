@@ -14,7 +14,7 @@ static void convolve(float *out, const float *const *inputs, const filter *block
         for (int tap = 0; tap < block->taps; tap++)
             sum = multiply_add(load_some(inputs[tap] + i, left),
                                load_some(block->weights[tap] + i, left), sum);
-        store_some(out + i, silu(sum), left);
+        store_some(out + i, vector_silu(sum), left);
     }
 }
 
@@ -44,7 +44,7 @@ SPECIALIZED void scan_strip(int count, int lanes, const scan_head *head, const s
     UNROLLED
     for (int row = 0; row < count; row++)
         store_some(rows[row].out + channel,
-                   sums[row] * silu(load_some(rows[row].z + channel, lanes)), lanes);
+                   sums[row] * vector_silu(load_some(rows[row].z + channel, lanes)), lanes);
 }
 
 SPECIALIZED void scan_strips(int count, const scan_head *head, const scan_row *rows) {

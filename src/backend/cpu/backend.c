@@ -4,7 +4,6 @@
 
 #include "backend/cpu/device.h"
 #include "base/resources.h"
-#include "cpu/packing.h"
 
 enum { DEFAULT_STEP_TOKENS = 512, MIXED_STEP_TOKENS = 32, MOST_PREFETCHING_ROWS = 2 };
 
@@ -140,10 +139,6 @@ static bool copy(device *self, void *to, const void *from, size_t bytes, infer_e
     return true;
 }
 
-static dtype matrix_type(dtype stored) {
-    return stored;
-}
-
 static bool begin(device *handle, const batch *step, infer_error *error) {
     cpu_device *self = handle;
     if (!pthread_equal(self->host, pthread_self())) {
@@ -160,7 +155,8 @@ static bool begin(device *handle, const batch *step, infer_error *error) {
 static const call *look_ahead(const cpu_device *self, const call *next, const call *end) {
     while (next < end && (next->kind != OP_LINEAR || next->linear.weight.columns == 0))
         next++;
-    bool pays = next < end && self->step.rows <= MOST_PREFETCHING_ROWS;
+    bool pays = next < end && self->step.rows <= MOST_PREFETCHING_ROWS &&
+                next->linear.weight.layout < VECTOR_LAYOUTS;
     pool_errand *prefetch = self->kernels->prefetch_matrix;
     if (prefetch)
         pool_set_errand(self->workers, prefetch, pays ? &next->linear.weight : NULL);
@@ -202,8 +198,8 @@ const backend *cpu_backend(void) {
         .discard = cpu_discard,
         .write = copy,
         .read = copy,
-        .matrix_type = matrix_type,
-        .matrix_bytes = packed_bytes,
+        .choose_format = cpu_choose_format,
+        .matrix_bytes = cpu_matrix_bytes,
         .load_rows = cpu_load_rows,
         .randomize_rows = cpu_randomize_rows,
         .begin = begin,

@@ -90,7 +90,9 @@ void cpu_free_all(cpu_device *self);
 void cpu_prefer_huge_pages(const cpu_device *self, const void *data, size_t bytes);
 
 /* weights.c */
-bool cpu_load_rows(device *self, const matrix *to, infer_range rows, host_rows from,
+matrix cpu_choose_format(int rows, int columns, weight_format stored, matrix_use use);
+size_t cpu_matrix_bytes(const matrix *shape);
+bool cpu_load_rows(device *self, const matrix *to, infer_range rows, const weight_view *from,
                    infer_error *error);
 bool cpu_randomize_rows(device *self, const matrix *to, infer_range rows, random_block from,
                         infer_error *error);

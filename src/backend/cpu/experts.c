@@ -95,10 +95,9 @@ static void activate_pick(const cpu_device *self, const void *context, int index
     const wave *work = context;
     int width = work->args->down.first.columns;
     float *inner = row_of(work->inner, index);
-    if (work->args->gated)
-        self->kernels->swiglu(inner, inner, inner + width, width);
-    else
-        self->kernels->relu2(inner, inner, width);
+    pointwise_fn fn = work->args->fn;
+    self->kernels->pointwise(fn, inner, inner, pointwise_is_gated(fn) ? inner + width : inner,
+                             width);
     pack_pick(work, index, inner, width);
 }
 

@@ -1,6 +1,6 @@
 /* Runs a call, and holds the ops that work row by row. */
 #include "backend/cpu/device.h"
-#include "cpu/packing.h"
+#include "cpu/formats.h"
 #include "cpu/route.h"
 
 typedef struct {
@@ -30,7 +30,9 @@ static void embed_row(const cpu_device *self, const void *context, int row) {
     int32_t token = self->step.tokens[row];
     int entry = (token < 0 ? args->sampled[-1 - token] : token) - args->first_token;
     if (entry >= 0 && entry < args->table.rows)
-        unpack_row(row_of(args->out, row), &args->table, entry);
+        CPU_FORMATS[args->table.layout].widen(row_of(args->out, row), &args->table,
+                                              (infer_range){entry, entry + 1},
+                                              (infer_range){0, args->out.width});
     else
         memset(row_of(args->out, row), 0, (size_t)args->out.width * sizeof(float));
 }
@@ -42,10 +44,10 @@ static void norm_row(const cpu_device *self, const void *context, int row) {
                             args->weight + first, args->group, args->epsilon);
 }
 
-static void swiglu_row(const cpu_device *self, const void *context, int row) {
-    const swiglu_args *args = context;
-    self->kernels->swiglu(row_of(args->out, row), row_of(args->gate, row), row_of(args->up, row),
-                          args->out.width);
+static void pointwise_row(const cpu_device *self, const void *context, int row) {
+    const pointwise_args *args = context;
+    self->kernels->pointwise(args->fn, row_of(args->out, row), row_of(args->x, row),
+                             row_of(args->y, row), args->out.width);
 }
 
 static void add_row(const cpu_device *self, const void *context, int row) {
@@ -58,11 +60,6 @@ static void select_row(const cpu_device *self, const void *context, int row) {
     const select_args *args = context;
     memcpy(row_of(args->out, row), row_of(args->in, self->step.output_rows[row]),
            (size_t)args->out.width * sizeof(float));
-}
-
-static void relu2_row(const cpu_device *self, const void *context, int row) {
-    const relu2_args *args = context;
-    self->kernels->relu2(row_of(args->out, row), row_of(args->in, row), args->out.width);
 }
 
 static void choose_row(const cpu_device *self, const void *context, int row) {
@@ -94,8 +91,8 @@ void cpu_run_call(cpu_device *self, const call *op) {
     case OP_LINEAR:
         cpu_linear(self, &op->linear, rows);
         break;
-    case OP_SWIGLU:
-        cpu_each_row(self, swiglu_row, &op->swiglu, rows, op->swiglu.out.width);
+    case OP_POINTWISE:
+        cpu_each_row(self, pointwise_row, &op->pointwise, rows, op->pointwise.out.width);
         break;
     case OP_ADD:
         cpu_each_row(self, add_row, &op->add, rows, op->add.out.width);
@@ -111,9 +108,6 @@ void cpu_run_call(cpu_device *self, const call *op) {
         break;
     case OP_SELECT:
         cpu_each_row(self, select_row, &op->select, self->step.outputs, op->select.out.width);
-        break;
-    case OP_RELU2:
-        cpu_each_row(self, relu2_row, &op->relu2, rows, op->relu2.out.width);
         break;
     case OP_ROUTE:
         cpu_each_row(self, choose_row, &op->route, rows,

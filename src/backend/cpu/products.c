@@ -26,10 +26,14 @@ typedef struct {
     int shares; /* of each product */
 } multiplying;
 
+static const kernel_set *kernels_for(const cpu_device *self, const product *work) {
+    return work->weight.layout < VECTOR_LAYOUTS ? self->kernels : &reference_kernels;
+}
+
 static void multiply_share(const void *context, int task, int thread) {
     const multiplying *job = context;
-    const kernel_set *kernels = job->self->kernels;
     const product *work = &job->products[task / job->shares];
+    const kernel_set *kernels = kernels_for(job->self, work);
     int64_t parts = kernels->product_parts(work);
     int share = task % job->shares;
     int end = (int)(parts * (share + 1) / job->shares);
@@ -46,7 +50,7 @@ static int useful_shares(const kernel_set *kernels, const product *work) {
 void cpu_multiply(const cpu_device *self, const product *products, int count) {
     multiplying job = {.self = self, .products = products};
     for (int i = 0; i < count; i++) {
-        int shares = useful_shares(self->kernels, &products[i]);
+        int shares = useful_shares(kernels_for(self, &products[i]), &products[i]);
         job.shares = MAX(job.shares, shares);
     }
     pool_run(self->workers, multiply_share, &job, count * job.shares);

@@ -1,11 +1,19 @@
 /* Fills matrices, a panel to a task. */
 #include "backend/cpu/device.h"
-#include "cpu/packing.h"
+#include "cpu/formats.h"
+
+matrix cpu_choose_format(int rows, int columns, weight_format stored, matrix_use use) {
+    return cpu_matrix(rows, columns, use == USE_EXACT ? plain_format(DTYPE_F32) : stored);
+}
+
+size_t cpu_matrix_bytes(const matrix *shape) {
+    return CPU_FORMATS[shape->layout].bytes(shape);
+}
 
 typedef struct {
     const matrix *to;
     infer_range rows;
-    host_rows source;
+    const weight_view *source;
     random_block random;
 } filling;
 
@@ -18,9 +26,8 @@ static void load_panel(const cpu_device *self, const void *args, int task) {
     (void)self;
     const filling *job = args;
     infer_range rows = rows_of_task(job, task);
-    size_t skipped = (size_t)(rows.first - job->rows.first) * job->source.stride;
-    pack_rows(job->to, rows.first, rows.end, (const char *)job->source.data + skipped,
-              job->source.stride, job->source.type);
+    weight_view from = view_from(*job->source, rows.first - job->rows.first, 0);
+    CPU_FORMATS[job->to->layout].pack(job->to, rows, (infer_range){0, job->to->columns}, &from);
 }
 
 static void randomize_panel(const cpu_device *self, const void *args, int task) {
@@ -29,21 +36,21 @@ static void randomize_panel(const cpu_device *self, const void *args, int task) 
     infer_range rows = rows_of_task(job, task);
     random_block block = job->random;
     block.first_row += rows.first - job->rows.first;
-    pack_random_rows(job->to, rows.first, rows.end, block);
+    pack_random_rows(job->to, rows, block);
 }
 
 static bool fill(const cpu_device *self, row_function *fill_panel, const filling *job,
                  infer_error *error) {
     if (job->rows.first < job->rows.end && job->to->columns > 0) {
         if (job->rows.first == 0)
-            cpu_prefer_huge_pages(self, job->to->data, packed_bytes(job->to));
+            cpu_prefer_huge_pages(self, job->to->data, cpu_matrix_bytes(job->to));
         int panels = DIVIDE_UP(job->rows.end, PANEL_ROWS) - job->rows.first / PANEL_ROWS;
         cpu_each_row(self, fill_panel, job, panels, PANEL_ROWS * job->to->columns);
     }
     return cpu_still_running(self->group, error);
 }
 
-bool cpu_load_rows(device *self, const matrix *to, infer_range rows, host_rows from,
+bool cpu_load_rows(device *self, const matrix *to, infer_range rows, const weight_view *from,
                    infer_error *error) {
     return fill(self, load_panel, &(filling){.to = to, .rows = rows, .source = from}, error);
 }

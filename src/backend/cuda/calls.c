@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include "matmul.h"
+#include "weights.h"
 
 /* A place in a run of calls. */
 typedef struct {
@@ -17,34 +18,39 @@ static bool took(cursor *at, int count) {
     return count > 0;
 }
 
-/* Where the call at the cursor should write `result` as BF16, or NULL. */
-static void *rounded_output(const gpu_rank *self, cursor *at, activation result) {
-    if (feeds_matmul(at->next, at->end, result))
+/* Where the call at the cursor should write its output as BF16, or NULL. */
+static void *rounded_output(const gpu_rank *self, cursor *at) {
+    if (feeds_matmul(at->next, at->end))
         at->held = self->matmul_inputs[0];
     return at->held.values;
 }
 
+static bool launch_embed(gpu_rank *self, const cursor *at, infer_error *error) {
+    const embed_args *args = &at->next->embed;
+    weight_view table = gpu_view(&args->table);
+    return RANK_OK(gpu_embed(args, &table, self->step.batch.tokens, at->rows, self->stream));
+}
+
 static bool launch_norm(gpu_rank *self, cursor *at, const add_args *sum, infer_error *error) {
     const norm_args *args = &at->next->norm;
-    void *rounded = rounded_output(self, at, args->out);
+    void *rounded = rounded_output(self, at);
     return RANK_OK(gpu_norm(args, sum, rounded, at->rows, &self->queue));
 }
 
 static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
     const add_args *args = &at->next->add;
-    if (!feeds_norm(at->next, at->end, at->rows))
+    if (!fuses_with(at->next, at->end, OP_NORM))
         return RANK_OK(gpu_add(args, at->rows, self->stream));
     at->next++;
     return launch_norm(self, at, args, error);
 }
 
-/* A linear op with an F32 matrix, and the top-k of experts from its result. This and launch_experts
+/* An exact linear op, and the top-k of experts from its result. This and launch_experts
  * start at calls[0], and return how many calls before `end` they have done, or 0 on failure. */
 static int launch_router(gpu_rank *self, const call *calls, const call *end, int rows,
                          infer_error *error) {
     const linear_args *linear = &calls[0].linear;
-    bool routes =
-        followed_by(calls, end, OP_ROUTE) && same_place(calls[1].route.logits, linear->out);
+    bool routes = fuses_with(calls, end, OP_ROUTE);
     const route_args *route = routes ? &calls[1].route : NULL;
     if (!RANK_OK(gpu_float_linear(linear, route, rows, self->block_arrivals, &self->queue)))
         return 0;
@@ -61,20 +67,20 @@ static int launch_experts(gpu_rank *self, const call *calls, const call *end, in
         return RANK_OK(
             gpu_grouped_experts(args, rows, self->limits.experts, self->scratch, &self->queue));
     experts_chain chain = {.experts = *args};
-    int done = fuse_into_experts(calls, end, rows, &chain);
+    int done = fuse_into_experts(calls, end, &chain);
     return RANK_OK(gpu_few_experts(&chain, rows, self->scratch, &self->queue)) ? done : 0;
 }
 
 static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
     const linear_args *args = &at->next->linear;
-    if (args->weight.type == DTYPE_F32)
+    if (args->exact)
         return took(at, launch_router(self, at->next, at->end, at->rows, error));
     if (self->group->switches.plain || at->rows > SMALL_MATMUL_ROWS || !rounds_input(args)) {
         const void *rounded = at->held.values;
         at->held = (matmul_input){0};
         return run_cublas_matmul(self, args, rounded, at->rows, error);
     }
-    matmul_chain chain = find_matmul_chain(at->next, at->end, at->rows);
+    matmul_chain chain = find_matmul_chain(at->next, at->end);
     return run_small_matmul(self, args, &chain, &at->held, at->rows, error) &&
            took(at, chain.calls);
 }
@@ -82,7 +88,7 @@ static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
 static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
     const attention_args *args = &at->next->attention;
     const tiled_batch *step = &self->step;
-    void *rounded = rounded_output(self, at, args->out);
+    void *rounded = rounded_output(self, at);
     if (step->decode_tiles > 0 && !RANK_OK(gpu_decode(args, step, rounded, self->scratch,
                                                       self->split_arrivals, &self->queue)))
         return false;
@@ -98,14 +104,13 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     cudaStream_t stream = self->stream;
     switch (next->kind) {
     case OP_EMBED:
-        return RANK_OK(gpu_embed(&next->embed, step->tokens, rows, stream));
+        return launch_embed(self, at, error);
     case OP_NORM:
         return launch_norm(self, at, NULL, error);
     case OP_LINEAR:
         return launch_linear(self, at, error);
-    case OP_SWIGLU:
-        return RANK_OK(
-            gpu_swiglu(&next->swiglu, rounded_output(self, at, next->swiglu.out), rows, stream));
+    case OP_POINTWISE:
+        return RANK_OK(gpu_pointwise(&next->pointwise, rounded_output(self, at), rows, stream));
     case OP_ADD:
         return launch_add(self, at, error);
     case OP_ATTENTION:
@@ -116,8 +121,6 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return RANK_OK(gpu_top_k(&next->top_k, step, rows, self->scratch, stream));
     case OP_SAMPLE:
         return RANK_OK(gpu_sample(&next->sample, step->sampling, rows, stream));
-    case OP_RELU2:
-        return RANK_OK(gpu_relu2(&next->relu2, rows, stream));
     case OP_ROUTE:
         return RANK_OK(gpu_route(&next->route, rows, stream));
     case OP_EXPERTS:

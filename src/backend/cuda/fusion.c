@@ -1,124 +1,88 @@
 #include "fusion.h"
 
-bool same_place(activation a, activation b) {
-    return a.data == b.data && a.width == b.width && a.stride == b.stride;
+#include "base/numbers.h"
+#include "group.h"
+#include "weights.h"
+
+bool cuda_fuses(const device_group *group, op_kind first, op_kind second) {
+    static const op_kind pairs[][2] = {
+        {OP_LINEAR, OP_POINTWISE}, {OP_LINEAR, OP_ADD},      {OP_LINEAR, OP_ROUTE},
+        {OP_ADD, OP_NORM},         {OP_EXPERTS, OP_COMBINE}, {OP_COMBINE, OP_ADD},
+        {OP_ALL_REDUCE, OP_ADD},   {OP_ALL_REDUCE, OP_NORM},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        if (pairs[i][0] == first && pairs[i][1] == second)
+            return !((const gpu_group *)group)->switches.plain;
+    return false;
 }
 
-static uintptr_t end_of(activation values, int rows) {
-    size_t floats = (size_t)(rows - 1) * (size_t)values.stride + (size_t)values.width;
-    return (uintptr_t)values.data + floats * sizeof(float);
-}
-
-bool may_overlap(activation a, activation b, int rows) {
-    return (uintptr_t)a.data < end_of(b, rows) && (uintptr_t)b.data < end_of(a, rows);
-}
-
-/* Calls that run one after the other may share memory in any way. In one kernel, each thread must
- * write only what it has read. */
-static bool can_overwrite(activation out, activation in, int rows) {
-    return !in.data || same_place(out, in) || !may_overlap(out, in, rows);
-}
-
-bool followed_by(const call *next, const call *end, op_kind kind) {
-    return next + 1 < end && next[1].kind == kind && next[1].on_outputs == next->on_outputs;
+bool fuses_with(const call *next, const call *end, op_kind kind) {
+    return next + 1 < end && next[1].kind == kind && next[1].fused;
 }
 
 bool rounds_input(const linear_args *linear) {
-    return linear->weight.type == DTYPE_BF16 && linear->weight.columns > 0;
+    return linear->weight.layout == LAYOUT_BF16 && linear->weight.columns > 0;
 }
 
-bool feeds_matmul(const call *next, const call *end, activation result) {
-    return next->transient && followed_by(next, end, OP_LINEAR) && rounds_input(&next[1].linear) &&
-           same_place(next[1].linear.in, result);
+bool feeds_matmul(const call *next, const call *end) {
+    return next->transient && next + 1 < end && next[1].kind == OP_LINEAR &&
+           rounds_input(&next[1].linear);
 }
 
-bool feeds_norm(const call *next, const call *end, int rows) {
-    return followed_by(next, end, OP_NORM) && same_place(next[1].norm.in, next->add.out) &&
-           can_overwrite(next[1].norm.out, next->add.a, rows) &&
-           can_overwrite(next[1].norm.out, next->add.b, rows);
+static bool norms_whole_rows(const norm_args *norm) {
+    return norm->group == norm->in.width;
 }
 
-static bool gates_halves(const swiglu_args *swiglu, activation whole) {
-    activation half = {whole.data, swiglu->out.width, whole.stride};
-    return whole.width == 2 * half.width && same_place(swiglu->gate, half) &&
-           same_place(swiglu->up, (activation){half.data + half.width, half.width, half.stride});
-}
-
-/* Sets the chain's epilogue, if the call after the matmul can be one. */
-static bool find_epilogue(matmul_chain *chain, const call *next, const call *end, int rows) {
-    activation result = next->linear.out;
-    if (followed_by(next, end, OP_SWIGLU) && gates_halves(&next[1].swiglu, result)) {
-        chain->out = next[1].swiglu.out;
-    } else if (followed_by(next, end, OP_RELU2) && same_place(next[1].relu2.in, result)) {
-        chain->out = next[1].relu2.out;
-    } else if (followed_by(next, end, OP_ADD)) {
-        const add_args *add = &next[1].add;
-        chain->residual = same_place(add->a, result) ? add->b : add->a;
-        if (!(same_place(add->a, result) || same_place(add->b, result)) ||
-            may_overlap(chain->residual, result, rows))
-            return false;
-        chain->out = add->out;
-    } else {
-        return false;
+/* The matmul's own result is not stored, and must be all that a pointwise op reads. */
+static matmul_chain with_epilogue(const call *next, const call *end) {
+    if (next->transient && fuses_with(next, end, OP_ADD))
+        return (matmul_chain){EPILOGUE_ADD, .residual = next[1].add.a, .out = next[1].add.out,
+                              .calls = 2};
+    if (next->transient && fuses_with(next, end, OP_POINTWISE)) {
+        const pointwise_args *then = &next[1].pointwise;
+        bool gated = pointwise_is_gated(then->fn);
+        if (next->linear.out.width == (gated ? 2 : 1) * then->out.width)
+            return (matmul_chain){gated ? EPILOGUE_GATED : EPILOGUE_UNGATED, then->fn,
+                                  .out = then->out, .calls = 2};
     }
-    chain->epilogue = next + 1;
-    return true;
+    return (matmul_chain){.out = next->linear.out, .calls = 1};
 }
 
-matmul_chain find_matmul_chain(const call *next, const call *end, int rows) {
-    matmul_chain chain = {.out = next->linear.out};
-    const call *last = next->transient && find_epilogue(&chain, next, end, rows) ? next + 1 : next;
-    if (last->kind == OP_ADD && followed_by(last, end, OP_NORM)) {
-        const norm_args *norm = &last[1].norm;
-        if (same_place(norm->in, chain.out) && norm->group == norm->in.width &&
-            feeds_matmul(last + 1, end, norm->out)) {
-            chain.norm = norm;
-            last++;
-        }
+matmul_chain find_matmul_chain(const call *next, const call *end) {
+    matmul_chain chain = with_epilogue(next, end);
+    const call *last = next + chain.calls - 1;
+    if (chain.epilogue == EPILOGUE_ADD && fuses_with(last, end, OP_NORM) &&
+        norms_whole_rows(&last[1].norm) && feeds_matmul(last + 1, end)) {
+        chain.norm = &last[1].norm;
+        chain.calls++;
     }
-    chain.feeds_matmul = chain.norm || feeds_matmul(last, end, chain.out);
-    chain.calls = (int)(last - next) + 1;
+    chain.feeds_matmul = chain.norm || feeds_matmul(last, end);
     return chain;
 }
 
 int fuse_into_all_reduce(oneshot_sum *sum, const call *next, const call *end, int rows) {
     if (sum->count % (rows * ONESHOT_VECTOR) != 0)
         return 0;
-    activation values = {sum->values, sum->count / rows, sum->count / rows};
-    activation result = values;
     const call *then = next;
-    if (next->kind == OP_ADD &&
-        (same_place(next->add.a, values) || same_place(next->add.b, values))) {
-        sum->residual = same_place(next->add.a, values) ? next->add.b : next->add.a;
-        sum->total = result = next->add.out;
+    if (then->fused && then->kind == OP_ADD) {
+        sum->residual = then->add.a;
+        sum->total = then->add.out;
         then++;
     }
-    if (then < end && then->kind == OP_NORM && then->on_outputs == next->on_outputs &&
-        same_place(then->norm.in, result) && then->norm.group == result.width &&
-        can_overwrite(then->norm.out, values, rows) &&
-        can_overwrite(then->norm.out, sum->residual, rows)) {
+    if (then < end && then->fused && then->kind == OP_NORM && norms_whole_rows(&then->norm)) {
         sum->norm = then->norm;
         then++;
     }
-    sum->width = then > next ? values.width : 0;
+    sum->width = then > next ? sum->count / rows : 0;
     return (int)(then - next);
 }
 
-int fuse_into_experts(const call *calls, const call *end, int rows, experts_chain *chain) {
-    const experts_args *experts = &chain->experts;
-    if (!followed_by(calls, end, OP_COMBINE) || !same_place(calls[1].combine.in, experts->out) ||
-        !same_place(calls[1].combine.routes, experts->routes))
+int fuse_into_experts(const call *next, const call *end, experts_chain *chain) {
+    if (!fuses_with(next, end, OP_COMBINE))
         return 1;
-    chain->combine = calls[1].combine;
-    if (!followed_by(calls + 1, end, OP_ADD))
+    chain->combine = next[1].combine;
+    if (!fuses_with(next + 1, end, OP_ADD))
         return 2;
-    add_args add = calls[2].add;
-    if (same_place(add.b, chain->combine.out))
-        add = (add_args){add.b, add.a, add.out};
-    /* The sum may have been given the memory of the routes or the results, which end before it. */
-    if (!same_place(add.a, chain->combine.out) || may_overlap(add.a, add.b, rows) ||
-        may_overlap(add.out, experts->routes, rows) || may_overlap(add.out, experts->out, rows))
-        return 2;
-    chain->add = add;
+    chain->add = next[2].add;
     return 3;
 }

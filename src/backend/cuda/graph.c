@@ -16,7 +16,7 @@ static bool all_reduce(gpu_rank *self, const task *work, const task *next, int *
     if (!oneshot_fits(self, work->count))
         return launch_all_reduce(self, work->values, work->count, error);
     oneshot_sum sum = {.values = work->values, .count = (int)work->count};
-    if (next && next->kind == TASK_CALLS && next->call_count > 0 && !self->group->switches.plain)
+    if (next && next->kind == TASK_CALLS && next->call_count > 0)
         *fused = fuse_into_all_reduce(&sum, next->calls, next->calls + next->call_count,
                                       rows_of(self, next->calls));
     return oneshot_all_reduce(self, &sum, error);

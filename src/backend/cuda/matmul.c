@@ -1,5 +1,7 @@
 #include "matmul.h"
 
+#include "weights.h"
+
 static size_t rounded_bytes(const step_limits *limits, int rows) {
     size_t values = (size_t)rows * (size_t)padded_columns(MAX(limits->linear_columns, 1));
     return ROUND_UP(values * sizeof(uint16_t), DEVICE_ALIGNMENT);
@@ -8,6 +10,10 @@ static size_t rounded_bytes(const step_limits *limits, int rows) {
 /* A fused norm stores at most one float for each 8 columns of a row, which is less than this. */
 static size_t squares_bytes(const step_limits *limits) {
     return rounded_bytes(limits, SMALL_MATMUL_ROWS);
+}
+
+size_t matmul_scratch_bytes(const step_limits *limits) {
+    return rounded_bytes(limits, 1);
 }
 
 size_t matmul_input_bytes(const step_limits *limits) {
@@ -39,7 +45,7 @@ static bool multiply(gpu_rank *self, const matrix *weight, const void *in, activ
 
 bool warm_up_cublas(gpu_rank *self, infer_error *error) {
     enum { SIDE = 64, AREA = SIDE * SIDE };
-    matrix zeros = {self->scratch, SIDE, SIDE, DTYPE_BF16};
+    matrix zeros = {self->scratch, SIDE, SIDE, .layout = LAYOUT_BF16};
     activation out = {(float *)self->scratch + AREA, SIDE, SIDE};
     return RANK_OK(cudaMemsetAsync(zeros.data, 0, AREA * sizeof(uint16_t), self->stream)) &&
            multiply(self, &zeros, zeros.data, out, 1, false, error) &&
@@ -47,11 +53,25 @@ bool warm_up_cublas(gpu_rank *self, infer_error *error) {
            wait_for_stream(self, error);
 }
 
+/* The same for any other format, whose rows are widened into the scratch memory a few at a time. */
+static bool widen_and_multiply(gpu_rank *self, const matrix *weight, const void *in, activation out,
+                               int rows, bool accumulate, infer_error *error) {
+    size_t row_bytes = (size_t)padded_columns(weight->columns) * sizeof(uint16_t);
+    int most = (int)MAX(TRANSFER_BYTES / row_bytes, 1);
+    for (int first = 0; first < weight->rows; first += most) {
+        matrix wide = {self->scratch, MIN(most, weight->rows - first), weight->columns,
+                       plain_format(DTYPE_BF16), LAYOUT_BF16};
+        weight_view from = view_from(gpu_view(weight), first, 0);
+        activation part = {out.data + first, wide.rows, out.stride};
+        if (!RANK_OK(gpu_widen(wide, &from, self->stream)) ||
+            !multiply(self, &wide, in, part, rows, accumulate, error))
+            return false;
+    }
+    return true;
+}
+
 bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
                        infer_error *error) {
-    if (args->weight.type != DTYPE_BF16)
-        return FAIL(error, INFER_ERROR_UNSUPPORTED, "a GPU multiplies BF16 matrices, not %s",
-                    dtype_name(args->weight.type));
     bool empty = args->weight.columns == 0;
     if ((args->bias || empty) && !RANK_OK(gpu_fill_rows(args->out, args->bias, rows, self->stream)))
         return false;
@@ -59,24 +79,14 @@ bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *roun
         return true;
     void *spare = self->matmul_inputs[0].values;
     return (rounded || RANK_OK(gpu_round_rows(args->in, spare, rows, self->stream))) &&
-           multiply(self, &args->weight, rounded ? rounded : spare, args->out, rows,
-                    args->bias != NULL, error);
-}
-
-static matmul_epilogue epilogue_of(const call *epilogue) {
-    if (!epilogue)
-        return EPILOGUE_NONE;
-    if (epilogue->kind == OP_ADD)
-        return EPILOGUE_ADD;
-    return epilogue->kind == OP_SWIGLU ? EPILOGUE_SWIGLU : EPILOGUE_RELU2;
+           (args->weight.layout == LAYOUT_BF16 ? multiply : widen_and_multiply)(
+               self, &args->weight, rounded ? rounded : spare, args->out, rows, args->bias != NULL,
+               error);
 }
 
 bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chain *chain,
                       matmul_input *held, int rows, infer_error *error) {
-    /* The chain's output may reuse the input's memory, which other blocks still read. */
-    bool overwrites =
-        (chain->norm || !chain->feeds_matmul) && may_overlap(args->in, chain->out, rows);
-    if (!held->values && (overwrites || !gpu_small_matmul_reads(args->in, rows))) {
+    if (!held->values && !gpu_small_matmul_reads(args->in, rows)) {
         *held = self->matmul_inputs[0];
         if (!RANK_OK(gpu_round_rows(args->in, held->values, rows, self->stream)))
             return false;
@@ -86,7 +96,8 @@ bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chai
         .rounded_in = *held,
         .weight = args->weight,
         .bias = args->bias,
-        .epilogue = epilogue_of(chain->epilogue),
+        .epilogue = chain->epilogue,
+        .fn = chain->fn,
         .residual = chain->residual,
         .out = chain->out,
     };

@@ -1,4 +1,4 @@
-/* Matmuls with BF16 weights: BF16 inputs, float32 sums and results. */
+/* Matmuls on tensor cores: BF16 inputs, float32 sums and results. */
 #pragma once
 
 #include "fusion.h"
@@ -7,6 +7,9 @@
 /* The memory of a rank's two matmul_inputs. */
 size_t matmul_input_bytes(const step_limits *limits);
 void place_matmul_inputs(gpu_rank *self, char *memory);
+
+/* Enough to widen one row of any matrix. */
+size_t matmul_scratch_bytes(const step_limits *limits);
 
 /* Makes cuBLAS set itself up now, and not in the first step. */
 bool warm_up_cublas(gpu_rank *self, infer_error *error);

@@ -27,6 +27,7 @@ static workspace_sizes size_workspace(const gpu_group *group, const step_limits 
     op_bytes =
         MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->choices, limits->experts,
                                                 limits->expert_columns, limits->expert_width));
+    op_bytes = MAX(op_bytes, matmul_scratch_bytes(limits));
     size_t piece = MIN(limits->collective_floats, MOST_BUFFERED_FLOATS) / (size_t)group->world;
     piece = ROUND_UP(piece + 1, DEVICE_ALIGNMENT / sizeof(float));
     return (workspace_sizes){
@@ -237,10 +238,11 @@ static const backend cuda = {
     .allocate = cuda_allocate,
     .write = cuda_write,
     .read = cuda_read,
-    .matrix_type = cuda_matrix_type,
+    .choose_format = cuda_choose_format,
     .matrix_bytes = cuda_matrix_bytes,
     .load_rows = cuda_load_rows,
     .randomize_rows = cuda_randomize_rows,
+    .fuses = cuda_fuses,
     .begin = cuda_begin,
     .run = cuda_run,
     .finish = cuda_finish,

@@ -4,6 +4,7 @@
 
 #include "attention_case.h"
 #include "base/numbers.h"
+#include "cpu/layout.h"
 #include "experts_case.h"
 #include "op_suite.h"
 #include "scan_case.h"
@@ -44,7 +45,7 @@ static tensor project(rig *bench, dtype type, infer_range rows, infer_range chan
     tensor out = tensor_new(bench, height, width, true);
     call calls[] = {
         {OP_LINEAR, .linear = {in.on_device, up.on_device, weight.on_device, bias.on_device.data}},
-        {OP_SWIGLU, .swiglu = {gate.on_device, up.on_device, out.on_device}},
+        {OP_POINTWISE, .pointwise = {gate.on_device, up.on_device, out.on_device, FN_SWIGLU}},
     };
     batch step = rig_prompt(bench, height);
     rig_step(bench, &step, calls, COUNT_OF(calls));
@@ -105,14 +106,16 @@ static uint16_t every_number(int spread, int row, int column) {
     return (uint16_t)(sign << 15 | exponent << 7 | mantissa);
 }
 
-static matrix load_numbers(rig *bench, const uint16_t *numbers) {
+static matrix load_numbers(rig *bench, int layout, const uint16_t *numbers) {
     infer_error error;
-    matrix made = weights_new(bench, EVERY_ROWS, EVERY_COLUMNS, DTYPE_BF16).on_device;
+    matrix made = weights_like(bench, (matrix){NULL, EVERY_ROWS, EVERY_COLUMNS,
+                                               plain_format(DTYPE_BF16), layout})
+                      .on_device;
     for (int row = 0; row < EVERY_ROWS; row += 27) {
         infer_range rows = {row, MIN(row + 27, EVERY_ROWS)};
-        host_rows from = {numbers + (size_t)row * EVERY_COLUMNS, EVERY_COLUMNS * sizeof *numbers,
-                          DTYPE_BF16};
-        assert_ok(bench->backend->load_rows(bench->device, &made, rows, from, &error), &error);
+        weight_view from = view_of(numbers + (size_t)row * EVERY_COLUMNS,
+                                   EVERY_COLUMNS * sizeof *numbers, DTYPE_BF16);
+        assert_ok(bench->backend->load_rows(bench->device, &made, rows, &from, &error), &error);
     }
     return made;
 }
@@ -162,10 +165,10 @@ static void keeps_every_bf16_weight_exactly(void **state) {
     static const int spreads[] = {0, 15, 16, 127};
     rig bench = open_rig(*state, 2);
     uint16_t *numbers = rig_host(&bench, (size_t)EVERY_ROWS * EVERY_COLUMNS, sizeof *numbers);
-    for (size_t i = 0; i < COUNT_OF(spreads); i++) {
+    for (size_t i = 0; i < 2 * COUNT_OF(spreads); i++) {
         for (int j = 0; j < EVERY_ROWS * EVERY_COLUMNS; j++)
-            numbers[j] = every_number(spreads[i], j / EVERY_COLUMNS, j % EVERY_COLUMNS);
-        matrix weight = load_numbers(&bench, numbers);
+            numbers[j] = every_number(spreads[i / 2], j / EVERY_COLUMNS, j % EVERY_COLUMNS);
+        matrix weight = load_numbers(&bench, i % 2 ? LAYOUT_BF16 : LAYOUT_COMPACT, numbers);
         check_embedding(&bench, weight, numbers);
         check_picking(&bench, weight, numbers, 1);
         check_picking(&bench, weight, numbers, 11);
@@ -274,7 +277,7 @@ static void gives_known_values(void **state) {
     /* The root of 12.5 + 3.5 is 4. */
     call norm = {OP_NORM, .norm = {in, out.on_device, other.data, 2, 3.5F}};
     check_values(&bench, norm, &out, (double[]){0.75, -2}, 2);
-    call swiglu = {OP_SWIGLU, .swiglu = {in, other, out.on_device}};
+    call swiglu = {OP_POINTWISE, .pointwise = {in, other, out.on_device, FN_SWIGLU}};
     check_values(&bench, swiglu, &out, (double[]){2.8577223805, -0.1438896797}, 2);
 
     /* Position 1 is a quarter turn: its query becomes (0, 1) and its key (0, root 2 x ln 3). That
@@ -300,9 +303,10 @@ static void gives_known_values(void **state) {
 static matrix_stack one_matrix(rig *bench, const float *values, int rows, int columns) {
     infer_error error;
     matrix made = weights_new(bench, rows, columns, DTYPE_F32).on_device;
-    host_rows from = {values, columns * sizeof(float), DTYPE_F32};
-    assert_ok(bench->backend->load_rows(bench->device, &made, (infer_range){0, rows}, from, &error),
-              &error);
+    weight_view from = view_of(values, columns * sizeof(float), DTYPE_F32);
+    assert_ok(
+        bench->backend->load_rows(bench->device, &made, (infer_range){0, rows}, &from, &error),
+        &error);
     return (matrix_stack){.first = made};
 }
 
@@ -328,7 +332,7 @@ static void gives_known_values_for_experts(void **state) {
         .up = one_matrix(&bench, (float[]){1, 0, 0, -0.125F}, 2, 2),
         .down = one_matrix(&bench, (float[]){2, -1}, 2, 1),
         .experts = 1,
-        .gated = true,
+        .fn = FN_SWIGLU,
     };
     check_values(&bench, (call){OP_EXPERTS, .experts = experts}, &results,
                  (double[]){0, 0, 2.8577223805, -1.4288611902}, 4);
