@@ -255,7 +255,7 @@ typedef struct {
 
 typedef struct {
     const char *name;    /* the GPU with its PCI address, or the CPU with its kernel set */
-    int memory_id;       /* ranks with equal ids draw on the same memory */
+    int memory_id;       /* ranks with equal ids share the same memory */
     uint64_t free_bytes; /* of that memory, before anything was loaded */
     uint64_t weight_bytes, kv_bytes, state_bytes, work_bytes; /* what the rank allocated */
 } infer_device_info;

@@ -43,7 +43,7 @@ ON_ANY_DEVICE static inline bool mask_allows(const uint32_t *mask, int token) {
 
 /* How to sample a row's token from its best few logits. sample.h does it. */
 typedef struct {
-    int32_t top_k; /* 1 to MAX_TOP_K; 1 picks the best */
+    int32_t top_k; /* 1 to MAX_TOP_K; 1 is greedy */
     float temperature, top_p, min_p;
     float uniform; /* a random number in [0, 1) */
     int32_t mask;  /* which of the batch's masks applies, counted from 1; or NO_MASK */
@@ -71,7 +71,7 @@ typedef struct {
     const int32_t *output_rows;      /* [outputs] */
     const sampling_params *sampling; /* [outputs] */
     const uint32_t *masks;           /* [][mask_words] */
-    /* Lets a device pad and replay the step. Up to their sampled tokens, all routine steps with
+    /* Lets a device pad the step and replay it as a graph. Up to sampling, all routine steps with
      * outputs make the same calls, in memory sized for the largest, and the host does not wait. */
     bool routine;
 } batch;
@@ -138,8 +138,8 @@ typedef struct {
     int32_t *sampled; /* [outputs] */
 } sample_args;
 
-/* Turns channels i and i + pairs of each head by the float32 angle position * frequencies[i], and
- * multiplies them by `scale`. Channels from 2 * pairs on are left alone. */
+/* Rotates channels i and i + pairs of each head by the float32 angle position * frequencies[i],
+ * and multiplies them by `scale`. Channels from 2 * pairs on are left alone. */
 typedef struct {
     const float *frequencies; /* [pairs] */
     int pairs;                /* 0 for no RoPE */
@@ -173,7 +173,7 @@ typedef struct {
 
 /* Chooses experts for each row. An expert's score is a softmax, or a sigmoid, of the logits.
  * Experts are ranked by score + bias, and a tie goes to the lower index. With several groups (equal
- * runs of two or more experts), only those in the best `open_groups` can be chosen; a group ranks
+ * runs of two or more experts), only those in the best `top_groups` can be chosen; a group ranks
  * by the sum of its best two, with the same tie rule. The weights are the plain scores, divided by
  * their sum + 1e-20 if `normalize`, times `scale`.
  *
@@ -181,10 +181,10 @@ typedef struct {
  * that are NaN still give distinct, valid indices, with NaN weights. */
 typedef struct {
     activation logits; /* at most MAX_EXPERTS wide */
-    activation out;    /* 2 x choices wide */
+    activation out;    /* 2 x top-k wide */
     const float *bias; /* [experts], or NULL */
     bool sigmoid, normalize;
-    int groups, open_groups;
+    int groups, top_groups;
     float scale;
 } route_args;
 
@@ -194,8 +194,8 @@ typedef struct {
     size_t stride;
 } matrix_stack;
 
-/* Runs each row through each of its chosen experts: down x fn(gate, up), or down x fn(up). A row of
- * `out` is the results one after the other, each as wide as `in`, in the order of the choices. The
+/* Runs each row through each of its top-k experts: down x fn(gate, up), or down x fn(up). A row of
+ * `out` is the results one after the other, each as wide as `in`, in the order of `routes`. The
  * result of an expert that this rank lacks is zeros.
  *
  * The rank may hold a slice of each expert's width, or none of it, or no experts. */
@@ -207,7 +207,7 @@ typedef struct {
     pointwise_fn fn;
 } experts_args;
 
-/* out = the sum, in order, of each choice's weight times its result in `in`. */
+/* out = the sum, in order, of each top-k expert's weight times its result in `in`. */
 typedef struct {
     activation in, routes, out;
 } combine_args;
@@ -316,10 +316,10 @@ typedef struct {
     int query_width;    /* the most query heads, times the head size */
     int head_size;
     /* These are 0 in a model without such blocks, as the two above are without attention. */
-    int experts, choices;     /* in the whole layer, and for each row */
-    int expert_columns;       /* the width of an expert's input */
-    int expert_width;         /* the most of an expert's own width */
-    int scan_width;           /* the most channels of x, b and c together */
-    size_t collective_floats; /* the largest result of a collective */
-    bool recurrent;           /* some op has state that is not in the pages */
+    int experts, experts_per_token; /* of the whole layer */
+    int expert_columns;             /* the width of an expert's input */
+    int expert_width;               /* the most of an expert's own width */
+    int scan_width;                 /* the most channels of x, b and c together */
+    size_t collective_floats;       /* the largest result of a collective */
+    bool recurrent;                 /* some op has state that is not in the pages */
 } step_limits;

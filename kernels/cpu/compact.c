@@ -55,19 +55,19 @@ static void put_group(const compact_groups *to, size_t group, const void *number
     to->bases[group] = base;
     if (base == RAW_BASE) {
         memcpy(codes, lines, CODE_BYTES);
-        memcpy(to->spares[group], lines[CODE_LINES], LINE_BYTES);
+        memcpy(to->overflow[group], lines[CODE_LINES], LINE_BYTES);
         return;
     }
     uint32_t offset = IN_BOTH_HALVES((uint32_t)base << EXPONENT_SHIFT);
     for (size_t i = 0; i < PANEL_ROWS / QUAD; i++) {
         quad fourth = lines[CODE_LINES][i] - offset;
-        quad shares[CODE_LINES] = {
+        quad pieces[CODE_LINES] = {
             (fourth & IN_BOTH_HALVES(0x000f)) << 11,
             (fourth & IN_BOTH_HALVES(0x00f0)) << 7,
             (fourth & IN_BOTH_HALVES(0x0700)) << 3 | (fourth & IN_BOTH_HALVES(0x8000)) >> 1,
         };
         for (size_t line = 0; line < CODE_LINES; line++) {
-            quad code = (lines[line][i] - offset) | shares[line];
+            quad code = (lines[line][i] - offset) | pieces[line];
             memcpy(&codes[line][i * QUAD], &code, sizeof code);
         }
     }
@@ -77,7 +77,7 @@ static void put_group(const compact_groups *to, size_t group, const void *number
 static uint32_t pair_of(compact_groups from, size_t group, int pair, int row) {
     pair_line *codes = from.codes[group];
     if (from.bases[group] == RAW_BASE)
-        return pair < CODE_LINES ? codes[pair][row] : from.spares[group][row];
+        return pair < CODE_LINES ? codes[pair][row] : from.overflow[group][row];
     uint32_t code = pair < CODE_LINES ? codes[pair][row]
                                       : FOURTH_CODE(codes[0][row], codes[1][row], codes[2][row]);
     return DECODED(code, from.bases[group]);
@@ -95,8 +95,7 @@ void compact_widen(float *out, const matrix *from, infer_range rows, infer_range
     }
 }
 
-/* For at most STRIP_COLUMNS. The panel's earlier rows are read back, and its later ones are zeros.
- */
+/* Packs up to STRIP_COLUMNS. It reads back the panel's earlier rows, and zeroes its later ones. */
 static void pack_strip(const matrix *to, infer_range rows, infer_range columns,
                        const weight_view *from) {
     uint16_t strip[PANEL_ROWS][STRIP_COLUMNS] = {0};

@@ -1,13 +1,13 @@
-/* BF16 weights in 12 bits each, with nothing lost. Making a token takes as long as reading the
- * weights, so a quarter fewer bytes is worth some arithmetic.
+/* Lossless 12-bit packing of BF16 weights. Decode is bound by memory bandwidth, so a quarter fewer
+ * bytes is worth some arithmetic.
  *
- * A group is GROUP_COLUMNS columns of a panel: four lines, each a pair of columns. In a trained
- * model, 99 groups in 100 have exponents within 15 of their least, which is the group's base. With
- * the base taken off, bits 11 to 14 of each number are free, and the first three lines hold the
- * fourth line there. Any other group is raw: three lines as they are, and the fourth in its spare.
+ * A group is GROUP_COLUMNS columns of a panel: four cache lines, each a pair of columns. In a
+ * trained model, 99 groups in 100 have exponents within 15 of their least, the group's base. With
+ * the base subtracted, bits 11 to 14 of each number are free, and the first three lines hold the
+ * fourth there. Any other group is raw: three lines as they are, and the fourth in `overflow`.
  *
- * A matrix is every group's base, then every group's three lines, then every group's spare. So it
- * takes the room of plain BF16, and a product reads three quarters of that. */
+ * A matrix is every group's base, then every group's three lines, then every group's overflow line.
+ * So it takes as much memory as plain BF16, and a matmul reads three quarters of that. */
 #pragma once
 
 #include "cpu/layout.h"
@@ -27,7 +27,7 @@ typedef uint32_t pair_line[PANEL_ROWS];
 typedef struct {
     uint8_t *bases;
     pair_line (*codes)[CODE_LINES];
-    pair_line *spares;
+    pair_line *overflow;
 } compact_groups;
 
 /* The group that holds a column of a panel. */
@@ -60,6 +60,6 @@ static inline compact_groups compact_groups_of(const matrix *weight) {
                BLEND_BITS(0x0700, (third) >> 3, (third) << 1))
 #define DECODED(code, base) (((code)&IN_BOTH_HALVES(0x87ff)) + IN_BOTH_HALVES(1U << 7) * (base))
 
-/* As a row of CPU_FORMATS, with compact_bytes. */
+/* With compact_bytes, the functions of its row in CPU_FORMATS. */
 void compact_pack(const matrix *to, infer_range rows, infer_range columns, const weight_view *from);
 void compact_widen(float *out, const matrix *from, infer_range rows, infer_range columns);

@@ -14,7 +14,7 @@ typedef struct {
     matrix weight;
     activation out;    /* past column 0, it holds the sums so far */
     const float *bias; /* added last, or NULL */
-} product;
+} matmul;
 
 /* One head of one row. It sees positions [first, end). */
 typedef struct {
@@ -28,10 +28,10 @@ enum {
 };
 
 enum {
-    FEW_PRODUCT_ROWS = 24,  /* a product of more rows is fastest on... */
-    PRODUCT_ROW_UNIT = 6,   /* ...a multiple of this many, */
-    PRODUCT_COLUMNS = 1024, /* and on at most this many columns */
-    PRODUCT_SCRATCH_FLOATS = 4 * PANEL_ROWS * PRODUCT_COLUMNS,
+    FEW_MATMUL_ROWS = 24,  /* a matmul of more rows is fastest on... */
+    MATMUL_ROW_UNIT = 6,   /* ...a multiple of this many, */
+    MATMUL_COLUMNS = 1024, /* and on at most this many columns */
+    MATMUL_SCRATCH_FLOATS = 4 * PANEL_ROWS * MATMUL_COLUMNS,
 };
 
 enum {
@@ -60,9 +60,9 @@ typedef struct {
     float step, decay;
 } scan_row;
 
-/* What a query takes from some positions is a share: their values' weighted sum, [head size], then
- * the sum of the weights, then the highest score. A weight is exp(its score - the highest). */
-static inline size_t share_floats(int head_size) {
+/* A query's partial softmax over some positions: their values' weighted sum, [head size], then the
+ * sum of the weights, then the highest score. A weight is exp(its score - the highest). */
+static inline size_t partial_floats(int head_size) {
     return ROUND_UP((size_t)head_size + 2, CHUNK_COLUMNS);
 }
 
@@ -79,20 +79,20 @@ typedef struct {
     void (*scale)(float *out, const float *in, float factor, int count);
     void (*add_scaled)(float *sums, const float *in, float scale, int count);
     void (*norm)(float *out, const float *in, const float *weight, int count, float epsilon);
-    /* `turns` is [pairs] cosines, then [pairs] sines. */
-    void (*rotate)(float *head, const float *turns, int pairs);
+    /* `cos_sin` is [pairs] cosines, then [pairs] sines. */
+    void (*rotate)(float *head, const float *cos_sin, int pairs);
 
-    /* A product comes in independent parts, which are fastest in ascending order. */
-    int (*product_parts)(const product *work);
-    void (*multiply)(const product *work, int part, float *scratch);
-    /* Prefetches, a step at a time, the start of a thread's share of the parts of a `matrix` times
-     * one row. False after the last step. It may be NULL. */
+    /* A matmul comes in independent parts, which are fastest in ascending order. */
+    int (*matmul_parts)(const matmul *work);
+    void (*multiply)(const matmul *work, int part, float *scratch);
+    /* Prefetches, a step at a time, the first weights that `thread` will read in a matmul of this
+     * `matrix` with one row. False after the last step. It may be NULL. */
     bool (*prefetch_matrix)(const void *weight, int step, int thread, int threads);
 
-    /* Gives each query its share of the KEY_BLOCK positions from `block`, of which it sees some.
-     * From one query to the next, neither `first` nor `end` falls. */
+    /* Computes each query's partial softmax over the KEY_BLOCK positions from `block`. Each must
+     * see some of them. From one query to the next, neither `first` nor `end` decreases. */
     void (*attend)(const kv_view *view, const attention_query *queries, int count, int block,
-                   float *shares, float *scratch);
+                   float *partials, float *scratch);
 
     /* One row, with its SiLU. `inputs` has a row for each tap. */
     void (*convolve)(float *out, const float *const *inputs, const filter *block);

@@ -1,7 +1,7 @@
-/* How the CPU lays out weights, inputs of products and the KV cache, for every kernel set.
+/* How the CPU lays out weights, inputs of matmuls and the KV cache, for every kernel set.
  *
  * A panel holds PANEL_ROWS rows of a matrix, column by column, so that a vector's lanes are rows.
- * Each output of a product is then one chain of FMAs along the columns, whatever its neighbours
+ * Each output of a matmul is then one chain of FMAs along the columns, whatever its neighbours
  * are: that is why its bits depend on no slicing, tiling or thread count.
  *
  * Columns are padded with zeros to an even count. In BF16, two columns of a row share a 32-bit
@@ -14,7 +14,7 @@
 
 enum { PANEL_ROWS = 16, CHUNK_COLUMNS = 16, LINE_BYTES = 64 };
 
-/* Into the first cache, and into the second. The addresses need not exist. */
+/* Prefetch into the L1 cache, and into L2. The addresses need not be mapped. */
 static inline __attribute__((always_inline)) void prefetch_near(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr)
 }
@@ -46,7 +46,7 @@ static inline float *row_of(activation values, int row) {
     return values.data + (size_t)row * (size_t)values.stride;
 }
 
-/* The input of a product is [chunks of columns][rows][CHUNK_COLUMNS], padded with zeros. Rows that
+/* The input of a matmul is [chunks of columns][rows][CHUNK_COLUMNS], padded with zeros. Rows that
  * lie a power of two apart, as activations do, would evict each other from the cache. */
 static inline size_t chunked_index(int rows, int row, int column) {
     size_t chunk = (size_t)(column / CHUNK_COLUMNS);

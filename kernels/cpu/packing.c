@@ -92,7 +92,7 @@ void pack_key_and_value(const kv_view *to, int position, const float *key, const
         memcpy(values, value, (size_t)size * sizeof(float));
         return;
     }
-    /* The value's row is the right size to stage the key in. */
+    /* The value's row has the right size to serve as scratch for the key. */
     narrow_to_bf16(values, key, size);
     put_strip(&keys, slot, 0, size, values, DTYPE_BF16);
     narrow_to_bf16(values, value, size);

@@ -34,24 +34,24 @@ static void norm(float *out, const float *in, const float *weight, int count, fl
         out[i] = in[i] * scale * weight[i];
 }
 
-static void rotate(float *head, const float *turns, int pairs) {
+static void rotate(float *head, const float *cos_sin, int pairs) {
     for (int i = 0; i < pairs; i++) {
         float x = head[i];
         float y = head[pairs + i];
-        head[i] = x * turns[i] - y * turns[pairs + i];
-        head[pairs + i] = y * turns[i] + x * turns[pairs + i];
+        head[i] = x * cos_sin[i] - y * cos_sin[pairs + i];
+        head[pairs + i] = y * cos_sin[i] + x * cos_sin[pairs + i];
     }
 }
 
-static int product_parts(const product *work) {
+static int matmul_parts(const matmul *work) {
     return DIVIDE_UP(work->weight.rows, PANEL_ROWS);
 }
 
-static void multiply(const product *work, int part, float *scratch) {
+static void multiply(const matmul *work, int part, float *scratch) {
     int first = part * PANEL_ROWS;
     int width = MIN(PANEL_ROWS, work->weight.rows - first);
-    for (int done = 0; done < work->columns; done += PRODUCT_COLUMNS) {
-        int count = MIN(PRODUCT_COLUMNS, work->columns - done);
+    for (int done = 0; done < work->columns; done += MATMUL_COLUMNS) {
+        int count = MIN(MATMUL_COLUMNS, work->columns - done);
         const float *bias = done + count == work->columns ? work->bias : NULL;
         infer_range columns = {work->first_column + done, work->first_column + done + count};
         CPU_FORMATS[work->weight.layout].widen(scratch, &work->weight,
@@ -82,7 +82,7 @@ static float score(const kv_view *view, const float *query, int position) {
     return sum / sqrtf((float)view->head_size);
 }
 
-static void attend_one(const kv_view *view, attention_query query, int block, float *share,
+static void attend_one(const kv_view *view, attention_query query, int block, float *partial,
                        float *scores) {
     int size = view->head_size;
     int first = MAX(query.first, block);
@@ -92,21 +92,21 @@ static void attend_one(const kv_view *view, attention_query query, int block, fl
         scores[position - block] = score(view, query.query, position);
         highest = fmaxf(highest, scores[position - block]);
     }
-    memset(share, 0, share_floats(size) * sizeof(float));
+    memset(partial, 0, partial_floats(size) * sizeof(float));
     for (int position = first; position < end; position++) {
         float weight = expf(scores[position - block] - highest);
         const char *values = kv_value_row(view, position);
         for (int i = 0; i < size; i++)
-            share[i] += weight * dtype_load(view->cache.type, values, (size_t)i);
-        share[size] += weight;
+            partial[i] += weight * dtype_load(view->cache.type, values, (size_t)i);
+        partial[size] += weight;
     }
-    share[size + 1] = highest;
+    partial[size + 1] = highest;
 }
 
 static void attend(const kv_view *view, const attention_query *queries, int count, int block,
-                   float *shares, float *scratch) {
-    for (int i = 0; i < count; i++, shares += share_floats(view->head_size))
-        attend_one(view, queries[i], block, shares, scratch);
+                   float *partials, float *scratch) {
+    for (int i = 0; i < count; i++, partials += partial_floats(view->head_size))
+        attend_one(view, queries[i], block, partials, scratch);
 }
 
 static void convolve(float *out, const float *const *inputs, const filter *block) {
@@ -140,7 +140,7 @@ const kernel_set reference_kernels = {
     .add_scaled = add_scaled,
     .norm = norm,
     .rotate = rotate,
-    .product_parts = product_parts,
+    .matmul_parts = matmul_parts,
     .multiply = multiply,
     .attend = attend,
     .convolve = convolve,

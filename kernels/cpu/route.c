@@ -22,72 +22,72 @@ static void score_experts(float *scores, const float *logits, int count, bool si
         scores[i] /= total;
 }
 
-/* Takes the highest rank that is still available, or the first of several. */
-static int take_best(const float *ranks, bool *available, int count) {
+/* Takes the highest score that is still available; the first, in a tie. */
+static int take_best(const float *scores, bool *available, int count) {
     int best = 0;
     while (best < count - 1 && !available[best])
         best++;
-    float highest = ranks[best];
+    float highest = scores[best];
     for (int i = best + 1; i < count; i++) {
-        if (ranks[i] > highest && available[i]) {
+        if (scores[i] > highest && available[i]) {
             best = i;
-            highest = ranks[i];
+            highest = scores[i];
         }
     }
     available[best] = false;
     return best;
 }
 
-static float sum_of_best_two(const float *ranks, int count) {
+static float sum_of_best_two(const float *scores, int count) {
     float best = -INFINITY;
     float second = -INFINITY;
     for (int i = 0; i < count; i++) {
-        second = MAX(second, MIN(best, ranks[i]));
-        best = MAX(best, ranks[i]);
+        second = MAX(second, MIN(best, scores[i]));
+        best = MAX(best, scores[i]);
     }
     return best + second;
 }
 
-static void close_groups(const route_args *args, const float *ranks, bool *available) {
+static void mask_groups(const route_args *args, const float *biased, bool *available) {
     int size = args->logits.width / args->groups;
-    float group_ranks[MAX_EXPERTS / 2] = {0};
-    bool closed[MAX_EXPERTS / 2] = {0};
+    float group_scores[MAX_EXPERTS / 2] = {0};
+    bool masked[MAX_EXPERTS / 2] = {0};
     for (int group = 0; group < args->groups; group++) {
-        group_ranks[group] = sum_of_best_two(ranks + (size_t)group * size, size);
-        closed[group] = true;
+        group_scores[group] = sum_of_best_two(biased + (size_t)group * size, size);
+        masked[group] = true;
     }
-    for (int i = 0; i < args->open_groups; i++)
-        take_best(group_ranks, closed, args->groups);
+    for (int i = 0; i < args->top_groups; i++)
+        take_best(group_scores, masked, args->groups);
     for (int group = 0; group < args->groups; group++)
-        if (closed[group])
+        if (masked[group])
             memset(available + (size_t)group * size, false, (size_t)size * sizeof *available);
 }
 
 void route_row(const route_args *args, int row) {
     int experts = args->logits.width;
     float scores[MAX_EXPERTS] = {0};
-    float ranks[MAX_EXPERTS] = {0};
+    float biased[MAX_EXPERTS] = {0};
     bool available[MAX_EXPERTS] = {0};
     score_experts(scores, row_of(args->logits, row), experts, args->sigmoid);
     for (int i = 0; i < experts; i++) {
-        float rank = args->bias ? scores[i] + args->bias[i] : scores[i];
-        ranks[i] = isnan(rank) ? INFINITY : rank; /* so that a NaN reaches the output */
+        float score = args->bias ? scores[i] + args->bias[i] : scores[i];
+        biased[i] = isnan(score) ? INFINITY : score; /* so that a NaN reaches the output */
         available[i] = true;
     }
     if (args->groups > 1)
-        close_groups(args, ranks, available);
+        mask_groups(args, biased, available);
 
-    int choices = args->out.width / 2;
+    int top_k = args->out.width / 2;
     float *indices = row_of(args->out, row);
-    float *weights = indices + choices;
+    float *weights = indices + top_k;
     float total = 0;
-    for (int i = 0; i < choices; i++) {
-        int expert = take_best(ranks, available, experts);
+    for (int i = 0; i < top_k; i++) {
+        int expert = take_best(biased, available, experts);
         indices[i] = (float)expert;
         weights[i] = scores[expert];
         total += weights[i];
     }
     float divisor = args->normalize ? total + 1e-20F : 1;
-    for (int i = 0; i < choices; i++)
+    for (int i = 0; i < top_k; i++)
         weights[i] = weights[i] / divisor * args->scale;
 }

@@ -67,7 +67,7 @@ cudaError_t gpu_embed(const embed_args *args, const weight_view *table, const in
                       int rows, cudaStream_t stream);
 cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows, cudaStream_t stream);
 cudaError_t gpu_add(const add_args *args, int rows, cudaStream_t stream);
-cudaError_t gpu_select(const select_args *args, const int32_t *chosen, int rows,
+cudaError_t gpu_select(const select_args *args, const int32_t *output_rows, int rows,
                        cudaStream_t stream);
 /* Sets each row of `out` to `values`, or to zeros if that is NULL. */
 cudaError_t gpu_fill_rows(activation out, const float *values, int rows, cudaStream_t stream);

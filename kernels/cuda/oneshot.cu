@@ -1,5 +1,5 @@
 /* Each value carries its own ready flag: it has arrived once it is not EMPTY, a NaN that is never
- * sent. So nothing depends on the order in which stores land, and no fence is needed. The reader
+ * sent. So nothing depends on the order in which stores arrive, and no fence is needed. The reader
  * empties the word again.
  *
  * Calls alternate between the two halves of the inboxes, so a fast rank cannot overwrite what a

@@ -36,8 +36,8 @@ __global__ void add(add_args args) {
         out[column] = a[column] + b[column];
 }
 
-__global__ void select_rows(select_args args, const int32_t *chosen) {
-    const float *in = row_of(args.in, chosen[this_row()]);
+__global__ void select_rows(select_args args, const int32_t *output_rows) {
+    const float *in = row_of(args.in, output_rows[this_row()]);
     float *out = row_of(args.out, this_row());
     for (int column = first_column(); column < args.out.width; column += column_step())
         out[column] = in[column];
@@ -77,9 +77,9 @@ cudaError_t gpu_add(const add_args *args, int rows, cudaStream_t stream) {
     return launch_on_rows(add, rows, args->out.width, stream, *args);
 }
 
-cudaError_t gpu_select(const select_args *args, const int32_t *chosen, int rows,
+cudaError_t gpu_select(const select_args *args, const int32_t *output_rows, int rows,
                        cudaStream_t stream) {
-    return launch_on_rows(select_rows, rows, args->out.width, stream, *args, chosen);
+    return launch_on_rows(select_rows, rows, args->out.width, stream, *args, output_rows);
 }
 
 cudaError_t gpu_fill_rows(activation out, const float *values, int rows, cudaStream_t stream) {

@@ -39,7 +39,7 @@ __device__ void close_groups(const route_args &args, unsigned *keys, unsigned *g
         }
         group_keys[group] = order_of(value_of(best) + value_of(second));
     }
-    for (int open = 0; open < args.open_groups; open++)
+    for (int open = 0; open < args.top_groups; open++)
         take_best(group_keys, args.groups);
     __syncwarp();
     for (int i = this_lane(); i < args.logits.width; i += WARP_SIZE)

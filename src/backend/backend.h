@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     char name[160];
-    int memory_id;       /* ranks with equal ids draw on the same memory */
+    int memory_id;       /* ranks with equal ids share the same memory */
     uint64_t free_bytes; /* of that memory, within the limits set on this process */
     int threads;
     bool host_memory; /* the process's own, which costs nothing until it is written */
@@ -44,8 +44,8 @@ typedef enum {
 typedef struct {
     const char *name;
     int default_step_tokens;
-    int mixed_step_tokens; /* prompt tokens that slow a step of decoding only a few times */
-    bool queues_work; /* a step runs on after its calls return, so the next can be made meanwhile */
+    int mixed_step_tokens; /* prompt tokens that make a decode step only a few times slower */
+    bool queues_work;      /* steps are asynchronous, so the host can prepare the next meanwhile */
 
     /* Chooses a device for each rank, and allocates nothing on them. */
     device_group *(*open)(const group_options *options, infer_error *error);
@@ -77,8 +77,8 @@ typedef struct {
     /* Waits for the work before it. */
     bool (*read)(device *self, void *to, const void *from, size_t bytes, infer_error *error);
 
-    /* How it holds a matrix that is stored in this format: as it is, or else widened to a plain
-     * format. So any format gives the right answer before a back end has a row for it. */
+    /* Chooses how to hold a matrix stored in this format: as it is, or else widened to a plain
+     * format. So a new format gives the right answer before a back end has kernels for it. */
     matrix (*choose_format)(int rows, int columns, weight_format stored, matrix_use use);
     size_t (*matrix_bytes)(const matrix *shape);
     /* These fill `rows` of a matrix, at its full width. Between them they fill each row once, in

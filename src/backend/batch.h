@@ -47,7 +47,7 @@ static inline size_t flat_batch_bytes(batch_header counts) {
     return sizeof(flat_batch) + batch_lay_out(counts).end * sizeof(int32_t);
 }
 
-/* `at` may be that of a larger batch, to keep the arrays at fixed addresses. */
+/* `at` may be the layout of a larger batch, to keep the arrays at fixed addresses. */
 static inline batch batch_view(batch_header counts, const int32_t *data, batch_layout at) {
     return (batch){.rows = counts.rows,
                    .sequences = counts.sequences,

@@ -14,7 +14,7 @@ typedef struct comm comm;
 struct comm {
     int rank, world;
     const char *transport; /* as in infer_engine_info */
-    const char *report;    /* of its test at the start, for the log; or NULL */
+    const char *report;    /* the result of the start-up test, for the log; or NULL */
     /* Sums in place. All ranks get the same bits, and get them again on the same input. */
     bool (*all_reduce)(comm *self, float *values, size_t count, infer_error *error);
     bool (*all_gather)(comm *self, const gather_args *args, int rows, infer_error *error);

@@ -1,7 +1,7 @@
 #include "base/barrier.h"
 
-/* The phase word: its low bit, and a count of meetings above it. */
-enum { ABORTED = 1, MEETING = 2 };
+/* The phase word: the abort flag in its low bit, and a count of generations above it. */
+enum { ABORTED = 1, GENERATION = 2 };
 
 bool barrier_wait(barrier *self, void (*action)(void *context), void *context) {
     uint32_t seen = atomic_load(&self->phase.word);
@@ -12,7 +12,7 @@ bool barrier_wait(barrier *self, void (*action)(void *context), void *context) {
     if (action)
         action(context);
     atomic_store(&self->arrived, 0);
-    atomic_fetch_add(&self->phase.word, MEETING);
+    atomic_fetch_add(&self->phase.word, GENERATION);
     event_wake(&self->phase);
     return true;
 }

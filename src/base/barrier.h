@@ -1,4 +1,4 @@
-/* A meeting point for a fixed number of threads, which any thread can abort.
+/* A barrier for a fixed number of threads, which any thread can abort.
  * Start from {.threads = ..., .spin = ...}. */
 #pragma once
 

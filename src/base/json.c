@@ -12,7 +12,7 @@
 #include "base/numbers.h"
 #include "base/utf16.h"
 
-/* Each takes over 100 bytes to parse. A vocabulary of a million, with its merges, still fits. */
+/* A token takes over 100 bytes to parse. A vocabulary of a million, with merges, still fits. */
 enum { MAX_TOKENS = 1 << 23 };
 enum { ESCAPE_DIGITS = 4 };
 

@@ -17,7 +17,7 @@ bool markup_is_space(char c);
 
 /* Whether a prompt that ends with this text has opened the reasoning. */
 bool markup_opens_reasoning(const char *text, size_t length);
-enum { PROMPT_END_TOKENS = 16 }; /* enough of one for a tag spelled byte by byte, and some space */
+enum { PROMPT_END_TOKENS = 16 }; /* enough for a tag spelled byte by byte, and some space */
 
 void markup_append_special(buffer *marked, const char *spelling, size_t length);
 

@@ -20,8 +20,8 @@ struct pool {
     atomic_bool stopping;
     pool_task *run; /* a worker may read these two only while it holds a claim */
     const void *context;
-    pool_errand *_Atomic errand;
-    const void *_Atomic errand_context;
+    pool_idle_task *_Atomic idle_task;
+    const void *_Atomic idle_context;
     _Alignas(CACHE_LINE) event jobs;       /* how many have been posted */
     _Alignas(CACHE_LINE) event unfinished; /* tasks of the current job */
     member members[];
@@ -50,17 +50,17 @@ static void work(pool *self, int thread) {
 }
 
 static uint32_t await(pool *self, int thread, event *awaited, uint32_t seen) {
-    const void *context = self->spin ? atomic_load(&self->errand_context) : NULL;
-    pool_errand *errand = atomic_load(&self->errand);
+    const void *context = self->spin ? atomic_load(&self->idle_context) : NULL;
+    pool_idle_task *idle_task = atomic_load(&self->idle_task);
     for (int step = 0; context && atomic_load(&awaited->word) == seen; step++)
-        if (!errand(context, step, thread, self->threads))
+        if (!idle_task(context, step, thread, self->threads))
             break;
     return event_wait(awaited, seen, self->spin);
 }
 
-void pool_set_errand(pool *self, pool_errand *run, const void *context) {
-    atomic_store_explicit(&self->errand, run, memory_order_relaxed);
-    atomic_store_explicit(&self->errand_context, context, memory_order_release);
+void pool_set_idle_task(pool *self, pool_idle_task *run, const void *context) {
+    atomic_store_explicit(&self->idle_task, run, memory_order_relaxed);
+    atomic_store_explicit(&self->idle_context, context, memory_order_release);
 }
 
 static void *serve(void *argument) {

@@ -13,11 +13,11 @@ pool *pool_create(int threads, bool spin, infer_error *error);
 void pool_destroy(pool *self);
 
 /* One brief step of something that is worth doing only in idle time. False if none is left. */
-typedef bool pool_errand(const void *context, int step, int thread, int threads);
+typedef bool pool_idle_task(const void *context, int step, int thread, int threads);
 
-/* Threads that would poll work on this instead, after each job, until it is replaced. `run` is the
- * same in every call, and `context`, unless it is NULL for no errand, lasts as long as the pool. */
-void pool_set_errand(pool *self, pool_errand *run, const void *context);
+/* After each job, threads run this in place of spinning, until it is replaced. `run` must be the
+ * same in every call. `context` is NULL for no idle task, or else lasts as long as the pool. */
+void pool_set_idle_task(pool *self, pool_idle_task *run, const void *context);
 
 /* Runs tasks 0 to count - 1, and returns when all are done. Each thread starts on its own run of
  * adjacent tasks and then takes from the others, so a worker that is late holds nobody up.

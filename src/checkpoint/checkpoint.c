@@ -98,8 +98,7 @@ static bool mention_ignored(checkpoint *self, const char *folder, const infer_ca
     return true;
 }
 
-/* A single file wins over an index, which saving a model whole leaves behind from a sharded save.
- */
+/* A single file wins: an unsharded save over a sharded one leaves the stale index behind. */
 static const char *choose_file(arena *memory, const char *folder, infer_error *error) {
     const char *named;
     if (!weight_files_from_config(memory, folder, &named, error))

@@ -46,7 +46,7 @@ double config_number(const config *self, const char *key);   /* finite, and not 
 double config_positive(const config *self, const char *key); /* finite, and above 0 */
 const char *config_text(const config *self, const char *key);
 
-/* These allow it. */
+/* These allow an absent or null key. */
 int config_size_or(const config *self, const char *key, int fallback);
 double config_number_or(const config *self, const char *key, double fallback);
 bool config_flag(const config *self, const char *key);

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/edit_distance.h"
 #include "base/file.h"
-#include "base/spelling.h"
 #include "cli/console.h"
 #include "frontend/format.h"
 
@@ -87,7 +87,7 @@ static void suggest_folder(const char *path, infer_error *error) {
     infer_error plain = *error;
     int nearest = MAX_FOLDER_TYPOS + 1;
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        int distance = spelling_distance(leaf, entry->d_name);
+        int distance = edit_distance(leaf, entry->d_name);
         if (distance < nearest && entry->d_name[0] != '.' && entry->d_type != DT_REG) {
             nearest = distance;
             error_set(error, plain.status, "%s; did you mean the folder %s%s?", plain.message,

@@ -10,7 +10,7 @@
 enum { EXIT_DEADLINE_SECONDS = 30 };
 
 /* glibc reserves 64 MiB of addresses for each thread's heap, which `ulimit -v` would count. */
-static void spare_address_space(void) {
+static void save_address_space(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
         mallopt(M_ARENA_MAX, 1);
@@ -18,7 +18,7 @@ static void spare_address_space(void) {
 
 static bool run(const command *chosen, const settings *args, infer_error *error) {
     console_start(args->verbose);
-    spare_address_space();
+    save_address_space();
     loader llm = {.args = args};
     bool ok = true;
     if (args->help)

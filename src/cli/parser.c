@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/edit_distance.h"
 #include "base/file.h"
-#include "base/spelling.h"
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/values.h"
@@ -39,7 +39,7 @@ static const flag *find_flag(const char *name, infer_error *error) {
                 break;
             if (strcmp(spelling, name) == 0)
                 return option;
-            suggestion_offer(&nearest, spelling);
+            suggestion_consider(&nearest, spelling);
         }
     }
     error_set(error, INFER_ERROR_ARGUMENT, "unknown flag %.80s; did you mean %s?", name,
@@ -179,7 +179,7 @@ static bool take_flag(char ***words, const command *chosen, settings *args, infe
 static bool refuse_command(const char *word, infer_error *error) {
     suggestion nearest = {.typed = word};
     for (const command *each = commands; each->name; each++)
-        suggestion_offer(&nearest, each->name);
+        suggestion_consider(&nearest, each->name);
     if (nearest.distance <= MAX_COMMAND_TYPOS)
         return USAGE(error, "unknown command \"%.80s\"; did you mean \"%s\"?", word, nearest.word);
     return USAGE(error, "unknown command \"%.80s\"; give text with --prompt, or see `infer --help`",

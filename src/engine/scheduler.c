@@ -190,7 +190,7 @@ static double cost_of(const scheduler *self, const sequence *s, int rows) {
     return rows * (1 + self->options.position_cost * middle);
 }
 
-/* Gives the sequence rows, while more than `kept` is left. The last may overdraw the cost. */
+/* Gives the sequence rows, while more than `kept` is left. The last may exceed the budget. */
 static void give_rows(const scheduler *self, sequence *s, allowance *left, allowance kept) {
     while (rows_left(s) > 0 && left->rows > kept.rows && left->cost > kept.cost) {
         bool is_output = s->computed + s->rows >= s->next_output;

@@ -75,7 +75,7 @@ static void read_bad_words(token_bans *self, const config *c, arena *memory) {
                                            sizeof word, c->error);
             if (self->bad_words)
                 self->bad_words[self->bad_word_count++] = word;
-        } else if (!has_token(self->end_tokens, word.ids[0])) { /* transformers spares those */
+        } else if (!has_token(self->end_tokens, word.ids[0])) { /* transformers exempts those */
             ban_always(self, word, memory, c->error);
         }
     }

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/edit_distance.h"
 #include "base/numbers.h"
-#include "base/spelling.h"
 
 #define REFUSE(error, field, format, ...)                                                          \
     FAIL(error, INFER_ERROR_ARGUMENT, "\"%s\" must be " format, (field)->key, ##__VA_ARGS__)
@@ -159,7 +159,7 @@ static bool check_known(const json *field, const char *const *others, infer_erro
             return true;
     suggestion nearest = {.typed = field->key};
     for (size_t i = 0; (name = known_name(others, i)); i++)
-        suggestion_offer(&nearest, name);
+        suggestion_consider(&nearest, name);
     error_set(error, INFER_ERROR_ARGUMENT, "\"%.80s\" is not a known field", field->key);
     if (nearest.distance <= MIN(MAX_FIELD_TYPOS, (int)field->key_length / 2))
         error_set(error, error->status, "%s; did you mean \"%s\"?", error->message, nearest.word);

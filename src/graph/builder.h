@@ -60,7 +60,7 @@ void fused_linear(builder *b, const char *name, value x, int parts, const axis_i
                   value *results);
 /* `y` is NONE unless `fn` is gated. */
 value pointwise(builder *b, pointwise_fn fn, value x, value y);
-/* It can be fused with the op that makes `change`, so that should be the newer of the two. */
+/* The add can be fused with the op that makes `change`, so that should be the newer input. */
 value add(builder *b, value x, value change);
 value attend(builder *b, qkv heads, attention_options options);
 value select_outputs(builder *b, value x);

@@ -35,7 +35,7 @@ value route(builder *b, const char *other_scope, const experts_shape *e, value x
         routes.weights[SOLE] =
             builder_add_weight(b, builder_tensor(b, WEIGHT_ARRAY, "gate.e_score_correction_bias",
                                                  "", e->logits, NONE));
-    routes.axis = builder_whole_axis(b, "routes", 2 * e->routing.choices);
+    routes.axis = builder_whole_axis(b, "routes", 2 * e->routing.top_k);
     routes.route = e->routing;
     return builder_emit(b, routes);
 }
@@ -79,7 +79,7 @@ value run_experts(builder *b, const char *other_scope, const experts_shape *e, v
         b, other_scope, e, (projection){e->down, "down_proj", e->width, stream, 0, 1});
     results.inputs[EXPERTS_ROUTES] = routes;
     results.axis =
-        builder_whole_axis(b, "expert results", e->routing.choices * builder_channels(b, stream));
+        builder_whole_axis(b, "expert results", e->routing.top_k * builder_channels(b, stream));
 
     op combined = builder_op(b, OP_COMBINE, routes);
     combined.inputs[COMBINE_RESULTS] = builder_emit(b, results);

@@ -23,10 +23,10 @@ typedef struct {
     axis_kind kind;
     int channels;
     int unit;  /* the channels of one head; 1 where there are no heads */
-    int cut;   /* ranks part only at multiples of this, itself a multiple of the unit */
+    int cut;   /* the axis is split only at multiples of this, itself a multiple of the unit */
     int group; /* channels that are better kept together, if the shares stay fair; or 0 */
-    /* Or NONE. In place of cuts of its own, a rank then holds the units that its channels of the
-     * leader read, as with KV heads and query heads. */
+    /* The axis whose split this one follows, or NONE. A rank then holds the units that its channels
+     * of the leader read, as KV heads follow query heads. */
     axis_id leader;
 } axis;
 
@@ -110,7 +110,7 @@ typedef enum {
 
 typedef struct {
     bool sigmoid, normalize;
-    int choices, groups, open_groups;
+    int top_k, groups, top_groups;
     float scale;
 } routing;
 

@@ -43,9 +43,9 @@ experts_shape experts_read(builder *b, const config *c, const char *count_key,
     int count = config_integer(c, count_key, 1, MAX_EXPERTS);
     experts_shape e = experts_axes(b, count, config_size(c, width_key));
     e.routing = (routing){
-        .choices = config_integer(c, "num_experts_per_tok", 1, MIN(count, MAX_ROUTER_TOP_K)),
+        .top_k = config_integer(c, "num_experts_per_tok", 1, MIN(count, MAX_ROUTER_TOP_K)),
         .groups = 1,
-        .open_groups = 1,
+        .top_groups = 1,
         .scale = 1,
     };
     e.fn = FN_SWIGLU;

@@ -61,9 +61,9 @@ static void read_moe(nemotron *n, builder *b, const config *c) {
     r->normalize = config_flag(c, "norm_topk_prob");
     r->scale = (float)config_number(c, "routed_scaling_factor");
     r->groups = config_size(c, "n_group");
-    r->open_groups = config_integer(c, "topk_group", 1, r->groups);
+    r->top_groups = config_integer(c, "topk_group", 1, r->groups);
     int count = config_size(c, count_key), group = count / r->groups;
-    if (r->groups > 1 && (count % r->groups || group < 2 || group * r->open_groups < r->choices))
+    if (r->groups > 1 && (count % r->groups || group < 2 || group * r->top_groups < r->top_k))
         config_refuse(c, INFER_ERROR_FILE, "n_group",
                       "n_group must make equal groups of two or more experts, and topk_group of "
                       "them must hold num_experts_per_tok");

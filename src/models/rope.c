@@ -28,7 +28,7 @@ static const json *kind_of(const config *scaling) {
     return config_node(scaling, config_either(scaling, "rope_type", "type"));
 }
 
-/* transformers drops all of rope_parameters for a rope_scaling, so it must say nothing more. */
+/* transformers ignores rope_parameters beside rope_scaling, so refuse a key that is lost. */
 static void check_hidden(const config *c, const json *hidden, const json *used) {
     config_refuse_conflict(c, used, hidden);
     if (hidden && !json_is_set(used))
@@ -57,7 +57,7 @@ static config find_scaling(const config *c) {
     return old;
 }
 
-/* Where a key stands that may be beside the scaling or inside it. */
+/* Finds the object that has a key, which may be inside the scaling or beside it. */
 static const config *holder_of(const table *t, const char *key) {
     config_refuse_conflict(t->top, json_get(t->top->root, key), json_get(t->scaling.root, key));
     return config_node(&t->scaling, key) ? &t->scaling : t->top;
@@ -84,7 +84,7 @@ static void scale_linear(table *t) {
     stretch_context(t, t->max_context * t->factor);
 }
 
-/* Slows long waves, keeps short ones, and blends between. */
+/* Divides low frequencies by the factor, keeps high ones, and interpolates between. */
 static void scale_llama3(table *t) {
     t->factor = config_positive(&t->scaling, "factor");
     float factor = (float)t->factor;
@@ -93,11 +93,11 @@ static void scale_llama3(table *t) {
     float context = (float)original_context(t);
     for (int i = 0; i < t->pairs; i++) {
         float frequency = t->frequencies[i];
-        float turns = context / ((float)(2 * M_PI) / frequency);
-        if (turns < low) {
+        float rotations = context / ((float)(2 * M_PI) / frequency);
+        if (rotations < low) {
             t->frequencies[i] = frequency / factor;
-        } else if (turns < high) {
-            float kept = (turns - low) / (high - low);
+        } else if (rotations < high) {
+            float kept = (rotations - low) / (high - low);
             t->frequencies[i] = (1 - kept) * frequency / factor + kept * frequency;
         }
     }
@@ -116,20 +116,20 @@ static float yarn_scale(const config *scaling, double factor) {
     return (float)config_number_or(scaling, "attention_factor", derived);
 }
 
-/* The pair that turns `key` times over the original context. */
-static double yarn_pair(const table *t, const char *key, double usual_turns) {
-    double turns = config_number_or(&t->scaling, key, 0);
-    turns = turns > 0 ? turns : usual_turns;
-    return t->pairs * log(original_context(t) / (turns * 2 * M_PI)) / log(t->theta);
+/* The pair that makes as many rotations over the original context as `key` says. */
+static double yarn_pair(const table *t, const char *key, double usual_rotations) {
+    double rotations = config_number_or(&t->scaling, key, 0);
+    rotations = rotations > 0 ? rotations : usual_rotations;
+    return t->pairs * log(original_context(t) / (rotations * 2 * M_PI)) / log(t->theta);
 }
 
 static void scale_yarn(table *t) {
-    enum { FAST_TURNS = 32, SLOW_TURNS = 1 };
+    enum { BETA_FAST = 32, BETA_SLOW = 1 };
     double context = original_context(t);
     t->factor = config_node(&t->scaling, "factor") ? config_positive(&t->scaling, "factor")
                                                    : t->max_context / context;
-    double low = yarn_pair(t, "beta_fast", FAST_TURNS);
-    double high = yarn_pair(t, "beta_slow", SLOW_TURNS);
+    double low = yarn_pair(t, "beta_fast", BETA_FAST);
+    double high = yarn_pair(t, "beta_slow", BETA_SLOW);
     if (!json_get(t->scaling.root, "truncate") || config_flag(&t->scaling, "truncate")) {
         low = floor(low);
         high = ceil(high);

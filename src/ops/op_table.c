@@ -11,7 +11,7 @@ size_t state_bytes(const op_state *state, dtype cache_type) {
     return elements * dtype_size(state->kind == STATE_RECURRENT ? DTYPE_F32 : cache_type);
 }
 
-/* A row names these where it has no such part, so that a part that was forgotten shows. */
+/* A row names these for a part that its op lacks, so that a forgotten part (NULL) is detected. */
 
 static op_state no_state(const op_shard *s) {
     (void)s;
@@ -131,7 +131,7 @@ static void bind_attention(const op_shard *s, const op_memory *at, call *to) {
 static void bind_route(const op_shard *s, const op_memory *at, call *to) {
     const routing *r = &s->op->route;
     to->route = (route_args){at->in[SOLE], at->out,   at->arrays[SOLE], r->sigmoid,
-                             r->normalize, r->groups, r->open_groups,   r->scale};
+                             r->normalize, r->groups, r->top_groups,    r->scale};
 }
 
 static int layer_experts(const op_shard *s) {
@@ -139,17 +139,17 @@ static int layer_experts(const op_shard *s) {
 }
 
 static int experts_per_token(const op_shard *s) {
-    return s->program->ops[s->op->inputs[EXPERTS_ROUTES]].route.choices;
+    return s->program->ops[s->op->inputs[EXPERTS_ROUTES]].route.top_k;
 }
 
 static void experts_workspace(const op_shard *s, step_limits *limits) {
     limits->experts = MAX(limits->experts, layer_experts(s));
-    limits->choices = MAX(limits->choices, experts_per_token(s));
+    limits->experts_per_token = MAX(limits->experts_per_token, experts_per_token(s));
     limits->expert_columns = MAX(limits->expert_columns, range_size(s->in[EXPERTS_IN]));
     limits->expert_width = MAX(limits->expert_width, range_size(s->weights[EXPERTS_DOWN].columns));
 }
 
-/* Routes stay on the device, so rows are taken to choose their experts evenly. */
+/* The host never sees the routes, so this assumes that rows are routed evenly. */
 static op_cost experts_cost(const op_shard *s) {
     op_cost cost = {.read_chance = (double)experts_per_token(s) / layer_experts(s)};
     for (int i = EXPERTS_GATE; i <= EXPERTS_DOWN; i++)

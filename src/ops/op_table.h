@@ -52,7 +52,7 @@ size_t state_bytes(const op_state *state, dtype cache_type);
 typedef struct {
     double row_flops;    /* for each row */
     double pair_flops;   /* for each position that a row attends to */
-    double read_chance;  /* that a row needs all of any one of its matrices */
+    double read_chance;  /* the probability that a row reads any one of its matrices */
     uint64_t sent_bytes; /* to other ranks, for each row */
 } op_cost;
 

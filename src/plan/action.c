@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/edit_distance.h"
 #include "base/numbers.h"
-#include "base/spelling.h"
 
 /* An action's first word is its name. The others are from transformers and TensorRT-LLM. */
 static const struct {
@@ -64,6 +64,6 @@ const char *action_name(action meaning) {
 const char *action_nearest(const char *word) {
     suggestion best = {.typed = word};
     for (size_t i = 0; i < COUNT_OF(WORDS); i++)
-        suggestion_offer(&best, WORDS[i].word);
+        suggestion_consider(&best, WORDS[i].word);
     return best.word;
 }

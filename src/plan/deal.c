@@ -113,7 +113,7 @@ static void deal_axis(dealer *d, axis_id id) {
 typedef struct {
     dealer runs;
     int members;
-    double owed[INFER_MAX_RANKS]; /* from layer to layer, so that the runs take turns at spares */
+    double owed[INFER_MAX_RANKS]; /* carried between layers, so leftover experts rotate */
 } grid;
 
 static grid make_grid(const dealer *d, int runs) {

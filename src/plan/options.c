@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/spelling.h"
+#include "base/edit_distance.h"
 
 enum { MAX_HEAD_DIM = 1 << 24 };
 
@@ -42,7 +42,7 @@ static bool read_choices(const reader *r, const json *node, const choice *choice
         suggestion best = {.typed = json_text(&words[i]) ? words[i].text : ""};
         const choice *known = choices;
         for (; known->word && !word_is(best.typed, known->word); known++)
-            suggestion_offer(&best, known->word);
+            suggestion_consider(&best, known->word);
         if (!*best.typed || strchr(best.typed, ','))
             return REFUSE(r, &words[i], "%s must be a list of words, such as [%s, %s]", node->key,
                           choices[0].word, choices[1].word);

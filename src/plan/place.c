@@ -77,7 +77,7 @@ static layout by_action(const placer *p, const op *o) {
     return action_of(p, o) == ACTION_REPLICATE ? linear(p, o) : (layout){REPLICATED, SPLIT};
 }
 
-/* It follows any input that exists only in slices. */
+/* The op stays split if any of its inputs exists only in slices. */
 static layout unit_by_unit(const placer *p, const op *o) {
     for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
         if (has(p, o->inputs[i], SPLIT) && !has(p, o->inputs[i], REPLICATED))

@@ -5,10 +5,10 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "base/edit_distance.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "base/numbers.h"
-#include "base/spelling.h"
 #include "plan/options.h"
 #include "plan/yaml_tree.h"
 
@@ -92,8 +92,7 @@ static bool read_transforms(reader *r, const json *node) {
                                        "detect_dp_bmm_shard", hints, usual};
     const json *sharding = member_named(node, usual);
     JSON_EACH (member, node)
-        if (member != sharding && member->key &&
-            spelling_distance(member->key, usual) <= TYPO_EDITS)
+        if (member != sharding && member->key && edit_distance(member->key, usual) <= TYPO_EDITS)
             return REFUSE(r, member, "unknown transform \"%s\"; did you mean \"%s\"?", member->key,
                           usual);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
@@ -153,7 +152,7 @@ static const char *nearest_setting(const json *member, bool foreign) {
     for (size_t i = 0; i < COUNT_OF(SETTINGS); i++)
         for (const setting *known = SETTINGS[i]; known->key; known++)
             if (!foreign || strlen(known->key) > SHORT_KEY_BYTES)
-                suggestion_offer(&best, known->key);
+                suggestion_consider(&best, known->key);
     return best.distance <= TYPO_EDITS ? best.word : NULL;
 }
 
@@ -179,7 +178,7 @@ static bool skip_unknown(const reader *r, const json *member, bool foreign) {
 }
 
 static bool resembles_action(const char *word) {
-    return spelling_distance(word, action_nearest(word)) <= TYPO_EDITS;
+    return edit_distance(word, action_nearest(word)) <= TYPO_EDITS;
 }
 
 /* A transformers plan has rules with no tp_plan above them. */

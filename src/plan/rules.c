@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/edit_distance.h"
 #include "base/numbers.h"
-#include "base/spelling.h"
 #include "plan/pattern.h"
 
 enum { MAX_NAME_BYTES = 256 };
@@ -78,10 +78,10 @@ static int distance_to_name(const char *key, const char *name) {
     int least = INT_MAX;
     for (const char *tail = name; tail; tail = strchr(tail, '.')) {
         tail += *tail == '.';
-        char stem[SPELLING_BYTES + 1];
+        char stem[MAX_WORD_BYTES + 1];
         const char *suffix = strrchr(tail, '_');
-        snprintf(stem, sizeof stem, "%.*s", suffix ? (int)(suffix - tail) : SPELLING_BYTES, tail);
-        int whole = spelling_distance(key, tail), cut = spelling_distance(key, stem);
+        snprintf(stem, sizeof stem, "%.*s", suffix ? (int)(suffix - tail) : MAX_WORD_BYTES, tail);
+        int whole = edit_distance(key, tail), cut = edit_distance(key, stem);
         least = MIN(least, MIN(whole, cut));
     }
     return least;
@@ -124,7 +124,7 @@ static bool matches_follower(const program *p, const rule *r) {
     return false;
 }
 
-/* Of a rule that never wins, although it fits. A last "*" is there just in case. */
+/* Warns of a rule that fits but never wins, unless it is a catch-all "*". */
 static bool warn_if_hidden(const rule *r, const rule *winner, const char *file,
                            const infer_callbacks *callbacks) {
     if (winner->action == r->action || strcmp(r->key, "*") == 0)

@@ -2,7 +2,7 @@
 
 #include "runtime/fusion.h"
 
-/* Beyond the program's: the best tokens of each rank, their gather, and the choice among them. */
+/* Calls beyond the program's own: each rank's top-k, their all-gather, and sampling. */
 enum { SAMPLING_CALLS = 3 };
 
 typedef struct {

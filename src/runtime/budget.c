@@ -50,7 +50,7 @@ static demand demand_of(const footprint *rank, size_t workspace_bytes) {
                     .page = bytes[REGION_CACHE]};
 }
 
-/* Limits on a process count these in full, and the threads start only after memory is measured. */
+/* Rlimits count thread stacks in full, and the threads start only after memory is measured. */
 static uint64_t stack_bytes(int threads) {
     return threads > 0 ? LARGE_STACK + (uint64_t)(threads - 1) * SMALL_STACK : 0;
 }
@@ -67,8 +67,7 @@ static demand shared_demand(const demand *needs, const device_facts *devices, in
     return total;
 }
 
-/* The engine's own large arrays: a step's logits, and the page tables of the slots and the batch.
- */
+/* The engine's large arrays: a step's logits, and the page tables of the slots and the batch. */
 static uint64_t engine_bytes(const runtime_spec *spec) {
     const program *code = &spec->plan->program;
     const step_limits *limits = &spec->limits;

@@ -87,7 +87,7 @@ static size_t stored_span(const loader *l, chunk c) {
     return (size_t)(c.rows - 1) * stored_stride(l, c.item) + row_bytes(l->spec, c.item);
 }
 
-/* Scaled so that a product keeps its input's size, as in a trained model. */
+/* Scaled so that a matmul keeps its input's size, as in a trained model. */
 static random_block random_rows(const loader *l, chunk c) {
     enum { ARRAY_EXPONENT = 2 };
     const program *p = &l->spec->plan->program;

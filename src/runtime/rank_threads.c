@@ -33,7 +33,7 @@ struct rank_threads {
 static void record_failure(rank_threads *self, int rank, const infer_error *error) {
     pthread_mutex_lock(&self->lock);
     infer_status earlier = self->first_error.status;
-    /* Being cancelled is the effect of another rank's failure, which may yet be on its way. */
+    /* A cancellation is caused by another rank's failure, which may be recorded later. */
     if (earlier == INFER_OK || (earlier == INFER_CANCELLED && error->status != INFER_CANCELLED)) {
         self->first_error = *error;
         if (self->world > 1 && error->status != INFER_CANCELLED)

@@ -32,6 +32,6 @@ static inline bool rank_threads_run(rank_threads *self, rank_job *job, infer_err
     return rank_threads_finish(self, error);
 }
 
-/* The same, with the caller in place of the first thread, which spares two wake-ups. It is not
+/* The same, with the caller in place of the first thread, which saves two wake-ups. It is not
  * for threads that may be given up. */
 bool rank_threads_run_as_first(rank_threads *self, rank_job *job, infer_error *error);

@@ -22,7 +22,7 @@ static inline void *region_address(const regions *self, region where, size_t off
 
 static inline void *region_take(regions *self, region where, size_t bytes) {
     size_t offset = self->taken.bytes[where];
-    /* Pages are aligned as they are, and without padding the cache is in proportion to them. */
+    /* KV pages are already aligned, and without padding the cache's size is linear in them. */
     self->taken.bytes[where] += where == REGION_CACHE ? bytes : ROUND_UP(bytes, DEVICE_ALIGNMENT);
     return region_address(self, where, offset);
 }

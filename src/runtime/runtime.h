@@ -24,8 +24,7 @@ void runtime_close(runtime *self);
 /* As in infer_engine_info. */
 const char *runtime_transport(const runtime *self);
 
-/* They last until the next step finishes; the logits, only until the next one that has some starts.
- */
+/* Valid until the next step finishes; the logits, only until a step with logit rows starts. */
 typedef struct {
     const int32_t *tokens; /* [outputs] */
     const float *logits;   /* [logit_rows][vocabulary] */
@@ -37,8 +36,7 @@ bool runtime_start(runtime *self, const flat_batch *step, infer_error *error);
 /* Waits for the oldest step that was started, which had that many outputs. */
 bool runtime_finish(runtime *self, int outputs, step_results *results, infer_error *error);
 
-/* Between steps: lets the system have the memory of these KV pages, until they are written again.
- */
+/* Between steps: returns these KV pages' memory to the system, until they are written again. */
 void runtime_discard_pages(runtime *self, infer_range pages);
 
 /* To time ops, it runs them one by one and waits for each. */

@@ -104,7 +104,7 @@ bool runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
                                    : rank_threads_run_as_first)(self->threads, start_job, error);
 }
 
-/* Where the step has already run, its ranks collected at once, which spares waking them again. */
+/* A synchronous back end's ranks collected in start_job, which saves waking them again. */
 bool runtime_finish(runtime *self, int outputs, step_results *results, infer_error *error) {
     self->token_count = outputs;
     *results = (step_results){self->tokens, self->logits};

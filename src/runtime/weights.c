@@ -2,7 +2,7 @@
 
 #include "runtime/fusion.h"
 
-/* Slices that are held as one, each under the one before. */
+/* Slices that are concatenated by rows, and held as one matrix or array. */
 typedef struct {
     load parts[MAX_JOINED];
     int count, rows;

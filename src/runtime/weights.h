@@ -18,7 +18,7 @@ typedef struct {
     regions *memory;
     load *loads; /* room for one for each weight */
     int load_count;
-    /* [weights]: the load that placed it, or NULL. Layers share constants, and heads embeddings. */
+    /* [weights]: the load that placed it, or NULL. Constants and tied embeddings are shared. */
     const load **placed;
 } weight_placer;
 

@@ -92,7 +92,7 @@ static void format_member(buffer *out, const logprob_lists *self, infer_choice c
     format_logprob(out, choice.logprob);
 }
 
-/* The chosen token is always among them. */
+/* The sampled token is always among them. */
 static void format_likeliest(buffer *out, const logprob_lists *self, infer_choice token,
                              const infer_choice *likeliest, int count) {
     buffer keys = {0};

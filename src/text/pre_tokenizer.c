@@ -11,13 +11,13 @@
 
 static bool add_split(pre_tokenizer *self, pattern *separator, split_behavior behavior,
                       bool invert) {
-    self->stages[self->count++] = (pre_tokenizer_stage){
-        .kind = STAGE_SPLIT, .separator = separator, .behavior = behavior, .invert = invert};
+    self->passes[self->count++] = (pre_tokenizer_pass){
+        .kind = PASS_SPLIT, .separator = separator, .behavior = behavior, .invert = invert};
     return separator;
 }
 
 static void add_spaces(pre_tokenizer *self, space_rule spaces) {
-    self->stages[self->count++] = (pre_tokenizer_stage){.kind = STAGE_SPACES, .spaces = spaces};
+    self->passes[self->count++] = (pre_tokenizer_pass){.kind = PASS_SPACES, .spaces = spaces};
 }
 
 static bool read_behavior(const reader *in, const json *step, int *behavior) {
@@ -39,14 +39,14 @@ static bool read_byte_level(pre_tokenizer *self, const reader *in, const json *s
         !read_flag(in, step, "use_regex", &use_regex))
         return false;
     for (size_t i = 0; i < self->count; i++)
-        if (self->stages[i].kind == STAGE_BYTES)
+        if (self->passes[i].kind == PASS_BYTES)
             return FAIL_UNSUPPORTED(in, step, "a second ByteLevel pre-tokenizer is not supported");
     if (add_prefix_space)
         add_spaces(self, (space_rule){SPAN(" "), PREPEND_ALWAYS});
     if (use_regex && !add_split(self, pattern_from_regex(in, step, SPAN(BYTE_LEVEL_WORDS)),
                                 SPLIT_ISOLATED, false))
         return false;
-    self->stages[self->count++].kind = STAGE_BYTES;
+    self->passes[self->count++].kind = PASS_BYTES;
     return true;
 }
 
@@ -106,19 +106,19 @@ bool pre_tokenizer_read(pre_tokenizer *self, const reader *in, const json *compo
 
 void pre_tokenizer_free(pre_tokenizer *self) {
     for (size_t i = 0; i < self->count; i++)
-        pattern_free(self->stages[i].separator);
+        pattern_free(self->passes[i].separator);
 }
 
 /* ---- Running ---- */
 
-/* A piece of text, between two stages. */
+/* A piece of text, between two passes. */
 typedef struct {
     span text;
     size_t first_bytes; /* how many of its leading bytes come from the input's first character */
-    size_t stage;       /* the next one to run */
+    size_t pass;        /* the next one to run */
 } piece;
 
-static bool run_stages(const pre_tokenizer *self, pre_tokenizer_work *work, piece input);
+static bool run_passes(const pre_tokenizer *self, pre_tokenizer_work *work, piece input);
 
 /* A split reads text as a sequence of matches and gaps. It extends a part until the behavior starts
  * a new one. */
@@ -146,19 +146,19 @@ static bool joins(split_behavior behavior, bool previous_is_match, bool is_match
 static bool emit_part(splitter *split) {
     size_t first_end = MIN(split->whole.first_bytes, split->end);
     piece part = {span_part(split->whole.text, split->first, split->end),
-                  first_end - MIN(first_end, split->first), split->whole.stage + 1};
+                  first_end - MIN(first_end, split->first), split->whole.pass + 1};
     split->first = split->end;
-    return run_stages(split->owner, split->work, part);
+    return run_passes(split->owner, split->work, part);
 }
 
 static bool extend_part(splitter *split, size_t end, bool is_match) {
-    const pre_tokenizer_stage *stage = &split->owner->stages[split->whole.stage];
-    is_match ^= stage->invert;
-    if (!joins(stage->behavior, split->ends_with_match, is_match) && !emit_part(split))
+    const pre_tokenizer_pass *pass = &split->owner->passes[split->whole.pass];
+    is_match ^= pass->invert;
+    if (!joins(pass->behavior, split->ends_with_match, is_match) && !emit_part(split))
         return false;
     split->end = end;
     split->ends_with_match = is_match;
-    if (is_match && stage->behavior == SPLIT_REMOVED)
+    if (is_match && pass->behavior == SPLIT_REMOVED)
         split->first = end;
     return true;
 }
@@ -167,7 +167,7 @@ static bool run_split(const pre_tokenizer *self, pre_tokenizer_work *work, piece
     splitter split = {.owner = self, .work = work, .whole = input};
     pattern_search search = {.text = input.text};
     do {
-        if (!pattern_next(self->stages[input.stage].separator, &work->matching, &search,
+        if (!pattern_next(self->passes[input.pass].separator, &work->matching, &search,
                           work->error))
             return false;
         size_t gap_end = search.found ? search.first : input.text.length;
@@ -191,11 +191,11 @@ static void map_bytes(span text, buffer *out) {
     }
 }
 
-static void rewrite(const pre_tokenizer_stage *stage, span text, buffer *out) {
-    if (stage->kind == STAGE_BYTES)
+static void rewrite(const pre_tokenizer_pass *pass, span text, buffer *out) {
+    if (pass->kind == PASS_BYTES)
         map_bytes(text, out);
     else
-        span_replace(text, SPAN(" "), stage->spaces.space, out);
+        span_replace(text, SPAN(" "), pass->spaces.space, out);
 }
 
 static bool needs_space(const space_rule *rule, piece input) {
@@ -204,35 +204,35 @@ static bool needs_space(const space_rule *rule, piece input) {
     return wanted && input.text.data[0] != ' ' && !span_starts_with(input.text, rule->space);
 }
 
-static bool run_stages(const pre_tokenizer *self, pre_tokenizer_work *work, piece input) {
+static bool run_passes(const pre_tokenizer *self, pre_tokenizer_work *work, piece input) {
     if (!input.text.length)
         return true;
-    if (input.stage == self->count)
+    if (input.pass == self->count)
         return work->take_word(work->user, input.text);
-    const pre_tokenizer_stage *stage = &self->stages[input.stage];
-    if (stage->kind == STAGE_SPLIT)
+    const pre_tokenizer_pass *pass = &self->passes[input.pass];
+    if (pass->kind == PASS_SPLIT)
         return run_split(self, work, input);
 
-    buffer *out = &work->rewritten[input.stage];
+    buffer *out = &work->rewritten[input.pass];
     buffer_truncate(out, 0);
-    if (stage->kind == STAGE_SPACES && needs_space(&stage->spaces, input))
-        buffer_append(out, stage->spaces.space.data, stage->spaces.space.length);
-    rewrite(stage, span_part(input.text, 0, input.first_bytes), out);
+    if (pass->kind == PASS_SPACES && needs_space(&pass->spaces, input))
+        buffer_append(out, pass->spaces.space.data, pass->spaces.space.length);
+    rewrite(pass, span_part(input.text, 0, input.first_bytes), out);
     size_t first_bytes = input.first_bytes ? out->length : 0;
-    rewrite(stage, span_part(input.text, input.first_bytes, input.text.length), out);
+    rewrite(pass, span_part(input.text, input.first_bytes, input.text.length), out);
     return buffer_check(out, work->error) &&
-           run_stages(self, work, (piece){span_of_buffer(out), first_bytes, input.stage + 1});
+           run_passes(self, work, (piece){span_of_buffer(out), first_bytes, input.pass + 1});
 }
 
 bool pre_tokenizer_run(const pre_tokenizer *self, pre_tokenizer_work *work, marked_span text) {
     piece input = {.text = text.text};
     while (input.first_bytes < text.text.length && (text.marks[input.first_bytes] & MARK_FIRST))
         input.first_bytes++;
-    return run_stages(self, work, input);
+    return run_passes(self, work, input);
 }
 
 void pre_tokenizer_work_free(pre_tokenizer_work *work) {
     matcher_free(&work->matching);
-    for (size_t i = 0; i < MAX_STAGES; i++)
+    for (size_t i = 0; i < MAX_PASSES; i++)
         buffer_free(&work->rewritten[i]);
 }

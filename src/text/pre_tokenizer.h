@@ -25,18 +25,18 @@ typedef struct {
 bool space_rule_read(space_rule *rule, const reader *in, const json *step);
 
 typedef struct {
-    enum { STAGE_SPLIT, STAGE_SPACES, STAGE_BYTES } kind;
+    enum { PASS_SPLIT, PASS_SPACES, PASS_BYTES } kind;
     pattern *separator;
     split_behavior behavior;
     bool invert;
     space_rule spaces;
-} pre_tokenizer_stage;
+} pre_tokenizer_pass;
 
-/* ByteLevel is three stages: spaces, split and bytes. */
-enum { MAX_STAGES = 3 * MAX_STEPS };
+/* ByteLevel is three passes: spaces, split and bytes. */
+enum { MAX_PASSES = 3 * MAX_STEPS };
 
 typedef struct {
-    pre_tokenizer_stage stages[MAX_STAGES];
+    pre_tokenizer_pass passes[MAX_PASSES];
     size_t count;
 } pre_tokenizer;
 
@@ -49,7 +49,7 @@ typedef struct {
     void *user;
     infer_error *error;
     matcher matching;
-    buffer rewritten[MAX_STAGES];
+    buffer rewritten[MAX_PASSES];
 } pre_tokenizer_work;
 
 void pre_tokenizer_work_free(pre_tokenizer_work *work);

@@ -69,12 +69,12 @@ static bool fix_mistral_regex(tokenizer *self, const loader *load) {
         return FAIL_UNSUPPORTED(in, flag,
                                 "fix_mistral_regex is supported only when the pre-tokenizer is a "
                                 "Sequence that starts with a Split");
-    pre_tokenizer_stage *stage = &self->splitting.stages[0];
-    pattern_free(stage->separator);
-    *stage = (pre_tokenizer_stage){.kind = STAGE_SPLIT,
-                                   .separator = pattern_from_regex(in, flag, SPAN(MISTRAL_WORDS)),
-                                   .behavior = SPLIT_ISOLATED};
-    return stage->separator;
+    pre_tokenizer_pass *pass = &self->splitting.passes[0];
+    pattern_free(pass->separator);
+    *pass = (pre_tokenizer_pass){.kind = PASS_SPLIT,
+                                 .separator = pattern_from_regex(in, flag, SPAN(MISTRAL_WORDS)),
+                                 .behavior = SPLIT_ISOLATED};
+    return pass->separator;
 }
 
 static int32_t id_of(const tokenizer *self, const loader *load, const char *name) {

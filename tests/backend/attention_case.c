@@ -8,7 +8,7 @@ typedef enum { QUERY, KEY, VALUE, ROLES } role;
 
 enum {
     MAX_HEAD_SIZE = 256,
-    MAX_POSITIONS = RIG_PAGE_STRIDE * PAGE_TOKENS,
+    MAX_POSITIONS = TEST_PAGE_STRIDE * PAGE_TOKENS,
     NORM_SEED = 99,
 };
 
@@ -44,29 +44,30 @@ static int width_of(const attention_case *test, role kind) {
     return (heads.end - heads.first) * test->head_size;
 }
 
-static activation make_input(rig *bench, const attention_case *test, role kind, const batch *step) {
-    tensor made = tensor_new(bench, step->rows, width_of(test, kind), test->ragged);
+static activation make_input(test_device *dev, const attention_case *test, role kind,
+                             const batch *step) {
+    tensor made = tensor_new(dev, step->rows, width_of(test, kind), test->ragged);
     int first_channel = heads_of(test, kind).first * test->head_size;
     for (int row = 0; row < step->rows; row++)
         for (int i = 0; i < made.on_device.width; i++)
             *tensor_at(&made, row, i) =
                 input(test, kind, step->tokens[row], step->positions[row], first_channel + i);
-    tensor_write(bench, &made);
+    tensor_write(dev, &made);
     return made.on_device;
 }
 
-static const float *make_norm(rig *bench, const attention_case *test, role kind) {
+static const float *make_norm(test_device *dev, const attention_case *test, role kind) {
     float weight[MAX_HEAD_SIZE];
     for (int i = 0; i < test->head_size; i++)
         weight[i] = norm_weight(kind, i);
-    return test->norm ? rig_upload(bench, weight, test->head_size * sizeof(float)) : NULL;
+    return test->norm ? test_device_upload(dev, weight, test->head_size * sizeof(float)) : NULL;
 }
 
 size_t attention_page_bytes(const attention_case *test) {
     return dtype_size(test->cache) * PAGE_TOKENS * width_of(test, KEY);
 }
 
-static attention_args make_layer(rig *bench, const attention_case *test) {
+static attention_args make_layer(test_device *dev, const attention_case *test) {
     float frequencies[MAX_HEAD_SIZE / 2] = {0};
     for (int pair = 0; pair < test->pairs; pair++)
         frequencies[pair] = frequency(test, pair);
@@ -76,39 +77,41 @@ static attention_args make_layer(rig *bench, const attention_case *test) {
         .group_size = test->group_size,
         .group_offset = test->heads.first % test->group_size,
         .window = test->window,
-        .q_norm = make_norm(bench, test, QUERY),
-        .k_norm = make_norm(bench, test, KEY),
+        .q_norm = make_norm(dev, test, QUERY),
+        .k_norm = make_norm(dev, test, KEY),
         .epsilon = EPSILON,
-        .rope = {rig_upload(bench, frequencies, test->pairs * sizeof(float)), test->pairs,
+        .rope = {test_device_upload(dev, frequencies, test->pairs * sizeof(float)), test->pairs,
                  ROPE_SCALE},
-        .cache = {test->keys ? test->keys : rig_upload_garbage(bench, bytes),
-                  test->values ? test->values : rig_upload_garbage(bench, bytes), test->cache},
+        .cache = {test->keys ? test->keys : test_device_upload_garbage(dev, bytes),
+                  test->values ? test->values : test_device_upload_garbage(dev, bytes),
+                  test->cache},
     };
 }
 
-static const int32_t *shift_pages(rig *bench, const int32_t *pages, int shift) {
-    int32_t *shifted = rig_host(bench, POOL_PAGES, sizeof *shifted);
+static const int32_t *shift_pages(test_device *dev, const int32_t *pages, int shift) {
+    int32_t *shifted = test_device_host(dev, POOL_PAGES, sizeof *shifted);
     for (int i = 0; i < POOL_PAGES; i++)
         shifted[i] = pages[i] < POOL_PAGES ? pages[i] + shift : pages[i];
     return shifted;
 }
 
-const float *attention_run(rig *bench, const attention_case *test, const step_schedule *schedule) {
+const float *attention_run(test_device *dev, const attention_case *test,
+                           const step_schedule *schedule) {
     int width = width_of(test, QUERY);
-    float *results = schedule_results(bench, schedule, width);
-    attention_args args = make_layer(bench, test);
+    float *results = schedule_results(dev, schedule, width);
+    attention_args args = make_layer(dev, test);
     for (int index = 0; index < SCHEDULE_STEPS; index++) {
-        batch step = schedule_batch(bench, schedule, index);
+        batch step = schedule_batch(dev, schedule, index);
         if (step.rows == 0)
             continue;
-        step.pages = shift_pages(bench, step.pages, test->first_page);
-        tensor out = tensor_new(bench, step.rows, width, test->ragged);
-        args.q = make_input(bench, test, QUERY, &step);
-        args.k = make_input(bench, test, KEY, &step);
-        args.v = make_input(bench, test, VALUE, &step);
+        step.pages = shift_pages(dev, step.pages, test->first_page);
+        tensor out = tensor_new(dev, step.rows, width, test->ragged);
+        args.q = make_input(dev, test, QUERY, &step);
+        args.k = make_input(dev, test, KEY, &step);
+        args.v = make_input(dev, test, VALUE, &step);
         args.out = out.on_device;
-        rig_step(bench, &step, &(call){OP_ATTENTION, .attention = args}, 1);
-        schedule_collect(bench, schedule, &step, &out, results);
+        test_device_step(dev, &step, &(call){OP_ATTENTION, .attention = args}, 1);
+        schedule_collect(dev, schedule, &step, &out, results);
     }
     return results;
 }
@@ -204,7 +207,7 @@ static void expect(exact_head *out, const exact_head *query, const exact_head *k
     double least_total = 0;
     for (int key = 0; key < count; key++)
         least_total += shares[key] / (1 + errors[key]);
-    double summing = 2 * (rounding + (count + 4) * F32_ERROR); /* above and below the line */
+    double summing = 2 * (rounding + (count + 4) * F32_ERROR); /* numerator and denominator */
     for (int i = 0; i < size; i++) {
         double wanted = 0;
         for (int key = 0; key < count; key++)
@@ -219,12 +222,12 @@ static void expect(exact_head *out, const exact_head *query, const exact_head *k
     }
 }
 
-void attention_check(rig *bench, const attention_case *test, const step_schedule *schedule,
+void attention_check(test_device *dev, const attention_case *test, const step_schedule *schedule,
                      const float *got, double rounding) {
     int size = test->head_size;
     size_t width = (size_t)width_of(test, QUERY);
-    exact_head *keys = rig_host(bench, MAX_POSITIONS, sizeof *keys);
-    exact_head *values = rig_host(bench, MAX_POSITIONS, sizeof *values);
+    exact_head *keys = test_device_host(dev, MAX_POSITIONS, sizeof *keys);
+    exact_head *values = test_device_host(dev, MAX_POSITIONS, sizeof *values);
     for (int sequence = 0; sequence < SCHEDULE_SEQUENCES; sequence++) {
         int length = schedule_length(schedule, sequence, SCHEDULE_STEPS);
         for (int head = test->heads.first; head < test->heads.end; head++) {

@@ -24,10 +24,11 @@ size_t attention_page_bytes(const attention_case *test);
 
 /* Returns the outputs, [each sequence's positions in turn][heads][head size]. Pages are shuffled,
  * and start as NaN. */
-const float *attention_run(rig *bench, const attention_case *test, const step_schedule *schedule);
+const float *attention_run(test_device *dev, const attention_case *test,
+                           const step_schedule *schedule);
 
 /* `rounding` is op_suite's attention_rounding. */
-void attention_check(rig *bench, const attention_case *test, const step_schedule *schedule,
+void attention_check(test_device *dev, const attention_case *test, const step_schedule *schedule,
                      const float *got, double rounding);
 
 /* Relative. The root halves the error of the sum; a division, a root and products follow it. */

@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "base/numbers.h"
-#include "rig.h"
+#include "test_device.h"
 
 enum { MAX_RANKS = 64, FLOATS = 40000, HEAD_SIZE = 64, GATHER_ROWS = 3 };
 
@@ -40,13 +40,13 @@ static bool download(rank_state *self, const float *from, size_t count) {
 }
 
 static bool begin(rank_state *self) {
-    static const int32_t zeros[RIG_PAGE_STRIDE];
+    static const int32_t zeros[TEST_PAGE_STRIDE];
     static const int32_t counting[GATHER_ROWS] = {0, 1, 2};
     static const int32_t starts[] = {0, GATHER_ROWS};
     static const batch step = {
         .rows = GATHER_ROWS,
         .sequences = 1,
-        .page_stride = RIG_PAGE_STRIDE,
+        .page_stride = TEST_PAGE_STRIDE,
         .tokens = zeros,
         .positions = counting,
         .row_sequences = zeros,
@@ -75,7 +75,7 @@ static bool expect(rank_state *self, int index, double wanted, double bound) {
 }
 
 static bool attach(rank_state *self) {
-    step_limits limits = rig_limits(HEAD_SIZE);
+    step_limits limits = test_device_limits(HEAD_SIZE);
     self->device = self->backend->attach(self->group, self->rank, &limits, &self->error);
     if (!self->device)
         return false;
@@ -135,7 +135,9 @@ static void run_ranks(const comm_suite *suite, rank_body *body) {
 
 static float addend(int rank, int index) {
     if (rank == 0 && (index == 5 || index == 6))
-        return index == 5 ? NAN : float_from_bits(UINT32_MAX); /* no NaN may pass for a signal */
+        return index == 5
+                   ? NAN
+                   : float_from_bits(UINT32_MAX); /* a NaN must not be taken for a ready flag */
     return noise(1, rank, index);
 }
 

@@ -10,10 +10,10 @@ static int size_of(infer_range range) {
 }
 
 step_limits experts_limits(const experts_case *test) {
-    step_limits limits = rig_limits(0);
+    step_limits limits = test_device_limits(0);
     limits.rows = MAX(size_of(test->rows), limits.sequences);
     limits.experts = test->experts;
-    limits.choices = test->choices;
+    limits.experts_per_token = test->top_k;
     limits.expert_columns = test->columns;
     limits.expert_width = test->width;
     return limits;
@@ -21,23 +21,24 @@ step_limits experts_limits(const experts_case *test) {
 
 static void choose(const experts_case *test, int row, float *route, bool *used) {
     bool taken[MAX_EXPERTS] = {false};
-    for (int choice = 0; choice < test->choices; choice++) {
-        float luck = noise(3, row, choice);
-        bool usual = choice == row % test->choices && row % 8 != 7;
+    for (int slot = 0; slot < test->top_k; slot++) {
+        float luck = noise(3, row, slot);
+        bool usual = slot == row % test->top_k && row % 8 != 7;
         int expert = usual ? 1 % test->experts : (int)(luck * luck * (float)test->experts);
         while (taken[expert])
             expert = (expert + 1) % test->experts;
         taken[expert] = true;
         used[expert] = true;
-        route[choice] = (float)expert;
-        route[test->choices + choice] = 1 + noise(4, row, choice);
+        route[slot] = (float)expert;
+        route[test->top_k + slot] = 1 + noise(4, row, slot);
     }
 }
 
-static void make_inputs(rig *bench, const experts_case *test, experts_outcome *made, bool *used) {
+static void make_inputs(test_device *dev, const experts_case *test, experts_outcome *made,
+                        bool *used) {
     int rows = size_of(test->rows);
-    made->in = tensor_new(bench, rows, test->columns, test->ragged);
-    made->routes = tensor_new(bench, rows, 2 * test->choices, test->ragged);
+    made->in = tensor_new(dev, rows, test->columns, test->ragged);
+    made->routes = tensor_new(dev, rows, 2 * test->top_k, test->ragged);
     for (int row = 0; row < rows; row++) {
         int number = test->rows.first + row;
         for (int i = 0; i < test->columns; i++)
@@ -46,46 +47,47 @@ static void make_inputs(rig *bench, const experts_case *test, experts_outcome *m
             *tensor_at(&made->in, row, 0) = NAN;
         choose(test, number, tensor_at(&made->routes, row, 0), used);
     }
-    tensor_write(bench, &made->in);
-    tensor_write(bench, &made->routes);
+    tensor_write(dev, &made->in);
+    tensor_write(dev, &made->routes);
 }
 
-static matrix_stack make_stack(rig *bench, const experts_case *test, matrix shape, const bool *used,
-                               weights *each) {
-    matrix_stack stack = {shape, ROUND_UP(bench->backend->matrix_bytes(&shape), DEVICE_ALIGNMENT)};
+static matrix_stack make_stack(test_device *dev, const experts_case *test, matrix shape,
+                               const bool *used, weights *each) {
+    matrix_stack stack = {shape, ROUND_UP(dev->backend->matrix_bytes(&shape), DEVICE_ALIGNMENT)};
     size_t bytes = stack.stride * (size_t)size_of(test->held);
-    stack.first.data = rig_upload_garbage(bench, bytes);
+    stack.first.data = test_device_upload_garbage(dev, bytes);
     for (int i = 0; i < size_of(test->held) && bytes > 0; i++) {
         int expert = test->held.first + i;
         if (!used[expert])
             continue;
-        each[i] = (weights){shape, rig_host(bench, shape.rows, shape.columns * sizeof(float))};
+        each[i] =
+            (weights){shape, test_device_host(dev, shape.rows, shape.columns * sizeof(float))};
         each[i].on_device.data = (char *)stack.first.data + i * stack.stride;
-        weights_load(bench, &each[i], test->stored, (expert + 1) * shape.rows);
+        weights_load(dev, &each[i], test->stored, (expert + 1) * shape.rows);
     }
     return stack;
 }
 
-experts_outcome experts_run(rig *bench, const experts_case *test) {
+experts_outcome experts_run(test_device *dev, const experts_case *test) {
     int rows = size_of(test->rows);
     experts_outcome made = {
-        .results = tensor_new(bench, rows, test->choices * test->columns, test->ragged),
-        .combined = tensor_new(bench, rows, test->columns, test->ragged),
-        .up = rig_host(bench, size_of(test->held), sizeof(weights)),
-        .down = rig_host(bench, size_of(test->held), sizeof(weights)),
+        .results = tensor_new(dev, rows, test->top_k * test->columns, test->ragged),
+        .combined = tensor_new(dev, rows, test->columns, test->ragged),
+        .up = test_device_host(dev, size_of(test->held), sizeof(weights)),
+        .down = test_device_host(dev, size_of(test->held), sizeof(weights)),
     };
     bool used[MAX_EXPERTS] = {false};
-    make_inputs(bench, test, &made, used);
+    make_inputs(dev, test, &made, used);
     weight_format stored = plain_format(test->stored);
-    matrix up = bench->backend->choose_format(test->gated ? 2 * test->width : test->width,
-                                              test->columns, stored, USE_EXPERTS);
-    matrix down = bench->backend->choose_format(test->columns, test->width, stored, USE_EXPERTS);
+    matrix up = dev->backend->choose_format(test->gated ? 2 * test->width : test->width,
+                                            test->columns, stored, USE_EXPERTS);
+    matrix down = dev->backend->choose_format(test->columns, test->width, stored, USE_EXPERTS);
     experts_args args = {
         .in = made.in.on_device,
         .routes = made.routes.on_device,
         .out = made.results.on_device,
-        .up = make_stack(bench, test, up, used, made.up),
-        .down = make_stack(bench, test, down, used, made.down),
+        .up = make_stack(dev, test, up, used, made.up),
+        .down = make_stack(dev, test, down, used, made.down),
         .first_expert = test->held.first,
         .experts = size_of(test->held),
         .fn = test->gated ? FN_SWIGLU : FN_RELU2,
@@ -94,10 +96,10 @@ experts_outcome experts_run(rig *bench, const experts_case *test) {
         {OP_EXPERTS, .experts = args},
         {OP_COMBINE, .combine = {args.out, args.routes, made.combined.on_device}, .fused = true},
     };
-    batch step = rig_prompt(bench, rows);
-    rig_step(bench, &step, calls, COUNT_OF(calls));
-    tensor_read(bench, &made.results);
-    tensor_read(bench, &made.combined);
+    batch step = test_device_prompt(dev, rows);
+    test_device_step(dev, &step, calls, COUNT_OF(calls));
+    tensor_read(dev, &made.results);
+    tensor_read(dev, &made.combined);
     return made;
 }
 
@@ -113,11 +115,11 @@ static bounded dot(const weights *weight, int row, const bounded *in) {
 typedef struct {
     bounded *in, *inner;
     double rounding;
-} passage;
+} row_values;
 
-static void check_result(const experts_case *test, const experts_outcome *got, passage values,
-                         int row, int choice) {
-    int expert = (int)*tensor_at(&got->routes, row, choice) - test->held.first;
+static void check_result(const experts_case *test, const experts_outcome *got, row_values values,
+                         int row, int slot) {
+    int expert = (int)*tensor_at(&got->routes, row, slot) - test->held.first;
     bool held = expert >= 0 && expert < size_of(test->held) && test->width > 0;
     for (int i = 0; held && i < test->width; i++) {
         const weights *up = &got->up[expert];
@@ -129,7 +131,7 @@ static void check_result(const experts_case *test, const experts_outcome *got, p
     }
     for (int i = 0; i < test->columns; i++) {
         bounded wanted = held ? dot(&got->down[expert], i, values.inner) : exactly(0);
-        int column = choice * test->columns + i;
+        int column = slot * test->columns + i;
         check_close("experts", row, column, *tensor_at(&got->results, row, column), wanted.value,
                     wanted.error);
     }
@@ -138,24 +140,24 @@ static void check_result(const experts_case *test, const experts_outcome *got, p
 static void check_combined(const experts_case *test, const experts_outcome *got, int row) {
     for (int i = 0; i < test->columns; i++) {
         bounded sum = {0};
-        for (int choice = 0; choice < test->choices; choice++) {
-            float result = *tensor_at(&got->results, row, choice * test->columns + i);
-            float weight = *tensor_at(&got->routes, row, test->choices + choice);
-            add_term(&sum, times(exactly(result), exactly(weight)), test->choices);
+        for (int slot = 0; slot < test->top_k; slot++) {
+            float result = *tensor_at(&got->results, row, slot * test->columns + i);
+            float weight = *tensor_at(&got->routes, row, test->top_k + slot);
+            add_term(&sum, times(exactly(result), exactly(weight)), test->top_k);
         }
         check_close("combine", row, i, *tensor_at(&got->combined, row, i), sum.value, sum.error);
     }
 }
 
-void experts_check(rig *bench, const experts_case *test, const experts_outcome *got,
+void experts_check(test_device *dev, const experts_case *test, const experts_outcome *got,
                    double rounding) {
-    passage values = {rig_host(bench, test->columns, sizeof(bounded)),
-                      rig_host(bench, test->width, sizeof(bounded)), rounding};
+    row_values values = {test_device_host(dev, test->columns, sizeof(bounded)),
+                         test_device_host(dev, test->width, sizeof(bounded)), rounding};
     for (int row = 0; row < size_of(test->rows); row++) {
         for (int i = 0; i < test->columns; i++)
             values.in[i] = exactly(*tensor_at(&got->in, row, i));
-        for (int choice = 0; choice < test->choices; choice++)
-            check_result(test, got, values, row, choice);
+        for (int slot = 0; slot < test->top_k; slot++)
+            check_result(test, got, values, row, slot);
         check_combined(test, got, row);
     }
 }

@@ -3,11 +3,11 @@
  * choose a high one. The weights of an expert that no row chooses are NaN. */
 #pragma once
 
-#include "rig.h"
+#include "test_device.h"
 
 typedef struct {
     infer_range rows;
-    int experts, choices;
+    int experts, top_k;
     infer_range held; /* the experts of this rank */
     int columns, width;
     bool gated, ragged;
@@ -22,8 +22,8 @@ typedef struct {
 /* No more than the case needs. */
 step_limits experts_limits(const experts_case *test);
 
-experts_outcome experts_run(rig *bench, const experts_case *test);
+experts_outcome experts_run(test_device *dev, const experts_case *test);
 
 /* `rounding` is op_suite's experts_rounding. */
-void experts_check(rig *bench, const experts_case *test, const experts_outcome *got,
+void experts_check(test_device *dev, const experts_case *test, const experts_outcome *got,
                    double rounding);

@@ -9,31 +9,32 @@
 static void squares_what_is_positive(void **state) {
     const op_suite *suite = *state;
     static const int shapes[][2] = {{1, 1}, {3, 77}, {18, 1203}};
-    rig bench = rig_open_within(suite->backend, suite->options, rig_limits(0));
+    test_device dev =
+        test_device_open_within(suite->backend, suite->options, test_device_limits(0));
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         int rows = shapes[i][0];
         int width = shapes[i][1];
-        tensor in = tensor_noise(&bench, rows, width, rows % 2, 1, 9);
-        tensor out = tensor_new(&bench, rows, width, rows % 2);
+        tensor in = tensor_noise(&dev, rows, width, rows % 2, 1, 9);
+        tensor out = tensor_new(&dev, rows, width, rows % 2);
         if (rows > 1)
             *tensor_at(&in, 1, width - 1) = NAN;
-        tensor_write(&bench, &in);
-        batch step = rig_prompt(&bench, rows);
-        rig_step(&bench, &step,
-                 &(call){OP_POINTWISE,
-                         .pointwise = {in.on_device, in.on_device, out.on_device, FN_RELU2}},
-                 1);
-        tensor_read(&bench, &out);
+        tensor_write(&dev, &in);
+        batch step = test_device_prompt(&dev, rows);
+        test_device_step(&dev, &step,
+                         &(call){OP_POINTWISE, .pointwise = {in.on_device, in.on_device,
+                                                             out.on_device, FN_RELU2}},
+                         1);
+        tensor_read(&dev, &out);
         for (int row = 0; row < rows; row++)
             for (int column = 0; column < width; column++)
                 check_close("relu2", row, column, *tensor_at(&out, row, column),
                             bounded_relu2(exactly(*tensor_at(&in, row, column))).value, 0);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 static void routes(void **state) {
-    /* Rows, experts, choices. */
+    /* Rows, experts, top_k. */
     static const route_case cases[] = {
         {3, 1, 1, .normalize = true},
         {1, 8, 2, .normalize = true},
@@ -50,7 +51,7 @@ static void routes(void **state) {
 }
 
 static void routes_within_the_best_groups(void **state) {
-    /* Rows, experts, choices, groups, open groups. */
+    /* Rows, experts, top_k, groups, open groups. */
     static const route_case cases[] = {
         {30, 8, 2, 4, 1, .sigmoid = true, .normalize = true, .biased = true},
         {17, 15, 6, 5, 2, .sigmoid = true},
@@ -67,14 +68,15 @@ static void check_experts(const op_suite *suite, const experts_case *cases, size
     for (size_t i = 0; i < 2 * count; i++) {
         experts_case test = cases[i / 2];
         test.gated = i % 2;
-        rig bench = rig_open_within(suite->backend, suite->options, experts_limits(&test));
-        experts_outcome got = experts_run(&bench, &test);
-        experts_check(&bench, &test, &got, suite->experts_rounding);
-        rig_close(&bench);
+        test_device dev =
+            test_device_open_within(suite->backend, suite->options, experts_limits(&test));
+        experts_outcome got = experts_run(&dev, &test);
+        experts_check(&dev, &test, &got, suite->experts_rounding);
+        test_device_close(&dev);
     }
 }
 
-/* The fields without names are rows; experts and choices; those held; columns and width. */
+/* The fields without names are rows; experts and top_k; those held; columns and width. */
 static void runs_the_experts_of_a_few_rows(void **state) {
     static const experts_case cases[] = {
         {{0, 1}, 1, 1, {0, 1}, 1, 1, .stored = DTYPE_BF16},
@@ -90,7 +92,7 @@ static void runs_experts_with_uneven_loads(void **state) {
     const op_suite *suite = *state;
     static const experts_case cases[] = {
         {{0, 37}, 12, 3, {0, 12}, 64, 32, .stored = DTYPE_BF16},
-        {{0, RIG_ROWS}, 40, 2, {0, 40}, 21, 11, .ragged = true, .stored = DTYPE_BF16},
+        {{0, TEST_ROWS}, 40, 2, {0, 40}, 21, 11, .ragged = true, .stored = DTYPE_BF16},
         {{0, 70}, 3, 3, {0, 3}, 33, 70, .ragged = true, .stored = DTYPE_F16},
         {{0, 300}, MAX_EXPERTS, 2, {0, MAX_EXPERTS}, 8, 8, .stored = DTYPE_BF16},
         {{0, 140}, 2, 1, {0, 2}, 1301, 9, .stored = DTYPE_BF16},
@@ -112,9 +114,9 @@ static void gives_zeros_for_experts_held_elsewhere(void **state) {
 }
 
 static void check_scan(const op_suite *suite, scan_case test, const step_schedule *schedule) {
-    rig bench = rig_open_within(suite->backend, suite->options, scan_limits(&test));
-    scan_check(&bench, &test, schedule, scan_run(&bench, &test, schedule));
-    rig_close(&bench);
+    test_device dev = test_device_open_within(suite->backend, suite->options, scan_limits(&test));
+    scan_check(&dev, &test, schedule, scan_run(&dev, &test, schedule));
+    test_device_close(&dev);
 }
 
 /* Prompts in chunks, some shorter than the taps, beside sequences that decode. */

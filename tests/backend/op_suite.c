@@ -12,33 +12,34 @@ enum { USUAL_HEAD_SIZE = 64, SMALL_MULTIPLICATIONS = 1 << 20 };
 
 static const dtype STORED_TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_F32};
 
-static rig open_rig(const op_suite *suite) {
-    return rig_open(suite->backend, suite->options, USUAL_HEAD_SIZE);
+static test_device open_rig(const op_suite *suite) {
+    return test_device_open(suite->backend, suite->options, USUAL_HEAD_SIZE);
 }
 
-static void run_on_rows(rig *bench, int rows, call op) {
-    batch step = rig_prompt(bench, rows);
-    rig_step(bench, &step, &op, 1);
+static void run_on_rows(test_device *dev, int rows, call op) {
+    batch step = test_device_prompt(dev, rows);
+    test_device_step(dev, &step, &op, 1);
 }
 
-static void poison(rig *bench, const tensor *values, int row, int column) {
+static void poison(test_device *dev, const tensor *values, int row, int column) {
     *tensor_at(values, row, column) = NAN;
-    tensor_write(bench, values);
+    tensor_write(dev, values);
 }
 
 /* Looks up every row of the table, and a few tokens on either side of it. */
-static void check_embed(rig *bench, const weights *table) {
+static void check_embed(test_device *dev, const weights *table) {
     enum { FIRST_TOKEN = 100, MARGIN = 2 };
     matrix shape = table->on_device;
     int rows = shape.rows + 2 * MARGIN;
-    int32_t *tokens = rig_host(bench, rows, sizeof *tokens);
+    int32_t *tokens = test_device_host(dev, rows, sizeof *tokens);
     for (int row = 0; row < rows; row++)
         tokens[row] = FIRST_TOKEN + shape.rows + MARGIN - 1 - row;
-    batch step = rig_prompt(bench, rows);
+    batch step = test_device_prompt(dev, rows);
     step.tokens = tokens;
-    tensor out = tensor_new(bench, rows, shape.columns, true);
-    rig_step(bench, &step, &(call){OP_EMBED, .embed = {shape, FIRST_TOKEN, out.on_device}}, 1);
-    tensor_read(bench, &out);
+    tensor out = tensor_new(dev, rows, shape.columns, true);
+    test_device_step(dev, &step, &(call){OP_EMBED, .embed = {shape, FIRST_TOKEN, out.on_device}},
+                     1);
+    tensor_read(dev, &out);
     for (int row = 0; row < rows; row++) {
         int entry = tokens[row] - FIRST_TOKEN;
         bool held = entry >= 0 && entry < shape.rows;
@@ -51,42 +52,42 @@ static void check_embed(rig *bench, const weights *table) {
 static void embeds_loaded_rows(void **state) {
     const op_suite *suite = *state;
     static const int shapes[][2] = {{0, 24}, {1, 1}, {37, 67}, {48, 64}, {19, 523}};
-    rig bench = open_rig(suite);
+    test_device dev = open_rig(suite);
     for (size_t type = 0; type < COUNT_OF(STORED_TYPES); type++) {
         dtype stored = STORED_TYPES[type];
         for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-            weights table = i == 2 ? weights_exact(&bench, shapes[i][0], shapes[i][1])
-                                   : weights_new(&bench, shapes[i][0], shapes[i][1], stored);
-            weights_load(&bench, &table, stored, 0);
-            check_embed(&bench, &table);
+            weights table = i == 2 ? weights_exact(&dev, shapes[i][0], shapes[i][1])
+                                   : weights_new(&dev, shapes[i][0], shapes[i][1], stored);
+            weights_load(&dev, &table, stored, 0);
+            check_embed(&dev, &table);
         }
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 static void embeds_random_rows(void **state) {
-    rig bench = open_rig(*state);
+    test_device dev = open_rig(*state);
     for (size_t type = 0; type < COUNT_OF(STORED_TYPES); type++) {
-        weights table = weights_new(&bench, 21, 301, STORED_TYPES[type]);
-        weights_randomize(&bench, &table, (random_block){7, 33, 1001, 0x1p-12F});
-        check_embed(&bench, &table);
-        table = weights_new(&bench, 32, 48, STORED_TYPES[type]);
-        weights_randomize(&bench, &table, (random_block){8, 0, 0, 1});
-        check_embed(&bench, &table);
+        weights table = weights_new(&dev, 21, 301, STORED_TYPES[type]);
+        weights_randomize(&dev, &table, (random_block){7, 33, 1001, 0x1p-12F});
+        check_embed(&dev, &table);
+        table = weights_new(&dev, 32, 48, STORED_TYPES[type]);
+        weights_randomize(&dev, &table, (random_block){8, 0, 0, 1});
+        check_embed(&dev, &table);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
-static void check_norm(rig *bench, int rows, int width, int group, float scale) {
+static void check_norm(test_device *dev, int rows, int width, int group, float scale) {
     const float epsilon = 1e-5F;
-    tensor in = tensor_noise(bench, rows, width, rows % 2, 1, scale);
-    tensor weight = tensor_noise(bench, 1, width, false, 2, 2);
-    tensor out = tensor_new(bench, rows, width, rows % 2);
+    tensor in = tensor_noise(dev, rows, width, rows % 2, 1, scale);
+    tensor weight = tensor_noise(dev, 1, width, false, 2, 2);
+    tensor out = tensor_new(dev, rows, width, rows % 2);
     if (rows > 2)
-        poison(bench, &in, 1, width - 1);
+        poison(dev, &in, 1, width - 1);
     norm_args args = {in.on_device, out.on_device, weight.on_device.data, group, epsilon};
-    run_on_rows(bench, rows, (call){OP_NORM, .norm = args});
-    tensor_read(bench, &out);
+    run_on_rows(dev, rows, (call){OP_NORM, .norm = args});
+    tensor_read(dev, &out);
     for (int row = 0; row < rows; row++) {
         for (int first = 0; first < width; first += group) {
             const float *values = tensor_at(&in, row, 0);
@@ -103,32 +104,32 @@ static void check_norm(rig *bench, int rows, int width, int group, float scale) 
 }
 
 static void norms(void **state) {
-    rig bench = open_rig(*state);
-    check_norm(&bench, 1, 1, 1, 1);
-    check_norm(&bench, 3, 67, 67, 1);
-    check_norm(&bench, 4, 120, 40, 1e-3F); /* epsilon matters */
-    check_norm(&bench, 2, 64, 64, 0);
-    check_norm(&bench, 19, 2051, 2051, 300);
-    rig_close(&bench);
+    test_device dev = open_rig(*state);
+    check_norm(&dev, 1, 1, 1, 1);
+    check_norm(&dev, 3, 67, 67, 1);
+    check_norm(&dev, 4, 120, 40, 1e-3F); /* epsilon matters */
+    check_norm(&dev, 2, 64, 64, 0);
+    check_norm(&dev, 19, 2051, 2051, 300);
+    test_device_close(&dev);
 }
 
-static void check_swiglu_and_add(rig *bench, int rows, int width, float scale) {
-    tensor a = tensor_noise(bench, rows, width, rows % 2, 1, scale);
-    tensor b = tensor_noise(bench, rows, width, false, 2, 3);
-    tensor gated = tensor_new(bench, rows, width, rows % 2);
-    tensor sum = tensor_new(bench, rows, width, rows % 2);
+static void check_swiglu_and_add(test_device *dev, int rows, int width, float scale) {
+    tensor a = tensor_noise(dev, rows, width, rows % 2, 1, scale);
+    tensor b = tensor_noise(dev, rows, width, false, 2, 3);
+    tensor gated = tensor_new(dev, rows, width, rows % 2);
+    tensor sum = tensor_new(dev, rows, width, rows % 2);
     if (rows > 2) {
-        poison(bench, &a, 1, width - 1);
-        poison(bench, &b, 2, 0);
+        poison(dev, &a, 1, width - 1);
+        poison(dev, &b, 2, 0);
     }
     call calls[] = {
         {OP_POINTWISE, .pointwise = {a.on_device, b.on_device, gated.on_device, FN_SWIGLU}},
         {OP_ADD, .add = {a.on_device, b.on_device, sum.on_device}},
     };
-    batch step = rig_prompt(bench, rows);
-    rig_step(bench, &step, calls, COUNT_OF(calls));
-    tensor_read(bench, &gated);
-    tensor_read(bench, &sum);
+    batch step = test_device_prompt(dev, rows);
+    test_device_step(dev, &step, calls, COUNT_OF(calls));
+    tensor_read(dev, &gated);
+    tensor_read(dev, &sum);
     for (int row = 0; row < rows; row++) {
         for (int i = 0; i < width; i++) {
             float gate = *tensor_at(&a, row, i);
@@ -144,17 +145,17 @@ static void check_swiglu_and_add(rig *bench, int rows, int width, float scale) {
 }
 
 static void gates_and_adds(void **state) {
-    rig bench = open_rig(*state);
-    check_swiglu_and_add(&bench, 1, 1, 1);
-    check_swiglu_and_add(&bench, 3, 77, 8);
-    check_swiglu_and_add(&bench, 4, 256, 200); /* exp overflows */
-    check_swiglu_and_add(&bench, 2, 40, 1e30F);
-    check_swiglu_and_add(&bench, 17, 1203, 4);
-    rig_close(&bench);
+    test_device dev = open_rig(*state);
+    check_swiglu_and_add(&dev, 1, 1, 1);
+    check_swiglu_and_add(&dev, 3, 77, 8);
+    check_swiglu_and_add(&dev, 4, 256, 200); /* exp overflows */
+    check_swiglu_and_add(&dev, 2, 40, 1e30F);
+    check_swiglu_and_add(&dev, 17, 1203, 4);
+    test_device_close(&dev);
 }
 
-static void check_product(const tensor *in, const weights *weight, const float *bias,
-                          const tensor *out) {
+static void check_matmul(const tensor *in, const weights *weight, const float *bias,
+                         const tensor *out) {
     matrix shape = weight->on_device;
     char what[64];
     snprintf(what, sizeof what, "linear %d x %d x %d %s", out->rows, shape.rows, shape.columns,
@@ -176,23 +177,23 @@ static void check_product(const tensor *in, const weights *weight, const float *
 }
 
 /* The bits of `variant` choose a bias, a ragged input and a ragged output. */
-static void check_linear(rig *bench, const int shape[3], dtype stored, size_t variant) {
+static void check_linear(test_device *dev, const int shape[3], dtype stored, size_t variant) {
     int rows = shape[0];
     int channels = shape[1];
     int columns = shape[2];
-    weights weight = weights_new(bench, channels, columns, stored);
-    weights_load(bench, &weight, stored, 0);
+    weights weight = weights_new(dev, channels, columns, stored);
+    weights_load(dev, &weight, stored, 0);
     bool biased = variant & 1;
-    tensor bias = tensor_noise(bench, 1, channels, false, 2, 4);
-    tensor in = tensor_noise(bench, rows, columns, variant & 2, 1, 2);
-    tensor out = tensor_new(bench, rows, channels, variant & 4);
+    tensor bias = tensor_noise(dev, 1, channels, false, 2, 4);
+    tensor in = tensor_noise(dev, rows, columns, variant & 2, 1, 2);
+    tensor out = tensor_new(dev, rows, channels, variant & 4);
     if (rows > 2 && columns > 0)
-        poison(bench, &in, 1, columns - 1);
+        poison(dev, &in, 1, columns - 1);
     linear_args args = {in.on_device, out.on_device, weight.on_device,
                         .bias = biased ? bias.on_device.data : NULL};
-    run_on_rows(bench, rows, (call){OP_LINEAR, .linear = args});
-    tensor_read(bench, &out);
-    check_product(&in, &weight, biased ? bias.host : NULL, &out);
+    run_on_rows(dev, rows, (call){OP_LINEAR, .linear = args});
+    tensor_read(dev, &out);
+    check_matmul(&in, &weight, biased ? bias.host : NULL, &out);
 }
 
 static void multiplies(void **state) {
@@ -204,21 +205,21 @@ static void multiplies(void **state) {
         {16, 80, 96}, {17, 15, 2},    {33, 50, 71},  {150, 19, 24},   {1, 530, 1031},
         {64, 96, 64}, {40, 200, 300}, {300, 40, 50}, {144, 37, 2101},
     };
-    rig bench = open_rig(suite);
+    test_device dev = open_rig(suite);
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         if (suite->small && shapes[i][0] * shapes[i][1] * shapes[i][2] > SMALL_MULTIPLICATIONS)
             continue;
         for (size_t type = 0; type < COUNT_OF(STORED_TYPES); type++)
-            check_linear(&bench, shapes[i], STORED_TYPES[type], 3 * i + type);
+            check_linear(&dev, shapes[i], STORED_TYPES[type], 3 * i + type);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 static void multiplies_each_small_batch(void **state) {
-    rig bench = open_rig(*state);
+    test_device dev = open_rig(*state);
     for (int rows = 1; rows <= 26; rows++)
-        check_linear(&bench, (int[]){rows, 41, 38}, DTYPE_BF16, (size_t)rows);
-    rig_close(&bench);
+        check_linear(&dev, (int[]){rows, 41, 38}, DTYPE_BF16, (size_t)rows);
+    test_device_close(&dev);
 }
 
 static void multiplies_in_float32_without_rounding(void **state) {
@@ -226,70 +227,70 @@ static void multiplies_in_float32_without_rounding(void **state) {
     /* Rows, channels, columns. */
     static const int shapes[][3] = {{1, 1, 1},   {1, 128, 64}, {3, 7, 0},
                                     {5, 33, 67}, {70, 8, 40},  {2, 60, 1031}};
-    rig bench = open_rig(suite);
+    test_device dev = open_rig(suite);
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         int rows = shapes[i][0];
-        weights weight = weights_exact(&bench, shapes[i][1], shapes[i][2]);
-        weights_load(&bench, &weight, STORED_TYPES[i % COUNT_OF(STORED_TYPES)], 0);
-        tensor in = tensor_new(&bench, rows, shapes[i][2], i % 2);
+        weights weight = weights_exact(&dev, shapes[i][1], shapes[i][2]);
+        weights_load(&dev, &weight, STORED_TYPES[i % COUNT_OF(STORED_TYPES)], 0);
+        tensor in = tensor_new(&dev, rows, shapes[i][2], i % 2);
         for (int row = 0; row < rows; row++)
             for (int column = 0; column < shapes[i][2]; column++)
                 *tensor_at(&in, row, column) = noise(1, row, column);
-        tensor_write(&bench, &in);
-        tensor out = tensor_new(&bench, rows, shapes[i][1], i % 2);
+        tensor_write(&dev, &in);
+        tensor out = tensor_new(&dev, rows, shapes[i][1], i % 2);
         linear_args args = {in.on_device, out.on_device, weight.on_device, .exact = true};
-        run_on_rows(&bench, rows, (call){OP_LINEAR, .linear = args});
-        tensor_read(&bench, &out);
-        check_product(&in, &weight, NULL, &out);
+        run_on_rows(&dev, rows, (call){OP_LINEAR, .linear = args});
+        tensor_read(&dev, &out);
+        check_matmul(&in, &weight, NULL, &out);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 /* A GPU's tensor cores do not take F32, so it widens such a matrix as it would a new format. */
 static void multiplies_a_format_that_has_no_kernel_of_its_own(void **state) {
     /* Rows, channels, columns. A GPU widens the last in two parts. */
-    static const int shapes[][3] = {{1, 1, 1}, {3, 37, 67}, {20, 9, 0}, {2, 1000, RIG_COLUMNS}};
-    rig bench = open_rig(*state);
+    static const int shapes[][3] = {{1, 1, 1}, {3, 37, 67}, {20, 9, 0}, {2, 1000, TEST_COLUMNS}};
+    test_device dev = open_rig(*state);
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         int rows = shapes[i][0];
-        weights weight = weights_exact(&bench, shapes[i][1], shapes[i][2]);
-        weights_load(&bench, &weight, DTYPE_BF16, 0);
-        tensor bias = tensor_noise(&bench, 1, shapes[i][1], false, 2, 4);
-        tensor in = tensor_noise(&bench, rows, shapes[i][2], true, 1, 2);
-        tensor out = tensor_new(&bench, rows, shapes[i][1], true);
+        weights weight = weights_exact(&dev, shapes[i][1], shapes[i][2]);
+        weights_load(&dev, &weight, DTYPE_BF16, 0);
+        tensor bias = tensor_noise(&dev, 1, shapes[i][1], false, 2, 4);
+        tensor in = tensor_noise(&dev, rows, shapes[i][2], true, 1, 2);
+        tensor out = tensor_new(&dev, rows, shapes[i][1], true);
         linear_args args = {in.on_device, out.on_device, weight.on_device,
                             .bias = bias.on_device.data};
-        run_on_rows(&bench, rows, (call){OP_LINEAR, .linear = args});
-        tensor_read(&bench, &out);
-        check_product(&in, &weight, bias.host, &out);
+        run_on_rows(&dev, rows, (call){OP_LINEAR, .linear = args});
+        tensor_read(&dev, &out);
+        check_matmul(&in, &weight, bias.host, &out);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 static void works_on_the_output_rows(void **state) {
     enum { ROWS = 9, OUTPUTS = 3, WIDTH = 45, CHANNELS = 21 };
     static const int32_t output_rows[OUTPUTS] = {0, 5, 8};
-    rig bench = open_rig(*state);
-    weights head = weights_new(&bench, CHANNELS, WIDTH, DTYPE_BF16);
-    weights_load(&bench, &head, DTYPE_BF16, 0);
-    tensor in = tensor_noise(&bench, ROWS, WIDTH, true, 1, 1);
-    tensor chosen = tensor_new(&bench, OUTPUTS, WIDTH, true);
-    tensor logits = tensor_new(&bench, OUTPUTS, CHANNELS, false);
+    test_device dev = open_rig(*state);
+    weights head = weights_new(&dev, CHANNELS, WIDTH, DTYPE_BF16);
+    weights_load(&dev, &head, DTYPE_BF16, 0);
+    tensor in = tensor_noise(&dev, ROWS, WIDTH, true, 1, 1);
+    tensor selected = tensor_new(&dev, OUTPUTS, WIDTH, true);
+    tensor logits = tensor_new(&dev, OUTPUTS, CHANNELS, false);
     call calls[] = {
-        {OP_SELECT, true, .select = {in.on_device, chosen.on_device}},
-        {OP_LINEAR, true, .linear = {chosen.on_device, logits.on_device, head.on_device}},
+        {OP_SELECT, true, .select = {in.on_device, selected.on_device}},
+        {OP_LINEAR, true, .linear = {selected.on_device, logits.on_device, head.on_device}},
     };
-    batch step = rig_prompt(&bench, ROWS);
+    batch step = test_device_prompt(&dev, ROWS);
     step.outputs = OUTPUTS;
     step.output_rows = output_rows;
-    rig_step(&bench, &step, calls, COUNT_OF(calls));
-    tensor_read(&bench, &chosen);
-    tensor_read(&bench, &logits);
+    test_device_step(&dev, &step, calls, COUNT_OF(calls));
+    tensor_read(&dev, &selected);
+    tensor_read(&dev, &logits);
     for (int row = 0; row < OUTPUTS; row++)
-        assert_memory_equal(tensor_at(&chosen, row, 0), tensor_at(&in, output_rows[row], 0),
+        assert_memory_equal(tensor_at(&selected, row, 0), tensor_at(&in, output_rows[row], 0),
                             WIDTH * sizeof(float));
-    check_product(&chosen, &head, NULL, &logits);
-    rig_close(&bench);
+    check_matmul(&selected, &head, NULL, &logits);
+    test_device_close(&dev);
 }
 
 static void check_attention(const op_suite *suite, attention_case test,
@@ -297,10 +298,10 @@ static void check_attention(const op_suite *suite, attention_case test,
     static const dtype caches[] = {DTYPE_BF16, DTYPE_F32};
     for (size_t i = 0; i < (suite->float32 ? COUNT_OF(caches) : 1); i++) {
         test.cache = caches[i];
-        rig bench = rig_open(suite->backend, suite->options, test.head_size);
-        const float *got = attention_run(&bench, &test, schedule);
-        attention_check(&bench, &test, schedule, got, suite->attention_rounding);
-        rig_close(&bench);
+        test_device dev = test_device_open(suite->backend, suite->options, test.head_size);
+        const float *got = attention_run(&dev, &test, schedule);
+        attention_check(&dev, &test, schedule, got, suite->attention_rounding);
+        test_device_close(&dev);
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     /* The relative error with which attention holds queries and probabilities: 0x1p-8 if it rounds
      * them to BF16, 0 if they stay float32. */
     double attention_rounding;
-    double experts_rounding; /* the same, for the values between an expert's two products */
+    double experts_rounding; /* the same, for the values between an expert's two matmuls */
     bool float32;            /* it also takes an F32 cache, and F32 matrices from any source */
     bool any_head_size;      /* any even one, not just 64, 96 and 128 */
     bool small;              /* leaves out the largest cases, for a slow device */

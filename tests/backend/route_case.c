@@ -44,8 +44,8 @@ static void close_groups(const route_case *test, double *ranks) {
         order_ranks(members, size, 2, order);
         sums[group] = members[order[0]] + members[order[1]];
     }
-    order_ranks(sums, test->groups, test->open_groups, order);
-    for (int place = test->open_groups; place < test->groups; place++)
+    order_ranks(sums, test->groups, test->top_groups, order);
+    for (int place = test->top_groups; place < test->groups; place++)
         for (int i = 0; i < size; i++)
             ranks[order[place] * size + i] = -INFINITY;
 }
@@ -64,61 +64,61 @@ static void check_row(const route_case *test, int row, const float *got) {
     if (test->groups > 1)
         close_groups(test, ranks);
     int order[MAX_EXPERTS] = {0};
-    order_ranks(ranks, test->experts, test->choices, order);
-    double chosen = 1e-20;
-    for (int i = 0; i < test->choices; i++)
-        chosen += scores[order[i]];
+    order_ranks(ranks, test->experts, test->top_k, order);
+    double kept_sum = 1e-20;
+    for (int i = 0; i < test->top_k; i++)
+        kept_sum += scores[order[i]];
     double error = 4 * exp_error(2 * LARGEST_LOGIT) +
-                   ((test->sigmoid ? 0 : test->experts) + test->choices + 8) * F32_ERROR;
-    for (int i = 0; i < test->choices; i++) {
-        double weight = SCALE * scores[order[i]] / (test->normalize ? chosen : 1);
+                   ((test->sigmoid ? 0 : test->experts) + test->top_k + 8) * F32_ERROR;
+    for (int i = 0; i < test->top_k; i++) {
+        double weight = SCALE * scores[order[i]] / (test->normalize ? kept_sum : 1);
         check_close("chosen expert", row, i, got[i], order[i], 0);
-        check_close("expert's weight", row, i, got[test->choices + i], weight, error * weight);
+        check_close("expert's weight", row, i, got[test->top_k + i], weight, error * weight);
     }
 }
 
 static void check_nan_row(const route_case *test, const float *got) {
-    for (int i = 0; i < test->choices; i++) {
+    for (int i = 0; i < test->top_k; i++) {
         assert_true(got[i] >= 0 && got[i] < (float)test->experts && got[i] == floorf(got[i]));
         for (int earlier = 0; earlier < i; earlier++)
             assert_true(got[earlier] != got[i]);
-        assert_true(isnan(got[test->choices + i]));
+        assert_true(isnan(got[test->top_k + i]));
     }
 }
 
 void route_check(const op_suite *suite, route_case test) {
-    step_limits limits = rig_limits(0);
+    step_limits limits = test_device_limits(0);
     limits.experts = test.experts;
-    limits.choices = test.choices;
+    limits.experts_per_token = test.top_k;
     limits.expert_columns = 1;
-    rig bench = rig_open_within(suite->backend, suite->options, limits);
-    tensor logits = tensor_new(&bench, test.rows, test.experts, test.rows % 2);
-    tensor out = tensor_new(&bench, test.rows, 2 * test.choices, test.rows % 2);
+    test_device dev = test_device_open_within(suite->backend, suite->options, limits);
+    tensor logits = tensor_new(&dev, test.rows, test.experts, test.rows % 2);
+    tensor out = tensor_new(&dev, test.rows, 2 * test.top_k, test.rows % 2);
     float biases[MAX_EXPERTS];
     for (int i = 0; i < test.experts; i++) {
         biases[i] = bias(&test, i);
         for (int row = 0; row < test.rows; row++)
             *tensor_at(&logits, row, i) = logit(&test, row, i);
     }
-    tensor_write(&bench, &logits);
+    tensor_write(&dev, &logits);
     route_args args = {
         .logits = logits.on_device,
         .out = out.on_device,
-        .bias = test.biased ? rig_upload(&bench, biases, test.experts * sizeof(float)) : NULL,
+        .bias = test.biased ? test_device_upload(&dev, biases, test.experts * sizeof(float)) : NULL,
         .sigmoid = test.sigmoid,
         .normalize = test.normalize,
         .groups = MAX(test.groups, 1),
-        .open_groups = MAX(test.open_groups, 1),
+        .top_groups = MAX(test.top_groups, 1),
         .scale = SCALE,
     };
-    batch step = rig_prompt(&bench, test.rows);
-    rig_step(&bench, &step, &(call){OP_ROUTE, .route = args}, 1);
-    tensor_read(&bench, &out);
+    batch step = test_device_prompt(&dev, test.rows);
+    test_device_step(&dev, &step, &(call){OP_ROUTE, .route = args}, 1);
+    tensor_read(&dev, &out);
     for (int row = 0; row < test.rows; row++) {
         if (row == NAN_ROW)
             check_nan_row(&test, tensor_at(&out, row, 0));
         else
             check_row(&test, row, tensor_at(&out, row, 0));
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }

@@ -4,8 +4,8 @@
 #include "op_suite.h"
 
 typedef struct {
-    int rows, experts, choices;
-    int groups, open_groups; /* 0 for one group */
+    int rows, experts, top_k;
+    int groups, top_groups; /* 0 for one group */
     bool sigmoid, normalize, biased;
     float offset; /* of every logit */
 } route_case;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "rig.h"
+#include "test_device.h"
 
-enum { ROWS = RIG_SEQUENCES, MOST_SLICES = 4, FIRST_TOKEN = 7 };
+enum { ROWS = TEST_SEQUENCES, MOST_SLICES = 4, FIRST_TOKEN = 7 };
 
 static const sampling_params PARAMS[ROWS] = {
     {1, 1, 1, 0, 0.9F, NO_MASK},          {64, 1, 1, 0, 0.73F, NO_MASK},
@@ -28,21 +28,21 @@ static bool allows(int mask, int token) {
            (mask == 2 && token % 1777 == 40);
 }
 
-static void add_sampling(rig *bench, batch *step) {
-    sampling_params *sampling = rig_host(bench, ROWS, sizeof *sampling);
-    uint32_t *masks = rig_host(bench, (size_t)MASKS * RIG_MASK_WORDS, sizeof *masks);
+static void add_sampling(test_device *dev, batch *step) {
+    sampling_params *sampling = test_device_host(dev, ROWS, sizeof *sampling);
+    uint32_t *masks = test_device_host(dev, (size_t)MASKS * TEST_MASK_WORDS, sizeof *masks);
     for (int row = 0; row < ROWS; row++) {
         sampling[row] = PARAMS[row];
         sampling[row].mask = mask_of_row(row);
     }
     for (int mask = 1; masked && mask <= MASKS; mask++)
-        for (int token = 0; token < RIG_MASK_WORDS * MASK_BITS; token++)
-            masks[(mask - 1) * RIG_MASK_WORDS + token / MASK_BITS] |= (uint32_t)allows(mask, token)
-                                                                      << token % MASK_BITS;
+        for (int token = 0; token < TEST_MASK_WORDS * MASK_BITS; token++)
+            masks[(mask - 1) * TEST_MASK_WORDS + token / MASK_BITS] |= (uint32_t)allows(mask, token)
+                                                                       << token % MASK_BITS;
     step->outputs = ROWS;
     step->sampling = sampling;
     step->masks = masks;
-    step->mask_words = RIG_MASK_WORDS;
+    step->mask_words = TEST_MASK_WORDS;
 }
 
 typedef struct {
@@ -59,9 +59,9 @@ static int best_first(const void *left, const void *right) {
 }
 
 /* Sorted, and padded to a full list. NULL if a logit is not finite. */
-static const entry *sort_logits(rig *bench, logit_at *logit, int row, infer_range columns) {
+static const entry *sort_logits(test_device *dev, logit_at *logit, int row, infer_range columns) {
     int count = columns.end - columns.first;
-    entry *entries = rig_host(bench, (size_t)count + MAX_TOP_K, sizeof *entries);
+    entry *entries = test_device_host(dev, (size_t)count + MAX_TOP_K, sizeof *entries);
     for (int i = 0; i < count + MAX_TOP_K; i++) {
         int column = columns.first + i;
         entries[i] = (entry){i < count ? logit(row, column) : -INFINITY, FIRST_TOKEN + column};
@@ -104,43 +104,44 @@ static void check_list(const float *list, const entry *sorted, int row) {
     }
 }
 
-static call list_slice(rig *bench, logit_at *logit, infer_range columns, float *list, int stride) {
-    tensor logits = tensor_new(bench, ROWS, columns.end - columns.first, true);
+static call list_slice(test_device *dev, logit_at *logit, infer_range columns, float *list,
+                       int stride) {
+    tensor logits = tensor_new(dev, ROWS, columns.end - columns.first, true);
     for (int row = 0; row < ROWS; row++)
         for (int column = columns.first; column < columns.end; column++)
             *tensor_at(&logits, row, column - columns.first) = logit(row, column);
-    tensor_write(bench, &logits);
+    tensor_write(dev, &logits);
     activation out = {list, TOP_K_LIST, stride};
     return (call){OP_TOP_K, true, .top_k = {logits.on_device, out, FIRST_TOKEN + columns.first}};
 }
 
 /* The logits are cut into slices as ranks would hold them. `cuts` has each start, and the end. */
 static void check_sampling(const op_suite *suite, logit_at *logit, const int *cuts, int slices) {
-    rig bench = rig_open(suite->backend, suite->options, 0);
-    tensor lists = tensor_new(&bench, ROWS, slices * TOP_K_LIST, false);
+    test_device dev = test_device_open(suite->backend, suite->options, 0);
+    tensor lists = tensor_new(&dev, ROWS, slices * TOP_K_LIST, false);
     call calls[MOST_SLICES + 1];
     for (int i = 0; i < slices; i++)
         calls[i] =
-            list_slice(&bench, logit, (infer_range){cuts[i], cuts[i + 1]},
+            list_slice(&dev, logit, (infer_range){cuts[i], cuts[i + 1]},
                        &lists.on_device.data[(size_t)i * TOP_K_LIST], lists.on_device.stride);
     int32_t tokens[ROWS];
-    int32_t *sampled = rig_upload_garbage(&bench, sizeof tokens);
+    int32_t *sampled = test_device_upload_garbage(&dev, sizeof tokens);
     calls[slices] = (call){OP_SAMPLE, true, .sample = {lists.on_device, sampled}};
-    batch step = rig_prompt(&bench, ROWS);
-    add_sampling(&bench, &step);
-    rig_step(&bench, &step, calls, slices + 1);
+    batch step = test_device_prompt(&dev, ROWS);
+    add_sampling(&dev, &step);
+    test_device_step(&dev, &step, calls, slices + 1);
 
     infer_error error;
-    assert_ok(bench.backend->read(bench.device, tokens, sampled, sizeof tokens, &error), &error);
-    tensor_read(&bench, &lists);
+    assert_ok(dev.backend->read(dev.device, tokens, sampled, sizeof tokens, &error), &error);
+    tensor_read(&dev, &lists);
     for (int row = 0; row < ROWS; row++) {
         for (int i = 0; i < slices; i++)
             check_list(tensor_at(&lists, row, i * TOP_K_LIST),
-                       sort_logits(&bench, logit, row, (infer_range){cuts[i], cuts[i + 1]}), row);
-        const entry *all = sort_logits(&bench, logit, row, (infer_range){0, cuts[slices]});
+                       sort_logits(&dev, logit, row, (infer_range){cuts[i], cuts[i + 1]}), row);
+        const entry *all = sort_logits(&dev, logit, row, (infer_range){0, cuts[slices]});
         assert_int_equal(tokens[row], all ? expected_token(all, PARAMS[row]) : SAMPLE_NOT_FINITE);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 static float varied(int row, int column) {
@@ -206,21 +207,21 @@ static void embeds_the_tokens_that_were_sampled(void **state) {
     static const int32_t tokens[COUNT] = {-3, FIRST_TOKEN + 5, -1, -2, -4};
     static const int entries[COUNT] = {2, 5, 8, -1, -1};
     const op_suite *suite = *state;
-    rig bench = rig_open(suite->backend, suite->options, 0);
-    weights table = weights_new(&bench, TOKENS, WIDTH, DTYPE_BF16);
-    weights_load(&bench, &table, DTYPE_BF16, 0);
-    tensor out = tensor_new(&bench, COUNT, WIDTH, true);
+    test_device dev = test_device_open(suite->backend, suite->options, 0);
+    weights table = weights_new(&dev, TOKENS, WIDTH, DTYPE_BF16);
+    weights_load(&dev, &table, DTYPE_BF16, 0);
+    tensor out = tensor_new(&dev, COUNT, WIDTH, true);
     embed_args args = {table.on_device, FIRST_TOKEN, out.on_device,
-                       rig_upload(&bench, sampled, sizeof sampled)};
-    batch step = rig_prompt(&bench, COUNT);
+                       test_device_upload(&dev, sampled, sizeof sampled)};
+    batch step = test_device_prompt(&dev, COUNT);
     step.tokens = tokens;
-    rig_step(&bench, &step, &(call){OP_EMBED, .embed = args}, 1);
-    tensor_read(&bench, &out);
+    test_device_step(&dev, &step, &(call){OP_EMBED, .embed = args}, 1);
+    tensor_read(&dev, &out);
     for (int row = 0; row < COUNT; row++)
         for (int i = 0; i < WIDTH; i++)
             check_close("embed", row, i, *tensor_at(&out, row, i),
                         entries[row] < 0 ? 0 : table.values[entries[row] * WIDTH + i], 0);
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 int sample_suite_run(const op_suite *suite) {

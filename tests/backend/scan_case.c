@@ -50,16 +50,16 @@ static int width_of(const scan_case *test, role kind) {
 }
 
 step_limits scan_limits(const scan_case *test) {
-    step_limits limits = rig_limits(0);
+    step_limits limits = test_device_limits(0);
     limits.scan_width = width_of(test, X) + width_of(test, B) + width_of(test, C);
     return limits;
 }
 
-static conv_args make_conv(rig *bench, const scan_case *test, role kind) {
+static conv_args make_conv(test_device *dev, const scan_case *test, role kind) {
     int width = width_of(test, kind);
     size_t bytes = (size_t)width * sizeof(float);
-    float *weight = rig_host(bench, test->taps, bytes);
-    float *bias = rig_host(bench, 1, bytes);
+    float *weight = test_device_host(dev, test->taps, bytes);
+    float *bias = test_device_host(dev, 1, bytes);
     for (int i = 0; i < width; i++) {
         int channel = channels_of(test, kind).first + i;
         bias[i] = conv_bias(test, kind, channel);
@@ -67,29 +67,29 @@ static conv_args make_conv(rig *bench, const scan_case *test, role kind) {
             weight[i * test->taps + tap] = tap_weight(kind, channel, tap);
     }
     return (conv_args){
-        .weight = rig_upload(bench, weight, bytes * test->taps),
-        .bias = test->unbiased ? NULL : rig_upload(bench, bias, bytes),
-        .past = rig_upload_garbage(bench, bytes * (test->taps - 1) * RIG_SEQUENCES),
+        .weight = test_device_upload(dev, weight, bytes * test->taps),
+        .bias = test->unbiased ? NULL : test_device_upload(dev, bias, bytes),
+        .past = test_device_upload_garbage(dev, bytes * (test->taps - 1) * TEST_SEQUENCES),
     };
 }
 
-static const float *make_parameter(rig *bench, const scan_case *test, head_parameter which) {
+static const float *make_parameter(test_device *dev, const scan_case *test, head_parameter which) {
     int heads = width_of(test, DT);
-    float *values = rig_host(bench, heads, sizeof(float));
+    float *values = test_device_host(dev, heads, sizeof(float));
     for (int i = 0; i < heads; i++)
         values[i] = parameter(which, test->heads.first + i);
-    return rig_upload(bench, values, heads * sizeof(float));
+    return test_device_upload(dev, values, heads * sizeof(float));
 }
 
-static scan_args make_layer(rig *bench, const scan_case *test) {
+static scan_args make_layer(test_device *dev, const scan_case *test) {
     size_t slot_bytes = sizeof(float) * width_of(test, X) * test->state_size;
     return (scan_args){
-        .x = make_conv(bench, test, X),
-        .b = make_conv(bench, test, B),
-        .c = make_conv(bench, test, C),
-        .a_log = make_parameter(bench, test, A_LOG),
-        .skip = make_parameter(bench, test, SKIP),
-        .dt_bias = make_parameter(bench, test, DT_BIAS),
+        .x = make_conv(dev, test, X),
+        .b = make_conv(dev, test, B),
+        .c = make_conv(dev, test, C),
+        .a_log = make_parameter(dev, test, A_LOG),
+        .skip = make_parameter(dev, test, SKIP),
+        .dt_bias = make_parameter(dev, test, DT_BIAS),
         .taps = test->taps,
         .head_size = test->head_size,
         .state_size = test->state_size,
@@ -97,38 +97,39 @@ static scan_args make_layer(rig *bench, const scan_case *test) {
         .group_offset = test->heads.first % test->group_size,
         .least_step = least_step(test),
         .most_step = most_step(test),
-        .state = rig_upload_garbage(bench, slot_bytes * RIG_SEQUENCES),
+        .state = test_device_upload_garbage(dev, slot_bytes * TEST_SEQUENCES),
     };
 }
 
-static activation make_input(rig *bench, const scan_case *test, role kind, const batch *step) {
-    tensor made = tensor_new(bench, step->rows, width_of(test, kind), test->ragged);
+static activation make_input(test_device *dev, const scan_case *test, role kind,
+                             const batch *step) {
+    tensor made = tensor_new(dev, step->rows, width_of(test, kind), test->ragged);
     int first = channels_of(test, kind).first;
     for (int row = 0; row < step->rows; row++)
         for (int i = 0; i < made.on_device.width; i++)
             *tensor_at(&made, row, i) =
                 input(test, kind, step->tokens[row], step->positions[row], first + i);
-    tensor_write(bench, &made);
+    tensor_write(dev, &made);
     return made.on_device;
 }
 
-const float *scan_run(rig *bench, const scan_case *test, const step_schedule *schedule) {
+const float *scan_run(test_device *dev, const scan_case *test, const step_schedule *schedule) {
     int width = width_of(test, X);
-    float *results = schedule_results(bench, schedule, width);
-    scan_args args = make_layer(bench, test);
+    float *results = schedule_results(dev, schedule, width);
+    scan_args args = make_layer(dev, test);
     for (int index = 0; index < SCHEDULE_STEPS; index++) {
-        batch step = schedule_batch(bench, schedule, index);
+        batch step = schedule_batch(dev, schedule, index);
         if (step.rows == 0)
             continue;
-        tensor out = tensor_new(bench, step.rows, width, test->ragged);
-        args.x.in = make_input(bench, test, X, &step);
-        args.b.in = make_input(bench, test, B, &step);
-        args.c.in = make_input(bench, test, C, &step);
-        args.z = make_input(bench, test, Z, &step);
-        args.dt = make_input(bench, test, DT, &step);
+        tensor out = tensor_new(dev, step.rows, width, test->ragged);
+        args.x.in = make_input(dev, test, X, &step);
+        args.b.in = make_input(dev, test, B, &step);
+        args.c.in = make_input(dev, test, C, &step);
+        args.z = make_input(dev, test, Z, &step);
+        args.dt = make_input(dev, test, DT, &step);
         args.out = out.on_device;
-        rig_step(bench, &step, &(call){OP_SCAN, .scan = args}, 1);
-        schedule_collect(bench, schedule, &step, &out, results);
+        test_device_step(dev, &step, &(call){OP_SCAN, .scan = args}, 1);
+        schedule_collect(dev, schedule, &step, &out, results);
     }
     return results;
 }
@@ -185,11 +186,11 @@ static void check_position(const scan_case *test, place at, bounded *state, cons
     }
 }
 
-void scan_check(rig *bench, const scan_case *test, const step_schedule *schedule,
+void scan_check(test_device *dev, const scan_case *test, const step_schedule *schedule,
                 const float *got) {
     size_t cells = (size_t)test->head_size * test->state_size;
     for (place at = {0}; at.sequence < SCHEDULE_SEQUENCES; at.sequence++) {
-        bounded *states = rig_host(bench, cells * width_of(test, DT), sizeof(bounded));
+        bounded *states = test_device_host(dev, cells * width_of(test, DT), sizeof(bounded));
         int length = schedule_length(schedule, at.sequence, SCHEDULE_STEPS);
         for (at.position = 0; at.position < length; at.position++) {
             for (at.head = test->heads.first; at.head < test->heads.end; at.head++) {

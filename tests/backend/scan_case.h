@@ -18,6 +18,7 @@ step_limits scan_limits(const scan_case *test);
 
 /* Returns the outputs, [each sequence's positions in turn][heads][head size]. Slots are shuffled,
  * and start as NaN. */
-const float *scan_run(rig *bench, const scan_case *test, const step_schedule *schedule);
+const float *scan_run(test_device *dev, const scan_case *test, const step_schedule *schedule);
 
-void scan_check(rig *bench, const scan_case *test, const step_schedule *schedule, const float *got);
+void scan_check(test_device *dev, const scan_case *test, const step_schedule *schedule,
+                const float *got);

@@ -1,6 +1,6 @@
 #include "schedule.h"
 
-/* These share no factor with POOL_PAGES and RIG_SEQUENCES. */
+/* These share no factor with POOL_PAGES and TEST_SEQUENCES. */
 enum { PAGE_SHUFFLE = 37, SLOT_SHUFFLE = 5 };
 
 int schedule_length(const step_schedule *schedule, int sequence, int step) {
@@ -17,15 +17,15 @@ size_t schedule_first_result(const step_schedule *schedule, int sequence) {
     return first;
 }
 
-batch schedule_batch(rig *bench, const step_schedule *schedule, int step) {
-    int32_t *tokens = rig_host(bench, RIG_ROWS, sizeof(int32_t));
-    int32_t *positions = rig_host(bench, RIG_ROWS, sizeof(int32_t));
-    int32_t *row_sequences = rig_host(bench, RIG_ROWS, sizeof(int32_t));
-    int32_t *starts = rig_host(bench, SCHEDULE_SEQUENCES + 1, sizeof(int32_t));
-    int32_t *pages = rig_host(bench, POOL_PAGES, sizeof(int32_t));
-    int32_t *slots = rig_host(bench, SCHEDULE_SEQUENCES, sizeof(int32_t));
+batch schedule_batch(test_device *dev, const step_schedule *schedule, int step) {
+    int32_t *tokens = test_device_host(dev, TEST_ROWS, sizeof(int32_t));
+    int32_t *positions = test_device_host(dev, TEST_ROWS, sizeof(int32_t));
+    int32_t *row_sequences = test_device_host(dev, TEST_ROWS, sizeof(int32_t));
+    int32_t *starts = test_device_host(dev, SCHEDULE_SEQUENCES + 1, sizeof(int32_t));
+    int32_t *pages = test_device_host(dev, POOL_PAGES, sizeof(int32_t));
+    int32_t *slots = test_device_host(dev, SCHEDULE_SEQUENCES, sizeof(int32_t));
     batch made = {
-        .page_stride = RIG_PAGE_STRIDE,
+        .page_stride = TEST_PAGE_STRIDE,
         .tokens = tokens,
         .positions = positions,
         .row_sequences = row_sequences,
@@ -45,26 +45,26 @@ batch schedule_batch(rig *bench, const step_schedule *schedule, int step) {
             row_sequences[made.rows] = made.sequences;
         }
         /* Entries past the last position point far outside the pool. */
-        for (int page = 0; page < RIG_PAGE_STRIDE; page++)
-            pages[made.sequences * RIG_PAGE_STRIDE + page] =
+        for (int page = 0; page < TEST_PAGE_STRIDE; page++)
+            pages[made.sequences * TEST_PAGE_STRIDE + page] =
                 page * PAGE_TOKENS < end
-                    ? (sequence * RIG_PAGE_STRIDE + page + 1) * PAGE_SHUFFLE % POOL_PAGES
+                    ? (sequence * TEST_PAGE_STRIDE + page + 1) * PAGE_SHUFFLE % POOL_PAGES
                     : INT32_MAX;
-        slots[made.sequences] = (sequence * SLOT_SHUFFLE + RIG_SEQUENCES - 1) % RIG_SEQUENCES;
+        slots[made.sequences] = (sequence * SLOT_SHUFFLE + TEST_SEQUENCES - 1) % TEST_SEQUENCES;
         starts[++made.sequences] = made.rows;
     }
     return made;
 }
 
-float *schedule_results(rig *bench, const step_schedule *schedule, int width) {
-    return rig_host(bench, schedule_first_result(schedule, SCHEDULE_SEQUENCES) * width,
-                    sizeof(float));
+float *schedule_results(test_device *dev, const step_schedule *schedule, int width) {
+    return test_device_host(dev, schedule_first_result(schedule, SCHEDULE_SEQUENCES) * width,
+                            sizeof(float));
 }
 
-void schedule_collect(rig *bench, const step_schedule *schedule, const batch *step,
+void schedule_collect(test_device *dev, const step_schedule *schedule, const batch *step,
                       const tensor *out, float *results) {
     int width = out->on_device.width;
-    tensor_read(bench, out);
+    tensor_read(dev, out);
     for (int row = 0; row < step->rows; row++) {
         size_t result = schedule_first_result(schedule, step->tokens[row]) + step->positions[row];
         memcpy(results + result * width, tensor_at(out, row, 0), width * sizeof(float));

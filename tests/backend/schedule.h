@@ -1,12 +1,12 @@
 /* Several sequences over several steps, for the ops that remember earlier rows. */
 #pragma once
 
-#include "rig.h"
+#include "test_device.h"
 
 enum {
     SCHEDULE_STEPS = 6,
     SCHEDULE_SEQUENCES = 3,
-    POOL_PAGES = SCHEDULE_SEQUENCES * RIG_PAGE_STRIDE,
+    POOL_PAGES = SCHEDULE_SEQUENCES * TEST_PAGE_STRIDE,
 };
 
 /* The rows that each sequence has in each step. */
@@ -18,11 +18,11 @@ typedef struct {
 int schedule_length(const step_schedule *schedule, int sequence, int step);
 
 /* A row's token is its sequence's number in the schedule. Pages and state slots are shuffled. */
-batch schedule_batch(rig *bench, const step_schedule *schedule, int step);
+batch schedule_batch(test_device *dev, const step_schedule *schedule, int step);
 
 /* Results are [each sequence's positions in turn][width]. */
-float *schedule_results(rig *bench, const step_schedule *schedule, int width);
+float *schedule_results(test_device *dev, const step_schedule *schedule, int width);
 size_t schedule_first_result(const step_schedule *schedule, int sequence);
 /* Reads one step's output into them. */
-void schedule_collect(rig *bench, const step_schedule *schedule, const batch *step,
+void schedule_collect(test_device *dev, const step_schedule *schedule, const batch *step,
                       const tensor *out, float *results);

@@ -66,12 +66,12 @@ static bool count_step(const void *context, int step, int thread, int threads) {
     return step < MOST_TASKS;
 }
 
-TEST(runs_an_errand_between_jobs) {
+TEST(runs_an_idle_task_between_jobs) {
     infer_error error;
     pool *workers = pool_create(2, true, &error);
     assert_ok(workers, &error);
     atomic_int steps = 0;
-    pool_set_errand(workers, count_step, &steps);
+    pool_set_idle_task(workers, count_step, &steps);
     while (atomic_load(&steps) == 0) {
         tally counts = {0};
         pool_run(workers, count_run, &counts, MOST_TASKS);
@@ -105,7 +105,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(runs_each_task_once),
         cmocka_unit_test(takes_over_from_a_stalled_thread),
-        cmocka_unit_test(runs_an_errand_between_jobs),
+        cmocka_unit_test(runs_an_idle_task_between_jobs),
         cmocka_unit_test(sleeps_when_idle),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

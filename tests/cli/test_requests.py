@@ -98,7 +98,7 @@ class Scores(CommandCase):
             self.assertEqual([choice["token"] for choice in entry["top"]], best)
             self.assertAlmostEqual(entry["logprob"], logprob(row, token), places=3)
 
-    def test_penalties_move_the_choice_both_ways(self):
+    def test_penalties_move_the_sampled_token_both_ways(self):
         def variety(*flags):
             return len(set(alone("--tokens", "5", "--max-tokens", 100, *flags)["tokens"]))
 

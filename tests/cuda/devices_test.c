@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "rig.h"
-#include "workbench.h"
+#include "test_device.h"
+#include "test_engine.h"
 
 static unsigned old_gpus; /* a bit for each */
 static bool nccl_is_missing, nccl_is_old;
@@ -154,8 +154,8 @@ static void check_cpu_note(const char *note) {
     options.device = INFER_DEVICE_AUTO;
     options.float32 = false;
     options.callbacks.log = keep_note;
-    workbench bench = workbench_open(DENSE, 1, &options);
-    workbench_close(&bench);
+    test_engine llm = test_engine_open(DENSE, 1, &options);
+    test_engine_close(&llm);
     assert_contains(notes, note);
 }
 
@@ -229,7 +229,7 @@ TEST(other_head_sizes_are_refused_by_name) {
     infer_error error;
     device_group *group = cuda()->open(&(group_options){.ranks = 1}, &error);
     assert_ok(group, &error);
-    step_limits limits = rig_limits(80);
+    step_limits limits = test_device_limits(80);
     assert_null(cuda()->attach(group, 0, &limits, &error));
     assert_int_equal(error.status, INFER_ERROR_UNSUPPORTED);
     assert_contains(error.message, "head size is 80");

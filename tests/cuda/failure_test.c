@@ -2,8 +2,8 @@
 #include <pthread.h>
 
 #include "backend/cuda/rank.h"
-#include "rig.h"
 #include "sim.h"
+#include "test_device.h"
 
 enum { RANKS = 2, FLOATS = 8 };
 

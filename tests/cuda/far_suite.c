@@ -6,31 +6,31 @@ enum { GARBAGE_BYTE = 0xff };
 
 /* Keys and values overlap in one allocation, as each uses only its last pages. An offset that
  * wrapped round in the same way for writing and for reading would give the right answer, so the
- * start, where it would land, must stay as it was. */
+ * start, where it would point, must stay as it was. */
 static void attends_to_far_pages(void **state) {
     static const step_schedule schedule = {{{70, 2, 15}, {1, 1, 1}, {1, 1, 1}}};
     attention_case test = {
         .head_size = 128, .heads = {0, 4}, .group_size = 2, .pairs = 64, .cache = DTYPE_BF16};
-    rig bench = rig_open(*state, (group_options){0}, test.head_size);
-    const backend *cuda = bench.backend;
+    test_device dev = test_device_open(*state, (group_options){0}, test.head_size);
+    const backend *cuda = dev.backend;
     size_t pool = POOL_PAGES * attention_page_bytes(&test);
     infer_error error;
-    char *memory = cuda->allocate(bench.device, FAR_BYTES + 2 * pool, &error);
+    char *memory = cuda->allocate(dev.device, FAR_BYTES + 2 * pool, &error);
     assert_ok(memory, &error);
-    char *garbage = memset(rig_host(&bench, 2, pool), GARBAGE_BYTE, 2 * pool);
-    assert_ok(cuda->write(bench.device, memory, garbage, 2 * pool, &error) &&
-                  cuda->write(bench.device, memory + FAR_BYTES, garbage, 2 * pool, &error),
+    char *garbage = memset(test_device_host(&dev, 2, pool), GARBAGE_BYTE, 2 * pool);
+    assert_ok(cuda->write(dev.device, memory, garbage, 2 * pool, &error) &&
+                  cuda->write(dev.device, memory + FAR_BYTES, garbage, 2 * pool, &error),
               &error);
 
     test.keys = memory;
     test.values = memory + pool;
     test.first_page = (int)(FAR_BYTES / attention_page_bytes(&test));
-    attention_check(&bench, &test, &schedule, attention_run(&bench, &test, &schedule), 0x1p-8);
+    attention_check(&dev, &test, &schedule, attention_run(&dev, &test, &schedule), 0x1p-8);
 
-    char *start = rig_host(&bench, 2, pool);
-    assert_ok(cuda->read(bench.device, start, memory, 2 * pool, &error), &error);
+    char *start = test_device_host(&dev, 2, pool);
+    assert_ok(cuda->read(dev.device, start, memory, 2 * pool, &error), &error);
     assert_int_equal(memcmp(start, garbage, 2 * pool), 0);
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 int far_suite_run(const backend *cuda) {

@@ -8,7 +8,7 @@
 #include "experts_case.h"
 #include "scan_case.h"
 
-enum { HEAD_SIZE = 64, MOST_CALLS = 16, MOST_COLUMNS = 8400, PAGES = RIG_SEQUENCES };
+enum { HEAD_SIZE = 64, MOST_CALLS = 16, MOST_COLUMNS = 8400, PAGES = TEST_SEQUENCES };
 
 /* A fused norm rounds to BF16 before it scales, and not after. That moves a result by about 2^-9 of
  * its row's root mean square, and this is eight times as much. */
@@ -21,7 +21,7 @@ typedef struct {
 
 /* A run of calls that is being built. */
 typedef struct {
-    rig *bench;
+    test_device *dev;
     shape size;
     call calls[MOST_CALLS];
     tensor outputs[MOST_CALLS];
@@ -34,21 +34,21 @@ typedef void pattern(script *run);
 
 /* Each row has its own magnitude, so that a norm with another row's scale shows. */
 static tensor input(script *run, int width) {
-    tensor made = tensor_new(run->bench, run->size.rows, width, run->size.ragged);
+    tensor made = tensor_new(run->dev, run->size.rows, width, run->size.ragged);
     run->seed++;
     for (int row = 0; row < made.rows; row++)
         for (int i = 0; i < width; i++)
             *tensor_at(&made, row, i) = noise(run->seed, row, i) * (float)(row % 7 + 1) / 4;
-    tensor_write(run->bench, &made);
+    tensor_write(run->dev, &made);
     return made;
 }
 
 static const float *vector(script *run, int width) {
-    return tensor_noise(run->bench, 1, width, false, ++run->seed, 1.5F).on_device.data;
+    return tensor_noise(run->dev, 1, width, false, ++run->seed, 1.5F).on_device.data;
 }
 
 static activation next_output(script *run, int width) {
-    run->outputs[run->count] = tensor_new(run->bench, run->size.rows, width, run->size.ragged);
+    run->outputs[run->count] = tensor_new(run->dev, run->size.rows, width, run->size.ragged);
     return run->outputs[run->count].on_device;
 }
 
@@ -59,7 +59,7 @@ static activation append(script *run, call op, activation last_input) {
         activation before = run->outputs[run->count - 1].on_device;
         op.fused =
             before.data == last_input.data && before.width == last_input.width &&
-            run->bench->backend->fuses(run->bench->group, run->calls[run->count - 1].kind, op.kind);
+            run->dev->backend->fuses(run->dev->group, run->calls[run->count - 1].kind, op.kind);
     }
     run->calls[run->count] = op;
     return run->outputs[run->count++].on_device;
@@ -72,8 +72,8 @@ static activation transient(script *run, activation last) {
 }
 
 static activation linear(script *run, activation in, int width, bool biased) {
-    weights weight = weights_new(run->bench, width, in.width, DTYPE_BF16);
-    weights_load(run->bench, &weight, DTYPE_BF16, (int)++run->seed);
+    weights weight = weights_new(run->dev, width, in.width, DTYPE_BF16);
+    weights_load(run->dev, &weight, DTYPE_BF16, (int)++run->seed);
     const float *bias = biased ? vector(run, width) : NULL;
     return append(
         run, (call){OP_LINEAR, .linear = {in, next_output(run, width), weight.on_device, bias}},
@@ -166,7 +166,7 @@ static void norms_in_groups(script *run) {
  * too many to decode, and the last pads the batch. */
 static void attention_block(script *run) {
     enum { QUERIES = 5 * HEAD_SIZE, KEYS = 3 * HEAD_SIZE, PAIRS = 20 };
-    rig *bench = run->bench;
+    test_device *dev = run->dev;
     size_t cache_bytes = sizeof(uint16_t) * PAGES * PAGE_TOKENS * KEYS;
     activation qkv = input(run, QUERIES + 2 * KEYS).on_device;
     attention_args args = {
@@ -178,26 +178,26 @@ static void attention_block(script *run) {
         .group_size = 3,
         .group_offset = 2,
         .rope = {vector(run, PAIRS), PAIRS, 1},
-        .cache = {rig_upload_garbage(bench, cache_bytes), rig_upload_garbage(bench, cache_bytes),
-                  DTYPE_BF16},
+        .cache = {test_device_upload_garbage(dev, cache_bytes),
+                  test_device_upload_garbage(dev, cache_bytes), DTYPE_BF16},
     };
     activation mixed = append(run, (call){OP_ATTENTION, .attention = args}, qkv);
     linear(run, transient(run, mixed), run->size.width, false);
 
     int rows = run->size.rows;
     int sequences = MIN(rows, 4);
-    int32_t *positions = rig_host(bench, rows, sizeof(int32_t));
-    int32_t *owners = rig_host(bench, rows, sizeof(int32_t));
-    int32_t *starts = rig_host(bench, sequences + 1, sizeof(int32_t));
-    int32_t *pages = rig_host(bench, sequences, RIG_PAGE_STRIDE * sizeof(int32_t));
+    int32_t *positions = test_device_host(dev, rows, sizeof(int32_t));
+    int32_t *owners = test_device_host(dev, rows, sizeof(int32_t));
+    int32_t *starts = test_device_host(dev, sequences + 1, sizeof(int32_t));
+    int32_t *pages = test_device_host(dev, sequences, TEST_PAGE_STRIDE * sizeof(int32_t));
     for (int row = 0; row < rows; row++) {
         int owner = owners[row] = MAX(row - (rows - sequences), 0);
         positions[row] = owner == 0 ? row : row == rows - 1 ? -1 : 0;
         starts[owner + 1] = row + 1;
         int page = MAX(positions[row], 0) / PAGE_TOKENS;
-        pages[owner * RIG_PAGE_STRIDE + page] = positions[row] < 0 ? INT32_MAX
-                                                : owner            ? PAGES - owner
-                                                                   : page;
+        pages[owner * TEST_PAGE_STRIDE + page] = positions[row] < 0 ? INT32_MAX
+                                                 : owner            ? PAGES - owner
+                                                                    : page;
     }
     run->step.sequences = sequences;
     run->step.positions = positions;
@@ -206,12 +206,12 @@ static void attention_block(script *run) {
     run->step.pages = pages;
 }
 
-static script perform(rig *bench, pattern *build, shape size) {
-    script run = {.bench = bench, .size = size, .step = rig_prompt(bench, size.rows)};
+static script perform(test_device *dev, pattern *build, shape size) {
+    script run = {.dev = dev, .size = size, .step = test_device_prompt(dev, size.rows)};
     build(&run);
-    rig_step(bench, &run.step, run.calls, run.count);
+    test_device_step(dev, &run.step, run.calls, run.count);
     for (int i = 0; i < run.count; i++)
-        tensor_read(bench, &run.outputs[i]);
+        tensor_read(dev, &run.outputs[i]);
     return run;
 }
 
@@ -234,29 +234,29 @@ static void compare(const script *got, const script *wanted, int tiles) {
     }
 }
 
-static rig open_rig(const backend *cuda, gpu_switches switches) {
-    step_limits limits = rig_limits(HEAD_SIZE);
+static test_device open_rig(const backend *cuda, gpu_switches switches) {
+    step_limits limits = test_device_limits(HEAD_SIZE);
     limits.linear_columns = MOST_COLUMNS;
-    return rig_open_within(cuda, (group_options){.switches = switches}, limits);
+    return test_device_open_within(cuda, (group_options){.switches = switches}, limits);
 }
 
 static void check_shapes(void **state, pattern *build, const shape *shapes, size_t count) {
-    rig plain = open_rig(*state, (gpu_switches){.plain = true});
-    script *wanted = rig_host(&plain, count, sizeof *wanted);
+    test_device plain = open_rig(*state, (gpu_switches){.plain = true});
+    script *wanted = test_device_host(&plain, count, sizeof *wanted);
     for (size_t i = 0; i < count; i++)
         wanted[i] = perform(&plain, build, shapes[i]);
     /* The last round is the default row again, with early launches. */
     for (size_t round = 0; round <= COUNT_OF(TILE_TABLE); round++) {
         gpu_switches switches = {.tiles = (int)(round % COUNT_OF(TILE_TABLE)),
                                  .pdl = round == COUNT_OF(TILE_TABLE)};
-        rig fused = open_rig(*state, switches);
+        test_device fused = open_rig(*state, switches);
         for (size_t i = 0; i < count; i++) {
             script got = perform(&fused, build, shapes[i]);
             compare(&got, &wanted[i], switches.tiles);
         }
-        rig_close(&fused);
+        test_device_close(&fused);
     }
-    rig_close(&plain);
+    test_device_close(&plain);
 }
 
 static void check(void **state, pattern *build) {
@@ -304,10 +304,9 @@ static void attends_with_each_row_of_tiles(void **state) {
                            .cache = DTYPE_BF16,
                            .norm = true};
     for (size_t row = 0; row < COUNT_OF(TILE_TABLE); row++) {
-        rig bench = open_rig(*state, (gpu_switches){.tiles = (int)row});
-        attention_check(&bench, &test, &schedule, attention_run(&bench, &test, &schedule),
-                        BF16_ERROR);
-        rig_close(&bench);
+        test_device dev = open_rig(*state, (gpu_switches){.tiles = (int)row});
+        attention_check(&dev, &test, &schedule, attention_run(&dev, &test, &schedule), BF16_ERROR);
+        test_device_close(&dev);
     }
 }
 
@@ -321,10 +320,10 @@ static void runs_experts_with_each_row_of_tiles(void **state) {
     for (size_t row = 0; row < COUNT_OF(TILE_TABLE); row++) {
         for (const experts_case *test = cases; test < cases + COUNT_OF(cases); test++) {
             group_options options = {.switches.tiles = (int)row};
-            rig bench = rig_open_within(*state, options, experts_limits(test));
-            experts_outcome got = experts_run(&bench, test);
-            experts_check(&bench, test, &got, BF16_ERROR);
-            rig_close(&bench);
+            test_device dev = test_device_open_within(*state, options, experts_limits(test));
+            experts_outcome got = experts_run(&dev, test);
+            experts_check(&dev, test, &got, BF16_ERROR);
+            test_device_close(&dev);
         }
     }
 }
@@ -335,9 +334,9 @@ static void scans_with_each_row_of_tiles(void **state) {
     scan_case test = {{0, 16}, .head_size = 1, .state_size = 3, .group_size = 8, .taps = 4};
     for (size_t row = 0; row < COUNT_OF(TILE_TABLE); row++) {
         group_options options = {.switches.tiles = (int)row};
-        rig bench = rig_open_within(*state, options, scan_limits(&test));
-        scan_check(&bench, &test, &schedule, scan_run(&bench, &test, &schedule));
-        rig_close(&bench);
+        test_device dev = test_device_open_within(*state, options, scan_limits(&test));
+        scan_check(&dev, &test, &schedule, scan_run(&dev, &test, &schedule));
+        test_device_close(&dev);
     }
 }
 

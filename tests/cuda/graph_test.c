@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "sim.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { LAYERS = 2, STEPS = 3, REQUESTS = 3, NEW_TOKENS = 6 };
 enum { CUBLAS_ROWS = 17 }; /* the fewest that a decode step multiplies on cuBLAS */
@@ -17,7 +17,7 @@ enum { CUBLAS_ROWS = 17 }; /* the fewest that a decode step multiplies on cuBLAS
 static const int32_t PROMPT[] = {5, 250, 17, 99, 3};
 static const int FIRST_GPU[] = {0};
 
-static workbench open_layers(const char *type, int layers, int tp, infer_engine_options options) {
+static test_engine open_layers(const char *type, int layers, int tp, infer_engine_options options) {
     char config[512];
     snprintf(config, sizeof config,
              "{\"model_type\": \"%s\", \"num_hidden_layers\": %d, \"vocab_size\": 300,"
@@ -26,7 +26,7 @@ static workbench open_layers(const char *type, int layers, int tp, infer_engine_
              "\"num_experts_per_tok\": 2, \"moe_intermediate_size\": 32,"
              "\"max_position_embeddings\": 64}",
              type, layers);
-    return workbench_open(config, tp, &options);
+    return test_engine_open(config, tp, &options);
 }
 
 static infer_engine_options on_gpus(infer_allreduce allreduce) {
@@ -50,19 +50,19 @@ static sim_trace difference(sim_trace after, sim_trace before) {
                        .host_waits = after.host_waits - before.host_waits};
 }
 
-static sim_trace trace_request(const workbench *bench, int new_tokens) {
+static sim_trace trace_request(const test_engine *llm, int new_tokens) {
     sim_trace before = sim_get_trace();
     infer_request_options request = plain_request(PROMPT, COUNT_OF(PROMPT), new_tokens);
-    assert_int_equal(workbench_run(bench, &request).count, new_tokens);
+    assert_int_equal(test_engine_run(llm, &request).count, new_tokens);
     return difference(sim_get_trace(), before);
 }
 
-/* Of STEPS decode steps, once one has been captured. It closes the workbench. */
-static sim_trace trace_steps(workbench bench) {
-    assert_int_equal(trace_request(&bench, 2).allocations, 0);
-    sim_trace prefill = trace_request(&bench, 1);
-    sim_trace steps = difference(trace_request(&bench, 1 + STEPS), prefill);
-    workbench_close(&bench);
+/* Of STEPS decode steps, once one has been captured. It closes the test_engine. */
+static sim_trace trace_steps(test_engine llm) {
+    assert_int_equal(trace_request(&llm, 2).allocations, 0);
+    sim_trace prefill = trace_request(&llm, 1);
+    sim_trace steps = difference(trace_request(&llm, 1 + STEPS), prefill);
+    test_engine_close(&llm);
     assert_int_equal(sim_get_trace().live, 0);
     return steps;
 }
@@ -128,28 +128,28 @@ TEST(kernels_let_the_next_start_early_only_with_the_pdl_switch) {
     const char *configs[] = {DENSE, MOE, HYBRID};
     for (size_t i = 0; i < COUNT_OF(configs); i++) {
         infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
-        assert_int_equal(trace_steps(workbench_open(configs[i], 1, &options)).pdl_triggers, 0);
+        assert_int_equal(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers, 0);
         options.gpu_plain = true;
-        assert_int_equal(trace_steps(workbench_open(configs[i], 1, &options)).pdl_triggers, 0);
+        assert_int_equal(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers, 0);
         options.gpu_plain = false;
         options.gpu_pdl = true;
-        assert_true(trace_steps(workbench_open(configs[i], 1, &options)).pdl_triggers > 0);
+        assert_true(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers > 0);
     }
 }
 
 static uint64_t nccl_calls_under(const char *plan, infer_allreduce allreduce) {
     infer_engine_options options = on_gpus(allreduce);
-    workbench bench = open_layers("qwen3", 1, 1, exact_options());
-    infer_engine_close(bench.engine);
-    infer_plan_close(bench.plan);
+    test_engine llm = open_layers("qwen3", 1, 1, exact_options());
+    infer_engine_close(llm.engine);
+    infer_plan_close(llm.plan);
     infer_plan_options sharding;
     infer_plan_options_init(&sharding, sizeof sharding);
     sharding.tp = 2;
     sharding.text = plan;
     infer_error error;
-    assert_ok(!infer_plan_create(bench.model, &sharding, &bench.plan, &error), &error);
-    assert_ok(!infer_engine_open(bench.plan, &options, &bench.engine, &error), &error);
-    return trace_steps(bench).collectives;
+    assert_ok(!infer_plan_create(llm.model, &sharding, &llm.plan, &error), &error);
+    assert_ok(!infer_engine_open(llm.plan, &options, &llm.engine, &error), &error);
+    return trace_steps(llm).collectives;
 }
 
 TEST(a_plan_chooses_oneshot_unless_the_options_say_otherwise) {
@@ -158,28 +158,28 @@ TEST(a_plan_chooses_oneshot_unless_the_options_say_otherwise) {
     assert_int_equal(nccl_calls_under("allreduce_strategy: NCCL", INFER_ALLREDUCE_ONESHOT), 0);
 }
 
-/* The first round's tokens are chosen on the GPU, and the second's from whole logits. */
+/* The first round's tokens are sampled on the GPU, and the second's from whole logits. */
 typedef struct {
     answer rounds[2][REQUESTS];
 } answers;
 
 /* Three at once are padded to four, and they end one by one, so several graphs take turns. */
 static answers answer_together(const char *config, int tp, infer_engine_options options) {
-    workbench bench = workbench_open(config, tp, &options);
+    test_engine llm = test_engine_open(config, tp, &options);
     answers got;
     for (int round = 0; round < 2; round++) {
-        infer_engine_begin_trial(bench.engine, REQUESTS, false);
+        infer_engine_begin_trial(llm.engine, REQUESTS, false);
         infer_request *requests[REQUESTS];
         for (int i = 0; i < REQUESTS; i++) {
             infer_request_options request = plain_request(PROMPT + i, 2, NEW_TOKENS - i);
             request.logprobs = round - 1;
-            requests[i] = workbench_submit(&bench, &request);
+            requests[i] = test_engine_submit(&llm, &request);
         }
         for (int i = 0; i < REQUESTS; i++)
             got.rounds[round][i] = read_answer(requests[i]);
-        infer_engine_end_trial(bench.engine, &(infer_trial){.size = sizeof(infer_trial)});
+        infer_engine_end_trial(llm.engine, &(infer_trial){.size = sizeof(infer_trial)});
     }
-    workbench_close(&bench);
+    test_engine_close(&llm);
     return got;
 }
 
@@ -229,20 +229,20 @@ TEST(padding_leaves_experts_and_recurrent_state_alone) {
 }
 
 TEST(profiled_steps_leave_the_graphs_alone) {
-    workbench bench = open_layers("qwen3", LAYERS, 2, on_gpus(INFER_ALLREDUCE_ONESHOT));
+    test_engine llm = open_layers("qwen3", LAYERS, 2, on_gpus(INFER_ALLREDUCE_ONESHOT));
     infer_request_options request = plain_request(PROMPT, COUNT_OF(PROMPT), 1 + STEPS);
     answer got[4];
     for (size_t run = 0; run < COUNT_OF(got); run++) {
         bool profile = run % 2 == 0;
         uint64_t before = sim_get_trace().graph_launches;
-        infer_engine_begin_trial(bench.engine, 1, profile);
-        got[run] = workbench_run(&bench, &request);
+        infer_engine_begin_trial(llm.engine, 1, profile);
+        got[run] = test_engine_run(&llm, &request);
         infer_trial trial = {.size = sizeof trial};
-        infer_engine_end_trial(bench.engine, &trial);
+        infer_engine_end_trial(llm.engine, &trial);
         assert_int_equal(sim_get_trace().graph_launches - before, profile ? 0 : 2 * STEPS);
         assert_same_tokens(&got[run], &got[0]);
     }
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 /* Below, the second call fails, so another rank or piece has already gone ahead. */
@@ -251,36 +251,36 @@ static const infer_allreduce BOTH_WAYS[] = {INFER_ALLREDUCE_ONESHOT, INFER_ALLRE
 
 TEST(a_failed_graph_launch_ends_the_request_and_leaks_nothing) {
     for (size_t i = 0; i < COUNT_OF(BOTH_WAYS); i++) {
-        workbench bench = open_layers("qwen3", 1, 2, on_gpus(BOTH_WAYS[i]));
+        test_engine llm = open_layers("qwen3", 1, 2, on_gpus(BOTH_WAYS[i]));
         sim_fail_call("cudaGraphLaunch", 2, false);
         infer_request_options options = plain_request(PROMPT, 1, NEW_TOKENS);
-        infer_request *request = workbench_submit(&bench, &options);
+        infer_request *request = test_engine_submit(&llm, &options);
         const infer_output *output;
         infer_error error;
         assert_int_equal(infer_request_next(request, -1, &output, &error), INFER_ERROR_DEVICE);
         assert_contains(error.message, "cudaGraphLaunch");
         infer_request_close(request);
-        workbench_close(&bench);
+        test_engine_close(&llm);
         sim_clear_faults();
         assert_int_equal(sim_get_trace().live, 0);
     }
 }
 
-/* Runs `count` equal requests in the same steps, and closes the workbench. */
-static answer answer_batch(workbench bench, int count, bool with_graphs) {
+/* Runs `count` equal requests in the same steps, and closes the test_engine. */
+static answer answer_batch(test_engine llm, int count, bool with_graphs) {
     uint64_t graphs_before = sim_get_trace().graph_launches;
     infer_request_options options = plain_request(PROMPT, 1, NEW_TOKENS);
     infer_request *requests[CUBLAS_ROWS];
-    infer_engine_begin_trial(bench.engine, count, false);
+    infer_engine_begin_trial(llm.engine, count, false);
     for (int i = 0; i < count; i++)
-        requests[i] = workbench_submit(&bench, &options);
+        requests[i] = test_engine_submit(&llm, &options);
     answer got = read_answer(requests[0]);
     for (int i = 1; i < count; i++) {
         answer other = read_answer(requests[i]);
         assert_same_tokens(&other, &got);
     }
-    infer_engine_end_trial(bench.engine, &(infer_trial){.size = sizeof(infer_trial)});
-    workbench_close(&bench);
+    infer_engine_end_trial(llm.engine, &(infer_trial){.size = sizeof(infer_trial)});
+    test_engine_close(&llm);
     sim_clear_faults();
     assert_int_equal(sim_get_trace().graph_launches > graphs_before, with_graphs);
     assert_int_equal(sim_get_trace().live, 0);
@@ -294,9 +294,9 @@ TEST(after_a_failed_capture_every_rank_launches_kernel_by_kernel) {
         infer_engine_options options = on_gpus(BOTH_WAYS[way]);
         answer wanted = answer_batch(open_layers("qwen3", 1, 2, options), REQUESTS, true);
         for (size_t i = 0; i < COUNT_OF(functions); i++) {
-            workbench bench = open_layers("qwen3", 1, 2, options);
+            test_engine llm = open_layers("qwen3", 1, 2, options);
             sim_fail_call(functions[i], 2, false);
-            answer got = answer_batch(bench, REQUESTS, false);
+            answer got = answer_batch(llm, REQUESTS, false);
             assert_same_tokens(&got, &wanted);
         }
     }
@@ -323,17 +323,17 @@ cudaError_t __wrap_cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCa
 
 TEST(another_engine_may_close_during_a_capture) {
     for (int tp = 1; tp <= 2; tp++) {
-        workbench other = open_layers("qwen3", 1, tp, on_gpus(INFER_ALLREDUCE_ONESHOT));
-        workbench bench = open_layers("qwen3", 1, tp, on_gpus(INFER_ALLREDUCE_ONESHOT));
+        test_engine other = open_layers("qwen3", 1, tp, on_gpus(INFER_ALLREDUCE_ONESHOT));
+        test_engine llm = open_layers("qwen3", 1, tp, on_gpus(INFER_ALLREDUCE_ONESHOT));
         infer_request_options request = plain_request(PROMPT, COUNT_OF(PROMPT), 1 + STEPS);
-        answer wanted = workbench_run(&other, &request);
+        answer wanted = test_engine_run(&other, &request);
         engine_to_close = other.engine;
         other.engine = NULL;
-        answer got = workbench_run(&bench, &request);
+        answer got = test_engine_run(&llm, &request);
         assert_null(engine_to_close);
         assert_same_tokens(&got, &wanted);
-        workbench_close(&other);
-        workbench_close(&bench);
+        test_engine_close(&other);
+        test_engine_close(&llm);
         assert_int_equal(sim_get_trace().live, 0);
     }
 }

@@ -7,30 +7,30 @@
 
 enum { HEAD_SIZE = 64 };
 
-static rig open_rig(void **state) {
-    return rig_open(*state, (group_options){0}, HEAD_SIZE);
+static test_device open_rig(void **state) {
+    return test_device_open(*state, (group_options){0}, HEAD_SIZE);
 }
 
 static void copies_more_than_the_buffers_hold(void **state) {
-    rig bench = open_rig(state);
+    test_device dev = open_rig(state);
     size_t count = 3 * TRANSFER_BYTES / sizeof(uint32_t) + 5;
-    uint32_t *sent = rig_host(&bench, count, sizeof *sent);
-    uint32_t *received = rig_host(&bench, count, sizeof *received);
+    uint32_t *sent = test_device_host(&dev, count, sizeof *sent);
+    uint32_t *received = test_device_host(&dev, count, sizeof *received);
     for (size_t i = 0; i < count; i++)
         sent[i] = (uint32_t)i;
-    void *memory = rig_upload(&bench, sent, count * sizeof *sent);
+    void *memory = test_device_upload(&dev, sent, count * sizeof *sent);
     infer_error error;
-    assert_ok(bench.backend->read(bench.device, received, memory, count * sizeof *sent, &error),
+    assert_ok(dev.backend->read(dev.device, received, memory, count * sizeof *sent, &error),
               &error);
     assert_int_equal(memcmp(sent, received, count * sizeof *sent), 0);
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 /* One load that fills a buffer and a half, so that the break falls inside a row. */
-static void check_long_load(rig *bench, int columns, dtype stored) {
+static void check_long_load(test_device *dev, int columns, dtype stored) {
     size_t stride = (size_t)(columns + 1) * dtype_size(stored);
     int rows = (int)(TRANSFER_BYTES * 3 / 2 / stride);
-    char *source = rig_host(bench, (size_t)rows, stride);
+    char *source = test_device_host(dev, (size_t)rows, stride);
     for (int row = 0; row < rows; row++)
         for (int column = 0; column < columns; column++) {
             float value = round_to_bf16(noise(1, row, column));
@@ -38,15 +38,14 @@ static void check_long_load(rig *bench, int columns, dtype stored) {
             memcpy(source + row * stride + column * dtype_size(stored),
                    stored == DTYPE_F32 ? (void *)&value : &half, dtype_size(stored));
         }
-    matrix held = weights_new(bench, rows, columns, DTYPE_BF16).on_device;
-    size_t bytes = bench->backend->matrix_bytes(&held);
-    uint16_t *got = rig_host(bench, bytes, 1);
+    matrix held = weights_new(dev, rows, columns, DTYPE_BF16).on_device;
+    size_t bytes = dev->backend->matrix_bytes(&held);
+    uint16_t *got = test_device_host(dev, bytes, 1);
     weight_view from = view_of(source, stride, stored);
     infer_error error;
-    assert_ok(
-        bench->backend->load_rows(bench->device, &held, (infer_range){0, rows}, &from, &error) &&
-            bench->backend->read(bench->device, got, held.data, bytes, &error),
-        &error);
+    assert_ok(dev->backend->load_rows(dev->device, &held, (infer_range){0, rows}, &from, &error) &&
+                  dev->backend->read(dev->device, got, held.data, bytes, &error),
+              &error);
     for (int row = 0; row < rows; row++)
         for (int column = 0; column < padded_columns(columns); column++)
             check_close("weight", row, column, bf16_to_float(*got++),
@@ -54,10 +53,10 @@ static void check_long_load(rig *bench, int columns, dtype stored) {
 }
 
 static void loads_more_than_the_buffers_hold(void **state) {
-    rig bench = open_rig(state);
-    check_long_load(&bench, 1000, DTYPE_BF16);
-    check_long_load(&bench, 1001, DTYPE_F32);
-    rig_close(&bench);
+    test_device dev = open_rig(state);
+    check_long_load(&dev, 1000, DTYPE_BF16);
+    check_long_load(&dev, 1001, DTYPE_F32);
+    test_device_close(&dev);
 }
 
 /* Many blocks make splits long, so that a warp reuses its buffers. Few make several splits, here
@@ -75,47 +74,47 @@ static void decodes_many_pages_in_a_split(void **state) {
         {.head_size = 128, .heads = {1, 4}, .group_size = 3, .pairs = 64, .cache = DTYPE_BF16},
     };
     for (const attention_case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        rig bench = rig_open(*state, (group_options){0}, test->head_size);
-        attention_check(&bench, test, &schedule, attention_run(&bench, test, &schedule), 0x1p-8);
-        rig_close(&bench);
+        test_device dev = test_device_open(*state, (group_options){0}, test->head_size);
+        attention_check(&dev, test, &schedule, attention_run(&dev, test, &schedule), 0x1p-8);
+        test_device_close(&dev);
     }
 }
 
 /* The angles of a context of millions. This back end leaves the rotated queries in q. */
 static void rotates_by_large_angles(void **state) {
     enum { ROWS = PAGE_TOKENS, PAIRS = HEAD_SIZE / 2 };
-    rig bench = open_rig(state);
+    test_device dev = open_rig(state);
     float frequencies[PAIRS];
     for (int i = 0; i < PAIRS; i++)
         frequencies[i] = 2e5F * fabsf(noise(2, 0, i));
-    tensor q = tensor_new(&bench, ROWS, HEAD_SIZE, false);
+    tensor q = tensor_new(&dev, ROWS, HEAD_SIZE, false);
     for (int row = 0; row < ROWS; row++)
         for (int channel = 0; channel < HEAD_SIZE; channel++)
             *tensor_at(&q, row, channel) = channel < PAIRS ? 1 : 0;
-    tensor_write(&bench, &q);
+    tensor_write(&dev, &q);
     const uint16_t page[PAGE_TOKENS * HEAD_SIZE] = {0};
     call op = {OP_ATTENTION,
                .attention = {
                    .q = q.on_device,
-                   .k = tensor_noise(&bench, ROWS, HEAD_SIZE, false, 3, 1).on_device,
-                   .v = tensor_noise(&bench, ROWS, HEAD_SIZE, false, 4, 1).on_device,
-                   .out = tensor_new(&bench, ROWS, HEAD_SIZE, false).on_device,
+                   .k = tensor_noise(&dev, ROWS, HEAD_SIZE, false, 3, 1).on_device,
+                   .v = tensor_noise(&dev, ROWS, HEAD_SIZE, false, 4, 1).on_device,
+                   .out = tensor_new(&dev, ROWS, HEAD_SIZE, false).on_device,
                    .head_size = HEAD_SIZE,
                    .group_size = 1,
-                   .rope = {rig_upload(&bench, frequencies, sizeof frequencies), PAIRS, 1},
-                   .cache = {rig_upload(&bench, page, sizeof page),
-                             rig_upload(&bench, page, sizeof page), DTYPE_BF16},
+                   .rope = {test_device_upload(&dev, frequencies, sizeof frequencies), PAIRS, 1},
+                   .cache = {test_device_upload(&dev, page, sizeof page),
+                             test_device_upload(&dev, page, sizeof page), DTYPE_BF16},
                }};
-    batch step = rig_prompt(&bench, ROWS);
-    rig_step(&bench, &step, &op, 1);
-    tensor_read(&bench, &q);
+    batch step = test_device_prompt(&dev, ROWS);
+    test_device_step(&dev, &step, &op, 1);
+    tensor_read(&dev, &q);
     for (int row = 0; row < ROWS; row++)
         for (int i = 0; i < PAIRS; i++) {
             double angle = (float)row * frequencies[i];
             check_close("cosine", row, i, *tensor_at(&q, row, i), cos(angle), 4 * F32_ERROR);
             check_close("sine", row, i, *tensor_at(&q, row, i + PAIRS), sin(angle), 4 * F32_ERROR);
         }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 /* With 64 heads, the six tiles of the first step make chunks of two. With 65 there are none. */
@@ -123,9 +122,9 @@ static void scans_chunks_of_several_tiles(void **state) {
     static const step_schedule schedule = {{{2, 1, 300}, {257, 0, 2}, {1, 1, 1}}};
     for (int heads = 64; heads <= 65; heads++) {
         scan_case test = {{0, heads}, .head_size = 1, .state_size = 3, .group_size = 9, .taps = 4};
-        rig bench = rig_open_within(*state, (group_options){0}, scan_limits(&test));
-        scan_check(&bench, &test, &schedule, scan_run(&bench, &test, &schedule));
-        rig_close(&bench);
+        test_device dev = test_device_open_within(*state, (group_options){0}, scan_limits(&test));
+        scan_check(&dev, &test, &schedule, scan_run(&dev, &test, &schedule));
+        test_device_close(&dev);
     }
 }
 
@@ -133,17 +132,17 @@ static void scans_chunks_of_several_tiles(void **state) {
 static void scans_no_padding(void **state) {
     enum { WIDTH = 40 };
     scan_case test = {{0, 1}, .head_size = WIDTH, .state_size = 1, .group_size = 1, .taps = 2};
-    rig bench = rig_open_within(*state, (group_options){0}, scan_limits(&test));
-    tensor out = tensor_new(&bench, 1, WIDTH, true);
+    test_device dev = test_device_open_within(*state, (group_options){0}, scan_limits(&test));
+    tensor out = tensor_new(&dev, 1, WIDTH, true);
     scan_args args = {
         .dt.width = 1, .out = out.on_device, .head_size = WIDTH, .state_size = 1, .group_size = 1};
-    batch step = rig_prompt(&bench, 1);
+    batch step = test_device_prompt(&dev, 1);
     step.positions = (const int32_t[]){-1};
-    rig_step(&bench, &step, &(call){OP_SCAN, .scan = args}, 1);
-    tensor_read(&bench, &out);
+    test_device_step(&dev, &step, &(call){OP_SCAN, .scan = args}, 1);
+    tensor_read(&dev, &out);
     for (int channel = 0; channel < WIDTH; channel++)
         check_close("padding", 0, channel, *tensor_at(&out, 0, channel), 0, 0);
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 /* Rows of weights that take a warp several turns, and one too long for shared memory. */
@@ -154,10 +153,11 @@ static void runs_large_experts_for_a_few_rows(void **state) {
         {{0, 1}, 1, 1, {0, 1}, 16385, 2, .stored = DTYPE_BF16},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        rig bench = rig_open_within(*state, (group_options){0}, experts_limits(&cases[i]));
-        experts_outcome got = experts_run(&bench, &cases[i]);
-        experts_check(&bench, &cases[i], &got, 0x1p-8);
-        rig_close(&bench);
+        test_device dev =
+            test_device_open_within(*state, (group_options){0}, experts_limits(&cases[i]));
+        experts_outcome got = experts_run(&dev, &cases[i]);
+        experts_check(&dev, &cases[i], &got, 0x1p-8);
+        test_device_close(&dev);
     }
 }
 

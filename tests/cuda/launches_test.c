@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "sim.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { MOST_SEQUENCES = 16, LONG_PROMPT = 300, NEW_TOKENS = 8 };
 
@@ -13,7 +13,7 @@ typedef struct {
     uint64_t launches, graphs;
 } counts;
 
-static workbench open_layers(const char *type, int layers) {
+static test_engine open_layers(const char *type, int layers) {
     char config[512];
     snprintf(config, sizeof config,
              "{\"model_type\": \"%s\", \"num_hidden_layers\": %d, \"vocab_size\": 300,"
@@ -25,21 +25,21 @@ static workbench open_layers(const char *type, int layers) {
     options.device = INFER_DEVICE_CUDA;
     options.float32 = false;
     options.max_sequences = MOST_SEQUENCES;
-    return workbench_open(config, 1, &options);
+    return test_engine_open(config, 1, &options);
 }
 
 static counts count_requests(const char *type, int layers, int requests, int prompt, int tokens) {
-    workbench bench = open_layers(type, layers);
+    test_engine llm = open_layers(type, layers);
     infer_request_options request = plain_request(PROMPT, 1, 1);
-    workbench_run(&bench, &request); /* loading may have left kernels in the queue */
+    test_engine_run(&llm, &request); /* loading may have left kernels in the queue */
     sim_trace before = sim_get_trace();
     infer_request *running[MOST_SEQUENCES];
     request = plain_request(PROMPT, (size_t)prompt, tokens);
     for (int i = 0; i < requests; i++)
-        running[i] = workbench_submit(&bench, &request);
+        running[i] = test_engine_submit(&llm, &request);
     for (int i = 0; i < requests; i++)
         assert_int_equal(read_answer(running[i]).count, tokens);
-    workbench_close(&bench);
+    test_engine_close(&llm);
     sim_trace after = sim_get_trace();
     return (counts){after.kernels + after.gemms - before.kernels - before.gemms,
                     after.graph_launches - before.graph_launches};

@@ -9,7 +9,7 @@
 #include "backend/cuda/group.h"
 #include "base/numbers.h"
 #include "sim.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { RANKS = 2, NEW_TOKENS = 4, SAMPLE_STRIDE = 37, ENOUGH_MISSES = 64 };
 /* Two rounds at each of two sizes, and then two of an all-gather. */

@@ -1,4 +1,4 @@
-"""tools/gpu-check, rehearsed on the simulator, and tools/bundle."""
+"""tools/gpu-check, as a dry run on the simulator, and tools/bundle."""
 
 import json
 import os
@@ -56,7 +56,7 @@ class InScratch(unittest.TestCase):
 
 
 class GpuCheck(InScratch):
-    def rehearse(self, *flags, environment=None):
+    def dry_run(self, *flags, environment=None):
         report = self.scratch / "report.md"
         flags = ["--simulator", "--build", BUILD, "--report", report, *flags]
         done = Command(ROOT / "tools/gpu-check").attempt(*flags, environment=environment)
@@ -74,16 +74,16 @@ class GpuCheck(InScratch):
         (build / program).chmod(0o755)
         return build
 
-    def test_a_rehearsal_passes_and_says_what_it_is(self):
-        status, report = self.rehearse("--only", "nccl_alone|^qwen3-mixed --tp 3|Qwen3-8B")
+    def test_a_dry_run_passes_and_says_what_it_is(self):
+        status, report = self.dry_run("--only", "nccl_alone|^qwen3-mixed --tp 3|Qwen3-8B")
         self.assertEqual(status, 0, report)
-        self.assertTrue(report.startswith("# Rehearsal on the simulator: no GPU was used"))
+        self.assertTrue(report.startswith("# Dry run on the simulator: no GPU was used"))
         self.assertIn("2 passed, 0 failed", report)
         self.assertIn("too large to simulate", report)
 
     def test_each_kind_of_timing_runs_and_says_whose_speed_it_is(self):
         kinds = "bandwidth|^qwen3-(mixed|moe)(, | --gpu-tiles| --tp [12].* x )"
-        status, report = self.rehearse("--only", kinds)
+        status, report = self.dry_run("--only", kinds)
         self.assertEqual(status, 0, report)
         self.assertIn("17 passed, 0 failed, 0 skipped", report)
         for line in report.splitlines():
@@ -95,22 +95,22 @@ class GpuCheck(InScratch):
     def test_without_transformers_its_timing_is_skipped(self):
         (self.scratch / "torch.py").write_text("raise ImportError(name='torch')")
         hidden = {"PYTHONPATH": str(self.scratch)}
-        _, report = self.rehearse("--only", "transformers on qwen3-mixed", environment=hidden)
+        _, report = self.dry_run("--only", "transformers on qwen3-mixed", environment=hidden)
         self.assertRegex(report, r"\| skipped \|.* has no torch")
 
     def test_without_peer_access_one_shot_is_skipped_with_that_reason(self):
         apart = {"INFER_SIM_PEER_ACCESS": "0"}
-        _, report = self.rehearse("--only", "^qwen3-mixed --tp 4 --step", environment=apart)
+        _, report = self.dry_run("--only", "^qwen3-mixed --tp 4 --step", environment=apart)
         self.assertRegex(report, r"\| skipped \|.* needs peer access")
 
     def test_a_wrong_collective_fails(self):
         fault = {"INFER_SIM_COLLECTIVE": "corrupt:1"}
-        status, report = self.rehearse("--only", "nccl_alone", environment=fault)
+        status, report = self.dry_run("--only", "nccl_alone", environment=fault)
         self.assertEqual(status, 1)
         self.assertIn("## Failed: nccl_alone", report)
 
     def test_batches_agree_with_the_cpu(self):
-        status, report = self.rehearse("--sections", "batches")
+        status, report = self.dry_run("--sections", "batches")
         self.assertEqual(status, 0, report)
         self.assertIn("6 passed, 0 failed, 0 skipped", report)
 
@@ -119,12 +119,12 @@ class GpuCheck(InScratch):
             infer = str(BUILD / "infer-sim")
             script = SPOILER.format(python=sys.executable, infer=infer, count=count)
             build = self.build_with("infer-sim", script)
-            status, report = self.rehearse("--build", build, "--only", f"batches of {model}")
+            status, report = self.dry_run("--build", build, "--only", f"batches of {model}")
             self.assertEqual(status, 1, report)
             self.assertIn(f"request 24 of 24 has {count} of 8 tokens wrong", report)
 
     def test_a_real_vocabulary_and_far_pages(self):
-        status, report = self.rehearse("--only", "^far|batches of narrow|verify narrow.* --tp 2")
+        status, report = self.dry_run("--only", "^far|batches of narrow|verify narrow.* --tp 2")
         self.assertEqual(status, 0, report)
         self.assertIn("3 passed, 0 failed, 0 skipped", report)
 
@@ -182,7 +182,7 @@ class GpuCheck(InScratch):
         self.assertIn("'kernel' is not one of kernels, ", done.stderr)
 
     def test_with_no_time_nothing_passes(self):
-        status, report = self.rehearse("--seconds", 0)
+        status, report = self.dry_run("--seconds", 0)
         self.assertEqual(status, 1)
         self.assertIn("0 passed, 0 failed", report)
         self.assertIn("no time was left", report)

@@ -1,10 +1,10 @@
-infer_unit_tests(USES infer_workbench infer_engine infer_cuda_loader)
+infer_unit_tests(USES infer_test_engine infer_engine infer_cuda_loader)
 
-add_library(infer_workbench STATIC workbench.c)
-target_include_directories(infer_workbench PUBLIC .)
-target_link_libraries(infer_workbench PUBLIC infer_engine infer_test_support)
+add_library(infer_test_engine STATIC test_engine.c)
+target_include_directories(infer_test_engine PUBLIC .)
+target_link_libraries(infer_test_engine PUBLIC infer_engine infer_test_support)
 add_library(infer_workload STATIC workload.c)
-target_link_libraries(infer_workload PUBLIC infer_workbench)
+target_link_libraries(infer_workload PUBLIC infer_test_engine)
 target_link_libraries(engine_batching_test PRIVATE infer_workload infer_cuda_loader)
 target_link_options(engine_loading_test PRIVATE
   LINKER:--wrap=safetensors_prefetch LINKER:--wrap=safetensors_release)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/runtime.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { REQUESTS = 3, PROMPT = 20, REPLY = 6 };
 
@@ -31,12 +31,12 @@ bool __wrap_runtime_start(runtime *self, const flat_batch *step, infer_error *er
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 typedef struct {
-    float logits[PROMPT][WORKBENCH_VOCABULARY];
+    float logits[PROMPT][TEST_VOCABULARY];
     answer answers[REQUESTS];
 } results;
 
 static void keep_logits(void *user, size_t position, const float *logits) {
-    memcpy(((results *)user)->logits[position], logits, sizeof(float) * WORKBENCH_VOCABULARY);
+    memcpy(((results *)user)->logits[position], logits, sizeof(float) * TEST_VOCABULARY);
 }
 
 /* The last request needs its logits on the host, and the model bans some tokens. */
@@ -46,8 +46,8 @@ static void run_together(const char *config, results *got) {
     infer_engine_options options = exact_options();
     options.max_sequences = REQUESTS;
     options.step_tokens = 16;
-    workbench bench = workbench_open(config, 2, &options);
-    infer_engine_begin_trial(bench.engine, REQUESTS, false);
+    test_engine llm = test_engine_open(config, 2, &options);
+    infer_engine_begin_trial(llm.engine, REQUESTS, false);
     infer_request *requests[REQUESTS];
     for (int i = 0; i < REQUESTS; i++) {
         int32_t prompt[PROMPT] = {i, 5, 250, 17};
@@ -57,11 +57,11 @@ static void run_together(const char *config, results *got) {
             request.read_logits = keep_logits;
             request.read_logits_user = got;
         }
-        requests[i] = workbench_submit(&bench, &request);
+        requests[i] = test_engine_submit(&llm, &request);
     }
     for (int i = 0; i < REQUESTS; i++)
         got->answers[i] = read_answer(requests[i]);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 TEST(a_copy_of_its_bytes_is_the_same_batch) {

@@ -1,4 +1,4 @@
-/* The workload on simulated GPUs. Rounding may change a choice there, so each token is held against
+/* The workload on simulated GPUs. Rounding may change a token there, so each token is held against
  * the float32 logits that follow the tokens before it. */
 #include <math.h>
 #include <stdio.h>
@@ -26,7 +26,7 @@ typedef struct {
 
 static float largest_magnitude(const float *logits) {
     float largest = 0;
-    for (int i = 0; i < WORKBENCH_VOCABULARY; i++)
+    for (int i = 0; i < TEST_VOCABULARY; i++)
         largest = fmaxf(largest, fabsf(logits[i]));
     return largest;
 }
@@ -39,14 +39,14 @@ static void check_token(void *user, size_t position, const float *logits) {
     if (index < 0 || index >= got->count || o->presence_penalty != 0)
         return;
     double bound = ROUNDING * largest_magnitude(logits), total = 0;
-    float chosen = logits[got->tokens[index]];
+    float sampled = logits[got->tokens[index]];
     int better = 0;
-    for (int i = 0; i < WORKBENCH_VOCABULARY; i++) {
-        better += logits[i] > chosen + bound;
+    for (int i = 0; i < TEST_VOCABULARY; i++) {
+        better += logits[i] > sampled + bound;
         total += exp((double)logits[i]);
     }
     bool allowed = better < (o->temperature == 0 ? 1 : o->top_k);
-    bool scored = o->logprobs < 0 || fabs(got->logprobs[index] - chosen + log(total)) <= bound;
+    bool scored = o->logprobs < 0 || fabs(got->logprobs[index] - sampled + log(total)) <= bound;
     self->tokens++;
     self->misses += !allowed || !scored;
 }
@@ -57,7 +57,7 @@ static void check_workload(const char *model, double missed_share) {
     simulated.device = INFER_DEVICE_CUDA;
     simulated.float32 = false;
     job *jobs = workload_run(model, simulated, REQUESTS);
-    workbench reference = workbench_open(model, 1, &exact);
+    test_engine reference = test_engine_open(model, 1, &exact);
     checker check = {0};
     for (const job *m = jobs; m < jobs + REQUESTS; m++) {
         assert_int_equal(m->answer.count, m->cancelled ? 0 : m->options.max_tokens);
@@ -69,11 +69,11 @@ static void check_workload(const char *model, double missed_share) {
         check.job = m;
         scoring.read_logits = check_token;
         scoring.read_logits_user = &check;
-        workbench_run(&reference, &scoring);
+        test_engine_run(&reference, &scoring);
     }
     assert_true(check.tokens > REQUESTS);
     assert_in_range(check.misses, 0, (int)(missed_share * check.tokens));
-    workbench_close(&reference);
+    test_engine_close(&reference);
     free(jobs);
 }
 
@@ -92,50 +92,50 @@ TEST(a_workload_on_a_hybrid) {
 enum { PROMPT_LENGTH = 13, REPLY = 10 };
 static const int32_t PROMPT[PROMPT_LENGTH] = {5, 250, 17, 99, 3, 8, 13, 21, 34, 55, 89, 144, 233};
 
-static workbench open_on_gpus(int tp) {
+static test_engine open_on_gpus(int tp) {
     infer_engine_options options = exact_options();
     options.device = INFER_DEVICE_CUDA;
     options.float32 = false;
     options.max_sequences = 2;
-    return workbench_open(DENSE, tp, &options);
+    return test_engine_open(DENSE, tp, &options);
 }
 
 /* Two right drafts, and a wrong one. */
 static int draft_from_answer(void *user, history past, int32_t *drafts, int most) {
     const int32_t *next = ((const answer *)user)->tokens + past.count - past.prompt_count;
     for (int i = 0; i < MIN(most, 3); i++)
-        drafts[i] = (next[i] + (i == 2)) % WORKBENCH_VOCABULARY;
+        drafts[i] = (next[i] + (i == 2)) % TEST_VOCABULARY;
     return MIN(most, 3);
 }
 
 TEST(steps_with_drafts_run_as_graphs) {
-    workbench bench = open_on_gpus(1);
+    test_engine llm = open_on_gpus(1);
     infer_request_options request = plain_request(PROMPT, PROMPT_LENGTH, REPLY);
-    answer plain = workbench_run(&bench, &request);
-    bench.engine->draft = draft_from_answer;
-    bench.engine->draft_user = &plain;
+    answer plain = test_engine_run(&llm, &request);
+    llm.engine->draft = draft_from_answer;
+    llm.engine->draft_user = &plain;
     uint64_t before = sim_get_trace().graph_launches;
-    answer drafted = workbench_run(&bench, &request);
+    answer drafted = test_engine_run(&llm, &request);
     assert_same_tokens(&drafted, &plain);
     assert_int_equal(sim_get_trace().graph_launches - before, (REPLY - 1) / 3);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 /* The GPUs sample the first request, alone and so running ahead, and then beside one of the host's.
  */
 static answer check_against_the_host(void) {
-    workbench bench = open_on_gpus(2);
+    test_engine llm = open_on_gpus(2);
     infer_request_options on_gpu = plain_request(PROMPT, PROMPT_LENGTH, REPLY), on_host = on_gpu;
     on_host.logprobs = 0;
-    answer alone = workbench_run(&bench, &on_gpu);
-    infer_engine_begin_trial(bench.engine, 2, false);
-    infer_request *requests[] = {workbench_submit(&bench, &on_gpu),
-                                 workbench_submit(&bench, &on_host)};
+    answer alone = test_engine_run(&llm, &on_gpu);
+    infer_engine_begin_trial(llm.engine, 2, false);
+    infer_request *requests[] = {test_engine_submit(&llm, &on_gpu),
+                                 test_engine_submit(&llm, &on_host)};
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         answer got = read_answer(requests[i]);
         assert_same_tokens(&got, &alone);
     }
-    workbench_close(&bench);
+    test_engine_close(&llm);
     return alone;
 }
 

@@ -12,7 +12,7 @@ static void ignore_logits(void *user, size_t position, const float *logits) {
 static void check_against_solo_runs(const char *config) {
     infer_engine_options options = exact_options();
     job *jobs = workload_run(config, options, REQUESTS);
-    workbench solo = workbench_open(config, WORKLOAD_RANKS, &options);
+    test_engine solo = test_engine_open(config, WORKLOAD_RANKS, &options);
     size_t cached = 0;
     for (job *m = jobs; m < jobs + REQUESTS; m++) {
         if (m->cancelled)
@@ -20,14 +20,14 @@ static void check_against_solo_runs(const char *config) {
         /* These keep the solo run from the prefix cache, and make the host sample its tokens. */
         m->options.read_logits = ignore_logits;
         m->options.logprobs = 0;
-        answer alone = workbench_run(&solo, &m->options);
+        answer alone = test_engine_run(&solo, &m->options);
         assert_int_equal(alone.cached_tokens, 0);
         assert_int_equal(alone.count, m->options.max_tokens);
         assert_same_tokens(&m->answer, &alone);
         cached += m->answer.cached_tokens;
     }
     assert_int_equal(cached > 0, config != HYBRID);
-    workbench_close(&solo);
+    test_engine_close(&solo);
     free(jobs);
 }
 
@@ -48,7 +48,7 @@ static void run_every_kind(const char *config, int tp, answer answers[KINDS]) {
     infer_engine_options options = exact_options();
     options.max_sequences = KINDS;
     options.step_tokens = PAGE;
-    workbench bench = workbench_open(config, tp, &options);
+    test_engine llm = test_engine_open(config, tp, &options);
     int32_t prompt[2 * PAGE + KINDS];
     for (int i = 0; i < 2 * PAGE + KINDS; i++)
         prompt[i] = 7 * i;
@@ -63,10 +63,10 @@ static void run_every_kind(const char *config, int tp, answer answers[KINDS]) {
     kinds[3].logprobs = 0;
     infer_request *requests[KINDS];
     for (int i = 0; i < KINDS; i++)
-        requests[i] = workbench_submit(&bench, &kinds[i]);
+        requests[i] = test_engine_submit(&llm, &kinds[i]);
     for (int i = 0; i < KINDS; i++)
         answers[i] = read_answer(requests[i]);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 TEST(a_mixed_batch_is_the_same_at_any_size) {
@@ -88,21 +88,21 @@ TEST(a_mixed_batch_is_the_same_at_any_size) {
 TEST(a_later_turn_costs_only_its_new_tokens) {
     enum { FIRST = 40, REPLY = 20, SECOND = 70, REUSED = (FIRST + REPLY - 1) / PAGE * PAGE };
     infer_engine_options options = exact_options();
-    workbench bench = workbench_open(DENSE, 2, &options);
+    test_engine llm = test_engine_open(DENSE, 2, &options);
     int32_t talk[SECOND];
     for (int i = 0; i < SECOND; i++)
         talk[i] = 3 * i;
     infer_request_options request = plain_request(talk, FIRST, REPLY);
-    answer first = workbench_run(&bench, &request);
+    answer first = test_engine_run(&llm, &request);
     for (int i = 0; i < REPLY; i++)
         talk[FIRST + i] = first.tokens[i];
 
     request.token_count = SECOND;
-    assert_int_equal(workbench_run(&bench, &request).cached_tokens, REUSED);
-    assert_int_equal(workbench_stats(&bench).prefill_tokens, FIRST + SECOND - REUSED);
+    assert_int_equal(test_engine_run(&llm, &request).cached_tokens, REUSED);
+    assert_int_equal(test_engine_stats(&llm).prefill_tokens, FIRST + SECOND - REUSED);
     talk[PAGE + 1]++;
-    assert_int_equal(workbench_run(&bench, &request).cached_tokens, PAGE);
-    workbench_close(&bench);
+    assert_int_equal(test_engine_run(&llm, &request).cached_tokens, PAGE);
+    test_engine_close(&llm);
 }
 
 int main(void) {

@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 #define FIXTURE SOURCE_ROOT "/tests/fixtures/models/llama-shards"
 #define SHARD "model-00002-of-00003.safetensors"
@@ -80,15 +80,14 @@ static void assert_refused(void (*change)(void)) {
         copy_model();
         infer_engine_options options = exact_options();
         options.random_weights = false;
-        workbench bench = workbench_open_folder(scratch_folder(), 2, &options);
+        test_engine llm = test_engine_open_folder(scratch_folder(), 2, &options);
         writer other = {change, at_the_end};
         options.callbacks = (infer_callbacks){.progress = change_once, .user = &other};
         infer_engine *engine;
         infer_error error;
-        assert_int_equal(infer_engine_open(bench.plan, &options, &engine, &error),
-                         INFER_ERROR_FILE);
+        assert_int_equal(infer_engine_open(llm.plan, &options, &engine, &error), INFER_ERROR_FILE);
         assert_contains(error.message, SHARD " changed while it was loading");
-        workbench_close(&bench);
+        test_engine_close(&llm);
     }
 }
 

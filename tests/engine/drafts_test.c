@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "engine/engine.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { PROMPT = 13, REPLY = 40, KINDS = 5, ALL_RIGHT = MAX_DRAFTS };
 
@@ -14,7 +14,7 @@ typedef struct {
 } script;
 
 static int32_t wrong(int32_t token) {
-    return (token + 1) % WORKBENCH_VOCABULARY;
+    return (token + 1) % TEST_VOCABULARY;
 }
 
 static int draft_from_script(void *user, history past, int32_t *drafts, int most) {
@@ -39,36 +39,36 @@ static infer_request_options request_of_kind(const script *self, int kind) {
 
 static script write_script(const char *model, answer plain[KINDS]) {
     infer_engine_options options = exact_options();
-    workbench bench = workbench_open(model, 2, &options);
+    test_engine llm = test_engine_open(model, 2, &options);
     script made = {0};
     for (int kind = 0; kind < KINDS; kind++) {
         for (int i = 0; i < PROMPT; i++)
             made.tokens[kind][i] = kind + 7 * i;
         infer_request_options request = request_of_kind(&made, kind);
-        plain[kind] = workbench_run(&bench, &request);
+        plain[kind] = test_engine_run(&llm, &request);
         memcpy(made.tokens[kind] + PROMPT, plain[kind].tokens, REPLY * sizeof(int32_t));
     }
-    workbench_close(&bench);
+    test_engine_close(&llm);
     return made;
 }
 
-static workbench open_with_drafts(const char *model, infer_engine_options options, script *from) {
-    workbench bench = workbench_open(model, 2, &options);
-    bench.engine->draft = draft_from_script;
-    bench.engine->draft_user = from;
-    return bench;
+static test_engine open_with_drafts(const char *model, infer_engine_options options, script *from) {
+    test_engine llm = test_engine_open(model, 2, &options);
+    llm.engine->draft = draft_from_script;
+    llm.engine->draft_user = from;
+    return llm;
 }
 
 /* Runs every kind together, and returns the steps that decoding took. */
 static uint64_t check_replies(const char *model, infer_engine_options options, script *from,
                               const answer plain[KINDS]) {
     options.max_sequences = KINDS;
-    workbench bench = open_with_drafts(model, options, from);
-    infer_engine_begin_trial(bench.engine, KINDS, false);
+    test_engine llm = open_with_drafts(model, options, from);
+    infer_engine_begin_trial(llm.engine, KINDS, false);
     infer_request *requests[KINDS];
     for (int kind = 0; kind < KINDS; kind++) {
         infer_request_options request = request_of_kind(from, kind);
-        requests[kind] = workbench_submit(&bench, &request);
+        requests[kind] = test_engine_submit(&llm, &request);
     }
     for (int kind = 0; kind < KINDS; kind++) {
         answer got = read_answer(requests[kind]);
@@ -76,9 +76,9 @@ static uint64_t check_replies(const char *model, infer_engine_options options, s
         assert_memory_equal(got.logprobs, plain[kind].logprobs, sizeof got.logprobs);
     }
     infer_trial trial = {.size = sizeof trial};
-    infer_engine_end_trial(bench.engine, &trial);
-    assert_int_equal(workbench_stats(&bench).free_pages, bench.engine->info.kv_pages);
-    workbench_close(&bench);
+    infer_engine_end_trial(llm.engine, &trial);
+    assert_int_equal(test_engine_stats(&llm).free_pages, llm.engine->info.kv_pages);
+    test_engine_close(&llm);
     return trial.decode.steps;
 }
 
@@ -137,15 +137,15 @@ TEST(an_end_token_among_right_drafts_ends_the_reply) {
     answer plain[KINDS];
     script from = write_script(DENSE, plain);
     from.count = from.right = MAX_DRAFTS;
-    workbench bench = open_with_drafts(DENSE, exact_options(), &from);
+    test_engine llm = open_with_drafts(DENSE, exact_options(), &from);
     int end = 3;
-    bench.engine->end_tokens = (end_tokens){{plain[1].tokens[end]}, 1};
+    llm.engine->end_tokens = (end_tokens){{plain[1].tokens[end]}, 1};
     infer_request_options request = request_of_kind(&from, 1);
     request.ignore_eos = false;
-    answer got = workbench_run(&bench, &request);
+    answer got = test_engine_run(&llm, &request);
     assert_int_equal(got.finish, INFER_FINISH_EOS);
     assert_int_equal(got.count, end + 1);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 TEST(a_page_with_a_rejected_token_is_never_shared) {
@@ -153,21 +153,21 @@ TEST(a_page_with_a_rejected_token_is_never_shared) {
     script from = write_script(DENSE, plain);
     from.count = MAX_DRAFTS;
     from.right = 1; /* so the first step with drafts has a wrong one at the first page's end */
-    workbench bench = open_with_drafts(DENSE, exact_options(), &from);
+    test_engine llm = open_with_drafts(DENSE, exact_options(), &from);
     infer_request_options request = request_of_kind(&from, 0);
-    workbench_run(&bench, &request);
-    bench.engine->draft = NULL;
+    test_engine_run(&llm, &request);
+    llm.engine->draft = NULL;
 
     /* The accepted tokens are all there, with the right keys and values. */
     enum { LONGER = 3 * PAGE_TOKENS + 1 };
     request = plain_request(from.tokens[0], LONGER, PROMPT + REPLY - LONGER);
-    answer rest = workbench_run(&bench, &request);
+    answer rest = test_engine_run(&llm, &request);
     assert_int_equal(rest.cached_tokens, 3 * PAGE_TOKENS);
     assert_memory_equal(rest.tokens, from.tokens[0] + LONGER, (size_t)rest.count * sizeof(int32_t));
 
     from.tokens[0][PROMPT + 2] = wrong(from.tokens[0][PROMPT + 2]);
-    assert_int_equal(workbench_run(&bench, &request).cached_tokens, 0);
-    workbench_close(&bench);
+    assert_int_equal(test_engine_run(&llm, &request).cached_tokens, 0);
+    test_engine_close(&llm);
 }
 
 int main(void) {

@@ -8,17 +8,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { PROMPT = 100, NEW_TOKENS = 12, PATIENCE = 3000, NAP_MICROSECONDS = 10000 };
 
 static int32_t prompt[PROMPT];
 
-static workbench open_dense(int tp, int sequences) {
+static test_engine open_dense(int tp, int sequences) {
     infer_engine_options options = exact_options();
     options.max_sequences = sequences;
     options.threads = 2 * tp;
-    return workbench_open(DENSE, tp, &options);
+    return test_engine_open(DENSE, tp, &options);
 }
 
 /* ---- Threads ---- */
@@ -46,7 +46,7 @@ static void *call(void *argument) {
 
 TEST(two_engines_serve_many_threads) {
     enum { CALLERS = 8 };
-    workbench benches[] = {open_dense(2, 3), open_dense(3, 3)};
+    test_engine benches[] = {open_dense(2, 3), open_dense(3, 3)};
     caller callers[CALLERS];
     pthread_t threads[CALLERS];
     for (int i = 0; i < CALLERS; i++) {
@@ -57,11 +57,11 @@ TEST(two_engines_serve_many_threads) {
     for (int i = 0; i < CALLERS; i++) {
         pthread_join(threads[i], NULL);
         assert_int_equal(callers[i].status, INFER_OK);
-        answer other = workbench_run(&benches[(i + 1) % 2], &callers[i].options);
+        answer other = test_engine_run(&benches[(i + 1) % 2], &callers[i].options);
         assert_same_tokens(&callers[i].answer, &other);
     }
-    workbench_close(&benches[0]);
-    workbench_close(&benches[1]);
+    test_engine_close(&benches[0]);
+    test_engine_close(&benches[1]);
 }
 
 /* Holds the engine inside its first step. */
@@ -82,14 +82,14 @@ TEST(a_long_prompt_is_cancelled_within_one_step) {
     enum { STEP = 10 };
     infer_engine_options options = exact_options();
     options.step_tokens = STEP;
-    workbench bench = workbench_open(DENSE, 2, &options);
+    test_engine llm = test_engine_open(DENSE, 2, &options);
     gate held;
     sem_init(&held.reached, 0, 0);
     sem_init(&held.resume, 0, 0);
     infer_request_options slow = plain_request(prompt, PROMPT, 1);
     slow.read_logits = wait_at_gate;
     slow.read_logits_user = &held;
-    infer_request *request = workbench_submit(&bench, &slow);
+    infer_request *request = test_engine_submit(&llm, &slow);
     sem_wait(&held.reached);
 
     const infer_output *output;
@@ -99,11 +99,11 @@ TEST(a_long_prompt_is_cancelled_within_one_step) {
     assert_int_equal(infer_request_next(request, -1, &output, &error), INFER_CANCELLED);
     sem_post(&held.resume);
     infer_request_close(request);
-    assert_int_equal(workbench_stats(&bench).prefill_tokens, STEP);
+    assert_int_equal(test_engine_stats(&llm).prefill_tokens, STEP);
 
     infer_request_options next = plain_request(prompt, 3, NEW_TOKENS);
-    assert_int_equal(workbench_run(&bench, &next).count, NEW_TOKENS);
-    workbench_close(&bench);
+    assert_int_equal(test_engine_run(&llm, &next).count, NEW_TOKENS);
+    test_engine_close(&llm);
 }
 
 /* ---- Resources ---- */
@@ -128,10 +128,10 @@ static int count_mappings(void) {
 }
 
 static void open_use_and_close(void) {
-    workbench bench = open_dense(2, 2);
+    test_engine llm = open_dense(2, 2);
     infer_request_options request = plain_request(prompt, 3, 2);
-    workbench_run(&bench, &request);
-    workbench_close(&bench);
+    test_engine_run(&llm, &request);
+    test_engine_close(&llm);
 }
 
 TEST(a_hundred_engines_leave_nothing_behind) {
@@ -154,19 +154,19 @@ TEST(a_hundred_engines_leave_nothing_behind) {
 }
 
 TEST(an_idle_engine_neither_spins_nor_polls) {
-    workbench bench = open_dense(2, 1);
+    test_engine llm = open_dense(2, 1);
     infer_request_options request = plain_request(prompt, 3, 2);
-    workbench_run(&bench, &request);
+    test_engine_run(&llm, &request);
     assert_true(other_threads_fall_asleep());
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 /* ---- Limits ---- */
 
-static void check_refused(const workbench *bench, infer_request_options options, const char *part) {
+static void check_refused(const test_engine *llm, infer_request_options options, const char *part) {
     infer_request *request;
     infer_error error;
-    assert_int_equal(infer_request_submit(bench->engine, &options, &request, &error),
+    assert_int_equal(infer_request_submit(llm->engine, &options, &request, &error),
                      INFER_ERROR_ARGUMENT);
     assert_null(request);
     assert_contains(error.message, part);
@@ -175,20 +175,20 @@ static void check_refused(const workbench *bench, infer_request_options options,
 TEST(a_prompt_is_never_cut_and_a_full_context_is_reported) {
     infer_engine_options options = exact_options();
     options.max_context = 20;
-    workbench bench = workbench_open(DENSE, 1, &options);
-    check_refused(&bench, plain_request(prompt, 21, 0), "21 tokens, and the context holds 20");
-    check_refused(&bench, plain_request(prompt, 20, 1), "with the reply");
-    check_refused(&bench, plain_request(prompt, 0, 1), "empty");
-    check_refused(&bench, plain_request((int32_t[]){-1}, 1, 1), "token -1");
+    test_engine llm = test_engine_open(DENSE, 1, &options);
+    check_refused(&llm, plain_request(prompt, 21, 0), "21 tokens, and the context holds 20");
+    check_refused(&llm, plain_request(prompt, 20, 1), "with the reply");
+    check_refused(&llm, plain_request(prompt, 0, 1), "empty");
+    check_refused(&llm, plain_request((int32_t[]){-1}, 1, 1), "token -1");
     infer_request_options endless = plain_request(prompt, 17, -1);
-    answer cut = workbench_run(&bench, &endless);
+    answer cut = test_engine_run(&llm, &endless);
     assert_int_equal(cut.count, 3);
     assert_int_equal(cut.finish, INFER_FINISH_CONTEXT);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 TEST(an_older_and_shorter_struct_gets_defaults_for_the_rest) {
-    workbench bench = open_dense(1, 1);
+    test_engine llm = open_dense(1, 1);
     infer_request_options whole = plain_request(prompt, 5, NEW_TOKENS), older;
     memset(&older, 0xff, sizeof older);
     infer_request_options_init(&older, offsetof(infer_request_options, temperature), NULL);
@@ -196,13 +196,13 @@ TEST(an_older_and_shorter_struct_gets_defaults_for_the_rest) {
     older.tokens = prompt;
     older.token_count = 5;
     older.max_tokens = NEW_TOKENS;
-    answer wanted = workbench_run(&bench, &whole), got = workbench_run(&bench, &older);
+    answer wanted = test_engine_run(&llm, &whole), got = test_engine_run(&llm, &older);
     assert_same_tokens(&got, &wanted);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 TEST(a_newer_struct_works_until_it_sets_what_this_library_lacks) {
-    workbench bench = open_dense(1, 1);
+    test_engine llm = open_dense(1, 1);
     struct {
         infer_engine_options known;
         int later;
@@ -212,43 +212,43 @@ TEST(a_newer_struct_works_until_it_sets_what_this_library_lacks) {
     newer.known.random_weights = true;
     infer_engine *engine;
     infer_error error;
-    assert_ok(!infer_engine_open(bench.plan, &newer.known, &engine, &error), &error);
+    assert_ok(!infer_engine_open(llm.plan, &newer.known, &engine, &error), &error);
     infer_engine_close(engine);
     newer.later = 1;
-    assert_int_equal(infer_engine_open(bench.plan, &newer.known, &engine, &error),
+    assert_int_equal(infer_engine_open(llm.plan, &newer.known, &engine, &error),
                      INFER_ERROR_UNSUPPORTED);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 TEST(a_request_that_a_trial_holds_back_can_be_closed) {
-    workbench bench = open_dense(1, 2);
-    infer_engine_begin_trial(bench.engine, 2, false);
+    test_engine llm = open_dense(1, 2);
+    infer_engine_begin_trial(llm.engine, 2, false);
     infer_request_options options = plain_request(prompt, 5, NEW_TOKENS);
-    infer_request *held = workbench_submit(&bench, &options);
+    infer_request *held = test_engine_submit(&llm, &options);
     const infer_output *output;
     infer_error error;
     assert_int_equal(infer_request_next(held, 50, &output, &error), INFER_TIMEOUT);
     infer_request_close(held);
-    assert_int_equal(workbench_stats(&bench).waiting, 0);
-    workbench_close(&bench);
+    assert_int_equal(test_engine_stats(&llm).waiting, 0);
+    test_engine_close(&llm);
 }
 
 TEST(options_that_skipped_their_init_are_refused) {
-    workbench bench = open_dense(1, 1);
+    test_engine llm = open_dense(1, 1);
     infer_plan *plan;
     infer_engine *engine;
     infer_request *request;
     infer_error error;
-    assert_int_equal(infer_plan_create(bench.model, &(infer_plan_options){.tp = 2}, &plan, &error),
+    assert_int_equal(infer_plan_create(llm.model, &(infer_plan_options){.tp = 2}, &plan, &error),
                      INFER_ERROR_ARGUMENT);
     assert_int_equal(
-        infer_engine_open(bench.plan, &(infer_engine_options){.threads = 1}, &engine, &error),
+        infer_engine_open(llm.plan, &(infer_engine_options){.threads = 1}, &engine, &error),
         INFER_ERROR_ARGUMENT);
     infer_request_options bare = {.tokens = prompt, .token_count = 5};
-    assert_int_equal(infer_request_submit(bench.engine, &bare, &request, &error),
+    assert_int_equal(infer_request_submit(llm.engine, &bare, &request, &error),
                      INFER_ERROR_ARGUMENT);
     assert_contains(error.message, "init function");
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 int main(void) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/safetensors.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 #define FOLDER SOURCE_ROOT "/tests/fixtures/models/qwen3-moe"
 
@@ -48,8 +48,8 @@ static size_t stored_bytes(int *tensors) {
 TEST(each_tensor_is_asked_for_once_whole_and_ahead_of_time) {
     infer_engine_options options = exact_options();
     options.random_weights = false;
-    workbench bench = workbench_open_folder(FOLDER, 1, &options);
-    workbench_close(&bench);
+    test_engine llm = test_engine_open_folder(FOLDER, 1, &options);
+    test_engine_close(&llm);
     size_t asked = 0;
     for (int i = 0; i < read_count; i++) {
         asked += (size_t)(reads[i].end - reads[i].start);
@@ -71,12 +71,13 @@ TEST(a_matrix_of_several_chunks_arrives_whole) {
     infer_engine_options options = exact_options();
     infer_request_options request = plain_request((int32_t[]){99999, 70000, 3}, 3, 8);
     request.logprobs = 0;
-    workbench whole = workbench_open(wide, 1, &options), split = workbench_open(wide, 4, &options);
-    answer wanted = workbench_run(&split, &request), got = workbench_run(&whole, &request);
+    test_engine whole = test_engine_open(wide, 1, &options),
+                split = test_engine_open(wide, 4, &options);
+    answer wanted = test_engine_run(&split, &request), got = test_engine_run(&whole, &request);
     assert_same_tokens(&got, &wanted);
     assert_float_equal(got.logprobs[0], wanted.logprobs[0], 1e-4F);
-    workbench_close(&whole);
-    workbench_close(&split);
+    test_engine_close(&whole);
+    test_engine_close(&split);
 }
 
 /* ---- Callbacks ---- */
@@ -109,7 +110,7 @@ TEST(logs_and_progress_reach_the_caller_who_can_cancel) {
     infer_engine_options options = exact_options();
     options.max_context = 300;
     options.callbacks = (infer_callbacks){hear_line, hear_progress, &heard};
-    workbench bench = workbench_open(MOE, 3, &options);
+    test_engine llm = test_engine_open(MOE, 3, &options);
     assert_true(heard.in_order && heard.total > 0);
     assert_int_equal(heard.done, heard.total);
     assert_contains(heard.warning, "made for 256 tokens");
@@ -117,38 +118,38 @@ TEST(logs_and_progress_reach_the_caller_who_can_cancel) {
     heard.cancels = true;
     infer_engine *engine;
     infer_error error;
-    assert_int_equal(infer_engine_open(bench.plan, &options, &engine, &error), INFER_CANCELLED);
+    assert_int_equal(infer_engine_open(llm.plan, &options, &engine, &error), INFER_CANCELLED);
     assert_null(engine);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 /* ---- Memory ---- */
 
 TEST(too_little_memory_is_found_before_loading) {
     infer_engine_options options = exact_options();
-    workbench bench = workbench_open(DENSE, 1, &options);
+    test_engine llm = test_engine_open(DENSE, 1, &options);
     listener heard = {0};
     options.callbacks = (infer_callbacks){.progress = hear_progress, .user = &heard};
-    options.kv_memory = infer_engine_describe(bench.engine)->ranks[0].kv_bytes / 4;
+    options.kv_memory = infer_engine_describe(llm.engine)->ranks[0].kv_bytes / 4;
     options.max_context = 65;
     infer_engine *engine;
     infer_error error;
-    assert_int_equal(infer_engine_open(bench.plan, &options, &engine, &error), INFER_ERROR_MEMORY);
+    assert_int_equal(infer_engine_open(llm.plan, &options, &engine, &error), INFER_ERROR_MEMORY);
     assert_contains(error.message, "--max-context 64 fits");
     assert_int_equal(heard.total, 0);
 
     options.max_context = 64;
-    assert_ok(!infer_engine_open(bench.plan, &options, &engine, &error), &error);
+    assert_ok(!infer_engine_open(llm.plan, &options, &engine, &error), &error);
     assert_int_equal(infer_engine_describe(engine)->ranks[0].kv_bytes, options.kv_memory);
     infer_engine_close(engine);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
-static int context_within(const workbench *bench, const infer_engine_options *options,
+static int context_within(const test_engine *llm, const infer_engine_options *options,
                           uint64_t bytes) {
     infer_fit fit = {.size = sizeof fit};
     infer_error error;
-    assert_ok(!infer_plan_fit(bench->plan, options, bytes, &fit, &error), &error);
+    assert_ok(!infer_plan_fit(llm->plan, options, bytes, &fit, &error), &error);
     return fit.max_context;
 }
 
@@ -156,18 +157,18 @@ TEST(the_fit_counts_all_that_the_fullest_rank_allocates) {
     enum { RANKS = 3, RESERVE_DIVISOR = 16 };
     infer_engine_options options = exact_options();
     options.step_tokens = 32;
-    workbench bench = workbench_open(HYBRID, RANKS, &options);
-    const infer_engine_info *info = infer_engine_describe(bench.engine);
+    test_engine llm = test_engine_open(HYBRID, RANKS, &options);
+    const infer_engine_info *info = infer_engine_describe(llm.engine);
     uint64_t most = 0;
     for (const infer_device_info *rank = info->ranks; rank < info->ranks + RANKS; rank++) {
         uint64_t all = rank->weight_bytes + rank->kv_bytes + rank->state_bytes + rank->work_bytes;
         most = all > most ? all : most;
     }
     uint64_t with_reserve = most + most / (RESERVE_DIVISOR - 1);
-    assert_int_equal(context_within(&bench, &options, with_reserve + 1), info->max_context);
-    assert_int_equal(context_within(&bench, &options, with_reserve - 2),
+    assert_int_equal(context_within(&llm, &options, with_reserve + 1), info->max_context);
+    assert_int_equal(context_within(&llm, &options, with_reserve - 2),
                      info->max_context - info->page_tokens);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 int main(void) {

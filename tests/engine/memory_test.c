@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 #define FREE_BYTES (128 * MEBIBYTE)
 
@@ -46,8 +46,8 @@ static infer_engine_options small_steps(void) {
     return options;
 }
 
-static uint64_t pool_bytes(const workbench *bench) {
-    const infer_engine_info *info = infer_engine_describe(bench->engine);
+static uint64_t pool_bytes(const test_engine *llm) {
+    const infer_engine_info *info = infer_engine_describe(llm->engine);
     uint64_t bytes = 0;
     for (int rank = 0; rank < info->tp; rank++)
         bytes += info->ranks[rank].kv_bytes;
@@ -55,9 +55,9 @@ static uint64_t pool_bytes(const workbench *bench) {
 }
 
 static uint64_t pool_with(infer_engine_options options) {
-    workbench bench = workbench_open(WIDE_CACHE, 3, &options);
-    uint64_t bytes = pool_bytes(&bench);
-    workbench_close(&bench);
+    test_engine llm = test_engine_open(WIDE_CACHE, 3, &options);
+    uint64_t bytes = pool_bytes(&llm);
+    test_engine_close(&llm);
     return bytes;
 }
 
@@ -76,18 +76,18 @@ enum { BURST = 6, LENGTH = 256, TOKEN_BYTES = 32 << 10 };
 static size_t cached_after_burst(int tp, uint64_t kv_memory) {
     infer_engine_options options = small_steps();
     options.kv_memory = kv_memory;
-    workbench bench = workbench_open(WIDE_CACHE, tp, &options);
+    test_engine llm = test_engine_open(WIDE_CACHE, tp, &options);
     int32_t prompts[BURST][LENGTH + 1] = {0};
     answer answers[2][BURST];
     size_t cached = 0;
     discarded_bytes = 0;
     for (int round = 0; round < 2; round++) {
         infer_request *requests[BURST];
-        infer_engine_begin_trial(bench.engine, BURST, false);
+        infer_engine_begin_trial(llm.engine, BURST, false);
         for (int i = 0; i < BURST; i++) {
             prompts[i][0] = i;
             infer_request_options request = plain_request(prompts[i], LENGTH + 1, 3);
-            requests[i] = workbench_submit(&bench, &request);
+            requests[i] = test_engine_submit(&llm, &request);
         }
         for (int i = 0; i < BURST; i++) {
             answers[round][i] = read_answer(requests[i]);
@@ -98,7 +98,7 @@ static size_t cached_after_burst(int tp, uint64_t kv_memory) {
         if (round == 0 && !kv_memory)
             assert_true((size_t)BURST * LENGTH * TOKEN_BYTES - discarded_bytes <= FREE_BYTES / 8);
     }
-    workbench_close(&bench);
+    test_engine_close(&llm);
     return cached;
 }
 
@@ -116,17 +116,17 @@ static size_t allocated(void) {
 TEST(a_queued_request_costs_little) {
     enum { REQUESTS = 200, MOST_BYTES = 2048 };
     infer_engine_options options = small_steps();
-    workbench bench = workbench_open(WIDE_CACHE, 1, &options);
-    infer_engine_begin_trial(bench.engine, REQUESTS + 1, false);
+    test_engine llm = test_engine_open(WIDE_CACHE, 1, &options);
+    infer_engine_begin_trial(llm.engine, REQUESTS + 1, false);
     infer_request *requests[REQUESTS];
     infer_request_options request = plain_request((int32_t[]){5}, 1, 1);
     size_t before = allocated();
     for (int i = 0; i < REQUESTS; i++)
-        requests[i] = workbench_submit(&bench, &request);
+        requests[i] = test_engine_submit(&llm, &request);
     assert_in_range(allocated() - before, 0, REQUESTS * MOST_BYTES);
     for (int i = 0; i < REQUESTS; i++)
         infer_request_close(requests[i]);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 int main(void) {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/sampler.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 /* Five likely tokens, then enough others that a top-k of them all needs the general path. */
 enum { LIKELY = 5, VOCABULARY = 100, SAMPLES = 20000 };

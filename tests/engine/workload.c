@@ -13,7 +13,7 @@ static void invent(job *m, unsigned *state) {
     int length = 1 + below(state, LONGEST_PROMPT), shared = below(state, length + 1);
     unsigned prefix = (unsigned)below(state, PREFIXES);
     for (int i = 0; i < length; i++)
-        m->prompt[i] = below(i < shared ? &prefix : state, WORKBENCH_VOCABULARY);
+        m->prompt[i] = below(i < shared ? &prefix : state, TEST_VOCABULARY);
     m->options = plain_request(m->prompt, (size_t)length, 1 + below(state, MOST_TOKENS));
     m->options.seed = below(state, 1000);
     m->cancelled = below(state, 10) == 0;
@@ -25,15 +25,15 @@ static void invent(job *m, unsigned *state) {
     m->options.presence_penalty = kind == 9 ? 0.5F : 0;
 }
 
-static workbench open_with_few_pages(const char *config, infer_engine_options options) {
+static test_engine open_with_few_pages(const char *config, infer_engine_options options) {
     options.max_context = WORKLOAD_CONTEXT;
     options.max_sequences = SEQUENCES;
     options.step_tokens = STEP_TOKENS;
-    workbench roomy = workbench_open(config, WORKLOAD_RANKS, &options);
+    test_engine roomy = test_engine_open(config, WORKLOAD_RANKS, &options);
     const infer_engine_info *info = infer_engine_describe(roomy.engine);
     options.kv_memory = info->ranks[0].kv_bytes / (uint64_t)info->kv_pages * PAGES;
-    workbench_close(&roomy);
-    return workbench_open(config, WORKLOAD_RANKS, &options);
+    test_engine_close(&roomy);
+    return test_engine_open(config, WORKLOAD_RANKS, &options);
 }
 
 static void cancel_midway(infer_request *request) {
@@ -46,18 +46,18 @@ static void cancel_midway(infer_request *request) {
 }
 
 job *workload_run(const char *config, infer_engine_options options, int count) {
-    workbench bench = open_with_few_pages(config, options);
-    assert_int_equal(infer_engine_describe(bench.engine)->kv_pages, PAGES);
+    test_engine llm = open_with_few_pages(config, options);
+    assert_int_equal(infer_engine_describe(llm.engine)->kv_pages, PAGES);
     job *jobs = calloc((size_t)count, sizeof *jobs);
     infer_request **requests = calloc((size_t)count, sizeof(infer_request *));
     assert_ok(jobs && requests, &(infer_error){.message = "out of memory"});
     unsigned state = 1;
     for (int i = 0; i < count; i++) {
         invent(&jobs[i], &state);
-        requests[i] = workbench_submit(&bench, &jobs[i].options);
+        requests[i] = test_engine_submit(&llm, &jobs[i].options);
     }
     /* One that never started. */
-    infer_request_close(workbench_submit(&bench, &jobs[0].options));
+    infer_request_close(test_engine_submit(&llm, &jobs[0].options));
     for (int i = 0; i < count; i++)
         if (jobs[i].cancelled)
             cancel_midway(requests[i]);
@@ -65,10 +65,10 @@ job *workload_run(const char *config, infer_engine_options options, int count) {
         if (!jobs[i].cancelled)
             jobs[i].answer = read_answer(requests[i]);
 
-    infer_engine_stats stats = workbench_stats(&bench);
+    infer_engine_stats stats = test_engine_stats(&llm);
     assert_int_equal(stats.free_pages, PAGES);
     assert_int_equal(stats.running + stats.waiting, 0);
     free(requests);
-    workbench_close(&bench);
+    test_engine_close(&llm);
     return jobs;
 }

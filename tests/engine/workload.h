@@ -1,7 +1,7 @@
 /* A seeded mix of requests, on an engine with too few pages for them. */
 #pragma once
 
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { LONGEST_PROMPT = 70, WORKLOAD_CONTEXT = 96, WORKLOAD_RANKS = 3 };
 

@@ -1,8 +1,8 @@
-/* Fails each allocation of the library's life in turn: once, and then for good. The call must give
- * the usual answer or say that memory ran out, and leave nothing behind. */
+/* Fails each of the library's allocations in turn: once, and then for good. The call must give the
+ * usual answer or say that memory ran out, and leave nothing behind. */
 #include <string.h>
 
-#include "../engine/workbench.h"
+#include "../engine/test_engine.h"
 #include "base/map.h"
 #include "base/numbers.h"
 #include "shortage.h"
@@ -21,7 +21,7 @@ static const char CONVERSATION[] =
 
 static infer_tokenizer *byte_tokenizer;
 
-/* What a stage starts from, and what it gives. */
+/* What a scenario starts from, and what it gives. */
 typedef struct {
     const char *folder, *plan_path;
     bool random_weights;
@@ -29,17 +29,18 @@ typedef struct {
     infer_plan *plan;
     uint64_t answer; /* a hash of all results */
     infer_error error;
-} life;
+} scenario_data;
 
-/* A stage closes all that it opens. */
-typedef bool stage(life *self);
+/* A scenario closes all that it opens. */
+typedef bool scenario(scenario_data *self);
 
-static void note(life *self, const void *result, size_t bytes) {
+static void note(scenario_data *self, const void *result, size_t bytes) {
     uint64_t both[] = {self->answer, hash_bytes(result, bytes)};
     self->answer = hash_bytes(both, sizeof both);
 }
 
-static bool survives(life *self, stage *run, long granted, bool lasting, uint64_t usual) {
+static bool survives(scenario_data *self, scenario *run, long granted, bool lasting,
+                     uint64_t usual) {
     long held = shortage_held();
     self->answer = 0;
     self->error = (infer_error){0};
@@ -55,7 +56,7 @@ static bool survives(life *self, stage *run, long granted, bool lasting, uint64_
     return was_short;
 }
 
-static void fail_each_allocation(life *self, stage *run) {
+static void fail_each_allocation(scenario_data *self, scenario *run) {
     /* This run also fills the C library's caches, which would look like leaks. */
     self->answer = 0;
     assert_ok(run(self), &self->error);
@@ -67,9 +68,9 @@ static void fail_each_allocation(life *self, stage *run) {
     print_message("%ld allocations\n", count);
 }
 
-/* ---- Stages ---- */
+/* ---- Scenarios ---- */
 
-static bool encode_and_decode(life *self) {
+static bool encode_and_decode(scenario_data *self) {
     infer_error *error = &self->error;
     infer_tokenizer *tokenizer = NULL;
     int32_t *tokens = NULL;
@@ -88,7 +89,7 @@ static bool encode_and_decode(life *self) {
     return ok;
 }
 
-static bool render_chat(life *self) {
+static bool render_chat(scenario_data *self) {
     infer_chat *chat = NULL;
     int32_t *tokens = NULL;
     size_t count;
@@ -102,7 +103,7 @@ static bool render_chat(life *self) {
     return ok;
 }
 
-static bool open_plan(life *self) {
+static bool open_plan(scenario_data *self) {
     infer_plan_options options;
     infer_plan_options_init(&options, sizeof options);
     options.tp = 2;
@@ -112,12 +113,12 @@ static bool open_plan(life *self) {
            infer_plan_create(self->model, &options, &self->plan, &self->error) == INFER_OK;
 }
 
-static void close_plan(life *self) {
+static void close_plan(scenario_data *self) {
     infer_plan_close(self->plan);
     infer_model_close(self->model);
 }
 
-static bool make_plan(life *self) {
+static bool make_plan(scenario_data *self) {
     bool ok = open_plan(self);
     if (ok) {
         const infer_plan_info *info = infer_plan_describe(self->plan);
@@ -139,7 +140,7 @@ static bool receive(void *user, const infer_output *output) {
 }
 
 /* The first request is sampled on the device, and the second on the host. */
-static bool generate_twice(life *self, infer_engine *engine) {
+static bool generate_twice(scenario_data *self, infer_engine *engine) {
     infer_request_options request;
     infer_request_options_init(&request, sizeof request, self->model);
     request.prompt = TEXT;
@@ -155,7 +156,7 @@ static bool generate_twice(life *self, infer_engine *engine) {
     return infer_generate(engine, &request, receive, self, &self->error) == INFER_OK;
 }
 
-static bool generate(life *self) {
+static bool generate(scenario_data *self) {
     infer_engine_options options;
     infer_engine_options_init(&options, sizeof options);
     options.tokenizer = byte_tokenizer;
@@ -184,7 +185,7 @@ TEST(tokenizers) {
     static const char *const folders[] = {DENSE_FOLDER, TOKENIZERS "byte-fallback",
                                           TOKENIZERS "nfc"};
     for (size_t i = 0; i < COUNT_OF(folders); i++)
-        fail_each_allocation(&(life){.folder = folders[i]}, encode_and_decode);
+        fail_each_allocation(&(scenario_data){.folder = folders[i]}, encode_and_decode);
 }
 
 TEST(the_files_beside_a_tokenizer) {
@@ -196,14 +197,14 @@ TEST(the_files_beside_a_tokenizer) {
     };
     for (size_t i = 0; i < COUNT_OF(files); i++)
         scratch_write(files[i][0], files[i][1], strlen(files[i][1]));
-    fail_each_allocation(&(life){.folder = scratch_folder()}, encode_and_decode);
+    fail_each_allocation(&(scenario_data){.folder = scratch_folder()}, encode_and_decode);
 }
 
 TEST(a_chat_template) {
-    fail_each_allocation(&(life){.folder = DENSE_FOLDER}, render_chat);
+    fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, render_chat);
 }
 
-static void plan_and_generate(life self) {
+static void plan_and_generate(scenario_data self) {
     fail_each_allocation(&self, make_plan);
     assert_ok(open_plan(&self), &self.error);
     fail_each_allocation(&self, generate);
@@ -211,13 +212,14 @@ static void plan_and_generate(life self) {
 }
 
 TEST(a_dense_model_in_shards) {
-    plan_and_generate((life){.folder = DENSE_FOLDER, .plan_path = CONFIGS "tp_sharding.yaml"});
+    plan_and_generate(
+        (scenario_data){.folder = DENSE_FOLDER, .plan_path = CONFIGS "tp_sharding.yaml"});
 }
 
 static void with_random_weights(const char *config, const char *plan_path) {
     scratch_write("config.json", config, strlen(config));
-    plan_and_generate(
-        (life){.folder = scratch_folder(), .plan_path = plan_path, .random_weights = true});
+    plan_and_generate((scenario_data){
+        .folder = scratch_folder(), .plan_path = plan_path, .random_weights = true});
 }
 
 TEST(a_mixture_of_experts) {

@@ -22,7 +22,7 @@ BFLOAT16_INFINITY = b"\x80\x7f"
 
 
 class Layouts(FolderCase):
-    def test_a_clean_folder_draws_no_warning(self):
+    def test_a_clean_folder_gives_no_warning(self):
         self.assertNotIn("warning", self.assert_right(self.copy("llama-shards")))
 
     def test_every_file_is_a_link_as_in_the_hubs_cache(self):

@@ -31,7 +31,7 @@ TEST(every_form_gives_the_same_plan) {
     };
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         plan_text(LLAMA, 1, forms[i]);
-        assert_choice("down_proj", "gather manual");
+        assert_action("down_proj", "gather manual");
         assert_quiet();
     }
 }
@@ -53,7 +53,7 @@ TEST(each_version_of_auto_deploy_is_read) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         plan_text(MIXTRAL, 2, cases[i][0]);
-        assert_choice(cases[i][1], cases[i][2]);
+        assert_action(cases[i][1], cases[i][2]);
         assert_null(strstr(last.log.data, "plan:"));
     }
 }
@@ -89,14 +89,14 @@ TEST(a_plan_is_a_path_or_a_string) {
 TEST(notepads_utf16_is_read) {
     static const char text[] = "\xff\xfeu\0p\0:\0 \0g\0a\0t\0h\0e\0r\0";
     make_plan(LLAMA, OPTIONS(.tp = 2, .path = scratch_write("wide.yaml", text, sizeof text - 1)));
-    assert_choice("up_proj", "gather manual");
+    assert_action("up_proj", "gather manual");
 }
 
 TEST(a_file_may_name_another_beside_it) {
     static const char outer[] = AUTO_DEPLOY("custom_sharding_config: inner.yaml");
     write_file("inner.yaml", RULES);
     make_plan(LLAMA, OPTIONS(.tp = 2, .path = write_file("outer.yaml", outer)));
-    assert_choice("down_proj", "gather manual");
+    assert_action("down_proj", "gather manual");
 
     write_file("inner.yaml", "\ndown: gater");
     assert_refused(LLAMA, OPTIONS(.tp = 2, .path = write_file("outer.yaml", outer)),
@@ -255,7 +255,7 @@ TEST(a_configs_bad_rules_get_only_so_many_warnings) {
     buffer_append_text(&config, "\"up\": \"gather\"}}");
     plan_text(config.data, 2, NULL);
     buffer_free(&config);
-    assert_choice("up_proj", "gather factory");
+    assert_action("up_proj", "gather factory");
     assert_logged("config.json:32: ");
     assert_null(strstr(last.log.data, "config.json:33: "));
 }
@@ -287,9 +287,9 @@ TEST(the_examples_do_what_they_say) {
     load_example("replicated_attention", PHI3);
     assert_int_equal(collective_count("all_reduce"), 1 + 2);
     load_example("moe_by_width", MIXTRAL);
-    assert_choice("w2", "rowwise manual");
+    assert_action("w2", "rowwise manual");
     load_example("expert_parallel", QWEN3_MOE);
-    assert_choice("*.up_proj", "expert manual");
+    assert_action("*.up_proj", "expert manual");
     load_example("moe_grid", MIXTRAL);
     assert_int_equal(last.info->moe_ep, 2);
     load_example("nemotron_hybrid", NEMOTRON);

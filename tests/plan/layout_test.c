@@ -133,17 +133,17 @@ TEST(routed_and_shared_experts_share_one_all_reduce) {
         for (size_t p = 0; p < COUNT_OF(plans); p++) {
             plan_text(configs[c], 6, plans[p]);
             assert_collectives(1, 0);
-            assert_choice("mixer.gate", "replicate default");
+            assert_action("mixer.gate", "replicate default");
         }
     }
-    assert_choice("fc1_latent_proj", "replicate default");
+    assert_action("fc1_latent_proj", "replicate default");
     plan_text(configs[1], 2, "fc1_latent_proj: gather\nfc2_latent_proj: gather");
     assert_collectives(2, 2);
 }
 
 TEST(experts_are_split_by_width_until_the_slices_get_narrow) {
     plan_text(QWEN3_MOE, 6, NULL);
-    assert_choice("*.down_proj", "rowwise heuristic");
+    assert_action("*.down_proj", "rowwise heuristic");
     assert_null(module_named("*.up_proj")->parts->expert_ranges);
     assert_dealt(module_named("*.up_proj")->parts->ranges, 768, 0);
     plan_text(QWEN3_MOE, 7, NULL);
@@ -175,7 +175,7 @@ static void assert_weights_follow_shares(const double *shares) {
                            0.03);
 }
 
-TEST(the_ranks_take_turns_at_the_spare_experts) {
+TEST(the_ranks_take_turns_at_the_leftover_experts) {
     static const char mixtral_8x7b[] = "{\"model_type\": \"mixtral\"}";
     static const double thirds[INFER_MAX_RANKS] = {1. / 3, 1. / 3, 1. / 3};
     static const double unequal[INFER_MAX_RANKS] = {0.4, 0.4, 0.2};
@@ -192,7 +192,7 @@ TEST(the_ranks_take_turns_at_the_spare_experts) {
     make_plan(mixtral_8x7b, OPTIONS(.tp = 6, .moe_ep = 3));
     assert_weights_follow_shares(sixths);
 
-    /* Here a rank comes to be owed two spares in one layer. It may take only one. */
+    /* Here a rank comes to be owed two leftover experts in one layer. It may take only one. */
     static const double ninths[INFER_MAX_RANKS] = {1. / 9, 3. / 9, 5. / 9};
     make_plan(mixtral_8x7b, OPTIONS(.tp = 3, .moe_ep = 3, .tensor_split = ninths));
     assert_experts_follow_shares(ninths, 8);
@@ -322,7 +322,7 @@ int main(void) {
         cmocka_unit_test(routed_and_shared_experts_share_one_all_reduce),
         cmocka_unit_test(experts_are_split_by_width_until_the_slices_get_narrow),
         cmocka_unit_test(there_may_be_more_ranks_than_experts),
-        cmocka_unit_test(the_ranks_take_turns_at_the_spare_experts),
+        cmocka_unit_test(the_ranks_take_turns_at_the_leftover_experts),
         cmocka_unit_test(the_grid_deals_experts_to_groups_that_split_them),
         cmocka_unit_test(whole_mamba_groups_need_no_collective_before_out_proj),
         cmocka_unit_test(a_tied_pair_shares_memory_when_the_placements_agree),

@@ -49,11 +49,11 @@ const infer_module_info *module_named(const char *tail) {
     fail_test(tail, __FILE__, __LINE__);
 }
 
-const char *choice_for(const char *tail) {
-    static char choice[sizeof "replicate heuristic"];
+const char *action_for(const char *tail) {
+    static char shown[sizeof "replicate heuristic"];
     const infer_module_info *module = module_named(tail);
-    snprintf(choice, sizeof choice, "%s %s", module->action, module->source);
-    return choice;
+    snprintf(shown, sizeof shown, "%s %s", module->action, module->source);
+    return shown;
 }
 
 int collective_count(const char *kind) {

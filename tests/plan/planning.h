@@ -38,13 +38,13 @@ void plan_text(const char *config, int tp, const char *text);
 /* The first module whose name ends in `tail`. */
 const infer_module_info *module_named(const char *tail);
 /* That module's "ACTION SOURCE". */
-const char *choice_for(const char *tail);
+const char *action_for(const char *tail);
 int collective_count(const char *kind);
 
 /* Loads the last plan on the CPU, in float32, with random weights. */
 infer_engine *load_plan(int threads, int step_tokens);
 
-#define assert_choice(tail, expected) assert_string_equal(choice_for(tail), expected)
+#define assert_action(tail, expected) assert_string_equal(action_for(tail), expected)
 #define assert_logged(part) assert_contains(last.log.data, part)
 #define assert_quiet() assert_string_equal(last.log.data, "")
 

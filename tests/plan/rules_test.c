@@ -32,8 +32,8 @@ TEST(implied_actions_leave_the_module_to_later_rules) {
     plan_text(LLAMA, 2,
               "{mlp: local, layers: moe_tp_experts, up: all_reduce, norm: sequence_parallel,"
               " up_proj: colwise}");
-    assert_choice("up_proj", "colwise manual");
-    assert_choice("down_proj", "rowwise factory");
+    assert_action("up_proj", "colwise manual");
+    assert_action("down_proj", "rowwise factory");
     assert_quiet();
 }
 
@@ -41,8 +41,8 @@ TEST(an_action_that_does_not_fit_is_passed_over) {
     plan_text(LLAMA, 2,
               "q_proj: mamba\nk_proj: expert\nv_proj: mla\no_proj: delta\ngate: ep_router\n"
               "self_attn: replicate");
-    assert_choice("q_proj", "replicate manual");
-    assert_choice("gate_proj", "colwise factory");
+    assert_action("q_proj", "replicate manual");
+    assert_action("gate_proj", "colwise factory");
     assert_logged("plan:1: \"mamba\" does not fit model.layers.1.self_attn.q_proj");
     assert_logged("plan:2: \"expert\" does not fit");
     assert_logged("plan:3: \"mla\" does not fit");
@@ -97,15 +97,15 @@ TEST(keys_reach_what_they_should) {
         char text[BUFSIZ];
         snprintf(text, sizeof text, "'%s': gather", cases[i].key);
         plan_text(cases[i].config, 2, text);
-        if ((strcmp(choice_for(cases[i].module), "gather manual") == 0) != cases[i].reaches)
+        if ((strcmp(action_for(cases[i].module), "gather manual") == 0) != cases[i].reaches)
             fail_msg("%s, for %s", cases[i].key, cases[i].module);
     }
 }
 
 TEST(the_first_rule_wins_and_a_hidden_one_is_reported) {
     plan_text(LLAMA, 2, "down: rowwise\n'*': gather\nup: colwise\ngate: gather");
-    assert_choice("down_proj", "rowwise manual");
-    assert_choice("up_proj", "gather manual");
+    assert_action("down_proj", "rowwise manual");
+    assert_action("up_proj", "gather manual");
     assert_logged("plan:3: \"up\" is unused: \"*: gather\" (line 2) comes first");
     assert_null(strstr(last.log.data, "plan:4"));
     plan_text(LLAMA, 1, "layers: colwise\nlm_head: colwise\n'*': gather");
@@ -140,21 +140,21 @@ TEST(sources_come_in_a_fixed_order) {
         TWO_LAYERS("llama", ", \"base_model_tp_plan\": {\"layers.*.mlp.up_proj\": \"colwise_rep\", "
                             "\"layers.*.mlp.down_proj\": \"colwise_rep\",\n\"q_proj\": \"helix\"}");
     plan_text(config, 2, "sharding_source: [heuristic, factory, custom]\ndown: replicate");
-    assert_choice("down_proj", "replicate manual");
-    assert_choice("up_proj", "gather factory");
-    assert_choice("q_proj", "colwise heuristic");
+    assert_action("down_proj", "replicate manual");
+    assert_action("up_proj", "gather factory");
+    assert_action("q_proj", "colwise heuristic");
     assert_logged("config.json:2: unknown action \"helix\"");
 
     plan_text(LLAMA, 2, "sharding_source: MANUAL\ndown: rowwise");
-    assert_choice("up_proj", "replicate default");
+    assert_action("up_proj", "replicate default");
     assert_logged("no rule reaches 14 of the modules");
     /* Two layers of Llama-2-7B but for their down_proj, and both ends. */
     assert_logged("their 1.07 GiB whole; the largest is model.embed_tokens");
     plan_text(LLAMA, 2, "sharding_source: MANUAL\nembed_tokens: rowwise");
     assert_logged("the largest is lm_head");
     plan_text(LLAMA, 2, "sharding_source: [factory]\ndown: gather");
-    assert_choice("down_proj", "rowwise factory");
-    assert_choice("lm_head", "replicate default");
+    assert_action("down_proj", "rowwise factory");
+    assert_action("lm_head", "replicate default");
     plan_text(LLAMA, 2, "sharding_source: []");
     assert_int_equal(last.info->collective_count, 0);
 }
@@ -171,16 +171,16 @@ TEST(the_heuristic_finds_each_familys_own_plan) {
 
 TEST(sharding_dims_chooses_the_heuristics) {
     plan_text(NEMOTRON, 2, "sharding_source: [manual, heuristic]\nsharding_dims: [ep]\nq: gather");
-    assert_choice("q_proj", "gather manual");
-    assert_choice("k_proj", "replicate default");
-    assert_choice("in_proj", "replicate default");
-    assert_choice("*.up_proj", "expert heuristic");
+    assert_action("q_proj", "gather manual");
+    assert_action("k_proj", "replicate default");
+    assert_action("in_proj", "replicate default");
+    assert_action("*.up_proj", "expert heuristic");
     plan_text(NEMOTRON, 2, "sharding_source: heuristic\nsharding_dims: [ssm, bmm]");
-    assert_choice("in_proj", "mamba heuristic");
-    assert_choice("out_proj", "rowwise heuristic");
-    assert_choice("*.up_proj", "expert heuristic");
+    assert_action("in_proj", "mamba heuristic");
+    assert_action("out_proj", "rowwise heuristic");
+    assert_action("*.up_proj", "expert heuristic");
     plan_text(QWEN3_MOE, 16, "sharding_dims: tp");
-    assert_choice("*.up_proj", "colwise heuristic");
+    assert_action("*.up_proj", "colwise heuristic");
 }
 
 TEST(a_plan_may_have_to_cover_every_projection) {
@@ -192,16 +192,16 @@ TEST(a_plan_may_have_to_cover_every_projection) {
 
 TEST(simple_shard_only_gathers_what_has_no_manual_rule) {
     plan_text(LLAMA, 2, "simple_shard_only: true\nup: colwise");
-    assert_choice("up_proj", "colwise manual");
-    assert_choice("down_proj", "gather heuristic");
-    assert_choice("q_proj", "gather heuristic");
+    assert_action("up_proj", "colwise manual");
+    assert_action("down_proj", "gather heuristic");
+    assert_action("q_proj", "gather heuristic");
 }
 
 TEST(a_layers_experts_take_one_layout) {
     plan_text(MIXTRAL, 2, "experts.*.w2: grouped_gemm\nexperts.*.w1: colwise\nmlp.gate: ep_router");
-    assert_choice("w1", "expert manual");
-    assert_choice("w3", "expert manual");
-    assert_choice("moe.gate", "replicate manual");
+    assert_action("w1", "expert manual");
+    assert_action("w3", "expert manual");
+    assert_action("moe.gate", "replicate manual");
     assert_logged("plan:2: \"experts.*.w1: colwise\" conflicts with "
                   "\"experts.*.w2: grouped_gemm\" (line 1)");
     plan_text(MIXTRAL, 2, "experts.gate_up_proj: packed_colwise\nexperts.down_proj: rowwise");
@@ -210,20 +210,20 @@ TEST(a_layers_experts_take_one_layout) {
 
 TEST(mamba_claims_the_whole_mixer) {
     plan_text(NEMOTRON, 2, "sharding_source: manual\nin_proj: colwise");
-    assert_choice("in_proj", "mamba manual");
-    assert_choice("out_proj", "rowwise manual");
+    assert_action("in_proj", "mamba manual");
+    assert_action("out_proj", "rowwise manual");
     plan_text(HYBRID("M", ""), 2, "support_partial_config: false\nin_proj: mamba");
-    assert_choice("out_proj", "rowwise manual");
+    assert_action("out_proj", "rowwise manual");
     plan_text(NEMOTRON, 2, "in_proj: mamba\nout_proj: gather");
-    assert_choice("out_proj", "gather manual");
+    assert_action("out_proj", "gather manual");
     assert_logged("plan:2: \"out_proj: gather\" conflicts with \"in_proj: mamba\" (line 1)");
 }
 
-TEST(deterministic_plans_sum_no_product_across_ranks) {
+TEST(deterministic_plans_sum_no_matmul_across_ranks) {
     make_plan(NEMOTRON, OPTIONS(.tp = 4, .deterministic = true, .text = "q_proj: rowwise"));
-    assert_choice("q_proj", "gather manual");
-    assert_choice("out_proj", "gather factory");
-    assert_choice("*.down_proj", "gather heuristic");
+    assert_action("q_proj", "gather manual");
+    assert_action("out_proj", "gather factory");
+    assert_action("*.down_proj", "gather heuristic");
 }
 
 int main(void) {
@@ -242,7 +242,7 @@ int main(void) {
         cmocka_unit_test(simple_shard_only_gathers_what_has_no_manual_rule),
         cmocka_unit_test(a_layers_experts_take_one_layout),
         cmocka_unit_test(mamba_claims_the_whole_mixer),
-        cmocka_unit_test(deterministic_plans_sum_no_product_across_ranks),
+        cmocka_unit_test(deterministic_plans_sum_no_matmul_across_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

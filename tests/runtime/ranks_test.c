@@ -3,7 +3,7 @@
 
 #include "engine/setup.h"
 #include "runtime/runtime.h"
-#include "workbench.h"
+#include "test_engine.h"
 
 enum { RANKS = 3, PROMPT = 5 };
 
@@ -20,7 +20,7 @@ void __wrap_safetensors_release(const void *data, size_t bytes) {
 typedef struct {
     runtime_options options;
     pthread_t thread;
-    float logits[WORKBENCH_VOCABULARY];
+    float logits[TEST_VOCABULARY];
     int32_t token;
     bool ok;
     infer_error error;
@@ -66,16 +66,16 @@ typedef void source_maker(weight_source *source, int rows, int columns, int expe
 /* Host i runs the ranks from borders[i] to borders[i + 1]. Without `make`, weights are random. */
 static void run_hosts(const char *model, source_maker *make, const int *borders, host *hosts) {
     infer_engine_options options = exact_options();
-    workbench bench = workbench_open(model, RANKS, &options);
+    test_engine llm = test_engine_open(model, RANKS, &options);
     setup s;
     infer_error error;
-    assert_ok(setup_begin(&s, bench.plan, &options, &error), &error);
-    const program *p = &bench.plan->plan.program;
+    assert_ok(setup_begin(&s, llm.plan, &options, &error), &error);
+    const program *p = &llm.plan->plan.program;
     for (const weight *w = p->weights; make && w < p->weights + p->weight_count; w++)
         if (weight_is_matrix(w))
             make((weight_source *)&s.spec.sources[w - p->weights], p->axes[w->rows].channels,
                  weight_columns(p, w), weight_blocks(p, w), &s.scratch);
-    assert_ok(setup_choose_devices(&s, bench.plan, &error) && setup_budget(&s, &error), &error);
+    assert_ok(setup_choose_devices(&s, llm.plan, &error) && setup_budget(&s, &error), &error);
     int count = 0;
     for (; borders[count] < RANKS; count++) {
         hosts[count].options = (runtime_options){s.spec,
@@ -89,7 +89,7 @@ static void run_hosts(const char *model, source_maker *make, const int *borders,
         assert_ok(each->ok, &each->error);
     }
     setup_end(&s);
-    workbench_close(&bench);
+    test_engine_close(&llm);
 }
 
 static void assert_same_results(const host *a, const host *b) {

@@ -1,4 +1,4 @@
-"""Checks of requests that decode together: padded graphs, token choice and run-ahead.
+"""Checks of requests that decode together: padded graphs, sampling and run-ahead.
 
 Each greedy token is judged by a float32 CPU rank that reads the same tokens before it, so a
 near-tie that goes the other way does not hide what follows.
@@ -16,7 +16,7 @@ from typing import Any
 import fixtures
 from gpucheck.machine import Checks, Machine
 
-# One row; a batch that is padded; and one whose products go to cuBLAS, inside a graph.
+# One row; a batch that is padded; and one whose matmuls go to cuBLAS, inside a graph.
 BATCHES = (1, 5, 24)
 CONTEXT = 64
 CANDIDATES = 20
@@ -80,7 +80,7 @@ def decode_together(
 ) -> str:
     config = json.loads((folder / "config.json").read_text())
     model = ["--model", folder, *["--random-weights"] * random_weights]
-    choices: dict[str, list[tuple[Tokens, int]]] = {}  # of each reply: what came before, the token
+    sampled: dict[str, list[tuple[Tokens, int]]] = {}  # of each reply: what came before, the token
     for batch in BATCHES:
         requests = make_requests(batch, config["vocab_size"])
         replies = answer(machine, requests, *model, "--device", "cuda", *flags.split())
@@ -88,13 +88,13 @@ def decode_together(
             name, made = f"request {index + 1} of {batch}", reply["tokens"]
             if len(made) != request["max_tokens"]:
                 raise AssertionError(f"{name} got {len(made)} of {request['max_tokens']} tokens")
-            choices[name] = [((*request["tokens"], *made[:i]), made[i]) for i in range(len(made))]
+            sampled[name] = [((*request["tokens"], *made[:i]), made[i]) for i in range(len(made))]
 
-    contexts = dict.fromkeys(context for reply in choices.values() for context, _ in reply)
+    contexts = dict.fromkeys(context for reply in sampled.values() for context, _ in reply)
     behind = shortfalls(machine, model, list(contexts))
     allowance = TIPPED_SHARE if routed else 0
     gaps = []
-    for name, steps in choices.items():
+    for name, steps in sampled.items():
         own = [behind[context].get(token, 1) for context, token in steps]
         wrong = [step for step, gap in zip(steps, own, strict=True) if gap > NEAR_TIE]
         if len(wrong) > allowance * len(steps):

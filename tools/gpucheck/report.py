@@ -58,7 +58,7 @@ class Report:
     def lines(self) -> Iterator[str]:
         machine = self.machine
         yield (
-            "# Rehearsal on the simulator: no GPU was used" if machine.simulated else "# GPU check"
+            "# Dry run on the simulator: no GPU was used" if machine.simulated else "# GPU check"
         )
         yield f"\n{time.strftime('%Y-%m-%d %H:%M %Z')}: {self.summary()}.\n"
         for name, free in zip(machine.gpus, machine.free_bytes, strict=True):

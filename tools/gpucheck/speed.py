@@ -52,7 +52,7 @@ OTHERS = (
     HYBRID,
 )
 SAMPLED = replace(BUSY, prompt_tokens=16)
-# The GPU chooses the tokens of the first two. The others send every row's logits to the host.
+# The GPU samples the tokens of the first two. The others send every row's logits to the host.
 SAMPLINGS = (
     "--temperature 0",
     "--temperature 0.7 --top-k 20",
@@ -212,7 +212,7 @@ class Stopwatch:
             cause = re.findall(r"^\S*Error.*", str(failure), re.MULTILINE) or [failure]
             raise SkipError(f"it did not run: {cause[-1]}") from None
         result = json.loads(output.splitlines()[-1])
-        label = "on the CPU, as a rehearsal: " if self.machine.simulated else ""
+        label = "on the CPU, as a dry run: " if self.machine.simulated else ""
         return f"{label}{show_rates(result)}; {result['version']}"
 
     def peer_checks(self, python: str) -> Checks:

@@ -1,8 +1,8 @@
 """Checks of real models' widths and vocabularies, on a few layers with random weights.
 
-Among a real router's experts, rounding changes the choice in several rows of a hundred. With
+Among a real router's experts, rounding changes the top-k in several rows of a hundred. With
 random weights that moves such a row by a third, and through attention all the rows after it. So
-`verify` puts the experts last and judges the median row, and batches get a router with no choice.
+`verify` puts the experts last and judges the median row, and in batches each row uses all experts.
 """
 
 import json
@@ -22,7 +22,7 @@ GPU_GIB = 6
 HOST_GIB = 12
 TOLERANCE = 2**-4  # that of `infer verify`
 EXPERT_COUNTS = ("num_experts", "n_routed_experts")
-# For a rehearsal. It has all of Qwen3's vocabulary, and so of its token choice.
+# For a dry run. It has all of Qwen3's vocabulary, so sampling runs at its real size.
 NARROW = "narrow Qwen3"
 NARROW_SIZES = {
     "hidden_size": 32,

@@ -45,7 +45,7 @@ typedef struct {
 } worker;
 
 /* Waits for all threads, and gives the time. */
-static double meet(team *all) {
+static double sync_threads(team *all) {
     pthread_barrier_wait(&all->barrier);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -93,10 +93,10 @@ static void keep_least(double *least, double seconds) {
         *least = seconds;
 }
 
-/* A thread that leaves a meeting late must not shorten its trial, hence the second. */
+/* Two barriers, so that a thread that leaves the first one late does not shorten its trial. */
 static double start_trial(team *all) {
-    double start = meet(all);
-    meet(all);
+    double start = sync_threads(all);
+    sync_threads(all);
     return start;
 }
 
@@ -112,7 +112,7 @@ static void time_reads(worker *self, int page_advice) {
         for (size_t streams = 1; streams <= MOST_STREAMS; streams *= 2) {
             double start = start_trial(self->team);
             self->kept = read_streams(data, bytes / sizeof(vector), streams);
-            keep_least(&self->read_seconds, meet(self->team) - start);
+            keep_least(&self->read_seconds, sync_threads(self->team) - start);
         }
     }
     munmap(data, bytes);
@@ -130,7 +130,7 @@ static void *work(void *context) {
     for (int trial = 0; trial < FMA_TRIALS; trial++) {
         double start = start_trial(self->team);
         self->kept = multiply_and_add(self->kept);
-        keep_least(&self->fma_seconds, meet(self->team) - start);
+        keep_least(&self->fma_seconds, sync_threads(self->team) - start);
     }
     return NULL;
 }

@@ -1,9 +1,9 @@
 /* Attention over one block of KEY_BLOCK positions.
  *
  * Blocks and lanes are tied to absolute positions, and each query adds up just its own positions,
- * in order. So its result does not depend on the queries beside it, or on a slot it must not see.
+ * in order. So its result does not depend on the queries beside it, or on a masked cache slot.
  *
- * Scoring a block's keys prefetches its values, and blending those prefetches the next keys. */
+ * The pass over a block's keys prefetches its values, and the pass over those, the next keys. */
 #pragma once
 
 #include <math.h>
@@ -17,29 +17,29 @@ typedef struct {
     int count;
     int block;      /* its first position */
     float *scaled;  /* the queries, in chunks */
-    float *sums;    /* [count] shares */
+    float *sums;    /* [count] partials */
     float *weights; /* [count][KEY_BLOCK]: scores, then their exponentials */
     float highest[MAX_QUERIES], total[MAX_QUERIES];
-} attending;
+} block_state;
 
 /* Queries, or positions: [first, end). */
 typedef struct {
     int first, end;
 } run;
 
-static run within_block(const attending *state, int first, int end) {
+static run within_block(const block_state *state, int first, int end) {
     return (run){MAX(first, state->block), MIN(end, state->block + KEY_BLOCK)};
 }
 
-static float *weights_of(const attending *state, int query) {
+static float *weights_of(const block_state *state, int query) {
     return state->weights + (size_t)query * KEY_BLOCK;
 }
 
-static float *sums_of(const attending *state, int query) {
-    return state->sums + (size_t)query * share_floats(state->view->head_size);
+static float *sums_of(const block_state *state, int query) {
+    return state->sums + (size_t)query * partial_floats(state->view->head_size);
 }
 
-static void score_keys(const attending *state, run queries) {
+static void score_keys(const block_state *state, run queries) {
     const kv_view *view = state->view;
     int rows = queries.end - queries.first;
     int panels = tile_panels(rows);
@@ -55,21 +55,21 @@ static void score_keys(const attending *state, run queries) {
     int first_page = seen.first / PAGE_TOKENS * PAGE_TOKENS;
     for (int first = first_page; first < seen.end; first += panels * PAGE_TOKENS) {
         for (int i = 0; i < panels; i++) {
-            bool spare = first + i * PAGE_TOKENS >= seen.end;
-            int position = spare ? first : first + i * PAGE_TOKENS;
+            bool padding = first + i * PAGE_TOKENS >= seen.end;
+            int position = padding ? first : first + i * PAGE_TOKENS;
             job.panels[i] = (tile_panel){
                 .weights = kv_key_panel(view, position),
                 .ahead = (uintptr_t)kv_value_row(view, position),
                 .out = weights_of(state, queries.first) + (position - state->block),
-                .width = spare ? 0 : PAGE_TOKENS,
+                .width = padding ? 0 : PAGE_TOKENS,
             };
         }
         run_tile(rows, view->cache.type, &job);
     }
 }
 
-/* Turns scores into weights. */
-static void weigh_scores(attending *state, int query) {
+/* Turns scores into softmax weights, which are not yet normalised. */
+static void exponentiate(block_state *state, int query) {
     run seen = within_block(state, state->queries[query].first, state->queries[query].end);
     int first = seen.first - state->block;
     int end = seen.end - state->block;
@@ -104,11 +104,11 @@ typedef struct {
     int query; /* the first */
     run positions;
     int channel;
-} blending;
+} value_job;
 
 /* Where to prefetch the next block's keys from, once `done` bytes of this block's values are read.
  * Memory is fastest in several streams, so each of them takes its own page. */
-static inline void find_next_keys(const attending *state, size_t done, int streams,
+static inline void find_next_keys(const block_state *state, size_t done, int streams,
                                   uintptr_t ahead[MAX_VECTORS]) {
     const kv_view *view = state->view;
     unsigned page_bytes = (unsigned)panel_bytes(view->cache.type, view->head_size);
@@ -120,8 +120,8 @@ static inline void find_next_keys(const attending *state, size_t done, int strea
 }
 
 /* Adds weighted values to `vectors` vectors of each query's sums; `lanes` of each vector exist. */
-SPECIALIZED void blend_channels(int rows, dtype type, int vectors, int lanes,
-                                const attending *state, blending job) {
+SPECIALIZED void sum_channels(int rows, dtype type, int vectors, int lanes,
+                              const block_state *state, value_job job) {
     const kv_view *view = state->view;
     const size_t vector_bytes = LANES * dtype_size(type);
     const size_t row_bytes = (size_t)view->head_size * dtype_size(type);
@@ -168,39 +168,40 @@ SPECIALIZED void blend_channels(int rows, dtype type, int vectors, int lanes,
     }
 }
 
-SPECIALIZED void blend_of(int rows, dtype type, const attending *state, blending job) {
+SPECIALIZED void sum_values_of(int rows, dtype type, const block_state *state, value_job job) {
     const int vectors = tile_panels(rows) * PANEL_VECTORS;
     int size = state->view->head_size;
     for (; job.channel + vectors * LANES <= size; job.channel += vectors * LANES)
-        blend_channels(rows, type, vectors, LANES, state, job);
+        sum_channels(rows, type, vectors, LANES, state, job);
     for (; job.channel < size; job.channel += LANES)
-        blend_channels(rows, type, 1, size - job.channel, state, job);
+        sum_channels(rows, type, 1, size - job.channel, state, job);
 }
 
-static void blend(const attending *state, run queries, run positions) {
+static void sum_values(const block_state *state, run queries, run positions) {
     if (positions.first >= positions.end)
         return;
-    blending job = {.query = queries.first, .positions = positions};
+    value_job job = {.query = queries.first, .positions = positions};
     if (state->view->cache.type == DTYPE_BF16) {
-        WITH_CONSTANT_ROWS(queries.end - queries.first, blend_of, DTYPE_BF16, state, job)
+        WITH_CONSTANT_ROWS(queries.end - queries.first, sum_values_of, DTYPE_BF16, state, job)
     } else {
-        WITH_CONSTANT_ROWS(queries.end - queries.first, blend_of, DTYPE_F32, state, job)
+        WITH_CONSTANT_ROWS(queries.end - queries.first, sum_values_of, DTYPE_F32, state, job)
     }
 }
 
-/* The positions that all these queries see are blended together, and the rest one by one. */
-static void blend_values(const attending *state, run queries) {
+/* Positions that all these queries see are summed for all at once, and the rest query by query. */
+static void sum_tile_values(const block_state *state, run queries) {
     const attention_query *all = state->queries;
     int split = all[queries.end - 1].first;
     run shared = {split, MAX(split, all[queries.first].end)};
     for (int i = queries.first; i < queries.end; i++)
-        blend(state, (run){i, i + 1}, within_block(state, all[i].first, MIN(split, all[i].end)));
-    blend(state, queries, within_block(state, shared.first, shared.end));
+        sum_values(state, (run){i, i + 1},
+                   within_block(state, all[i].first, MIN(split, all[i].end)));
+    sum_values(state, queries, within_block(state, shared.first, shared.end));
     for (int i = queries.first; i < queries.end; i++)
-        blend(state, (run){i, i + 1}, within_block(state, shared.end, all[i].end));
+        sum_values(state, (run){i, i + 1}, within_block(state, shared.end, all[i].end));
 }
 
-static void start_query(const attending *state, int query) {
+static void start_query(const block_state *state, int query) {
     int size = state->view->head_size;
     float scale = 1 / sqrtf((float)size);
     for (int i = 0; i < size; i += LANES) {
@@ -211,9 +212,9 @@ static void start_query(const attending *state, int query) {
 }
 
 static void attend(const kv_view *view, const attention_query *queries, int count, int block,
-                   float *shares, float *scratch) {
-    attending state = {.view = view, .queries = queries, .count = count, .block = block};
-    state.sums = shares;
+                   float *partials, float *scratch) {
+    block_state state = {.view = view, .queries = queries, .count = count, .block = block};
+    state.sums = partials;
     state.weights = scratch;
     state.scaled = scratch + (size_t)count * KEY_BLOCK;
     for (int query = 0; query < count; query++)
@@ -223,8 +224,8 @@ static void attend(const kv_view *view, const attention_query *queries, int coun
         run some = {tile_first_row(count, tiles, index), tile_first_row(count, tiles, index + 1)};
         score_keys(&state, some);
         for (int query = some.first; query < some.end; query++)
-            weigh_scores(&state, query);
-        blend_values(&state, some);
+            exponentiate(&state, query);
+        sum_tile_values(&state, some);
     }
     for (int query = 0; query < count; query++) {
         sums_of(&state, query)[view->head_size] = state.total[query];

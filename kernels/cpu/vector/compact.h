@@ -4,7 +4,7 @@
 #include "cpu/compact.h"
 #include "cpu/vector/tile.h"
 
-enum { SPARES_AHEAD = 8 };
+enum { OVERFLOW_AHEAD = 8 };
 
 /* One vector of each of a group's lines. */
 SPECIALIZED void decode_group(vector pairs[GROUP_PAIRS], compact_groups from, size_t group,
@@ -16,7 +16,7 @@ SPECIALIZED void decode_group(vector pairs[GROUP_PAIRS], compact_groups from, si
         lines[i] = (vector_bits)load((const float *)from.codes[group][i] + first);
     uint32_t base = from.bases[group];
     if (__builtin_expect(base == RAW_BASE, 0)) {
-        lines[CODE_LINES] = (vector_bits)load((const float *)from.spares[group] + first);
+        lines[CODE_LINES] = (vector_bits)load((const float *)from.overflow[group] + first);
     } else {
         lines[CODE_LINES] = FOURTH_CODE(lines[0], lines[1], lines[2]);
         UNROLLED
@@ -28,21 +28,21 @@ SPECIALIZED void decode_group(vector pairs[GROUP_PAIRS], compact_groups from, si
         pairs[i] = (vector)lines[i];
 }
 
-/* Past the last base it reads padding or codes, which only makes for an idle prefetch. */
-SPECIALIZED void prefetch_spare(compact_groups from, size_t group) {
-    uintptr_t spare = (uintptr_t)from.spares + (group + SPARES_AHEAD) * LINE_BYTES;
-    if (from.bases[group + SPARES_AHEAD] == RAW_BASE)
-        prefetch_far(spare);
+/* Past the last base this reads padding or codes, which at worst causes a needless prefetch. */
+SPECIALIZED void prefetch_overflow(compact_groups from, size_t group) {
+    uintptr_t overflow = (uintptr_t)from.overflow + (group + OVERFLOW_AHEAD) * LINE_BYTES;
+    if (from.bases[group + OVERFLOW_AHEAD] == RAW_BASE)
+        prefetch_far(overflow);
 }
 
 SPECIALIZED void prefetch_group(compact_groups from, size_t group, uintptr_t codes) {
     UNROLLED
     for (size_t line = 0; line < CODE_BYTES; line += LINE_BYTES)
         prefetch_far(codes + line);
-    prefetch_spare(from, group);
+    prefetch_overflow(from, group);
 }
 
-/* A tile whose weights are groups, and not its panels' own. */
+/* Where a tile reads compact weights, in place of its panels' `weights`. */
 typedef struct {
     compact_groups groups;
     size_t first[MAX_PANELS];
@@ -84,7 +84,7 @@ static void run_compact_tile(int rows, const tile *work, const compact_source *f
 /* Writes `count` groups as an F32 panel. */
 static void widen_groups(float *panel, compact_groups from, size_t first, int count) {
     for (size_t group = first; group < first + (size_t)count; group++) {
-        prefetch_spare(from, group);
+        prefetch_overflow(from, group);
         UNROLLED
         for (int part = 0; part < PANEL_VECTORS; part++) {
             vector pairs[GROUP_PAIRS];

@@ -1,6 +1,6 @@
 /* The vector kernels' table. This file is compiled once for each instruction set. */
 #include "cpu/vector/attention.h"
-#include "cpu/vector/product.h"
+#include "cpu/vector/matmul.h"
 #include "cpu/vector/rows.h"
 #include "cpu/vector/scan.h"
 
@@ -12,7 +12,7 @@ const kernel_set SET_TABLE = {
     .add_scaled = add_scaled,
     .norm = norm,
     .rotate = rotate,
-    .product_parts = product_parts,
+    .matmul_parts = matmul_parts,
     .multiply = multiply,
     .prefetch_matrix = prefetch_matrix,
     .attend = attend,

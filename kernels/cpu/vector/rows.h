@@ -1,4 +1,4 @@
-/* The kernels that work along a row. Its last lanes go through the same code as the rest. */
+/* The kernels that work along a row. A row's tail runs the same code, so it rounds the same way. */
 #pragma once
 
 #include <math.h>
@@ -62,13 +62,13 @@ static void norm(float *out, const float *in, const float *weight, int count, fl
     }
 }
 
-static void rotate(float *head, const float *turns, int pairs) {
+static void rotate(float *head, const float *cos_sin, int pairs) {
     for (int i = 0; i < pairs; i += LANES) {
         int left = pairs - i;
         vector x = load_some(head + i, left);
         vector y = load_some(head + pairs + i, left);
-        vector cosine = load_some(turns + i, left);
-        vector sine = load_some(turns + pairs + i, left);
+        vector cosine = load_some(cos_sin + i, left);
+        vector sine = load_some(cos_sin + pairs + i, left);
         store_some(head + i, multiply_add(x, cosine, -(y * sine)), left);
         store_some(head + pairs + i, multiply_add(y, cosine, x * sine), left);
     }

@@ -1,5 +1,5 @@
-/* A few rows of input times a few panels, with the sums in registers. It serves prefill, decode and
- * attention's scores alike: the fewer its rows, the more panels it streams at once. */
+/* The microkernel of matmuls and attention's scores: a few input rows times a few panels, with the
+ * sums in registers. The fewer its rows, the more panels it reads at once. */
 #pragma once
 
 #include "cpu/layout.h"
@@ -15,10 +15,10 @@ enum {
 
 typedef struct {
     const char *weights;
-    uintptr_t ahead; /* what to bring to the second cache */
+    uintptr_t ahead; /* what to bring to the L2 cache */
     float *out;
     const float *bias; /* or NULL */
-    int width;         /* 0 for a spare, whose sums are dropped */
+    int width;         /* 0 for padding, whose sums are dropped */
 } tile_panel;
 
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
     tile_panel panels[MAX_PANELS];
 } tile;
 
-/* A power of two. Registers hold the sums, a row of weights, an input and a mask. */
+/* A power of two, such that the sums, a row of weights, an input and a mask fit in registers. */
 static inline int tile_panels(int rows) {
     int fitting = (REGISTERS - 2) / ((rows + 1) * PANEL_VECTORS);
     return fitting >= MAX_PANELS ? MAX_PANELS : MIN(fitting, 2);
@@ -112,8 +112,8 @@ SPECIALIZED void store_sums(int rows, const tile *work, vector sums[TILE_ROWS][M
     }
 }
 
-/* A short tile soon needs each line that it prefetches, and spreads them over the pairs of columns,
- * because a burst stalls the core. A tall one has few to a chunk, and asks for each just once. */
+/* A short tile prefetches a little at each pair of columns, because a burst stalls the core. A tall
+ * one needs few cache lines for each chunk, so it prefetches them once, at the chunk's start. */
 static inline bool is_tall(int rows) {
     return rows >= LEAST_TALL_ROWS;
 }

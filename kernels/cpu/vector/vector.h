@@ -38,8 +38,8 @@
 typedef uint32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 typedef int32_t vector_ints __attribute__((vector_size(sizeof(vector))));
 
-/* sum + a x b, in the sum's own register. Given the choice, GCC moves a tile's sums from one
- * register to another, and runs out. */
+/* sum + a x b, in the sum's own register. With the intrinsic, GCC moves a tile's sums from one
+ * register to another, and runs out of them. */
 static inline vector accumulate(vector sum, vector a, vector b) {
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;

@@ -1,8 +1,8 @@
-/* Attention, in strands: a span of rows, with one KV head and the query heads that share it. A
- * strand prepares its heads and writes the cache, and then reads the cache block by block.
+/* Attention. A work item is a span of rows, with one KV head and the query heads that share it. It
+ * applies the q/k norm and RoPE, writes the cache, and then reads the cache block by block.
  *
- * Each block gives a query a share, and shares are merged in order. So the bits are the same when
- * a step with few strands deals their blocks out to the threads, and merges afterwards. */
+ * Each block gives a query a partial softmax, and those are merged in order. So the bits are the
+ * same with split-KV (as in FlashDecoding), where a step with few items runs blocks in parallel. */
 #include <math.h>
 
 #include "backend/cpu/device.h"
@@ -11,32 +11,32 @@
 enum {
     SPAN_ROWS = 24,
     SINE_COST = 16,               /* in elements of a simple op */
-    STRANDS_PER_THREAD = 8,       /* enough to keep threads evenly busy */
-    DEALT_THREAD_FLOATS = 1 << 18 /* the most room for dealt shares, for each thread */
+    ITEMS_PER_THREAD = 8,         /* enough to keep threads evenly busy */
+    SPLIT_THREAD_FLOATS = 1 << 18 /* the most room for split-KV partials, for each thread */
 };
 
 typedef struct {
     const cpu_device *self;
     const attention_args *args;
-    int blocks; /* of each strand, when they are dealt out */
+    int blocks; /* of each work item, with split-KV; otherwise 1 */
 } attention_job;
 
 typedef struct {
     infer_range rows, heads;
     kv_view view;
-} strand;
+} work_item;
 
 size_t cpu_attention_scratch_floats(int head_size) {
-    return share_floats(head_size) * 2 * MAX_QUERIES + attend_scratch_floats(head_size);
+    return partial_floats(head_size) * 2 * MAX_QUERIES + attend_scratch_floats(head_size);
 }
 
-size_t cpu_attention_dealt_floats(const step_limits *limits, int threads) {
+size_t cpu_attention_split_floats(const step_limits *limits, int threads) {
     if (threads == 1 || limits->head_size == 0)
         return 0;
     size_t blocks = DIVIDE_UP((size_t)limits->page_stride * PAGE_TOKENS, KEY_BLOCK);
     size_t queries = (size_t)limits->sequences * (size_t)(limits->query_width / limits->head_size);
-    return MIN(blocks * queries * share_floats(limits->head_size),
-               (size_t)threads * DEALT_THREAD_FLOATS);
+    return MIN(blocks * queries * partial_floats(limits->head_size),
+               (size_t)threads * SPLIT_THREAD_FLOATS);
 }
 
 void cpu_attention_begin(cpu_device *self) {
@@ -50,17 +50,17 @@ void cpu_attention_begin(cpu_device *self) {
     }
 }
 
-static float *turns_of(const rope_table *table, int row) {
-    return table->turns + (size_t)row * 2 * (size_t)table->pairs;
+static float *cos_sin_of(const rope_table *table, int row) {
+    return table->cos_sin + (size_t)row * 2 * (size_t)table->pairs;
 }
 
-static void fill_turns(const cpu_device *self, const void *context, int row) {
+static void fill_cos_sin(const cpu_device *self, const void *context, int row) {
     const rope_table *table = context;
-    float *turns = turns_of(table, row);
+    float *cos_sin = cos_sin_of(table, row);
     for (int i = 0; i < table->pairs; i++) {
         float angle = (float)self->step.positions[row] * table->frequencies[i];
-        turns[i] = cosf(angle) * table->scale;
-        turns[table->pairs + i] = sinf(angle) * table->scale;
+        cos_sin[i] = cosf(angle) * table->scale;
+        cos_sin[table->pairs + i] = sinf(angle) * table->scale;
     }
 }
 
@@ -73,17 +73,17 @@ static void update_rope_table(cpu_device *self, const rope_args *rope) {
     memcpy(table->frequencies, rope->frequencies, bytes);
     table->pairs = rope->pairs;
     table->scale = rope->scale;
-    cpu_each_row(self, fill_turns, table, self->step.rows, rope->pairs * SINE_COST);
+    cpu_each_row(self, fill_cos_sin, table, self->step.rows, rope->pairs * SINE_COST);
 }
 
-static strand strand_of(const attention_job *job, int index) {
+static work_item item_of(const attention_job *job, int index) {
     const cpu_device *self = job->self;
     const attention_args *args = job->args;
     int kv_head = index / self->span_count;
     infer_range rows = self->spans[index % self->span_count];
     int group_start = kv_head * args->group_size - args->group_offset;
     size_t sequence = (size_t)self->step.row_sequences[rows.first];
-    return (strand){
+    return (work_item){
         .rows = rows,
         .heads = {MAX(group_start, 0),
                   MIN(group_start + args->group_size, args->q.width / args->head_size)},
@@ -104,20 +104,20 @@ static void norm_and_rotate(const cpu_device *self, const attention_args *args, 
     if (norm)
         self->kernels->norm(head, head, norm, args->head_size, args->epsilon);
     if (args->rope.pairs > 0)
-        self->kernels->rotate(head, turns_of(&self->rope, row), args->rope.pairs);
+        self->kernels->rotate(head, cos_sin_of(&self->rope, row), args->rope.pairs);
 }
 
-/* A strand's rows lie too far apart for the hardware to foresee. */
+/* A work item's rows lie too far apart for the hardware prefetcher. */
 static void prefetch_heads(activation values, int row, infer_range heads, int head_size) {
     for (int i = heads.first * head_size; i < heads.end * head_size; i += CHUNK_COLUMNS)
         __builtin_prefetch(row_of(values, row) + i);
 }
 
-static void prepare_strand(const void *context, int index, int thread) {
+static void prepare_item(const void *context, int index, int thread) {
     (void)thread;
     const attention_job *job = context;
     const attention_args *args = job->args;
-    strand work = strand_of(job, index);
+    work_item work = item_of(job, index);
     int size = args->head_size;
     infer_range kv_head = {work.view.head, work.view.head + 1};
     for (int row = work.rows.first; row < work.rows.end; row++) {
@@ -149,48 +149,48 @@ static int first_block(attention_query query) {
     return query.first / KEY_BLOCK * KEY_BLOCK;
 }
 
-/* Adds a later share to `whole`. */
-static void merge(const kernel_set *kernels, float *whole, const float *share, int size) {
-    float rise = share[size + 1] - whole[size + 1];
+/* Adds a later block's partial to `merged`, rescaling whichever has the lower maximum. */
+static void merge(const kernel_set *kernels, float *merged, const float *partial, int size) {
+    float rise = partial[size + 1] - merged[size + 1];
     if (rise > 0) {
-        kernels->scale(whole, whole, expf(-rise), size + 1);
-        whole[size + 1] = share[size + 1];
+        kernels->scale(merged, merged, expf(-rise), size + 1);
+        merged[size + 1] = partial[size + 1];
     }
-    kernels->add_scaled(whole, share, rise > 0 ? 1 : expf(rise), size + 1);
+    kernels->add_scaled(merged, partial, rise > 0 ? 1 : expf(rise), size + 1);
 }
 
-static void write_head(const attention_job *job, int row, int head, const float *whole) {
+static void write_head(const attention_job *job, int row, int head, const float *merged) {
     int size = job->args->head_size;
-    job->self->kernels->scale(head_of(job->args->out, row, head, size), whole, 1 / whole[size],
+    job->self->kernels->scale(head_of(job->args->out, row, head, size), merged, 1 / merged[size],
                               size);
 }
 
-/* Leaves each query's merged shares at the start of `scratch`. */
+/* Leaves each query's merged partials at the start of `scratch`. */
 static void attend_blocks(const kernel_set *kernels, const kv_view *view,
                           const attention_query *queries, int count, float *scratch) {
-    size_t stride = share_floats(view->head_size);
-    float *shares = scratch + MAX_QUERIES * stride;
+    size_t stride = partial_floats(view->head_size);
+    float *partials = scratch + MAX_QUERIES * stride;
     infer_range seeing = {0, 0};
     for (int block = first_block(queries[0]); block < queries[count - 1].end; block += KEY_BLOCK) {
         while (queries[seeing.first].end <= block)
             seeing.first++;
         while (seeing.end < count && first_block(queries[seeing.end]) <= block)
             seeing.end++;
-        kernels->attend(view, queries + seeing.first, seeing.end - seeing.first, block, shares,
-                        shares + MAX_QUERIES * stride);
-        const float *share = shares;
-        for (int i = seeing.first; i < seeing.end; i++, share += stride) {
+        kernels->attend(view, queries + seeing.first, seeing.end - seeing.first, block, partials,
+                        partials + MAX_QUERIES * stride);
+        const float *partial = partials;
+        for (int i = seeing.first; i < seeing.end; i++, partial += stride) {
             if (block == first_block(queries[i]))
-                memcpy(scratch + i * stride, share, stride * sizeof(float));
+                memcpy(scratch + i * stride, partial, stride * sizeof(float));
             else
-                merge(kernels, scratch + i * stride, share, view->head_size);
+                merge(kernels, scratch + i * stride, partial, view->head_size);
         }
     }
 }
 
-static void attend_strand(const void *context, int index, int thread) {
+static void attend_item(const void *context, int index, int thread) {
     const attention_job *job = context;
-    strand work = strand_of(job, index);
+    work_item work = item_of(job, index);
     float *scratch = cpu_scratch(job->self, thread);
     int heads = work.heads.end - work.heads.first;
     int total = (work.rows.end - work.rows.first) * heads;
@@ -203,23 +203,23 @@ static void attend_strand(const void *context, int index, int thread) {
         attend_blocks(job->self->kernels, &work.view, queries, end - first, scratch);
         for (int i = first; i < end; i++)
             write_head(job, work.rows.first + i / heads, work.heads.first + i % heads,
-                       scratch + (size_t)(i - first) * share_floats(work.view.head_size));
+                       scratch + (size_t)(i - first) * partial_floats(work.view.head_size));
     }
 }
 
-static void run_strand(const void *context, int index, int thread) {
-    prepare_strand(context, index, thread);
-    attend_strand(context, index, thread);
+static void run_item(const void *context, int index, int thread) {
+    prepare_item(context, index, thread);
+    attend_item(context, index, thread);
 }
 
-/* ---- Blocks dealt out: each strand is one row ---- */
+/* ---- Split-KV: each work item is one row, and each of its blocks a task ---- */
 
-/* They are [rows][blocks][heads], with a row's blocks counted from the first that it sees. */
-static float *dealt_share(const attention_job *job, int row, int block, int head) {
+/* Partials are [rows][blocks][heads], with a row's blocks counted from the first that it sees. */
+static float *split_partial(const attention_job *job, int row, int block, int head) {
     int size = job->args->head_size;
     size_t heads = (size_t)(job->args->q.width / size);
     size_t index = ((size_t)row * (size_t)job->blocks + (size_t)block) * heads + (size_t)head;
-    return job->self->dealt_shares + index * share_floats(size);
+    return job->self->split_partials + index * partial_floats(size);
 }
 
 static int blocks_seen(const attention_job *job, int row) {
@@ -227,9 +227,9 @@ static int blocks_seen(const attention_job *job, int row) {
     return DIVIDE_UP(query.end - first_block(query), KEY_BLOCK);
 }
 
-static void attend_dealt_block(const void *context, int task, int thread) {
+static void attend_split(const void *context, int task, int thread) {
     const attention_job *job = context;
-    strand work = strand_of(job, task / job->blocks);
+    work_item work = item_of(job, task / job->blocks);
     int row = work.rows.first;
     int block = task % job->blocks;
     if (block >= blocks_seen(job, row))
@@ -241,54 +241,54 @@ static void attend_dealt_block(const void *context, int task, int thread) {
             queries[i] = query_of(job, row, first + i);
         job->self->kernels->attend(
             &work.view, queries, count, first_block(queries[0]) + block * KEY_BLOCK,
-            dealt_share(job, row, block, first), cpu_scratch(job->self, thread));
+            split_partial(job, row, block, first), cpu_scratch(job->self, thread));
     }
 }
 
-static void merge_strand(const void *context, int index, int thread) {
+static void merge_item(const void *context, int index, int thread) {
     (void)thread;
     const attention_job *job = context;
-    strand work = strand_of(job, index);
+    work_item work = item_of(job, index);
     int row = work.rows.first;
     int blocks = blocks_seen(job, row);
     for (int head = work.heads.first; head < work.heads.end; head++) {
-        float *whole = dealt_share(job, row, 0, head);
+        float *merged = split_partial(job, row, 0, head);
         for (int block = 1; block < blocks; block++)
-            merge(job->self->kernels, whole, dealt_share(job, row, block, head),
+            merge(job->self->kernels, merged, split_partial(job, row, block, head),
                   work.view.head_size);
-        write_head(job, row, head, whole);
+        write_head(job, row, head, merged);
     }
 }
 
-/* The most blocks of any row, or 1 if they should stay with their strands. */
-static int blocks_to_deal(const attention_job *job, int strands) {
+/* The most blocks of any row, or 1 if split-KV would not pay or not fit. */
+static int kv_splits(const attention_job *job, int items) {
     const cpu_device *self = job->self;
-    if (self->step.rows > self->step.sequences || strands >= STRANDS_PER_THREAD * self->threads)
+    if (self->step.rows > self->step.sequences || items >= ITEMS_PER_THREAD * self->threads)
         return 1;
     int blocks = 1;
     for (int row = 0; row < self->step.rows; row++)
         blocks = MAX(blocks, blocks_seen(job, row));
     int size = job->args->head_size;
     size_t queries = (size_t)self->step.rows * (size_t)(job->args->q.width / size);
-    return queries * (size_t)blocks * share_floats(size) <= self->dealt_floats ? blocks : 1;
+    return queries * (size_t)blocks * partial_floats(size) <= self->split_floats ? blocks : 1;
 }
 
 void cpu_attention(cpu_device *self, const attention_args *args) {
     if (args->rope.pairs > 0)
         update_rope_table(self, &args->rope);
-    int strands = args->k.width / args->head_size * self->span_count;
+    int items = args->k.width / args->head_size * self->span_count;
     attention_job job = {.self = self, .args = args};
-    job.blocks = blocks_to_deal(&job, strands);
-    /* A strand needs to wait for others only if its sequence has several spans. */
+    job.blocks = kv_splits(&job, items);
+    /* An item must wait for others' cache writes only if its sequence has several spans. */
     if (job.blocks == 1 && self->span_count == self->step.sequences) {
-        pool_run(self->workers, run_strand, &job, strands);
+        pool_run(self->workers, run_item, &job, items);
         return;
     }
-    pool_run(self->workers, prepare_strand, &job, strands);
+    pool_run(self->workers, prepare_item, &job, items);
     if (job.blocks == 1) {
-        pool_run(self->workers, attend_strand, &job, strands);
+        pool_run(self->workers, attend_item, &job, items);
         return;
     }
-    pool_run(self->workers, attend_dealt_block, &job, strands * job.blocks);
-    pool_run(self->workers, merge_strand, &job, strands);
+    pool_run(self->workers, attend_split, &job, items * job.blocks);
+    pool_run(self->workers, merge_item, &job, items);
 }

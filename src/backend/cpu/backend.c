@@ -8,16 +8,16 @@
 enum { DEFAULT_STEP_TOKENS = 512, MIXED_STEP_TOKENS = 32, MOST_PREFETCHING_ROWS = 2 };
 
 static const kernel_set *choose_kernels(const char *name, infer_error *error) {
-    char choices[64] = "";
+    char names[64] = "";
     for (int i = 0; supported_kernel_set(i); i++) {
         const kernel_set *kernels = supported_kernel_set(i);
         if (!name || strcmp(name, kernels->name) == 0)
             return kernels;
-        size_t used = strlen(choices);
-        snprintf(choices + used, sizeof choices - used, "%s%s", i ? ", " : "", kernels->name);
+        size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", kernels->name);
     }
     error_set(error, INFER_ERROR_ARGUMENT, "this CPU has no kernel set \"%s\"; choose from %s",
-              name, choices);
+              name, names);
     return NULL;
 }
 
@@ -25,7 +25,7 @@ static device_group *open_group(const group_options *options, infer_error *error
     const kernel_set *kernels = choose_kernels(options->kernels, error);
     if (!kernels)
         return NULL;
-    size_t bytes = sizeof(cpu_group) + (size_t)options->ranks * sizeof(offer);
+    size_t bytes = sizeof(cpu_group) + (size_t)options->ranks * sizeof(rank_buffers);
     cpu_group *group = aligned_alloc(CACHE_LINE, bytes);
     if (!group) {
         (void)FAIL_MEMORY(error);
@@ -37,7 +37,7 @@ static device_group *open_group(const group_options *options, infer_error *error
         .kernels = kernels,
         .ranks = options->ranks,
         .threads = threads,
-        .meeting = {.threads = options->ranks, .spin = threads <= cores},
+        .barrier = {.threads = options->ranks, .spin = threads <= cores},
     };
     return group;
 }
@@ -60,24 +60,24 @@ static void describe(const device_group *handle, int rank, device_facts *facts) 
 
 static void abort_group(device_group *handle) {
     cpu_group *group = handle;
-    barrier_abort(&group->meeting);
+    barrier_abort(&group->barrier);
 }
 
-/* Returns its bytes. */
+/* Returns the workspace's size in bytes. */
 static size_t place_workspace(cpu_device *self, const step_limits *limits, int threads,
                               workspace from) {
     size_t rows = (size_t)limits->rows;
     size_t head_bytes = (size_t)limits->head_size * sizeof(float);
     self->scratch_floats =
-        MAX(cpu_attention_scratch_floats(limits->head_size), PRODUCT_SCRATCH_FLOATS);
-    self->product_input =
+        MAX(cpu_attention_scratch_floats(limits->head_size), MATMUL_SCRATCH_FLOATS);
+    self->matmul_input =
         workspace_take(&from, cpu_linear_input_floats(limits, threads) * sizeof(float));
     self->scratch = workspace_take(&from, (size_t)threads * self->scratch_floats * sizeof(float));
-    self->rope.turns = workspace_take(&from, rows * head_bytes);
+    self->rope.cos_sin = workspace_take(&from, rows * head_bytes);
     self->rope.frequencies = workspace_take(&from, head_bytes / 2);
     self->spans = workspace_take(&from, rows * sizeof(infer_range));
-    self->dealt_floats = cpu_attention_dealt_floats(limits, threads);
-    self->dealt_shares = workspace_take(&from, self->dealt_floats * sizeof(float));
+    self->split_floats = cpu_attention_split_floats(limits, threads);
+    self->split_partials = workspace_take(&from, self->split_floats * sizeof(float));
     self->experts = cpu_experts_workspace(limits, &from);
     self->convolved = workspace_take(&from, rows * (size_t)limits->scan_width * sizeof(float));
     return from.bytes;
@@ -122,7 +122,7 @@ static device *attach(device_group *handle, int rank, const step_limits *limits,
         .kernels = group->kernels,
         .host = pthread_self(),
         .threads = threads,
-        .workers = pool_create(threads, group->meeting.spin, error),
+        .workers = pool_create(threads, group->barrier.spin, error),
     };
     if (!self->workers || !allocate_workspace(self, limits, threads, error)) {
         detach(self);
@@ -150,27 +150,27 @@ static bool begin(device *handle, const batch *step, infer_error *error) {
     return cpu_still_running(self->group, error);
 }
 
-/* Decoding is bound by each core's reading, so threads that wait start on the next linear op's
- * weights. Returns that op, or `end`. */
+/* Decode is bound by each core's bandwidth, so idle threads prefetch the next linear op's weights.
+ * Returns that op, or `end`. */
 static const call *look_ahead(const cpu_device *self, const call *next, const call *end) {
     while (next < end && (next->kind != OP_LINEAR || next->linear.weight.columns == 0))
         next++;
     bool pays = next < end && self->step.rows <= MOST_PREFETCHING_ROWS &&
                 next->linear.weight.layout < VECTOR_LAYOUTS;
-    pool_errand *prefetch = self->kernels->prefetch_matrix;
+    pool_idle_task *prefetch = self->kernels->prefetch_matrix;
     if (prefetch)
-        pool_set_errand(self->workers, prefetch, pays ? &next->linear.weight : NULL);
+        pool_set_idle_task(self->workers, prefetch, pays ? &next->linear.weight : NULL);
     return next;
 }
 
 static bool run(device *handle, const call *calls, int count, infer_error *error) {
     cpu_device *self = handle;
-    const call *foreseen = calls;
+    const call *next_linear = calls;
     for (const call *op = calls; op < calls + count; op++) {
         if (!cpu_still_running(self->group, error))
             return false;
-        if (op == foreseen)
-            foreseen = look_ahead(self, op + 1, calls + count);
+        if (op == next_linear)
+            next_linear = look_ahead(self, op + 1, calls + count);
         cpu_run_call(self, op);
     }
     return true;

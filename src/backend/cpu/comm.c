@@ -1,81 +1,82 @@
-/* Collectives in shared memory. Ranks show each other their buffers, and nothing is staged.
+/* Collectives in shared memory. Ranks read and write each other's buffers, with no extra copy.
  *
- * A small message takes one meeting: the last rank to arrive does all the work. A large one takes
- * two, and between them each rank does a share, on its own workers. */
+ * A small message takes one barrier: the last rank to arrive does all the work. A large one takes
+ * two, and between them each rank does its part, on its own workers. */
 #include "backend/cpu/device.h"
 
 enum {
     SMALL_FLOATS = 1 << 13, /* the most in a small message's result */
-    PIECE_FLOATS = 1 << 10, /* summed at a time, in the first cache */
+    PIECE_FLOATS = 1 << 10, /* summed at a time, in the L1 cache */
 };
 
 typedef struct {
     const cpu_group *group;
     size_t count;
     int first_piece; /* of this rank's share */
-} reduction;
+} reduce_job;
 
 typedef struct {
     const cpu_group *group;
     int rows, width;
-} gathering;
+} gather_job;
 
 bool cpu_still_running(const cpu_group *group, infer_error *error) {
-    return !barrier_aborted(&group->meeting) || FAIL(error, INFER_CANCELLED, "cancelled");
+    return !barrier_aborted(&group->barrier) || FAIL(error, INFER_CANCELLED, "cancelled");
 }
 
-static bool meet(cpu_group *group, void (*action)(void *), void *context, infer_error *error) {
-    return barrier_wait(&group->meeting, action, context) || cpu_still_running(group, error);
+static bool sync_ranks(cpu_group *group, void (*action)(void *), void *context,
+                       infer_error *error) {
+    return barrier_wait(&group->barrier, action, context) || cpu_still_running(group, error);
 }
 
 /* Sums in rank order, and gives every rank the result. */
-static void reduce_piece(const reduction *job, size_t first) {
+static void reduce_piece(const reduce_job *job, size_t first) {
     const cpu_group *group = job->group;
     int count = (int)MIN(PIECE_FLOATS, job->count - first);
-    float *sum = group->offers[0].out + first;
+    float *sum = group->buffers[0].out + first;
     for (int rank = 1; rank < group->ranks; rank++)
-        group->kernels->add(sum, sum, group->offers[rank].out + first, count);
+        group->kernels->add(sum, sum, group->buffers[rank].out + first, count);
     for (int rank = 1; rank < group->ranks; rank++)
-        memcpy(group->offers[rank].out + first, sum, (size_t)count * sizeof(float));
+        memcpy(group->buffers[rank].out + first, sum, (size_t)count * sizeof(float));
 }
 
 static void reduce_everything(void *context) {
-    const reduction *job = context;
+    const reduce_job *job = context;
     for (size_t first = 0; first < job->count; first += PIECE_FLOATS)
         reduce_piece(job, first);
 }
 
 static void reduce_own_piece(const cpu_device *self, const void *context, int piece) {
     (void)self;
-    const reduction *job = context;
+    const reduce_job *job = context;
     reduce_piece(job, (size_t)(job->first_piece + piece) * PIECE_FLOATS);
 }
 
 static bool all_reduce(comm *handle, float *values, size_t count, infer_error *error) {
     const cpu_device *self = (cpu_device *)handle;
     cpu_group *group = self->group;
-    /* After an abort, another rank may still be reading this one's last offer. */
+    /* After an abort, another rank may still be reading this one's entry in `buffers`. */
     if (!cpu_still_running(group, error))
         return false;
-    group->offers[handle->rank].out = values;
-    reduction job = {.group = group, .count = count};
+    group->buffers[handle->rank].out = values;
+    reduce_job job = {.group = group, .count = count};
     if (count <= SMALL_FLOATS)
-        return meet(group, reduce_everything, &job, error);
+        return sync_ranks(group, reduce_everything, &job, error);
 
-    if (!meet(group, NULL, NULL, error))
+    if (!sync_ranks(group, NULL, NULL, error))
         return false;
     size_t pieces = DIVIDE_UP(count, PIECE_FLOATS);
     job.first_piece = (int)(pieces * (size_t)handle->rank / (size_t)handle->world);
     int end_piece = (int)(pieces * (size_t)(handle->rank + 1) / (size_t)handle->world);
     cpu_each_row(self, reduce_own_piece, &job, end_piece - job.first_piece, PIECE_FLOATS);
-    return meet(group, NULL, NULL, error);
+    return sync_ranks(group, NULL, NULL, error);
 }
 
-static void gather_row(const gathering *job, int to_rank, int row) {
+static void gather_row(const gather_job *job, int to_rank, int row) {
     const cpu_group *group = job->group;
-    float *out = group->offers[to_rank].out + (size_t)row * (size_t)job->width;
+    float *out = group->buffers[to_rank].out + (size_t)row * (size_t)job->width;
     for (int rank = 0; rank < group->ranks; rank++) {
-        const offer *from = &group->offers[rank];
+        const rank_buffers *from = &group->buffers[rank];
         if (from->in.width > 0)
             memcpy(out + from->first_channel, row_of(from->in, row),
                    (size_t)from->in.width * sizeof(float));
@@ -83,7 +84,7 @@ static void gather_row(const gathering *job, int to_rank, int row) {
 }
 
 static void gather_everything(void *context) {
-    const gathering *job = context;
+    const gather_job *job = context;
     for (int rank = 0; rank < job->group->ranks; rank++)
         for (int row = 0; row < job->rows; row++)
             gather_row(job, rank, row);
@@ -93,9 +94,9 @@ static void gather_own_row(const cpu_device *self, const void *context, int row)
     gather_row(context, self->comm.rank, row);
 }
 
-static offer gather_offer(const gather_args *args, int rank) {
+static rank_buffers gather_buffers(const gather_args *args, int rank) {
     infer_range supplied = gather_supplied(args->held, rank);
-    offer made = {.out = args->out.data, .first_channel = supplied.first};
+    rank_buffers made = {.out = args->out.data, .first_channel = supplied.first};
     if (supplied.end > supplied.first)
         made.in = (activation){args->in.data + (supplied.first - args->held[rank].first),
                                supplied.end - supplied.first, args->in.stride};
@@ -107,15 +108,15 @@ static bool all_gather(comm *handle, const gather_args *args, int rows, infer_er
     cpu_group *group = self->group;
     if (!cpu_still_running(group, error))
         return false;
-    group->offers[handle->rank] = gather_offer(args, handle->rank);
-    gathering job = {group, rows, args->out.width};
+    group->buffers[handle->rank] = gather_buffers(args, handle->rank);
+    gather_job job = {group, rows, args->out.width};
     if ((size_t)rows * (size_t)job.width <= SMALL_FLOATS)
-        return meet(group, gather_everything, &job, error);
+        return sync_ranks(group, gather_everything, &job, error);
 
-    if (!meet(group, NULL, NULL, error))
+    if (!sync_ranks(group, NULL, NULL, error))
         return false;
     cpu_each_row(self, gather_own_row, &job, rows, job.width);
-    return meet(group, NULL, NULL, error);
+    return sync_ranks(group, NULL, NULL, error);
 }
 
 comm *cpu_connect(device *self, infer_error *error) {

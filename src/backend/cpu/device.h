@@ -8,31 +8,31 @@
 #include "base/pool.h"
 #include "cpu/kernel_set.h"
 
-/* What a rank shows the others during a collective. */
+/* A rank's buffers in a collective, which the other ranks use directly. */
 typedef struct {
     _Alignas(CACHE_LINE) float *out;
     activation in;     /* the channels that it supplies to an all-gather */
     int first_channel; /* where they go */
-} offer;
+} rank_buffers;
 
 typedef struct {
     const kernel_set *kernels;
     int ranks, threads;
-    barrier meeting;
-    offer offers[]; /* [ranks] */
+    barrier barrier;
+    rank_buffers buffers[]; /* [ranks] */
 } cpu_group;
 
 /* Cosines and sines for each row of the step, kept while layers ask for the same RoPE. */
 typedef struct {
-    float *turns;       /* [rows][2 x pairs] */
+    float *cos_sin;     /* [rows][2 x pairs] */
     float *frequencies; /* [pairs] */
     int pairs;          /* 0 until it is filled in this step */
     float scale;
 } rope_table;
 
 typedef struct {
-    int *picks;              /* [rows x choices] */
-    float *inputs, *outputs; /* of one wave's products */
+    int *sorted;             /* [rows x top_k]: assignments, by expert */
+    float *inputs, *outputs; /* of one batch of experts' matmuls */
 } experts_workspace;
 
 /* One allocation, handed out in pieces. Without `memory`, it only adds up their bytes. */
@@ -57,14 +57,14 @@ typedef struct {
     struct allocation *allocations;
     batch step;
 
-    float *product_input; /* blocks of PRODUCT_INPUT_FLOATS */
-    float *scratch;       /* [threads][scratch_floats] */
+    float *matmul_input; /* blocks of MATMUL_INPUT_FLOATS */
+    float *scratch;      /* [threads][scratch_floats] */
     size_t scratch_floats;
     rope_table rope;
     infer_range *spans; /* the step's rows, in short runs of one sequence each */
     int span_count;
-    float *dealt_shares; /* [dealt_floats], of attention whose blocks are dealt to threads */
-    size_t dealt_floats;
+    float *split_partials; /* [split_floats], for split-KV attention */
+    size_t split_floats;
     experts_workspace experts;
     float *convolved; /* rows x scan width */
 
@@ -75,11 +75,11 @@ static inline float *cpu_scratch(const cpu_device *self, int thread) {
     return self->scratch + (size_t)thread * self->scratch_floats;
 }
 
-/* The most rows and floats in a block of a product's input, which stays in the second cache while
+/* The most rows and floats in a block of a matmul's input, which stays in the L2 cache while
  * the weights stream by. */
-enum { PRODUCT_ROWS = 44 * PRODUCT_ROW_UNIT, PRODUCT_INPUT_FLOATS = 180 * PRODUCT_COLUMNS };
+enum { MATMUL_ROWS = 44 * MATMUL_ROW_UNIT, MATMUL_INPUT_FLOATS = 180 * MATMUL_COLUMNS };
 
-/* Elements that repay handing a task to another thread. */
+/* The fewest elements that are worth handing to another thread as a task. */
 enum { TASK_ELEMENTS = 1 << 14 };
 
 /* memory.c */
@@ -99,17 +99,17 @@ bool cpu_randomize_rows(device *self, const matrix *to, infer_range rows, random
 
 /* ops.c */
 typedef void row_function(const cpu_device *self, const void *args, int row);
-/* Calls `run` for each row, on as many threads as rows of `elements` each are worth. */
+/* Calls `run` for each row, in parallel if the rows, of `elements` each, are enough work. */
 void cpu_each_row(const cpu_device *self, row_function *run, const void *args, int rows,
                   int elements);
 void cpu_run_call(cpu_device *self, const call *op);
 
-/* products.c */
-/* The size of the blocks that a product is cut into: its rows, then the columns for such rows. */
+/* matmul.c */
+/* The size of the blocks that a matmul is cut into: its rows, then the columns for such rows. */
 int cpu_block_rows(int rows);
 int cpu_block_columns(int rows, int columns);
-/* Runs products whose outputs are apart, on all threads. */
-void cpu_multiply(const cpu_device *self, const product *products, int count);
+/* Runs matmuls whose outputs do not overlap, on all threads. */
+void cpu_matmul(const cpu_device *self, const matmul *matmuls, int count);
 
 /* linear.c */
 size_t cpu_linear_input_floats(const step_limits *limits, int threads);
@@ -117,7 +117,7 @@ void cpu_linear(const cpu_device *self, const linear_args *args, int rows);
 
 /* attention.c */
 size_t cpu_attention_scratch_floats(int head_size);
-size_t cpu_attention_dealt_floats(const step_limits *limits, int threads);
+size_t cpu_attention_split_floats(const step_limits *limits, int threads);
 void cpu_attention_begin(cpu_device *self);
 void cpu_attention(cpu_device *self, const attention_args *args);
 

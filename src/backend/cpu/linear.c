@@ -1,48 +1,48 @@
-/* A linear op, cut into products whose input fits the second cache. Sums carry on from one block of
- * columns to the next, so the cuts leave no mark on the result. */
+/* A linear op, cut into matmuls whose input fits the L2 cache. Sums carry on from one block of
+ * columns to the next, so the cuts do not change the result's bits. */
 #include "backend/cpu/device.h"
 #include "cpu/packing.h"
 
-enum { MOST_BAND_BLOCKS = 4 };
+enum { MOST_BLOCKS_AT_ONCE = 4 };
 
 /* Blocks of rows, over the same columns, that are packed and multiplied together. With a block for
  * each thread, a thread mostly multiplies the rows that it packed. */
 typedef struct {
     activation in;
     int height; /* of each block but the last */
-    product blocks[MOST_BAND_BLOCKS];
-} band;
+    matmul blocks[MOST_BLOCKS_AT_ONCE];
+} macro_block;
 
-static int band_blocks(int threads) {
-    return MIN(threads, MOST_BAND_BLOCKS);
+static int blocks_at_once(int threads) {
+    return MIN(threads, MOST_BLOCKS_AT_ONCE);
 }
 
 size_t cpu_linear_input_floats(const step_limits *limits, int threads) {
-    int blocks = MIN(band_blocks(threads), DIVIDE_UP(limits->rows, PRODUCT_ROWS));
-    return (size_t)blocks * PRODUCT_INPUT_FLOATS;
+    int blocks = MIN(blocks_at_once(threads), DIVIDE_UP(limits->rows, MATMUL_ROWS));
+    return (size_t)blocks * MATMUL_INPUT_FLOATS;
 }
 
 static float *block_input(const cpu_device *self, int block) {
-    return self->product_input + (size_t)block * PRODUCT_INPUT_FLOATS;
+    return self->matmul_input + (size_t)block * MATMUL_INPUT_FLOATS;
 }
 
 static void pack_row(const cpu_device *self, const void *context, int row) {
-    const band *job = context;
+    const macro_block *job = context;
     int block = row / job->height;
     pack_input_row(block_input(self, block), job->blocks[block].rows, row % job->height,
                    row_of(job->in, row), job->in.width);
 }
 
-static void run_band(const cpu_device *self, const linear_args *args, infer_range rows, int height,
-                     infer_range columns) {
-    band job = {
+static void run_macro_block(const cpu_device *self, const linear_args *args, infer_range rows,
+                            int height, infer_range columns) {
+    macro_block job = {
         .in = {row_of(args->in, rows.first) + columns.first, columns.end - columns.first,
                args->in.stride},
         .height = height,
     };
     int count = 0;
     for (int row = rows.first; row < rows.end; row += height, count++)
-        job.blocks[count] = (product){
+        job.blocks[count] = (matmul){
             .input = block_input(self, count),
             .rows = MIN(height, rows.end - row),
             .first_column = columns.first,
@@ -52,7 +52,7 @@ static void run_band(const cpu_device *self, const linear_args *args, infer_rang
             .bias = columns.end == args->weight.columns ? args->bias : NULL,
         };
     cpu_each_row(self, pack_row, &job, rows.end - rows.first, job.in.width);
-    cpu_multiply(self, job.blocks, count);
+    cpu_matmul(self, job.blocks, count);
 }
 
 static void bias_row(const cpu_device *self, const void *context, int row) {
@@ -71,9 +71,9 @@ void cpu_linear(const cpu_device *self, const linear_args *args, int rows) {
     }
     int height = MIN(cpu_block_rows(rows), rows);
     int depth = cpu_block_columns(height, columns);
-    int band_rows = height * band_blocks(self->threads);
-    for (int row = 0; row < rows; row += band_rows)
+    int macro_rows = height * blocks_at_once(self->threads);
+    for (int row = 0; row < rows; row += macro_rows)
         for (int column = 0; column < columns; column += depth)
-            run_band(self, args, (infer_range){row, MIN(row + band_rows, rows)}, height,
-                     (infer_range){column, MIN(column + depth, columns)});
+            run_macro_block(self, args, (infer_range){row, MIN(row + macro_rows, rows)}, height,
+                            (infer_range){column, MIN(column + depth, columns)});
 }

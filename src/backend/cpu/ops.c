@@ -62,7 +62,7 @@ static void select_row(const cpu_device *self, const void *context, int row) {
            (size_t)args->out.width * sizeof(float));
 }
 
-static void choose_row(const cpu_device *self, const void *context, int row) {
+static void router_row(const cpu_device *self, const void *context, int row) {
     (void)self;
     route_row(context, row);
 }
@@ -70,13 +70,13 @@ static void choose_row(const cpu_device *self, const void *context, int row) {
 static void combine_row(const cpu_device *self, const void *context, int row) {
     const combine_args *args = context;
     int width = args->out.width;
-    int choices = args->routes.width / 2;
-    const float *weights = row_of(args->routes, row) + choices;
+    int top_k = args->routes.width / 2;
+    const float *weights = row_of(args->routes, row) + top_k;
     const float *result = row_of(args->in, row);
     float *sums = row_of(args->out, row);
     memset(sums, 0, (size_t)width * sizeof(float));
-    for (int choice = 0; choice < choices; choice++, result += width)
-        self->kernels->add_scaled(sums, result, weights[choice], width);
+    for (int slot = 0; slot < top_k; slot++, result += width)
+        self->kernels->add_scaled(sums, result, weights[slot], width);
 }
 
 void cpu_run_call(cpu_device *self, const call *op) {
@@ -110,7 +110,7 @@ void cpu_run_call(cpu_device *self, const call *op) {
         cpu_each_row(self, select_row, &op->select, self->step.outputs, op->select.out.width);
         break;
     case OP_ROUTE:
-        cpu_each_row(self, choose_row, &op->route, rows,
+        cpu_each_row(self, router_row, &op->route, rows,
                      op->route.logits.width * op->route.out.width);
         break;
     case OP_EXPERTS:

@@ -1,5 +1,5 @@
 /* A Mamba-2 mixer in two passes over each sequence's rows: blocks of channels are convolved, and
- * then each head is scanned while its state stays in the first cache. */
+ * then each head is scanned while its state stays in the L1 cache. */
 #include <float.h>
 #include <math.h>
 
@@ -105,7 +105,7 @@ static scan_row prepare_row(const scan_job *job, int head, float rate, int row) 
         .z = row_of(args->z, row) + channel,
         .out = row_of(args->out, row) + channel,
         .step = step,
-        .decay = decay < FLT_MIN ? 0 : decay, /* a subnormal would slow each product with it */
+        .decay = decay < FLT_MIN ? 0 : decay, /* a subnormal would slow each multiplication */
     };
 }
 

@@ -1,4 +1,4 @@
-/* Fills matrices, a panel to a task. */
+/* Fills matrices in parallel, panel by panel. */
 #include "backend/cpu/device.h"
 #include "cpu/formats.h"
 
@@ -15,16 +15,16 @@ typedef struct {
     infer_range rows;
     const weight_view *source;
     random_block random;
-} filling;
+} fill_job;
 
-static infer_range rows_of_task(const filling *job, int task) {
+static infer_range rows_of_task(const fill_job *job, int task) {
     int first = (job->rows.first / PANEL_ROWS + task) * PANEL_ROWS;
     return (infer_range){MAX(first, job->rows.first), MIN(first + PANEL_ROWS, job->rows.end)};
 }
 
 static void load_panel(const cpu_device *self, const void *args, int task) {
     (void)self;
-    const filling *job = args;
+    const fill_job *job = args;
     infer_range rows = rows_of_task(job, task);
     weight_view from = view_from(*job->source, rows.first - job->rows.first, 0);
     CPU_FORMATS[job->to->layout].pack(job->to, rows, (infer_range){0, job->to->columns}, &from);
@@ -32,14 +32,14 @@ static void load_panel(const cpu_device *self, const void *args, int task) {
 
 static void randomize_panel(const cpu_device *self, const void *args, int task) {
     (void)self;
-    const filling *job = args;
+    const fill_job *job = args;
     infer_range rows = rows_of_task(job, task);
     random_block block = job->random;
     block.first_row += rows.first - job->rows.first;
     pack_random_rows(job->to, rows, block);
 }
 
-static bool fill(const cpu_device *self, row_function *fill_panel, const filling *job,
+static bool fill(const cpu_device *self, row_function *fill_panel, const fill_job *job,
                  infer_error *error) {
     if (job->rows.first < job->rows.end && job->to->columns > 0) {
         if (job->rows.first == 0)
@@ -52,10 +52,10 @@ static bool fill(const cpu_device *self, row_function *fill_panel, const filling
 
 bool cpu_load_rows(device *self, const matrix *to, infer_range rows, const weight_view *from,
                    infer_error *error) {
-    return fill(self, load_panel, &(filling){.to = to, .rows = rows, .source = from}, error);
+    return fill(self, load_panel, &(fill_job){.to = to, .rows = rows, .source = from}, error);
 }
 
 bool cpu_randomize_rows(device *self, const matrix *to, infer_range rows, random_block from,
                         infer_error *error) {
-    return fill(self, randomize_panel, &(filling){.to = to, .rows = rows, .random = from}, error);
+    return fill(self, randomize_panel, &(fill_job){.to = to, .rows = rows, .random = from}, error);
 }

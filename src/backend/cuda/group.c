@@ -223,7 +223,7 @@ static bool take_named_gpus(gpu_group *group, const gpu_list *visible, const gro
 
 /* ---- Opening the group ---- */
 
-/* Streams that land in the same hardware queue take turns, and a waiting kernel would then block
+/* Streams that share a hardware queue take turns, and a waiting kernel would then block
  * the one that it waits for. CUDA's libraries have streams too, so ranks get half of the queues. */
 enum { DEFAULT_QUEUES = 8, QUEUES_PER_RANK = 2 };
 

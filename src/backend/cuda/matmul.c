@@ -77,11 +77,11 @@ bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *roun
         return false;
     if (empty)
         return true;
-    void *spare = self->matmul_inputs[0].values;
-    return (rounded || RANK_OK(gpu_round_rows(args->in, spare, rows, self->stream))) &&
+    void *scratch = self->matmul_inputs[0].values;
+    return (rounded || RANK_OK(gpu_round_rows(args->in, scratch, rows, self->stream))) &&
            (args->weight.layout == LAYOUT_BF16 ? multiply : widen_and_multiply)(
-               self, &args->weight, rounded ? rounded : spare, args->out, rows, args->bias != NULL,
-               error);
+               self, &args->weight, rounded ? rounded : scratch, args->out, rows,
+               args->bias != NULL, error);
 }
 
 bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chain *chain,

@@ -24,9 +24,9 @@ typedef struct {
 static workspace_sizes size_workspace(const gpu_group *group, const step_limits *limits) {
     size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits->head_size));
     op_bytes = MAX(op_bytes, gpu_scan_scratch_bytes(limits->rows, limits->scan_width));
-    op_bytes =
-        MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->choices, limits->experts,
-                                                limits->expert_columns, limits->expert_width));
+    op_bytes = MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->experts_per_token,
+                                                       limits->experts, limits->expert_columns,
+                                                       limits->expert_width));
     op_bytes = MAX(op_bytes, matmul_scratch_bytes(limits));
     size_t piece = MIN(limits->collective_floats, MOST_BUFFERED_FLOATS) / (size_t)group->world;
     piece = ROUND_UP(piece + 1, DEVICE_ALIGNMENT / sizeof(float));

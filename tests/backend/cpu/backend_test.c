@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "rig.h"
+#include "test_device.h"
 
 enum { HEAD_SIZE = 8 };
 
@@ -37,22 +37,22 @@ TEST(deals_out_threads) {
 }
 
 TEST(refuses_what_it_cannot_do) {
-    rig bench = rig_open(cpu_backend(), (group_options){0}, HEAD_SIZE);
+    test_device dev = test_device_open(cpu_backend(), (group_options){0}, HEAD_SIZE);
     infer_error error;
-    step_limits odd = rig_limits(7);
-    assert_null(bench.backend->attach(bench.group, 0, &odd, &error));
+    step_limits odd = test_device_limits(7);
+    assert_null(dev.backend->attach(dev.group, 0, &odd, &error));
     assert_int_equal(error.status, INFER_ERROR_UNSUPPORTED);
-    assert_null(bench.backend->allocate(bench.device, (size_t)1 << 60, &error));
+    assert_null(dev.backend->allocate(dev.device, (size_t)1 << 60, &error));
     assert_int_equal(error.status, INFER_ERROR_MEMORY);
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 TEST(keeps_only_touched_memory_resident) {
     enum { PAGES = 4096, TOUCH_EVERY = 256 };
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    rig bench = rig_open(cpu_backend(), (group_options){0}, HEAD_SIZE);
+    test_device dev = test_device_open(cpu_backend(), (group_options){0}, HEAD_SIZE);
     infer_error error;
-    char *cache = bench.backend->allocate(bench.device, PAGES * page, &error);
+    char *cache = dev.backend->allocate(dev.device, PAGES * page, &error);
     assert_ok(cache, &error);
     for (size_t i = 0; i < PAGES; i += TOUCH_EVERY)
         cache[i * page] = 1;
@@ -62,21 +62,21 @@ TEST(keeps_only_touched_memory_resident) {
     for (size_t i = 0; i < PAGES; i++)
         count += resident[i] & 1;
     assert_in_range(count, 0, PAGES / TOUCH_EVERY);
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
-static call rotating_layer(rig *bench, const tensor *out, float frequency, float scale) {
+static call rotating_layer(test_device *dev, const tensor *out, float frequency, float scale) {
     static const float page[PAGE_TOKENS * HEAD_SIZE];
     attention_args args = {
-        .q = tensor_noise(bench, out->rows, HEAD_SIZE, false, 1, 2).on_device,
-        .k = tensor_noise(bench, out->rows, HEAD_SIZE, false, 2, 2).on_device,
-        .v = tensor_noise(bench, out->rows, HEAD_SIZE, false, 3, 2).on_device,
+        .q = tensor_noise(dev, out->rows, HEAD_SIZE, false, 1, 2).on_device,
+        .k = tensor_noise(dev, out->rows, HEAD_SIZE, false, 2, 2).on_device,
+        .v = tensor_noise(dev, out->rows, HEAD_SIZE, false, 3, 2).on_device,
         .out = out->on_device,
         .head_size = HEAD_SIZE,
         .group_size = 1,
-        .rope = {rig_upload(bench, &frequency, sizeof frequency), 1, scale},
-        .cache = {rig_upload(bench, page, sizeof page), rig_upload(bench, page, sizeof page),
-                  DTYPE_F32},
+        .rope = {test_device_upload(dev, &frequency, sizeof frequency), 1, scale},
+        .cache = {test_device_upload(dev, page, sizeof page),
+                  test_device_upload(dev, page, sizeof page), DTYPE_F32},
     };
     return (call){OP_ATTENTION, .attention = args};
 }
@@ -85,20 +85,20 @@ static call rotating_layer(rig *bench, const tensor *out, float frequency, float
 TEST(lets_layers_differ_in_rope) {
     enum { ROWS = 4 };
     static const float earlier[][2] = {{1, 1}, {0.5F, 2}, {0.5F, 1}};
-    rig bench = rig_open(cpu_backend(), (group_options){0}, HEAD_SIZE);
-    batch step = rig_prompt(&bench, ROWS);
-    tensor alone = tensor_new(&bench, ROWS, HEAD_SIZE, false);
-    tensor after = tensor_new(&bench, ROWS, HEAD_SIZE, false);
-    rig_step(&bench, &step, (call[]){rotating_layer(&bench, &alone, 0.5F, 1)}, 1);
-    tensor_read(&bench, &alone);
+    test_device dev = test_device_open(cpu_backend(), (group_options){0}, HEAD_SIZE);
+    batch step = test_device_prompt(&dev, ROWS);
+    tensor alone = tensor_new(&dev, ROWS, HEAD_SIZE, false);
+    tensor after = tensor_new(&dev, ROWS, HEAD_SIZE, false);
+    test_device_step(&dev, &step, (call[]){rotating_layer(&dev, &alone, 0.5F, 1)}, 1);
+    tensor_read(&dev, &alone);
     for (size_t i = 0; i < COUNT_OF(earlier); i++) {
-        call layers[] = {rotating_layer(&bench, &after, earlier[i][0], earlier[i][1]),
-                         rotating_layer(&bench, &after, 0.5F, 1)};
-        rig_step(&bench, &step, layers, COUNT_OF(layers));
-        tensor_read(&bench, &after);
+        call layers[] = {rotating_layer(&dev, &after, earlier[i][0], earlier[i][1]),
+                         rotating_layer(&dev, &after, 0.5F, 1)};
+        test_device_step(&dev, &step, layers, COUNT_OF(layers));
+        tensor_read(&dev, &after);
         assert_memory_equal(after.host, alone.host, sizeof(float) * ROWS * HEAD_SIZE);
     }
-    rig_close(&bench);
+    test_device_close(&dev);
 }
 
 int main(void) {

@@ -10,11 +10,11 @@
 #define BF16_ERROR 0x1p-8
 
 enum {
-    RIG_ROWS = 320,
-    RIG_SEQUENCES = 8,
-    RIG_PAGE_STRIDE = 48,
-    RIG_MASK_WORDS = 8448,
-    RIG_COLUMNS = 2200
+    TEST_ROWS = 320,
+    TEST_SEQUENCES = 8,
+    TEST_PAGE_STRIDE = 48,
+    TEST_MASK_WORDS = 8448,
+    TEST_COLUMNS = 2200
 };
 
 typedef struct {
@@ -22,22 +22,22 @@ typedef struct {
     device_group *group;
     device *device;
     arena memory; /* on the host */
-} rig;
+} test_device;
 
 /* Limits for tests without experts or scans. A head size of 0 means no attention. */
-step_limits rig_limits(int head_size);
+step_limits test_device_limits(int head_size);
 
 /* `options.ranks` is taken as 1. */
-rig rig_open(const backend *kind, group_options options, int head_size);
-rig rig_open_within(const backend *kind, group_options options, step_limits limits);
-void rig_close(rig *self);
+test_device test_device_open(const backend *kind, group_options options, int head_size);
+test_device test_device_open_within(const backend *kind, group_options options, step_limits limits);
+void test_device_close(test_device *self);
 
-/* Zeroed host memory that lasts until the rig is closed. */
-void *rig_host(rig *self, size_t count, size_t size);
+/* Zeroed host memory that lasts until the device is closed. */
+void *test_device_host(test_device *self, size_t count, size_t size);
 /* A new allocation on the device, with these bytes in it. */
-void *rig_upload(rig *self, const void *bytes, size_t size);
+void *test_device_upload(test_device *self, const void *bytes, size_t size);
 /* The same, with bytes that are NaN in every type. */
-void *rig_upload_garbage(rig *self, size_t size);
+void *test_device_upload_garbage(test_device *self, size_t size);
 
 /* In (-1, 1), with a full mantissa. It depends only on its arguments. */
 float noise(uint32_t seed, int row, int column);
@@ -52,12 +52,13 @@ typedef struct {
 } tensor;
 
 /* A `ragged` tensor has an odd offset and stride. */
-tensor tensor_new(rig *self, int rows, int width, bool ragged);
+tensor tensor_new(test_device *self, int rows, int width, bool ragged);
 /* Filled with `scale` times noise, rounded to BF16, and written. */
-tensor tensor_noise(rig *self, int rows, int width, bool ragged, uint32_t seed, float scale);
+tensor tensor_noise(test_device *self, int rows, int width, bool ragged, uint32_t seed,
+                    float scale);
 float *tensor_at(const tensor *values, int row, int column);
-void tensor_write(rig *self, const tensor *values);
-void tensor_read(rig *self, const tensor *values);
+void tensor_write(test_device *self, const tensor *values);
+void tensor_read(test_device *self, const tensor *values);
 
 /* A matrix, and the values that it should hold, [rows][columns]. */
 typedef struct {
@@ -65,20 +66,20 @@ typedef struct {
     float *values;
 } weights;
 
-weights weights_like(rig *self, matrix shape);
+weights weights_like(test_device *self, matrix shape);
 /* Held as the back end holds a dense matrix that is stored as `stored`. */
-weights weights_new(rig *self, int rows, int columns, dtype stored);
+weights weights_new(test_device *self, int rows, int columns, dtype stored);
 /* Held in float32. */
-weights weights_exact(rig *self, int rows, int columns);
+weights weights_exact(test_device *self, int rows, int columns);
 weight_view view_of(const void *data, size_t stride, dtype type);
 /* Fills them with the noise from `first_row` on, in uneven pieces, from an unaligned source. */
-void weights_load(rig *self, const weights *to, dtype stored, int first_row);
-void weights_randomize(rig *self, const weights *to, random_block from);
+void weights_load(test_device *self, const weights *to, dtype stored, int first_row);
+void weights_randomize(test_device *self, const weights *to, random_block from);
 
 /* One sequence's prompt of `rows` tokens, all 0, with no outputs. */
-batch rig_prompt(rig *self, int rows);
+batch test_device_prompt(test_device *self, int rows);
 /* A whole step. The calls are copied, so that they last as long as the device. */
-void rig_step(rig *self, const batch *step, const call *calls, int count);
+void test_device_step(test_device *self, const batch *step, const call *calls, int count);
 
 /* Fails unless the two are within `bound`, or both NaN. */
 void check_close(const char *what, int row, int column, double got, double wanted, double bound);

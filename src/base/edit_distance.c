@@ -1,13 +1,13 @@
-#include "base/spelling.h"
+#include "base/edit_distance.h"
 
 #include <ctype.h>
 #include <string.h>
 
 #include "base/numbers.h"
 
-int spelling_distance(const char *a, const char *b) {
-    int a_length = (int)strnlen(a, SPELLING_BYTES), b_length = (int)strnlen(b, SPELLING_BYTES);
-    int row[SPELLING_BYTES + 1] = {0};
+int edit_distance(const char *a, const char *b) {
+    int a_length = (int)strnlen(a, MAX_WORD_BYTES), b_length = (int)strnlen(b, MAX_WORD_BYTES);
+    int row[MAX_WORD_BYTES + 1] = {0};
     for (int j = 0; j <= b_length; j++)
         row[j] = j;
     for (int i = 1; i <= a_length; i++) {
@@ -22,8 +22,8 @@ int spelling_distance(const char *a, const char *b) {
     return row[b_length];
 }
 
-void suggestion_offer(suggestion *best, const char *candidate) {
-    int distance = spelling_distance(best->typed, candidate);
+void suggestion_consider(suggestion *best, const char *candidate) {
+    int distance = edit_distance(best->typed, candidate);
     if (!best->word || distance < best->distance) {
         best->word = candidate;
         best->distance = distance;

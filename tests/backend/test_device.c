@@ -1,4 +1,4 @@
-#include "rig.h"
+#include "test_device.h"
 
 #include <math.h>
 
@@ -6,28 +6,29 @@
 
 enum { UNTOUCHED_BYTE = 0xff }; /* NaN in every type */
 
-step_limits rig_limits(int head_size) {
+step_limits test_device_limits(int head_size) {
     return (step_limits){
-        .rows = RIG_ROWS,
-        .sequences = RIG_SEQUENCES,
-        .outputs = RIG_SEQUENCES,
-        .page_stride = RIG_PAGE_STRIDE,
-        .mask_words = RIG_MASK_WORDS,
-        .linear_columns = RIG_COLUMNS,
+        .rows = TEST_ROWS,
+        .sequences = TEST_SEQUENCES,
+        .outputs = TEST_SEQUENCES,
+        .page_stride = TEST_PAGE_STRIDE,
+        .mask_words = TEST_MASK_WORDS,
+        .linear_columns = TEST_COLUMNS,
         .query_width = 64 * head_size,
         .head_size = head_size,
         .collective_floats = 1 << 17,
     };
 }
 
-rig rig_open(const backend *kind, group_options options, int head_size) {
-    return rig_open_within(kind, options, rig_limits(head_size));
+test_device test_device_open(const backend *kind, group_options options, int head_size) {
+    return test_device_open_within(kind, options, test_device_limits(head_size));
 }
 
-rig rig_open_within(const backend *kind, group_options options, step_limits limits) {
+test_device test_device_open_within(const backend *kind, group_options options,
+                                    step_limits limits) {
     infer_error error;
     options.ranks = 1;
-    rig self = {.backend = kind, .group = kind->open(&options, &error)};
+    test_device self = {.backend = kind, .group = kind->open(&options, &error)};
     assert_ok(self.group, &error);
     self.device = kind->attach(self.group, 0, &limits, &error);
     assert_ok(self.device, &error);
@@ -35,20 +36,20 @@ rig rig_open_within(const backend *kind, group_options options, step_limits limi
     return self;
 }
 
-void rig_close(rig *self) {
+void test_device_close(test_device *self) {
     self->backend->detach(self->device);
     self->backend->close(self->group);
     arena_free(&self->memory);
 }
 
-void *rig_host(rig *self, size_t count, size_t size) {
+void *test_device_host(test_device *self, size_t count, size_t size) {
     infer_error error;
     void *memory = arena_array(&self->memory, count, size, &error);
     assert_ok(memory, &error);
     return memory;
 }
 
-void *rig_upload(rig *self, const void *bytes, size_t size) {
+void *test_device_upload(test_device *self, const void *bytes, size_t size) {
     if (size == 0)
         return NULL;
     infer_error error;
@@ -59,8 +60,9 @@ void *rig_upload(rig *self, const void *bytes, size_t size) {
     return memory;
 }
 
-void *rig_upload_garbage(rig *self, size_t size) {
-    return rig_upload(self, memset(rig_host(self, size, 1), UNTOUCHED_BYTE, size), size);
+void *test_device_upload_garbage(test_device *self, size_t size) {
+    return test_device_upload(self, memset(test_device_host(self, size, 1), UNTOUCHED_BYTE, size),
+                              size);
 }
 
 static uint32_t noise_bits(uint32_t seed, int row, int column) {
@@ -85,20 +87,21 @@ static size_t tensor_floats(const tensor *values) {
     return (size_t)values->offset + (size_t)(values->rows - 1) * shape.stride + shape.width;
 }
 
-tensor tensor_new(rig *self, int rows, int width, bool ragged) {
+tensor tensor_new(test_device *self, int rows, int width, bool ragged) {
     tensor made = {
         .on_device = {.width = width, .stride = ragged ? (width + 2) | 1 : width},
         .rows = rows,
         .offset = ragged && width > 0 ? 3 : 0,
     };
     size_t bytes = tensor_floats(&made) * sizeof(float);
-    made.host = memset(rig_host(self, bytes, 1), UNTOUCHED_BYTE, bytes);
+    made.host = memset(test_device_host(self, bytes, 1), UNTOUCHED_BYTE, bytes);
     if (bytes > 0)
-        made.on_device.data = (float *)rig_upload(self, made.host, bytes) + made.offset;
+        made.on_device.data = (float *)test_device_upload(self, made.host, bytes) + made.offset;
     return made;
 }
 
-tensor tensor_noise(rig *self, int rows, int width, bool ragged, uint32_t seed, float scale) {
+tensor tensor_noise(test_device *self, int rows, int width, bool ragged, uint32_t seed,
+                    float scale) {
     tensor made = tensor_new(self, rows, width, ragged);
     for (int row = 0; row < rows; row++)
         for (int column = 0; column < width; column++)
@@ -111,7 +114,7 @@ float *tensor_at(const tensor *values, int row, int column) {
     return values->host + values->offset + (size_t)row * values->on_device.stride + column;
 }
 
-void tensor_write(rig *self, const tensor *values) {
+void tensor_write(test_device *self, const tensor *values) {
     infer_error error;
     size_t bytes = tensor_floats(values) * sizeof(float);
     if (bytes > 0)
@@ -120,7 +123,7 @@ void tensor_write(rig *self, const tensor *values) {
                   &error);
 }
 
-void tensor_read(rig *self, const tensor *values) {
+void tensor_read(test_device *self, const tensor *values) {
     infer_error error;
     activation shape = values->on_device;
     int floats = (int)tensor_floats(values);
@@ -134,18 +137,20 @@ void tensor_read(rig *self, const tensor *values) {
     }
 }
 
-weights weights_like(rig *self, matrix shape) {
-    weights made = {shape, rig_host(self, (size_t)shape.rows * shape.columns, sizeof(float))};
-    made.on_device.data = rig_upload_garbage(self, self->backend->matrix_bytes(&made.on_device));
+weights weights_like(test_device *self, matrix shape) {
+    weights made = {shape,
+                    test_device_host(self, (size_t)shape.rows * shape.columns, sizeof(float))};
+    made.on_device.data =
+        test_device_upload_garbage(self, self->backend->matrix_bytes(&made.on_device));
     return made;
 }
 
-weights weights_new(rig *self, int rows, int columns, dtype stored) {
+weights weights_new(test_device *self, int rows, int columns, dtype stored) {
     return weights_like(
         self, self->backend->choose_format(rows, columns, plain_format(stored), USE_DENSE));
 }
 
-weights weights_exact(rig *self, int rows, int columns) {
+weights weights_exact(test_device *self, int rows, int columns) {
     return weights_like(
         self, self->backend->choose_format(rows, columns, plain_format(DTYPE_F32), USE_EXACT));
 }
@@ -166,10 +171,10 @@ static infer_range next_piece(infer_range last, int rows) {
     return (infer_range){last.end, MIN(2 * last.end + 5, rows)};
 }
 
-void weights_load(rig *self, const weights *to, dtype stored, int first_row) {
+void weights_load(test_device *self, const weights *to, dtype stored, int first_row) {
     const matrix *shape = &to->on_device;
     size_t stride = (size_t)(shape->columns + 3) * dtype_size(stored);
-    char *source = (char *)rig_host(self, shape->rows * stride + 1, 1) + 1;
+    char *source = (char *)test_device_host(self, shape->rows * stride + 1, 1) + 1;
     for (int row = 0; row < shape->rows; row++) {
         for (int column = 0; column < shape->columns; column++) {
             char *element = source + row * stride + column * dtype_size(stored);
@@ -187,7 +192,7 @@ void weights_load(rig *self, const weights *to, dtype stored, int first_row) {
     }
 }
 
-void weights_randomize(rig *self, const weights *to, random_block from) {
+void weights_randomize(test_device *self, const weights *to, random_block from) {
     const matrix *shape = &to->on_device;
     for (int row = 0; row < shape->rows; row++)
         for (int column = 0; column < shape->columns; column++)
@@ -201,17 +206,17 @@ void weights_randomize(rig *self, const weights *to, random_block from) {
     }
 }
 
-batch rig_prompt(rig *self, int rows) {
-    int32_t *counting = rig_host(self, MAX(rows, RIG_PAGE_STRIDE), sizeof(int32_t));
-    for (int i = 0; i < MAX(rows, RIG_PAGE_STRIDE); i++)
+batch test_device_prompt(test_device *self, int rows) {
+    int32_t *counting = test_device_host(self, MAX(rows, TEST_PAGE_STRIDE), sizeof(int32_t));
+    for (int i = 0; i < MAX(rows, TEST_PAGE_STRIDE); i++)
         counting[i] = i;
-    int32_t *starts = rig_host(self, 2, sizeof(int32_t));
+    int32_t *starts = test_device_host(self, 2, sizeof(int32_t));
     starts[1] = rows;
-    const int32_t *zeros = rig_host(self, rows, sizeof(int32_t));
+    const int32_t *zeros = test_device_host(self, rows, sizeof(int32_t));
     return (batch){
         .rows = rows,
         .sequences = 1,
-        .page_stride = RIG_PAGE_STRIDE,
+        .page_stride = TEST_PAGE_STRIDE,
         .tokens = zeros,
         .positions = counting,
         .row_sequences = zeros,
@@ -222,10 +227,10 @@ batch rig_prompt(rig *self, int rows) {
     };
 }
 
-void rig_step(rig *self, const batch *step, const call *calls, int count) {
+void test_device_step(test_device *self, const batch *step, const call *calls, int count) {
     infer_error error;
     const call *lasting =
-        memcpy(rig_host(self, count, sizeof *calls), calls, count * sizeof *calls);
+        memcpy(test_device_host(self, count, sizeof *calls), calls, count * sizeof *calls);
     assert_ok(self->backend->begin(self->device, step, &error), &error);
     assert_ok(self->backend->run(self->device, lasting, count, &error), &error);
     assert_ok(self->backend->finish(self->device, &error), &error);

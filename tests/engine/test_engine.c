@@ -1,4 +1,4 @@
-#include "workbench.h"
+#include "test_engine.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -29,8 +29,9 @@ infer_engine_options exact_options(void) {
     return options;
 }
 
-workbench workbench_open_folder(const char *folder, int tp, const infer_engine_options *options) {
-    workbench self;
+test_engine test_engine_open_folder(const char *folder, int tp,
+                                    const infer_engine_options *options) {
+    test_engine self;
     infer_error error;
     infer_plan_options sharding;
     infer_plan_options_init(&sharding, sizeof sharding);
@@ -41,18 +42,18 @@ workbench workbench_open_folder(const char *folder, int tp, const infer_engine_o
     return self;
 }
 
-workbench workbench_open(const char *config, int tp, const infer_engine_options *options) {
+test_engine test_engine_open(const char *config, int tp, const infer_engine_options *options) {
     scratch_write("config.json", config, strlen(config));
-    return workbench_open_folder(scratch_folder(), tp, options);
+    return test_engine_open_folder(scratch_folder(), tp, options);
 }
 
-void workbench_close(workbench *self) {
+void test_engine_close(test_engine *self) {
     infer_engine_close(self->engine);
     infer_plan_close(self->plan);
     infer_model_close(self->model);
 }
 
-infer_engine_stats workbench_stats(const workbench *self) {
+infer_engine_stats test_engine_stats(const test_engine *self) {
     infer_engine_stats stats = {.size = sizeof stats};
     infer_engine_read_stats(self->engine, &stats);
     return stats;
@@ -68,7 +69,7 @@ infer_request_options plain_request(const int32_t *tokens, size_t count, int max
     return options;
 }
 
-infer_request *workbench_submit(const workbench *self, const infer_request_options *options) {
+infer_request *test_engine_submit(const test_engine *self, const infer_request_options *options) {
     infer_request *request;
     infer_error error;
     assert_ok(!infer_request_submit(self->engine, options, &request, &error), &error);
@@ -93,8 +94,8 @@ answer read_answer(infer_request *request) {
     return read;
 }
 
-answer workbench_run(const workbench *self, const infer_request_options *options) {
-    return read_answer(workbench_submit(self, options));
+answer test_engine_run(const test_engine *self, const infer_request_options *options) {
+    return read_answer(test_engine_submit(self, options));
 }
 
 void assert_same_tokens(const answer *a, const answer *b) {

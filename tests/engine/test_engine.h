@@ -3,7 +3,7 @@
 
 #include "testing.h"
 
-enum { WORKBENCH_VOCABULARY = 300, MOST_NEW_TOKENS = 48 };
+enum { TEST_VOCABULARY = 300, MOST_NEW_TOKENS = 48 };
 
 /* config.json for one model of each kind. */
 extern const char DENSE[], MOE[], HYBRID[];
@@ -12,15 +12,16 @@ typedef struct {
     infer_model *model;
     infer_plan *plan;
     infer_engine *engine;
-} workbench;
+} test_engine;
 
 /* On the CPU, in float32. */
 infer_engine_options exact_options(void);
 
-workbench workbench_open(const char *config, int tp, const infer_engine_options *options);
-workbench workbench_open_folder(const char *folder, int tp, const infer_engine_options *options);
-void workbench_close(workbench *self);
-infer_engine_stats workbench_stats(const workbench *self);
+test_engine test_engine_open(const char *config, int tp, const infer_engine_options *options);
+test_engine test_engine_open_folder(const char *folder, int tp,
+                                    const infer_engine_options *options);
+void test_engine_close(test_engine *self);
+infer_engine_stats test_engine_stats(const test_engine *self);
 
 /* Greedy, and ignoring end tokens. */
 infer_request_options plain_request(const int32_t *tokens, size_t count, int max_tokens);
@@ -33,10 +34,10 @@ typedef struct {
     infer_finish finish;
 } answer;
 
-infer_request *workbench_submit(const workbench *self, const infer_request_options *options);
+infer_request *test_engine_submit(const test_engine *self, const infer_request_options *options);
 /* Reads a request to its end, and closes it. */
 answer read_answer(infer_request *request);
-answer workbench_run(const workbench *self, const infer_request_options *options);
+answer test_engine_run(const test_engine *self, const infer_request_options *options);
 void assert_same_tokens(const answer *a, const answer *b);
 
 /* Whether there soon comes a spell in which no other thread of this process runs at all. */

@@ -1,12 +1,12 @@
-/* A part of a product is the few panels that a tile takes at once, for every row.
+/* Matmul. Each part of it is the few panels that a tile takes at once, times every input row.
  *
- * Few rows wait on memory. Their tiles are as tall as can be, and each decodes BF16 weights for
- * itself. Part i has panels i, i + parts, i + 2 x parts and so on, each of which runs straight on
- * into the next part's, in long streams that are easy to prefetch.
+ * Few rows are memory-bound. Their tiles are as tall as can be, and each decodes BF16 weights for
+ * itself. Part i has panels i, i + parts, i + 2 x parts and so on. Each is followed in memory by a
+ * panel of the next part, so the reads form long streams that are easy to prefetch.
  *
- * Many rows wait on arithmetic, and repay widening the weights once. Their tiles are low and wide,
- * since a tall one needs more loads than the core can make. A part's panels are neighbours, so
- * that its sums are too. */
+ * Many rows are compute-bound, so it pays to widen the weights once. Their tiles are low and wide,
+ * since a tall one needs more loads than the core can issue. A part's panels are adjacent, so that
+ * its outputs are too. */
 #pragma once
 
 #include "cpu/kernel_set.h"
@@ -19,18 +19,18 @@ static bool are_many(int rows) {
 }
 
 static int tile_count(int rows) {
-    return DIVIDE_UP(rows, are_many(rows) ? PRODUCT_ROW_UNIT : TILE_ROWS);
+    return DIVIDE_UP(rows, are_many(rows) ? MATMUL_ROW_UNIT : TILE_ROWS);
 }
 
-static int product_panels(const product *work) {
+static int matmul_panels(const matmul *work) {
     return tile_panels(tile_first_row(work->rows, tile_count(work->rows), 1));
 }
 
-static int product_parts(const product *work) {
-    return DIVIDE_UP(work->weight.rows, product_panels(work) * PANEL_ROWS);
+static int matmul_parts(const matmul *work) {
+    return DIVIDE_UP(work->weight.rows, matmul_panels(work) * PANEL_ROWS);
 }
 
-/* The address of a column of a panel, in the stream that a product reads. */
+/* The address of a column of a panel, in the stream that a matmul reads. */
 static const char *stream_at(const matrix *weight, int panel, int column) {
     if (weight->layout == LAYOUT_COMPACT)
         return (char *)compact_groups_of(weight).codes[compact_index(weight, panel, column)];
@@ -38,11 +38,11 @@ static const char *stream_at(const matrix *weight, int panel, int column) {
 }
 
 /* Gives the first tile of a part, and the number of each of its panels. */
-static tile first_tile(const product *work, int part, int panels[MAX_PANELS]) {
+static tile first_tile(const matmul *work, int part, int panels[MAX_PANELS]) {
     const matrix *weight = &work->weight;
     bool compact = weight->layout == LAYOUT_COMPACT;
-    int part_step = are_many(work->rows) ? product_panels(work) : 1;
-    int panel_step = are_many(work->rows) ? 1 : product_parts(work);
+    int part_step = are_many(work->rows) ? matmul_panels(work) : 1;
+    int panel_step = are_many(work->rows) ? 1 : matmul_parts(work);
     size_t part_bytes = (size_t)(stream_at(weight, part_step, 0) - stream_at(weight, 0, 0));
     size_t tiles = (size_t)tile_count(work->rows);
     size_t stream_pair_bytes =
@@ -57,8 +57,8 @@ static tile first_tile(const product *work, int part, int panels[MAX_PANELS]) {
     };
     for (int i = 0; i < MAX_PANELS; i++) {
         int panel = part * part_step + i * panel_step;
-        bool spare = panel * PANEL_ROWS >= weight->rows;
-        panels[i] = spare ? part * part_step : panel;
+        bool padding = panel * PANEL_ROWS >= weight->rows;
+        panels[i] = padding ? part * part_step : panel;
         int first = panels[i] * PANEL_ROWS;
         const char *stream = stream_at(weight, panels[i], work->first_column);
         job.panels[i] = (tile_panel){
@@ -67,7 +67,7 @@ static tile first_tile(const product *work, int part, int panels[MAX_PANELS]) {
             .ahead = (uintptr_t)stream + (tiles == 1 ? STREAM_AHEAD_BYTES : part_bytes),
             .out = work->out.data + first,
             .bias = work->bias ? work->bias + first : NULL,
-            .width = spare ? 0 : MIN(PANEL_ROWS, weight->rows - first),
+            .width = padding ? 0 : MIN(PANEL_ROWS, weight->rows - first),
         };
     }
     return job;
@@ -91,7 +91,7 @@ static void run_tiles(int rows, dtype type, tile *job, const compact_source *sou
     }
 }
 
-static void multiply(const product *work, int part, float *scratch) {
+static void multiply(const matmul *work, int part, float *scratch) {
     int panels[MAX_PANELS];
     tile job = first_tile(work, part, panels);
     if (work->weight.layout != LAYOUT_COMPACT) {
@@ -102,11 +102,11 @@ static void multiply(const product *work, int part, float *scratch) {
     for (int i = 0; i < MAX_PANELS; i++)
         source.first[i] = compact_index(&work->weight, panels[i], work->first_column);
     size_t panel_floats = (size_t)job.pairs * 2 * PANEL_ROWS;
-    if (!are_many(work->rows) || product_panels(work) * panel_floats > PRODUCT_SCRATCH_FLOATS) {
+    if (!are_many(work->rows) || matmul_panels(work) * panel_floats > MATMUL_SCRATCH_FLOATS) {
         run_tiles(work->rows, DTYPE_BF16, &job, &source);
         return;
     }
-    for (int i = 0; i < product_panels(work); i++, scratch += panel_floats) {
+    for (int i = 0; i < matmul_panels(work); i++, scratch += panel_floats) {
         widen_groups(scratch, source.groups, source.first[i], job.pairs / GROUP_PAIRS);
         job.panels[i].weights = (const char *)scratch;
     }
@@ -115,9 +115,9 @@ static void multiply(const product *work, int part, float *scratch) {
 
 static bool prefetch_matrix(const void *weight, int step, int thread, int threads) {
     enum { STEP_BYTES = 4 * LINE_BYTES, MOST_STEPS = 256 };
-    product work = {.rows = 1, .weight = *(const matrix *)weight};
-    int parts = product_parts(&work);
-    for (int i = 0; i < product_panels(&work); i++) {
+    matmul work = {.rows = 1, .weight = *(const matrix *)weight};
+    int parts = matmul_parts(&work);
+    for (int i = 0; i < matmul_panels(&work); i++) {
         int panel = MIN(parts * thread / threads + i * parts, (work.weight.rows - 1) / PANEL_ROWS);
         uintptr_t first = (uintptr_t)stream_at(&work.weight, panel, 0) + (size_t)step * STEP_BYTES;
         for (size_t line = 0; line < STEP_BYTES; line += LINE_BYTES)

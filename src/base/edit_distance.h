@@ -1,0 +1,16 @@
+/* Finds what a mistyped word was meant to be. */
+#pragma once
+
+enum { MAX_WORD_BYTES = 128 };
+
+/* Levenshtein distance, ignoring letter case. Only each word's first MAX_WORD_BYTES count. */
+int edit_distance(const char *a, const char *b);
+
+/* Pass each candidate in turn; `word` is then the nearest. Start from {.typed = ...}. */
+typedef struct {
+    const char *typed;
+    const char *word;
+    int distance;
+} suggestion;
+
+void suggestion_consider(suggestion *best, const char *candidate);
