@@ -132,15 +132,17 @@ static bool append_token(const infer_engine *self, infer_request *request, int p
     return true;
 }
 
-/* `output` is NULL after a failure. */
-static void post(infer_engine *self, infer_request *request, const infer_output *output,
+/* `output` is NULL after a failure. False if the request has left, and so may have been freed. */
+static bool post(infer_engine *self, infer_request *request, const infer_output *output,
                  infer_error *error) {
     pthread_mutex_lock(&self->lock);
     bool ok = output && outbox_post(&request->outbox, output, error);
     pthread_cond_broadcast(&request->changed);
-    if (!ok || output->finish != INFER_FINISH_NONE)
+    bool stays = ok && output->finish == INFER_FINISH_NONE;
+    if (!stays)
         engine_release(self, request, ok ? NULL : error);
     pthread_mutex_unlock(&self->lock);
+    return stays;
 }
 
 /* Each output from the prompt's last position on gives a token. The next output followed a draft,
@@ -168,8 +170,7 @@ void engine_accept(infer_engine *self, const step_entry *entry, step_results res
         bool goes_on = ok && output.finish == INFER_FINISH_NONE && output.token == draft;
         if (ok && !goes_on)
             scheduler_commit(&self->scheduler, s, position + 1);
-        post(self, request, ok ? &output : NULL, &error);
-        if (!goes_on)
+        if (!post(self, request, ok ? &output : NULL, &error) || !goes_on)
             return;
     }
     scheduler_commit(&self->scheduler, s, entry->end);

@@ -170,6 +170,31 @@ TEST(a_page_with_a_rejected_token_is_never_shared) {
     test_engine_close(&llm);
 }
 
+static infer_engine *starved_engine;
+
+static int draft_and_starve_the_outbox(void *user, history past, int32_t *drafts, int most) {
+    request_of(TAILQ_FIRST(&starved_engine->scheduler.running))->outbox.queue.out_of_memory = true;
+    return draft_from_script(user, past, drafts, most);
+}
+
+TEST(a_request_that_fails_among_right_drafts_leaves_once) {
+    answer plain[KINDS];
+    script from = write_script(DENSE, plain);
+    from.count = from.right = MAX_DRAFTS;
+    test_engine llm = open_with_drafts(DENSE, exact_options(), &from);
+    starved_engine = llm.engine;
+    llm.engine->draft = draft_and_starve_the_outbox;
+    infer_request_options request = request_of_kind(&from, 0);
+    infer_error error;
+    assert_int_equal(infer_generate(llm.engine, &request, NULL, NULL, &error), INFER_ERROR_MEMORY);
+
+    llm.engine->draft = NULL;
+    answer got = test_engine_run(&llm, &request);
+    assert_same_tokens(&got, &plain[0]);
+    assert_int_equal(test_engine_stats(&llm).waiting, 0);
+    test_engine_close(&llm);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(drafts_change_the_number_of_steps_and_no_token),
@@ -178,6 +203,7 @@ int main(void) {
         cmocka_unit_test(a_model_with_recurrent_state_takes_none),
         cmocka_unit_test(an_end_token_among_right_drafts_ends_the_reply),
         cmocka_unit_test(a_page_with_a_rejected_token_is_never_shared),
+        cmocka_unit_test(a_request_that_fails_among_right_drafts_leaves_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
