@@ -41,8 +41,8 @@ template <class... Kernels> cudaError_t preload_with_shared(size_t bytes, Kernel
 template <class Kernel, class... Arguments>
 cudaError_t launch_early(Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes,
                          const gpu_queue &queue, Arguments... arguments) {
-    return launch_with_pdl(queue.pdl, kernel, grid, block, shared_bytes, queue.stream, arguments...,
-                           queue.pdl);
+    bool pdl = is_on(queue.fast, FAST_PDL);
+    return launch_with_pdl(pdl, kernel, grid, block, shared_bytes, queue.stream, arguments..., pdl);
 }
 
 /* Whole warps, and no more of them than `columns` keeps busy. */

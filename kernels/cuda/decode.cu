@@ -265,7 +265,8 @@ cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void
     int blocks = step->decode_tiles * work.parts * work.kv_heads;
     work.least_pages = MAX(sizes.split_pages, MIN(blocks / BLOCKS_FOR_EACH_PAGE, MOST_LEAST_PAGES));
     int splits = MIN(DIVIDE_UP(work.step.page_stride, work.least_pages), MOST_SPLITS);
-    splits = MAX(1, MIN(splits, sizes.split_blocks / blocks));
+    int most_blocks = is_on(queue->fast, FAST_SPLIT_DECODE) ? sizes.split_blocks : 0;
+    splits = MAX(1, MIN(splits, most_blocks / blocks));
     return with_head_size(args->head_size, [&](auto head) {
         constexpr int HEAD = decltype(head)::value;
         return launch_early(decode<HEAD>, dim3(blocks, splits), sizes.decode_warps * WARP_SIZE,

@@ -142,7 +142,8 @@ cudaError_t gpu_preload_experts() {
 }
 
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue) {
-    return rows <= queue->sizes->expert_rows && args->in.width <= MOST_COLUMNS;
+    return is_on(queue->fast, FAST_FEW_EXPERTS) && rows <= queue->sizes->expert_rows &&
+           args->in.width <= MOST_COLUMNS;
 }
 
 cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,

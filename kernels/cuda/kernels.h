@@ -7,6 +7,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "fast_paths.h"
 #include "infer.h"
 #include "operands.h"
 #include "random_weight.h"
@@ -35,7 +36,7 @@ cudaError_t gpu_preload_scan(void);
 typedef struct {
     cudaStream_t stream;
     const tile_sizes *sizes;
-    bool pdl; /* programmatic dependent launch; only if gpu_supports_pdl */
+    fast_paths fast; /* those that are on */
 } gpu_queue;
 
 /* Whether the current device and the code that it runs are both sm_90 or later. */

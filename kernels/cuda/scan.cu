@@ -408,7 +408,7 @@ __global__ void __launch_bounds__(MOST_THREADS) scan_chunks(prefill_work work, b
 cudaError_t prefill(const scan_args &args, const tiled_batch &step, int blocks, int threads,
                     void *scratch, const gpu_queue &queue) {
     int tiles = step.prefill_tiles;
-    int chunks = queue.sizes->scan_blocks / blocks;
+    int chunks = is_on(queue.fast, FAST_CHUNKED_SCAN) ? queue.sizes->scan_blocks / blocks : 1;
     int chunk_tiles = MIN(chunks, tiles) < LEAST_CHUNKS ? tiles : DIVIDE_UP(tiles, chunks);
     auto *effects = static_cast<chunk_effect *>(scratch);
     int width = args.x.in.width + args.b.in.width + args.c.in.width;

@@ -20,7 +20,7 @@ static bool took(cursor *at, int count) {
 
 /* Where the call at the cursor should write its output as BF16, or NULL. */
 static void *rounded_output(const gpu_rank *self, cursor *at) {
-    if (feeds_matmul(at->next, at->end))
+    if (feeds_matmul(self->queue.fast, at->next, at->end))
         at->held = self->matmul_inputs[0];
     return at->held.values;
 }
@@ -39,7 +39,7 @@ static bool launch_norm(gpu_rank *self, cursor *at, const add_args *sum, infer_e
 
 static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
     const add_args *args = &at->next->add;
-    if (!fuses_with(at->next, at->end, OP_NORM))
+    if (!fuses_with(self->queue.fast, at->next, at->end, OP_NORM))
         return RANK_OK(gpu_add(args, at->rows, self->stream));
     at->next++;
     return launch_norm(self, at, args, error);
@@ -50,7 +50,7 @@ static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
 static int launch_router(gpu_rank *self, const call *calls, const call *end, int rows,
                          infer_error *error) {
     const linear_args *linear = &calls[0].linear;
-    bool routes = fuses_with(calls, end, OP_ROUTE);
+    bool routes = fuses_with(self->queue.fast, calls, end, OP_ROUTE);
     const route_args *route = routes ? &calls[1].route : NULL;
     if (!RANK_OK(gpu_float_linear(linear, route, rows, self->block_arrivals, &self->queue)))
         return 0;
@@ -67,7 +67,7 @@ static int launch_experts(gpu_rank *self, const call *calls, const call *end, in
         return RANK_OK(
             gpu_grouped_experts(args, rows, self->limits.experts, self->scratch, &self->queue));
     experts_chain chain = {.experts = *args};
-    int done = fuse_into_experts(calls, end, &chain);
+    int done = fuse_into_experts(self->queue.fast, calls, end, &chain);
     return RANK_OK(gpu_few_experts(&chain, rows, self->scratch, &self->queue)) ? done : 0;
 }
 
@@ -75,12 +75,13 @@ static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
     const linear_args *args = &at->next->linear;
     if (args->exact)
         return took(at, launch_router(self, at->next, at->end, at->rows, error));
-    if (self->group->switches.plain || at->rows > SMALL_MATMUL_ROWS || !rounds_input(args)) {
+    if (!is_on(self->queue.fast, FAST_SMALL_MATMUL) || at->rows > SMALL_MATMUL_ROWS ||
+        !rounds_input(args)) {
         const void *rounded = at->held.values;
         at->held = (matmul_input){0};
         return run_cublas_matmul(self, args, rounded, at->rows, error);
     }
-    matmul_chain chain = find_matmul_chain(at->next, at->end);
+    matmul_chain chain = find_matmul_chain(self->queue.fast, at->next, at->end);
     return run_small_matmul(self, args, &chain, &at->held, at->rows, error) &&
            took(at, chain.calls);
 }
@@ -140,8 +141,7 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
 }
 
 bool launch_calls(gpu_rank *self, const call *calls, int count, infer_error *error) {
-    for (cursor at = {.next = calls}; at.next < calls + count; at.next++) {
-        at.end = self->group->switches.plain ? at.next + 1 : calls + count;
+    for (cursor at = {.next = calls, .end = calls + count}; at.next < at.end; at.next++) {
         at.rows = rows_of(self, at.next);
         if (!still_running(self, error) || !launch_next(self, &at, error))
             return false;

@@ -4,29 +4,38 @@
 #include "group.h"
 #include "weights.h"
 
-bool cuda_fuses(const device_group *group, op_kind first, op_kind second) {
-    static const op_kind pairs[][2] = {
-        {OP_LINEAR, OP_POINTWISE}, {OP_LINEAR, OP_ADD},      {OP_LINEAR, OP_ROUTE},
-        {OP_ADD, OP_NORM},         {OP_EXPERTS, OP_COMBINE}, {OP_COMBINE, OP_ADD},
-        {OP_ALL_REDUCE, OP_ADD},   {OP_ALL_REDUCE, OP_NORM},
+static bool pair_fuses(fast_paths on, op_kind first, op_kind second) {
+    static const struct {
+        op_kind first, second;
+        fast_path path;
+    } pairs[] = {
+        {OP_LINEAR, OP_POINTWISE, FAST_EPILOGUES},  {OP_LINEAR, OP_ADD, FAST_EPILOGUES},
+        {OP_LINEAR, OP_ROUTE, FAST_FUSED_ROUTER},   {OP_ADD, OP_NORM, FAST_FUSED_NORMS},
+        {OP_EXPERTS, OP_COMBINE, FAST_FEW_EXPERTS}, {OP_COMBINE, OP_ADD, FAST_FEW_EXPERTS},
+        {OP_ALL_REDUCE, OP_ADD, FAST_FUSED_NORMS},  {OP_ALL_REDUCE, OP_NORM, FAST_FUSED_NORMS},
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        if (pairs[i][0] == first && pairs[i][1] == second)
-            return !((const gpu_group *)group)->switches.plain;
+        if (pairs[i].first == first && pairs[i].second == second)
+            return is_on(on, pairs[i].path);
     return false;
 }
 
-bool fuses_with(const call *next, const call *end, op_kind kind) {
-    return next + 1 < end && next[1].kind == kind && next[1].fused;
+bool cuda_fuses(const device_group *group, op_kind first, op_kind second) {
+    return pair_fuses(((const gpu_group *)group)->fast, first, second);
+}
+
+bool fuses_with(fast_paths on, const call *next, const call *end, op_kind kind) {
+    return next + 1 < end && next[1].kind == kind && next[1].fused &&
+           pair_fuses(on, next->kind, kind);
 }
 
 bool rounds_input(const linear_args *linear) {
     return linear->weight.layout == LAYOUT_BF16 && linear->weight.columns > 0;
 }
 
-bool feeds_matmul(const call *next, const call *end) {
-    return next->transient && next + 1 < end && next[1].kind == OP_LINEAR &&
-           rounds_input(&next[1].linear);
+bool feeds_matmul(fast_paths on, const call *next, const call *end) {
+    return is_on(on, FAST_BF16_HANDOVER) && next->transient && next + 1 < end &&
+           next[1].kind == OP_LINEAR && rounds_input(&next[1].linear);
 }
 
 static bool norms_whole_rows(const norm_args *norm) {
@@ -34,11 +43,11 @@ static bool norms_whole_rows(const norm_args *norm) {
 }
 
 /* The matmul's own result is not stored, and must be all that a pointwise op reads. */
-static matmul_chain with_epilogue(const call *next, const call *end) {
-    if (next->transient && fuses_with(next, end, OP_ADD))
+static matmul_chain with_epilogue(fast_paths on, const call *next, const call *end) {
+    if (next->transient && fuses_with(on, next, end, OP_ADD))
         return (matmul_chain){EPILOGUE_ADD, .residual = next[1].add.a, .out = next[1].add.out,
                               .calls = 2};
-    if (next->transient && fuses_with(next, end, OP_POINTWISE)) {
+    if (next->transient && fuses_with(on, next, end, OP_POINTWISE)) {
         const pointwise_args *then = &next[1].pointwise;
         bool gated = pointwise_is_gated(then->fn);
         if (next->linear.out.width == (gated ? 2 : 1) * then->out.width)
@@ -48,20 +57,21 @@ static matmul_chain with_epilogue(const call *next, const call *end) {
     return (matmul_chain){.out = next->linear.out, .calls = 1};
 }
 
-matmul_chain find_matmul_chain(const call *next, const call *end) {
-    matmul_chain chain = with_epilogue(next, end);
+matmul_chain find_matmul_chain(fast_paths on, const call *next, const call *end) {
+    matmul_chain chain = with_epilogue(on, next, end);
     const call *last = next + chain.calls - 1;
-    if (chain.epilogue == EPILOGUE_ADD && fuses_with(last, end, OP_NORM) &&
-        norms_whole_rows(&last[1].norm) && feeds_matmul(last + 1, end)) {
+    if (chain.epilogue == EPILOGUE_ADD && fuses_with(on, last, end, OP_NORM) &&
+        norms_whole_rows(&last[1].norm) && feeds_matmul(on, last + 1, end)) {
         chain.norm = &last[1].norm;
         chain.calls++;
     }
-    chain.feeds_matmul = chain.norm || feeds_matmul(last, end);
+    chain.feeds_matmul = chain.norm || feeds_matmul(on, last, end);
     return chain;
 }
 
-int fuse_into_all_reduce(oneshot_sum *sum, const call *next, const call *end, int rows) {
-    if (sum->count % (rows * ONESHOT_VECTOR) != 0)
+int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, const call *end,
+                         int rows) {
+    if (!is_on(on, FAST_FUSED_NORMS) || sum->count % (rows * ONESHOT_VECTOR) != 0)
         return 0;
     const call *then = next;
     if (then->fused && then->kind == OP_ADD) {
@@ -77,11 +87,11 @@ int fuse_into_all_reduce(oneshot_sum *sum, const call *next, const call *end, in
     return (int)(then - next);
 }
 
-int fuse_into_experts(const call *next, const call *end, experts_chain *chain) {
-    if (!fuses_with(next, end, OP_COMBINE))
+int fuse_into_experts(fast_paths on, const call *next, const call *end, experts_chain *chain) {
+    if (!fuses_with(on, next, end, OP_COMBINE))
         return 1;
     chain->combine = next[1].combine;
-    if (!fuses_with(next + 1, end, OP_ADD))
+    if (!fuses_with(on, next + 1, end, OP_ADD))
         return 2;
     chain->add = next[2].add;
     return 3;

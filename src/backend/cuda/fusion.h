@@ -1,6 +1,6 @@
 /* The calls that one kernel does together. The runtime marks those that may be, as cuda_fuses tells
  * it to; how far a kernel then goes depends on the step's rows. Each function looks at the calls
- * from `next` to `end`. */
+ * from `next` to `end`, and uses only the fast paths that are `on`. */
 #pragma once
 
 #include "backend/backend.h"
@@ -9,13 +9,13 @@
 bool cuda_fuses(const device_group *group, op_kind first, op_kind second);
 
 /* Whether the call after `next` is of this kind, and may be fused with it. */
-bool fuses_with(const call *next, const call *end, op_kind kind);
+bool fuses_with(fast_paths on, const call *next, const call *end, op_kind kind);
 
 /* Whether `linear` is a BF16 matmul, which has some input to round. */
 bool rounds_input(const linear_args *linear);
 
 /* Whether the output of `next` is only the input of such a matmul, which follows. */
-bool feeds_matmul(const call *next, const call *end);
+bool feeds_matmul(fast_paths on, const call *next, const call *end);
 
 /* What a matmul's kernel can do to its result. */
 typedef struct {
@@ -28,12 +28,13 @@ typedef struct {
     int calls; /* the matmul included */
 } matmul_chain;
 
-matmul_chain find_matmul_chain(const call *next, const call *end);
+matmul_chain find_matmul_chain(fast_paths on, const call *next, const call *end);
 
 /* Fuses the add and the norm from `next` on into a one-shot all-reduce, as far as it can. Returns
  * how many calls it fused. */
-int fuse_into_all_reduce(oneshot_sum *sum, const call *next, const call *end, int rows);
+int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, const call *end,
+                         int rows);
 
 /* Adds to the experts call at `next` the weighted sum and the add that follow it, as far as it can.
  * Returns how many calls the chain then has. */
-int fuse_into_experts(const call *next, const call *end, experts_chain *chain);
+int fuse_into_experts(fast_paths on, const call *next, const call *end, experts_chain *chain);

@@ -17,8 +17,8 @@ static bool all_reduce(gpu_rank *self, const task *work, const task *next, int *
         return launch_all_reduce(self, work->values, work->count, error);
     oneshot_sum sum = {.values = work->values, .count = (int)work->count};
     if (next && next->kind == TASK_CALLS && next->call_count > 0)
-        *fused = fuse_into_all_reduce(&sum, next->calls, next->calls + next->call_count,
-                                      rows_of(self, next->calls));
+        *fused = fuse_into_all_reduce(self->queue.fast, &sum, next->calls,
+                                      next->calls + next->call_count, rows_of(self, next->calls));
     return oneshot_all_reduce(self, &sum, error);
 }
 
@@ -68,7 +68,7 @@ struct step_graph {
 };
 
 int graph_rows(const gpu_rank *self, const batch *step) {
-    if (self->group->switches.plain || !step->routine || step->rows != step->outputs)
+    if (!is_on(self->queue.fast, FAST_GRAPHS) || !step->routine || step->rows != step->outputs)
         return 0;
     if (step->rows != step->sequences)
         return step->rows <= MOST_DRAFT_ROWS && step->logit_rows == 0 ? step->rows : 0;

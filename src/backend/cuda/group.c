@@ -287,6 +287,10 @@ static bool check_tiles(int row, infer_error *error) {
                 rows - 1);
 }
 
+static fast_paths chosen_fast_paths(const gpu_switches *switches) {
+    return switches->plain ? 0 : ALL_FAST_PATHS & ~(switches->pdl ? 0 : PATH_BIT(FAST_PDL));
+}
+
 device_group *cuda_open(const group_options *options, infer_error *error) {
     gpu_list visible;
     if (!check_tiles(options->switches.tiles, error) || !list_gpus(&visible, error))
@@ -300,6 +304,7 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
     group->abort_flag_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     group->world = options->ranks;
     group->switches = options->switches;
+    group->fast = chosen_fast_paths(&options->switches);
     group->deadline_seconds = DEADLINE_SECONDS;
     for (int rank = 0; rank < group->world; rank++)
         group->watches[rank].deadline_scale = START_DEADLINE_SCALE;

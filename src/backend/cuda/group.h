@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "base/numbers.h"
+#include "cuda/fast_paths.h"
 #include "libraries.h"
 
 #define ONESHOT_REMEDY "; use --allreduce nccl"
@@ -31,6 +32,7 @@ typedef struct {
     int gpu_count; /* in use */
     gpu_facts gpus[INFER_MAX_RANKS];
     gpu_switches switches;
+    _Atomic fast_paths fast;         /* launch code tests each rank's copy, in its gpu_queue */
     _Atomic double deadline_seconds; /* for one wait or call, in a step of the usual size */
     nccl_library nccl;               /* loaded only if the collectives go through it */
 

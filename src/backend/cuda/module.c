@@ -77,16 +77,24 @@ static bool allocate_workspace(gpu_rank *self, infer_error *error) {
            (self->whole = cuda_allocate(self, sizes.collective, error));
 }
 
+static bool make_queue(gpu_rank *self, infer_error *error) {
+    const gpu_group *group = self->group;
+    self->queue = (gpu_queue){self->stream, &TILE_TABLE[group->switches.tiles], group->fast};
+    bool has_pdl = false;
+    if (is_on(self->queue.fast, FAST_PDL) && !RANK_OK(gpu_supports_pdl(&has_pdl)))
+        return false;
+    if (!has_pdl)
+        self->queue.fast &= ~PATH_BIT(FAST_PDL);
+    return true;
+}
+
 static bool prepare_dense_kernels(gpu_rank *self, infer_error *error) {
-    const gpu_switches *switches = &self->group->switches;
-    self->queue = (gpu_queue){self->stream, &TILE_TABLE[switches->tiles], false};
     char *matmul_inputs = cuda_allocate(self, matmul_input_bytes(&self->limits), error);
     if (!matmul_inputs)
         return false;
     place_matmul_inputs(self, matmul_inputs);
     return (self->split_arrivals = cuda_allocate(self, ARRIVAL_BYTES, error)) &&
-           RANK_OK(cudaMemsetAsync(self->split_arrivals, 0, ARRIVAL_BYTES, self->stream)) &&
-           (!switches->pdl || RANK_OK(gpu_supports_pdl(&self->queue.pdl)));
+           RANK_OK(cudaMemsetAsync(self->split_arrivals, 0, ARRIVAL_BYTES, self->stream));
 }
 
 static bool start_cublas(gpu_rank *self, infer_error *error) {
@@ -176,8 +184,8 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
     if (!RANK_OK(cudaSetDevice(self->gpu)) ||
         !RANK_OK(cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking)) ||
         !preload_kernels(self, error) || !allocate_workspace(self, error) ||
-        !prepare_dense_kernels(self, error) || !start_cublas(self, error) ||
-        !oneshot_attach(self, error)) {
+        !make_queue(self, error) || !prepare_dense_kernels(self, error) ||
+        !start_cublas(self, error) || !oneshot_attach(self, error)) {
         clean_up(self, free_unattached);
         return NULL;
     }

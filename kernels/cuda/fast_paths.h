@@ -1,0 +1,29 @@
+/* The faster ways to do what a plain way also does. Any of them may be off, whatever the others
+ * are, and even after the runtime has marked calls as fused. --gpu-plain turns them all off. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef enum {
+    FAST_SMALL_MATMUL,  /* our kernel for a few rows; else cuBLAS */
+    FAST_EPILOGUES,     /* it also does the pointwise op or the add that follows */
+    FAST_BF16_HANDOVER, /* a value that only a matmul reads is written straight as BF16 */
+    FAST_FUSED_NORMS,   /* a norm is done by the kernel of the add before it */
+    FAST_FUSED_ROUTER,  /* a router's matmul also takes the top-k */
+    FAST_FEW_EXPERTS,   /* each of a few rows reads its own experts; else the grouped matmul */
+    FAST_SPLIT_DECODE,  /* decode attention splits a sequence's pages between blocks */
+    FAST_CHUNKED_SCAN,  /* chunks of a prompt's scan run side by side */
+    FAST_PDL,           /* programmatic dependent launch; only if gpu_supports_pdl */
+    FAST_GRAPHS,
+    FAST_PATH_COUNT
+} fast_path;
+
+/* A set of them, with a bit for each. */
+typedef unsigned fast_paths;
+
+#define PATH_BIT(path) (1U << (path))
+#define ALL_FAST_PATHS (PATH_BIT(FAST_PATH_COUNT) - 1)
+
+static inline bool is_on(fast_paths set, fast_path path) {
+    return (set & PATH_BIT(path)) != 0;
+}
