@@ -4,15 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "checkpoint/weight_files.h"
 #include "hub/environment.h"
 #include "hub/fetch.h"
 
 #define CONFIG "config.json"
 #define TOKENIZER "tokenizer.json"
+#define TOKENIZER_CONFIG "tokenizer_config.json"
+#define TOKENS_MAP "special_tokens_map.json"
 #define TEMPLATE "chat_template.jinja"
 #define TOOLS_TEMPLATE "additional_chat_templates/tool_use.jinja"
 #define JSON_TEMPLATE "chat_template.json"
+#define MAX_CONFIG_BYTES (128 * MEBIBYTE)
 
 bool hub_is_name(const char *text) {
     size_t owner = plain_name_length(text);
@@ -57,25 +61,42 @@ void hub_close(hub_model *hub) {
     free(hub);
 }
 
-/* The files that infer_tokenizer_open and infer_chat_open read. Other programs cache a whole model
- * without marking the files that it lacks, and it must still start when the hub is down. So
- * tokenizer.json comes last, and once it is cached, most of the others need no answer. */
-static bool fetch_tokenizer(hub_model *hub, file_need need, infer_error *error) {
+/* Other programs cache a whole model without marking the files that it lacks, and it must still
+ * start when the hub is down. So beside a cached tokenizer.json, a file needs an answer only if the
+ * template or the end token could be lost with it. */
+static bool fetch_side_files(hub_model *hub, const json *config, infer_error *error) {
     const hub_cache *cache = &hub->cache;
+    bool cached = cache_has(cache, TOKENIZER);
+    bool has_template =
+        json_is_set(json_get(config, "chat_template")) || cache_has(cache, JSON_TEMPLATE);
+    bool has_end_token = json_is_set(json_get(config, "eos_token"));
+    file_need rare = cached ? FILE_OPTIONAL : FILE_EXPECTED;
+    if (!fetch_file(hub, CONFIG, rare, error) || /* it may decide the tokenizer's class */
+        !fetch_file(hub, TEMPLATE, has_template ? rare : FILE_EXPECTED, error) ||
+        !fetch_file(hub, cache_has(cache, TEMPLATE) ? TOOLS_TEMPLATE : JSON_TEMPLATE, rare, error))
+        return false;
+    if (json_is_set(json_get(config, "added_tokens_decoder")))
+        return true; /* then the two below are not read */
+    return fetch_file(hub, TOKENS_MAP, has_end_token ? rare : FILE_EXPECTED, error) &&
+           fetch_file(hub, "added_tokens.json", cached ? FILE_REDUNDANT : FILE_EXPECTED, error);
+}
+
+/* The files that infer_tokenizer_open and infer_chat_open read. tokenizer.json comes last, so that
+ * a download that was cut short does not pass for a whole one. */
+static bool fetch_tokenizer(hub_model *hub, file_need need, infer_error *error) {
     if (!fetch_commit(hub, TOKENIZER, error))
         return false;
-    if (need != FILE_REQUIRED && cache_state_of(cache, TOKENIZER) == CACHE_ABSENT)
+    if (need != FILE_REQUIRED && cache_state_of(&hub->cache, TOKENIZER) == CACHE_ABSENT)
         return true;
-    bool cached = cache_has(cache, TOKENIZER);
-    file_need rare = cached ? FILE_OPTIONAL : FILE_EXPECTED;
-    return fetch_file(hub, "tokenizer_config.json", FILE_EXPECTED, error) &&
-           fetch_file(hub, CONFIG, rare, error) && /* it may decide the tokenizer's class */
-           fetch_file(hub, TEMPLATE, rare, error) &&
-           fetch_file(hub, cache_has(cache, TEMPLATE) ? TOOLS_TEMPLATE : JSON_TEMPLATE, rare,
-                      error) &&
-           fetch_file(hub, "special_tokens_map.json", rare, error) &&
-           fetch_file(hub, "added_tokens.json", cached ? FILE_REDUNDANT : FILE_EXPECTED, error) &&
-           fetch_file(hub, TOKENIZER, need, error);
+    const char *path =
+        arena_format(&hub->memory, error, "%s/" TOKENIZER_CONFIG, hub->cache.snapshot);
+    if (!path || !fetch_file(hub, TOKENIZER_CONFIG, FILE_EXPECTED, error))
+        return false;
+    arena scratch = {0};
+    infer_error ignored; /* a damaged file is the tokenizer's to report */
+    bool ok = fetch_side_files(hub, json_read(&scratch, path, MAX_CONFIG_BYTES, &ignored), error);
+    arena_free(&scratch);
+    return ok && fetch_file(hub, TOKENIZER, need, error);
 }
 
 /* The name goes into a URL and into the cache, so no part of it may be empty, "." or "..". */

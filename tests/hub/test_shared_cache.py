@@ -15,11 +15,12 @@ from command import preloading
 TEMPLATE = "chat_template.jinja"
 GENERATION = "generation_config.json"
 ADDED = "added_tokens.json"
+TOKENS_MAP = "special_tokens_map.json"
 OPTIONAL_FILES = {
     TEMPLATE: b"{{ messages[0].content }}",
     "additional_chat_templates/tool_use.jinja": b"tools",
     GENERATION: b"{}",
-    "special_tokens_map.json": b"{ }",
+    TOKENS_MAP: b"{ }",
     ADDED: b"{  }",
 }
 REFUSALS = (
@@ -48,6 +49,9 @@ class SharedCase(HubCase):
         (self.root / "refs").mkdir()
         (self.root / "refs/main").write_text(COMMIT + "\n")
         self.hub.requests.clear()
+
+    def set_config(self, **keys):
+        self.hub.files["tokenizer_config.json"] = json.dumps(keys).encode()
 
     def unreachable(self):
         deaf = socket.socket()
@@ -92,19 +96,30 @@ class UnknownFiles(SharedCase):
                 self.hub.file_refusals = dict.fromkeys((GENERATION, TEMPLATE), refusal)
                 self.assert_fails(self.attempt(*GENERATE), 1, GENERATION, "HF_HUB_OFFLINE=1")
                 self.assertFalse(self.marks.exists())
-                self.cache_all_but(TEMPLATE, "tokenizer.json")
-                self.assert_fails(self.attempt(*GENERATE), 1, TEMPLATE)
                 self.cache_all_but(TEMPLATE)
-                self.assertRegex(self.succeed(*GENERATE).stderr, f"warning: .*{TEMPLATE}")
+                self.assert_fails(self.attempt(*GENERATE), 1, TEMPLATE)
                 self.assertFalse((self.marks / TEMPLATE).exists())
 
     def test_with_no_hub_a_usual_file_stops_the_run_and_a_rare_one_is_named(self):
         self.cache_all_but(GENERATION)
         self.assert_fails(self.attempt(*GENERATE, **self.unreachable()), 1, GENERATION)
-        self.cache_all_but(TEMPLATE, ADDED)
+        self.set_config(chat_template="{{ messages[0].content }}", eos_token="<|im_end|>")
+        self.cache_all_but(TEMPLATE, TOKENS_MAP, ADDED)
         said = self.succeed(*GENERATE, **self.unreachable()).stderr
-        self.assertRegex(said, f"warning: going on without {TEMPLATE}.*{ADDED}")
+        self.assertRegex(said, f"warning: going on without {TEMPLATE}.*{TOKENS_MAP}.*{ADDED}")
         self.assertNotIn("trying again", said)
+
+    def test_no_run_goes_on_without_the_only_source_of_the_template_or_the_end_token(self):
+        self.set_config()
+        for file in (TEMPLATE, TOKENS_MAP):
+            self.cache_all_but(file)
+            self.hub.file_refusals = {file: (403, {})}
+            self.assert_fails(self.attempt(*GENERATE), 1, file, "HF_HUB_OFFLINE=1")
+
+    def test_files_that_added_tokens_decoder_replaces_are_not_missed(self):
+        self.set_config(added_tokens_decoder={})
+        self.cache_all_but(TOKENS_MAP, ADDED)
+        self.assertNotIn("warning", self.succeed(*GENERATE, HF_HUB_OFFLINE="1").stderr)
 
     def test_offline_each_is_named(self):
         self.cache_all_but(GENERATION, TEMPLATE)
