@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/numbers.h"
+#include "base/thread.h"
 #include "server/routes.h"
 
 #define JSON_TYPE "application/json"
@@ -268,6 +269,7 @@ struct MHD_Daemon *http_start(server *service, const listener *listening, infer_
         MHD_OPTION_EXTERNAL_LOGGER, on_library_message, service,
         MHD_OPTION_LISTEN_SOCKET, listening->socket,
         MHD_OPTION_CONNECTION_LIMIT, sockets,
+        MHD_OPTION_THREAD_STACK_SIZE, (size_t)LARGE_STACK,
         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, service,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, service,
         MHD_OPTION_END);

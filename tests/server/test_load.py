@@ -8,7 +8,7 @@ import resource
 import signal
 import unittest
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from server_case import COMPLETIONS, ENDLESS, Reply, ServerCase, serving, wait_until
@@ -128,3 +128,14 @@ class Load(ServerCase):
             resource.prlimit(server.process.pid, resource.RLIMIT_AS, limits)
             wait_until(lambda: "lack of memory" in server.log())
             self.assertEqual(server.send("GET", "/health").status, 200)
+
+    @unittest.skipIf(SANITIZED, "a sanitizer cannot run under a limit of memory")
+    def test_a_connection_takes_little_of_a_limit_on_the_process(self):
+        with serving(self.long_model()) as server, ExitStack() as clients:
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            limit = (int(re.findall(r"VmSize:\s+(\d+)", status)[0]) << 10) + CLIENTS * (3 << 20)
+            resource.prlimit(server.process.pid, resource.RLIMIT_AS, (limit, limit))
+            for _ in range(CLIENTS):
+                client = clients.enter_context(closing(server.connect()))
+                client.request("GET", "/health")
+                self.assertEqual(client.getresponse().status, 200)
