@@ -24,7 +24,7 @@ STEP_TOKENS = 512
 ALLOWED_GROWTH_KIB = {"heap": 256, "resident": 4096}
 # A sanitizer has a heap of its own, and holds on to freed memory.
 SANITIZED = re.search(rb"lib[at]san", INFER.program.read_bytes())
-PROBE = {} if SANITIZED else preloading("serve", "heap_probe")
+PROBE = {} if SANITIZED else preloading("server", "heap_probe")
 
 
 def make_requests():
