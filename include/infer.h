@@ -248,8 +248,8 @@ typedef struct {
     void *observe_user;
     infer_callbacks callbacks;
     infer_allreduce allreduce;
-    bool gpu_plain; /* for diagnosis: no CUDA graphs and no fused kernels */
-    bool gpu_pdl;   /* programmatic dependent launch, on sm_90 and later */
+    bool gpu_plain; /* for diagnosis: no CUDA graphs, fused kernels or early launches */
+    bool gpu_pdl;   /* ignored: programmatic dependent launch is on by default */
     int gpu_tiles;  /* a row of the kernels' table of tile sizes; default 0 */
 } infer_engine_options;
 

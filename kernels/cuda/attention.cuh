@@ -6,8 +6,6 @@
 
 #include "flash.cuh"
 
-constexpr int BUFFERS = 2; /* one tile loads while another is in use */
-
 struct attention_work {
     attention_args args;
     batch step;
@@ -46,8 +44,9 @@ template <class Visit> cudaError_t with_head_size(int head_size, Visit visit) {
     }
 }
 
-/* The queries of a tile that read one KV head, numbered head by head within each row. Blocks are
- * numbered [tiles][parts][kv_heads]. */
+/* The queries of a sequence that read one KV head, numbered head by head within each row. They are
+ * cut into runs of `block_queries`, and a tile's blocks take the runs that start in that tile.
+ * Blocks are numbered [tiles][parts][kv_heads]. */
 struct query_group {
     int kv_head;
     int first_row, first_head, heads;
@@ -57,14 +56,18 @@ struct query_group {
         return block / work.kv_heads / work.parts;
     }
 
-    __device__ query_group(const attention_work &work, int block, query_tile tile,
+    __device__ query_group(const attention_work &work, int block, query_tile tile, span rows,
                            int block_queries)
-        : kv_head(block % work.kv_heads), first_row(tile.first_row) {
+        : kv_head(block % work.kv_heads), first_row(rows.first) {
         int group_start = kv_head * work.args.group_size - work.args.group_offset;
         first_head = MAX(group_start, 0);
         heads = MIN(group_start + work.args.group_size, work.q_heads) - first_head;
-        first = block / work.kv_heads % work.parts * block_queries;
-        last = MIN(first + block_queries, tile.rows * heads) - 1;
+        int tile_start = (tile.first_row - first_row) * heads;
+        int part = block / work.kv_heads % work.parts;
+        first = ROUND_UP(tile_start, block_queries) + part * block_queries;
+        last = MIN(first + block_queries, (rows.last + 1 - first_row) * heads) - 1;
+        if (first >= tile_start + tile.rows * heads)
+            last = first - 1;
     }
 
     __device__ int row(int query) const {
@@ -88,28 +91,31 @@ struct key_source {
     int kv_head;
     span written;
 
-    /* THREADS threads load a tile together: the block, or a warp. The caller commits. */
+    /* THREADS threads, the block or a warp, load a tile of `cache`: the keys or the values. The
+     * caller commits. */
     template <int THREADS, int HEAD, int KEYS>
-    __device__ __forceinline__ void start_loading(const attention_work &work, int first_position,
-                                                  kv_tile<HEAD, KEYS> &tile) const {
+    __device__ __forceinline__ void start_loading(const attention_work &work, const void *cache,
+                                                  int first_position, head_row<HEAD> *tile) const {
         constexpr int PAGE_ELEMENTS = PAGE_TOKENS * HEAD;
         constexpr int PASS_ELEMENTS = THREADS * LOAD_ELEMENTS;
-        const bf16 *keys = static_cast<const bf16 *>(work.args.cache.keys);
-        const bf16 *values = static_cast<const bf16 *>(work.args.cache.values);
+        int tile_pages[KEYS / PAGE_TOKENS]; /* read together, as no load can pass a copy */
 #pragma unroll
-        for (int page_start = 0; page_start < KEYS; page_start += PAGE_TOKENS) {
-            int page = pages[MAX(MIN(first_position + page_start, written.last), written.first) /
-                             PAGE_TOKENS];
-            size_t base = cache_index(page, kv_head, work.kv_heads, HEAD);
+        for (int i = 0; i < KEYS / PAGE_TOKENS; i++) {
+            int position = MAX(MIN(first_position + i * PAGE_TOKENS, written.last), written.first);
+            tile_pages[i] = pages[position / PAGE_TOKENS];
+        }
+#pragma unroll
+        for (int i = 0; i < KEYS / PAGE_TOKENS; i++) {
+            const bf16 *page = static_cast<const bf16 *>(cache) +
+                               cache_index(tile_pages[i], kv_head, work.kv_heads, HEAD);
 #pragma unroll
             for (int pass = 0; pass < PAGE_ELEMENTS; pass += PASS_ELEMENTS) {
                 int element = pass + static_cast<int>(threadIdx.x % THREADS) * LOAD_ELEMENTS;
                 if (PAGE_ELEMENTS % PASS_ELEMENTS != 0 && element >= PAGE_ELEMENTS)
                     break;
-                int key = page_start + element / HEAD;
-                bool valid = written.holds(first_position + key);
-                cp_async16(&tile.keys[key][element % HEAD], keys + base + element, valid);
-                cp_async16(&tile.values[key][element % HEAD], values + base + element, valid);
+                int key = i * PAGE_TOKENS + element / HEAD;
+                cp_async16(&tile[key][element % HEAD], page + element,
+                           written.holds(first_position + key));
             }
         }
     }

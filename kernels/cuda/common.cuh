@@ -37,7 +37,10 @@ template <class... Kernels> cudaError_t preload_with_shared(size_t bytes, Kernel
  * Some block always calls it, so a kernel's end implies the end of all before it: no kernel can
  * overwrite what one further back still reads. Use no __restrict__ on their results, as the
  * compiler may move such loads above the wait. The kernel's last parameter is `bool pdl`, which
- * this fills in, for await_prior_kernel. */
+ * this fills in, for await_prior_kernel.
+ *
+ * Our kernels let the next one start only after their own wait. So a kernel that always follows one
+ * of them may also read what earlier kernels wrote, past L1, which may hold older values. */
 template <class Kernel, class... Arguments>
 cudaError_t launch_early(Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes,
                          const gpu_queue &queue, Arguments... arguments) {
@@ -51,12 +54,27 @@ inline int threads_for(int columns, int most) {
 }
 
 /* For a kernel that works on row this_row(), from first_column() in steps of column_step(). */
+struct row_blocks {
+    int threads;
+    dim3 grid;
+
+    row_blocks(int rows, int columns)
+        : threads(threads_for(columns, BLOCK_THREADS)),
+          grid(rows, DIVIDE_UP(columns, threads * COLUMNS_PER_THREAD)) {}
+};
+
 template <class Kernel, class... Arguments>
 cudaError_t launch_on_rows(Kernel kernel, int rows, int columns, cudaStream_t stream,
                            Arguments... arguments) {
-    int threads = threads_for(columns, BLOCK_THREADS);
-    dim3 grid(rows, DIVIDE_UP(columns, threads * COLUMNS_PER_THREAD));
-    return launch(kernel, grid, threads, 0, stream, arguments...);
+    row_blocks blocks(rows, columns);
+    return launch(kernel, blocks.grid, blocks.threads, 0, stream, arguments...);
+}
+
+template <class Kernel, class... Arguments>
+cudaError_t launch_early_on_rows(Kernel kernel, int rows, int columns, const gpu_queue &queue,
+                                 Arguments... arguments) {
+    row_blocks blocks(rows, columns);
+    return launch_early(kernel, blocks.grid, blocks.threads, 0, queue, arguments...);
 }
 
 __device__ __forceinline__ int this_row() {

@@ -16,6 +16,9 @@ constexpr int MOST_SPLITS = WARP_SIZE;  /* the merge has a lane for each split *
 constexpr int LANE_CHANNELS = 4;        /* likewise */
 constexpr int BLOCKS_FOR_EACH_PAGE = 4; /* a busier GPU gains less from short splits */
 constexpr int MOST_LEAST_PAGES = 64;
+constexpr int BUFFERS = 2; /* one page loads while another is in use */
+
+template <int HEAD> struct kv_page { head_row<HEAD> keys[PAGE_TOKENS], values[PAGE_TOKENS]; };
 
 /* One query's softmax over some of the positions. */
 template <int HEAD> struct alignas(sizeof(float4)) partial_result {
@@ -24,12 +27,12 @@ template <int HEAD> struct alignas(sizeof(float4)) partial_result {
 };
 
 template <int HEAD> union warp_memory {
-    kv_tile<HEAD, PAGE_TOKENS> buffers[BUFFERS];
-    partial_result<HEAD> results[WARP_QUERIES];
+    kv_page<HEAD> buffers[BUFFERS];
+    partial_result<HEAD> results[FRAGMENT_QUERIES];
 };
 
 template <int HEAD> struct new_row {
-    bf16 queries[WARP_QUERIES][HEAD + LOAD_ELEMENTS];
+    head_row<HEAD> queries[FRAGMENT_QUERIES];
     bf16 key[HEAD], value[HEAD];
 };
 
@@ -37,7 +40,7 @@ template <int HEAD> struct new_row {
 struct decode_work : attention_work {
     int least_pages;    /* in a split */
     unsigned *arrivals; /* [blocks] */
-    void *partials;     /* [blocks][WARP_QUERIES][splits] */
+    void *partials;     /* [blocks][FRAGMENT_QUERIES][splits] */
 };
 
 /* This block's run of a sequence's pages, which may be empty. */
@@ -122,7 +125,7 @@ __device__ __forceinline__ void prepare_row(const attention_work &work, const qu
 template <int HEAD>
 __device__ __forceinline__ void add_new_row(const attention_work &work, const key_source &source,
                                             const new_row<HEAD> &made, bool to_cache,
-                                            kv_tile<HEAD, PAGE_TOKENS> &tile) {
+                                            kv_page<HEAD> &tile) {
     int position = source.written.last + 1;
     int slot = position % PAGE_TOKENS;
     int channel = this_lane() / 2 * LOAD_ELEMENTS;
@@ -149,8 +152,14 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
     key_source source = {
         pages_of_row(work.step, group.first_row), group.kv_head, {visible.first, visible.last - 1}};
     auto start_loading = [&](int page, int buffer) {
-        if (page < split.end)
-            source.start_loading<WARP_SIZE>(work, page * PAGE_TOKENS, own.buffers[buffer]);
+        if (page < split.end) {
+            const kv_cache &cache = work.args.cache;
+            kv_page<HEAD> &to = own.buffers[buffer];
+            int position = page * PAGE_TOKENS;
+            source.start_loading<WARP_SIZE, HEAD, PAGE_TOKENS>(work, cache.keys, position, to.keys);
+            source.start_loading<WARP_SIZE, HEAD, PAGE_TOKENS>(work, cache.values, position,
+                                                               to.values);
+        }
         cp_async_commit();
     };
     int page = split.first + this_warp();
@@ -163,14 +172,20 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
     __syncthreads();
 
     int queries = group.last + 1 - group.first;
-    flash_warp<HEAD, PAGE_TOKENS> warp;
-    warp.set_queries(made[0].queries[MIN(this_lane() % WARP_QUERIES, queries - 1)], visible);
+    using page_warp = flash_warp<HEAD, PAGE_TOKENS>;
+    page_warp warp(made[0].queries[MIN(this_lane() % FRAGMENT_QUERIES, queries - 1)]);
+    warp.positions[0] = warp.positions[1] = visible.last;
     for (int buffer = 0; page < split.end; page += block_warps(), buffer = (buffer + 1) % BUFFERS) {
         cp_async_wait<BUFFERS - 1>();
         __syncwarp();
         if (page == last_page)
             add_new_row(work, source, made[0], group.first == 0, own.buffers[buffer]);
-        warp.attend_to_tile(own.buffers[buffer], page * PAGE_TOKENS, true, work.scale);
+        typename page_warp::tile_scores scores = {};
+        warp.multiply_keys(own.buffers[buffer].keys, scores);
+        warp.mask(page * PAGE_TOKENS, work.args.window, scores);
+        typename page_warp::tile_weights weights;
+        warp.online_softmax(work.scale, scores, weights);
+        warp.multiply_values(own.buffers[buffer].values, weights);
         __syncwarp();
         start_loading(page + BUFFERS * block_warps(), buffer);
     }
@@ -193,7 +208,7 @@ __device__ __forceinline__ void merge_results(const decode_work &work, const que
     int queries = group.last + 1 - group.first;
     auto partial = [&](int query, unsigned split) {
         return static_cast<partial_result<HEAD> *>(work.partials) +
-               (blockIdx.x * WARP_QUERIES + query) * gridDim.y + split;
+               (blockIdx.x * FRAGMENT_QUERIES + query) * gridDim.y + split;
     };
     for (int query = this_warp(); query < queries; query += block_warps()) {
         merged_result<HEAD> merged(block_warps(), [&](int i) { return &warps[i].results[query]; });
@@ -226,8 +241,8 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, RESIDENT_BLOCKS)
     DYN_SHARED(warp_memory<HEAD>, warps);
     int block = static_cast<int>(blockIdx.x);
     int tile = query_group::tile_of(work, block);
-    query_group group(work, block, {work.tiles ? work.tiles[tile].first_row : tile, 1},
-                      WARP_QUERIES);
+    int row = work.tiles ? work.tiles[tile].first_row : tile;
+    query_group group(work, block, {row, 1}, {row, row}, FRAGMENT_QUERIES);
     span visible = visible_from(work, group.first_row);
     page_split split(visible, work.least_pages);
     if (group.first > group.last || split.first >= split.end)
@@ -252,7 +267,7 @@ cudaError_t gpu_preload_decode(int head_size) {
 
 size_t gpu_decode_scratch_bytes(int head_size) {
     size_t partial_bytes = sizeof(float) * head_size + sizeof(float4);
-    return partial_bytes * MOST_SPLIT_BLOCKS * WARP_QUERIES;
+    return partial_bytes * MOST_SPLIT_BLOCKS * FRAGMENT_QUERIES;
 }
 
 cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void *rounded,
@@ -261,7 +276,7 @@ cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void
     decode_work work = {describe_work(*args, *step, rounded), 0, arrivals, scratch};
     if (step->prefill_tiles == 0)
         work.tiles = nullptr; /* tile i is row i, which saves waiting for a load */
-    work.parts = DIVIDE_UP(MIN(args->group_size, work.q_heads), WARP_QUERIES);
+    work.parts = DIVIDE_UP(MIN(args->group_size, work.q_heads), FRAGMENT_QUERIES);
     int blocks = step->decode_tiles * work.parts * work.kv_heads;
     work.least_pages = MAX(sizes.split_pages, MIN(blocks / BLOCKS_FOR_EACH_PAGE, MOST_LEAST_PAGES));
     int splits = MIN(DIVIDE_UP(work.step.page_stride, work.least_pages), MOST_SPLITS);

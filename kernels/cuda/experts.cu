@@ -122,7 +122,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
         row_of(chain.add.out, this_row())[channel] = sum + addend;
 }
 
-__global__ void combine(combine_args args) {
+__global__ void combine(combine_args args, bool pdl) {
+    await_prior_kernel(pdl);
     int top_k = top_k_of(args.routes);
     const float *weights = row_of(args.routes, this_row()) + top_k;
     const float *in = row_of(args.in, this_row());
@@ -161,6 +162,6 @@ cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,
                         static_cast<const uint4 *>(scratch));
 }
 
-cudaError_t gpu_combine(const combine_args *args, int rows, cudaStream_t stream) {
-    return launch_on_rows(combine, rows, args->out.width, stream, *args);
+cudaError_t gpu_combine(const combine_args *args, int rows, const gpu_queue *queue) {
+    return launch_early_on_rows(combine, rows, args->out.width, *queue, *args);
 }

@@ -1,22 +1,23 @@
-/* One warp's share of flash attention: 16 queries attend to the keys a tile at a time, on tensor
- * cores, with an online softmax. ptx.cuh has the layouts of the fragments. */
+/* One warp's share of flash attention: its queries attend to the keys a tile at a time, on tensor
+ * cores, with an online softmax. ptx.cuh has the layouts of the fragments.
+ *
+ * A query's bits depend only on where the tiles start, and not on the queries beside it. A tile
+ * that hides all its keys changes nothing. */
 #pragma once
 
 #include <float.h>
 
 #include "common.cuh"
 
-constexpr int WARP_QUERIES = 16;
-constexpr int QUERY_LANES = 4; /* that share a query */
-constexpr int MMA_DEPTH = 16;  /* of the sums in one MMA */
+constexpr int FRAGMENT_QUERIES = 16; /* in one MMA */
+constexpr int QUERY_LANES = 4;       /* that share a query */
+constexpr int MMA_DEPTH = 16;        /* of the sums in one MMA */
 
-/* Keys and values in shared memory. The padding spreads ldmatrix's rows over all the banks. */
-template <int HEAD, int KEYS> struct kv_tile {
-    bf16 keys[KEYS][HEAD + LOAD_ELEMENTS];
-    bf16 values[KEYS][HEAD + LOAD_ELEMENTS];
-};
+/* A query, key or value in shared memory. The padding spreads ldmatrix's rows over all the banks.
+ */
+template <int HEAD> using head_row = bf16[HEAD + LOAD_ELEMENTS];
 
-/* The positions from `first` to `last`, both included. */
+/* The positions, or rows, from `first` to `last`, both included. */
 struct span {
     int first, last;
 
@@ -25,9 +26,9 @@ struct span {
     }
 };
 
-/* A lane has two queries, its "sides", 8 apart. */
+/* A lane has two queries of each fragment. These are its "sides", 8 apart. */
 __device__ __forceinline__ int query_of_lane(int side) {
-    return this_lane() / QUERY_LANES + side * (WARP_QUERIES / 2);
+    return this_lane() / QUERY_LANES + side * (FRAGMENT_QUERIES / 2);
 }
 
 /* Of every MMA_COLUMNS keys or channels, a lane has this one and the next. */
@@ -44,125 +45,137 @@ __device__ __forceinline__ void store_pair(bf16 *to, float first, float second) 
     *reinterpret_cast<uint32_t *>(to) = pack_bf16(first, second);
 }
 
-/* It all lives in registers, so every loop over an array is unrolled. */
-template <int HEAD, int KEYS> struct flash_warp {
-    using tile = kv_tile<HEAD, KEYS>;
-    using tile_scores = float[KEYS / MMA_COLUMNS][4];
+/* Each load of keys or values serves all FRAGMENTS of queries. It all lives in registers, so every
+ * loop over an array is unrolled. */
+template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
+    static constexpr int SIDES = 2 * FRAGMENTS;
+    using tile_scores = float[FRAGMENTS][KEYS / MMA_COLUMNS][4];
+    using tile_weights = uint32_t[FRAGMENTS][KEYS / MMA_DEPTH][4]; /* left operands of MMAs */
 
-    uint32_t queries[HEAD / MMA_DEPTH][4];
-    span visible[2];
-    float sums[HEAD / MMA_COLUMNS][4] = {}; /* of weight * value */
-    float totals[2] = {};                   /* of this lane's weights */
-    /* The largest scores so far. Finite, so that a tile that hides all its keys gives no NaN. */
-    float max_scores[2] = {-FLT_MAX, -FLT_MAX};
+    int positions[SIDES];     /* of the queries; the caller sets them */
+    float totals[SIDES] = {}; /* of this lane's weights */
+    float max_scores[SIDES];  /* so far */
 
-    __device__ __forceinline__ void set_query(int side, const float *q, span positions) {
-        visible[side] = positions;
+    /* Lane i names query i % FRAGMENT_QUERIES, in shared memory. With several fragments there are
+     * no registers for the queries, so they must stay there, each fragment after the last. */
+    __device__ __forceinline__ explicit flash_warp(const head_row<HEAD> &query)
+        : query_row(&query[this_lane() / FRAGMENT_QUERIES * LOAD_ELEMENTS]) {
 #pragma unroll
-        for (size_t step = 0; step < HEAD / MMA_DEPTH; step++) {
-            const float *pair = q + step * MMA_DEPTH + column_of_lane();
-            queries[step][side] = pack_bf16(pair[0], pair[1]);
-            queries[step][side + 2] = pack_bf16(pair[MMA_COLUMNS], pair[MMA_COLUMNS + 1]);
+        for (float &max_score : max_scores)
+            max_score = -FLT_MAX; /* finite, so that a tile that hides all its keys gives no NaN */
+#pragma unroll
+        for (int step = 0; FRAGMENTS == 1 && step < HEAD / MMA_DEPTH; step++)
+            ldmatrix_x4(held_queries[step], &query_row[step * MMA_DEPTH]);
+    }
+
+    /* Adds to `scores`, which start as zeros. */
+    __device__ __forceinline__ void multiply_keys(const head_row<HEAD> *keys,
+                                                  tile_scores &scores) const {
+        int key = this_lane() / 16 * 8 + this_lane() % 8;
+        int channel = this_lane() / 8 % 2 * 8;
+#pragma unroll
+        for (int step = 0; step < HEAD / MMA_DEPTH; step++) {
+            uint32_t loaded[FRAGMENTS][4];
+            const uint32_t(*a)[4] = FRAGMENTS > 1 ? &loaded[0] : &held_queries[step];
+#pragma unroll
+            for (int i = 0; FRAGMENTS > 1 && i < FRAGMENTS; i++)
+                ldmatrix_x4(loaded[i], &query_row[i * FRAGMENT_ELEMENTS + step * MMA_DEPTH]);
+#pragma unroll
+            for (int block = 0; block < KEYS / MMA_COLUMNS; block += 2) {
+                uint32_t b[4];
+                ldmatrix_x4(b, &keys[block * MMA_COLUMNS + key][step * MMA_DEPTH + channel]);
+#pragma unroll
+                for (int i = 0; i < FRAGMENTS; i++) {
+                    mma_bf16(scores[i][block], a[i], b[0], b[1]);
+                    mma_bf16(scores[i][block + 1], a[i], b[2], b[3]);
+                }
+            }
         }
     }
 
-    /* Lane i names query i % WARP_QUERIES, in shared memory. They all see the same positions. */
-    __device__ __forceinline__ void set_queries(const bf16 *q, span positions) {
-        visible[0] = visible[1] = positions;
+    /* Hides the keys that are later than a query, or outside its `window`, unless that is 0. */
+    __device__ __forceinline__ void mask(int first_position, int window,
+                                         tile_scores &scores) const {
+        unsigned reach = window ? window : INT32_MAX;
 #pragma unroll
-        for (int step = 0; step < HEAD / MMA_DEPTH; step++)
-            ldmatrix_x4(queries[step],
-                        &q[step * MMA_DEPTH + this_lane() / WARP_QUERIES * LOAD_ELEMENTS]);
+        for (int side = 0; side < SIDES; side++) {
+            int back = positions[side] - first_position - column_of_lane();
+#pragma unroll
+            for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++)
+                if (static_cast<unsigned>(back - i / 2 * MMA_COLUMNS - i % 2) >= reach)
+                    of_side(scores, side, i) = -INFINITY;
+        }
     }
 
-    /* Unless `masked`, each query sees all of the tile. `scale` turns a dot product into a score in
-     * powers of two. */
-    __device__ __forceinline__ void attend_to_tile(const tile &kv, int first_position, bool masked,
-                                                   float scale) {
-        tile_scores scores = {};
-        multiply_keys(kv, scores);
-        if (masked)
-            mask(first_position, scores);
-        online_softmax(0, scale, scores);
-        online_softmax(1, scale, scores);
-        multiply_values(kv, scores);
+    /* Turns the scores into weights, and rescales the earlier sums to the new maximum. `scale`
+     * turns a dot product into a score in powers of two. The fused multiply-adds are spelled out,
+     * so that the compiler cannot choose others in another kernel. */
+    __device__ __forceinline__ void online_softmax(float scale, const tile_scores &scores,
+                                                   tile_weights &weights) {
+#pragma unroll
+        for (int side = 0; side < SIDES; side++) {
+            float best = -INFINITY;
+#pragma unroll
+            for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++)
+                best = fmaxf(best, of_side(scores, side, i));
+            float max_score = fmaxf(max_scores[side], warp_max<QUERY_LANES>(best) * scale);
+            float fade = fast_exp2(max_scores[side] - max_score);
+            max_scores[side] = max_score;
+#pragma unroll
+            for (int i = 0; i < HEAD / MMA_COLUMNS * 2; i++)
+                of_side(sums, side, i) *= fade;
+            float total = 0.0F;
+#pragma unroll
+            for (int block = 0; block < KEYS / MMA_COLUMNS; block++) {
+                float first = fast_exp2(fmaf(of_side(scores, side, 2 * block), scale, -max_score));
+                float second =
+                    fast_exp2(fmaf(of_side(scores, side, 2 * block + 1), scale, -max_score));
+                total += first + second;
+                /* Two results side by side have the layout of one left operand. */
+                weights[side / 2][block / 2][block % 2 * 2 + side % 2] = pack_bf16(first, second);
+            }
+            totals[side] = fmaf(totals[side], fade, total);
+        }
+    }
+
+    __device__ __forceinline__ void multiply_values(const head_row<HEAD> *values,
+                                                    const tile_weights &weights) {
+        int key = this_lane() % 16;
+        int channel = this_lane() / 16 * 8;
+#pragma unroll
+        for (int step = 0; step < KEYS / MMA_DEPTH; step++) {
+#pragma unroll
+            for (int block = 0; block < HEAD / MMA_COLUMNS; block += 2) {
+                uint32_t b[4];
+                ldmatrix_x4_trans(b,
+                                  &values[step * MMA_DEPTH + key][block * MMA_COLUMNS + channel]);
+#pragma unroll
+                for (int i = 0; i < FRAGMENTS; i++) {
+                    mma_bf16(sums[i][block], weights[i][step], b[0], b[1]);
+                    mma_bf16(sums[i][block + 1], weights[i][step], b[2], b[3]);
+                }
+            }
+        }
     }
 
     template <class Element>
     __device__ __forceinline__ void write_sums(int side, float factor, Element *out) const {
 #pragma unroll
-        for (size_t block = 0; block < HEAD / MMA_COLUMNS; block++)
-            store_pair(out + block * MMA_COLUMNS + column_of_lane(), sums[block][2 * side] * factor,
-                       sums[block][2 * side + 1] * factor);
+        for (int i = 0; i < HEAD / MMA_COLUMNS * 2; i += 2)
+            store_pair(&out[i / 2 * MMA_COLUMNS + column_of_lane()],
+                       of_side(sums, side, i) * factor, of_side(sums, side, i + 1) * factor);
     }
 
   private:
-    __device__ __forceinline__ void multiply_keys(const tile &kv, tile_scores &scores) const {
-        int key = this_lane() / 16 * 8 + this_lane() % 8;
-        int channel = this_lane() / 8 % 2 * 8;
-#pragma unroll
-        for (int step = 0; step < HEAD / MMA_DEPTH; step++) {
-#pragma unroll
-            for (int block = 0; block < KEYS / MMA_COLUMNS; block += 2) {
-                uint32_t b[4];
-                ldmatrix_x4(b, &kv.keys[block * MMA_COLUMNS + key][step * MMA_DEPTH + channel]);
-                mma_bf16(scores[block], queries[step], b[0], b[1]);
-                mma_bf16(scores[block + 1], queries[step], b[2], b[3]);
-            }
-        }
-    }
+    static constexpr int FRAGMENT_ELEMENTS = FRAGMENT_QUERIES * (HEAD + LOAD_ELEMENTS);
 
-    __device__ __forceinline__ void mask(int first_position, tile_scores &scores) const {
-#pragma unroll
-        for (int i = 0; i < KEYS / MMA_COLUMNS * 4; i++) {
-            int position = first_position + i / 4 * MMA_COLUMNS + column_of_lane() + i % 2;
-            if (!visible[i % 4 / 2].holds(position))
-                scores[i / 4][i % 4] = -INFINITY;
-        }
-    }
+    const bf16 *query_row;
+    uint32_t held_queries[HEAD / MMA_DEPTH][4];
+    float sums[FRAGMENTS][HEAD / MMA_COLUMNS][4] = {}; /* of weight * value */
 
-    /* Turns one side's scores into weights, and rescales its earlier sums to the new maximum. */
-    __device__ __forceinline__ void online_softmax(int side, float scale, tile_scores &scores) {
-        float max_score = max_scores[side];
-#pragma unroll
-        for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++) {
-            float &score = scores[i / 2][2 * side + i % 2];
-            score *= scale;
-            max_score = fmaxf(max_score, score);
-        }
-        max_score = warp_max<QUERY_LANES>(max_score);
-        float fade = fast_exp2(max_scores[side] - max_score);
-        max_scores[side] = max_score;
-        totals[side] *= fade;
-#pragma unroll
-        for (int i = 0; i < HEAD / MMA_COLUMNS * 2; i++)
-            sums[i / 2][2 * side + i % 2] *= fade;
-#pragma unroll
-        for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++) {
-            float &score = scores[i / 2][2 * side + i % 2];
-            score = fast_exp2(score - max_score);
-            totals[side] += score;
-        }
-    }
-
-    __device__ __forceinline__ void multiply_values(const tile &kv, const tile_scores &weights) {
-        int key = this_lane() % 16;
-        int channel = this_lane() / 16 * 8;
-#pragma unroll
-        for (int step = 0; step < KEYS / MMA_DEPTH; step++) {
-            /* Two results side by side have the layout of one left operand. */
-            const float(&left)[4] = weights[2 * step];
-            const float(&right)[4] = weights[2 * step + 1];
-            uint32_t a[4] = {pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]),
-                             pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])};
-#pragma unroll
-            for (int block = 0; block < HEAD / MMA_COLUMNS; block += 2) {
-                uint32_t b[4];
-                ldmatrix_x4_trans(
-                    b, &kv.values[step * MMA_DEPTH + key][block * MMA_COLUMNS + channel]);
-                mma_bf16(sums[block], a, b[0], b[1]);
-                mma_bf16(sums[block + 1], a, b[2], b[3]);
-            }
-        }
+    /* The i-th of the results of MMAs that this lane has for one side. */
+    template <class Results>
+    __device__ __forceinline__ static auto &of_side(Results &results, int side, int i) {
+        return results[side / 2][i / 2][side % 2 * 2 + i % 2];
     }
 };

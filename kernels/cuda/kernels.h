@@ -65,15 +65,16 @@ cudaError_t gpu_randomize(matrix to, infer_range rows, random_block from, cudaSt
  * BF16 matrix, padding included. */
 
 cudaError_t gpu_embed(const embed_args *args, const weight_view *table, const int32_t *tokens,
-                      int rows, cudaStream_t stream);
-cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows, cudaStream_t stream);
-cudaError_t gpu_add(const add_args *args, int rows, cudaStream_t stream);
+                      int rows, const gpu_queue *queue);
+cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows,
+                          const gpu_queue *queue);
+cudaError_t gpu_add(const add_args *args, int rows, const gpu_queue *queue);
 cudaError_t gpu_select(const select_args *args, const int32_t *output_rows, int rows,
-                       cudaStream_t stream);
+                       const gpu_queue *queue);
 /* Sets each row of `out` to `values`, or to zeros if that is NULL. */
-cudaError_t gpu_fill_rows(activation out, const float *values, int rows, cudaStream_t stream);
+cudaError_t gpu_fill_rows(activation out, const float *values, int rows, const gpu_queue *queue);
 /* Writes `in` as a BF16 matrix, padding included. */
-cudaError_t gpu_round_rows(activation in, void *out, int rows, cudaStream_t stream);
+cudaError_t gpu_round_rows(activation in, void *out, int rows, const gpu_queue *queue);
 /* Unless `sum` is NULL, the same kernel first does that add, whose result is the norm's input. */
 cudaError_t gpu_norm(const norm_args *args, const add_args *sum, void *rounded, int rows,
                      const gpu_queue *queue);
@@ -146,7 +147,8 @@ bool gpu_attention_supports(int head_size);
 
 /* The attention op for the prefill tiles, in two halves. The first applies the norm and RoPE to q
  * in place, and fills the cache. */
-cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step, cudaStream_t stream);
+cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step,
+                               const gpu_queue *queue);
 cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *step, void *rounded,
                                const gpu_queue *queue);
 
@@ -163,7 +165,7 @@ cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void
  * takes the top-k of experts from the result. It takes one counter. */
 cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
                              unsigned *arrivals, const gpu_queue *queue);
-cudaError_t gpu_route(const route_args *args, int rows, cudaStream_t stream);
+cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue);
 
 /* ---- experts.cu and grouped.cu ---- */
 
@@ -187,7 +189,7 @@ cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_ex
 /* Enough for either way. */
 size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, int width);
 
-cudaError_t gpu_combine(const combine_args *args, int rows, cudaStream_t stream);
+cudaError_t gpu_combine(const combine_args *args, int rows, const gpu_queue *queue);
 
 /* ---- scan.cu ---- */
 

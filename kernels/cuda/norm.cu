@@ -9,22 +9,22 @@ constexpr int HELD = 8; /* channels that a thread keeps in registers; it reads a
 /* The input is a + b, or a alone if b has no data. */
 __global__ void __launch_bounds__(NORM_THREADS, 1)
     rms_norm(norm_args args, activation a, activation b, void *rounded, bool pdl) {
-    await_prior_kernel(pdl);
     int row = this_row();
     int threads = static_cast<int>(blockDim.x);
     int end = static_cast<int>(blockIdx.y + 1) * args.group;
     int first = end - args.group + static_cast<int>(threadIdx.x);
     auto input = [&](int i) { return row_of(a, row)[i] + (b.data ? row_of(b, row)[i] : 0.0F); };
 
-    float held[HELD];
     float gains[HELD];
-    float squares = 0.0F;
 #pragma unroll
-    for (int j = 0; j < HELD; j++) {
-        int i = MIN(first + j * threads, end - 1);
-        held[j] = first + j * threads < end ? input(i) : 0.0F;
-        gains[j] = args.weight[i];
-    }
+    for (int j = 0; j < HELD; j++)
+        gains[j] = args.weight[MIN(first + j * threads, end - 1)];
+    await_prior_kernel(pdl);
+    float held[HELD];
+#pragma unroll
+    for (int j = 0; j < HELD; j++)
+        held[j] = first + j * threads < end ? input(first + j * threads) : 0.0F;
+    float squares = 0.0F;
 #pragma unroll
     for (float value : held)
         squares += value * value;

@@ -3,7 +3,8 @@
 
 namespace {
 
-__global__ void embed(embed_args args, weight_view table, const int32_t *tokens) {
+__global__ void embed(embed_args args, weight_view table, const int32_t *tokens, bool pdl) {
+    await_prior_kernel(pdl);
     int token = tokens[this_row()];
     int entry = (token < 0 ? args.sampled[-1 - token] : token) - args.first_token;
     bool held = entry >= 0 && entry < args.table.rows;
@@ -13,7 +14,8 @@ __global__ void embed(embed_args args, weight_view table, const int32_t *tokens)
 }
 
 /* All the loads come first, so that they are in flight together. */
-__global__ void pointwise(pointwise_args args, void *rounded) {
+__global__ void pointwise(pointwise_args args, void *rounded, bool pdl) {
+    await_prior_kernel(pdl);
     float x[COLUMNS_PER_THREAD];
     float y[COLUMNS_PER_THREAD];
 #pragma unroll
@@ -28,7 +30,8 @@ __global__ void pointwise(pointwise_args args, void *rounded) {
                      pointwise_value(args.fn, x[i], y[i]));
 }
 
-__global__ void add(add_args args) {
+__global__ void add(add_args args, bool pdl) {
+    await_prior_kernel(pdl);
     const float *a = row_of(args.a, this_row());
     const float *b = row_of(args.b, this_row());
     float *out = row_of(args.out, this_row());
@@ -36,20 +39,23 @@ __global__ void add(add_args args) {
         out[column] = a[column] + b[column];
 }
 
-__global__ void select_rows(select_args args, const int32_t *output_rows) {
+__global__ void select_rows(select_args args, const int32_t *output_rows, bool pdl) {
+    await_prior_kernel(pdl);
     const float *in = row_of(args.in, output_rows[this_row()]);
     float *out = row_of(args.out, this_row());
     for (int column = first_column(); column < args.out.width; column += column_step())
         out[column] = in[column];
 }
 
-__global__ void fill_rows(activation rows, const float *values) {
+__global__ void fill_rows(activation rows, const float *values, bool pdl) {
+    await_prior_kernel(pdl);
     float *out = row_of(rows, this_row());
     for (int column = first_column(); column < rows.width; column += column_step())
         out[column] = values ? values[column] : 0.0F;
 }
 
-__global__ void round_rows(activation rows, bf16 *rounded) {
+__global__ void round_rows(activation rows, bf16 *rounded, bool pdl) {
+    await_prior_kernel(pdl);
     int columns = padded_columns(rows.width);
     const float *in = row_of(rows, this_row());
     bf16 *out = rounded + static_cast<size_t>(this_row()) * columns;
@@ -64,28 +70,28 @@ cudaError_t gpu_preload_pointwise() {
 }
 
 cudaError_t gpu_embed(const embed_args *args, const weight_view *table, const int32_t *tokens,
-                      int rows, cudaStream_t stream) {
-    return launch_on_rows(embed, rows, args->out.width, stream, *args, *table, tokens);
+                      int rows, const gpu_queue *queue) {
+    return launch_early_on_rows(embed, rows, args->out.width, *queue, *args, *table, tokens);
 }
 
 cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows,
-                          cudaStream_t stream) {
-    return launch_on_rows(pointwise, rows, args->out.width, stream, *args, rounded);
+                          const gpu_queue *queue) {
+    return launch_early_on_rows(pointwise, rows, args->out.width, *queue, *args, rounded);
 }
 
-cudaError_t gpu_add(const add_args *args, int rows, cudaStream_t stream) {
-    return launch_on_rows(add, rows, args->out.width, stream, *args);
+cudaError_t gpu_add(const add_args *args, int rows, const gpu_queue *queue) {
+    return launch_early_on_rows(add, rows, args->out.width, *queue, *args);
 }
 
 cudaError_t gpu_select(const select_args *args, const int32_t *output_rows, int rows,
-                       cudaStream_t stream) {
-    return launch_on_rows(select_rows, rows, args->out.width, stream, *args, output_rows);
+                       const gpu_queue *queue) {
+    return launch_early_on_rows(select_rows, rows, args->out.width, *queue, *args, output_rows);
 }
 
-cudaError_t gpu_fill_rows(activation out, const float *values, int rows, cudaStream_t stream) {
-    return launch_on_rows(fill_rows, rows, out.width, stream, out, values);
+cudaError_t gpu_fill_rows(activation out, const float *values, int rows, const gpu_queue *queue) {
+    return launch_early_on_rows(fill_rows, rows, out.width, *queue, out, values);
 }
 
-cudaError_t gpu_round_rows(activation in, void *out, int rows, cudaStream_t stream) {
-    return launch_on_rows(round_rows, rows, in.width, stream, in, static_cast<bf16 *>(out));
+cudaError_t gpu_round_rows(activation in, void *out, int rows, const gpu_queue *queue) {
+    return launch_early_on_rows(round_rows, rows, in.width, *queue, in, static_cast<bf16 *>(out));
 }

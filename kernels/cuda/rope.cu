@@ -6,7 +6,7 @@ namespace {
 constexpr int MOST_WARPS = 8;
 
 __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
-    rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads) {
+    rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads, bool pdl) {
     int row = this_row();
     const int32_t *bounds = step.sequence_starts + step.row_sequences[row];
     if (bounds[1] - bounds[0] == 1)
@@ -15,6 +15,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
     int page = pages_of_row(step, row)[position / PAGE_TOKENS];
     size_t size = args.head_size;
     qk_norm_rope rope(args, position);
+    await_prior_kernel(pdl);
     for (int head = this_warp(); head < q_heads; head += block_warps()) {
         float *q = row_of(args.q, row) + head * size;
         rope.apply(args, head_role::QUERY, q, q);
@@ -35,9 +36,10 @@ cudaError_t gpu_preload_rope() {
     return preload(rope_and_cache);
 }
 
-cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step, cudaStream_t stream) {
+cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step,
+                               const gpu_queue *queue) {
     int q_heads = args->q.width / args->head_size;
     int kv_heads = args->k.width / args->head_size;
-    return launch(rope_and_cache, step->rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0, stream,
-                  *args, *step, q_heads, kv_heads);
+    return launch_early(rope_and_cache, step->rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0, *queue,
+                        *args, *step, q_heads, kv_heads);
 }

@@ -106,8 +106,9 @@ __device__ void select_top_k(const route_args &args, int row, unsigned *block_ke
     }
 }
 
-__global__ void route(route_args args, int rows) {
+__global__ void route(route_args args, int rows, bool pdl) {
     DYN_SHARED(unsigned, keys);
+    await_prior_kernel(pdl);
     int row = static_cast<int>(blockIdx.x) * TOP_K_WARPS + this_warp();
     if (row < rows)
         select_top_k(args, row, keys);
@@ -187,9 +188,9 @@ cudaError_t gpu_preload_route() {
     return preload(route, multiply_few, multiply_many);
 }
 
-cudaError_t gpu_route(const route_args *args, int rows, cudaStream_t stream) {
-    return launch(route, DIVIDE_UP(rows, TOP_K_WARPS), TOP_K_WARPS * WARP_SIZE,
-                  sizeof(unsigned) * TOP_K_WARPS * keys_of_warp(*args), stream, *args, rows);
+cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue) {
+    return launch_early(route, DIVIDE_UP(rows, TOP_K_WARPS), TOP_K_WARPS * WARP_SIZE,
+                        sizeof(unsigned) * TOP_K_WARPS * keys_of_warp(*args), *queue, *args, rows);
 }
 
 cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
@@ -204,5 +205,5 @@ cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, i
     }
     dim3 grid(DIVIDE_UP(args->out.width, TILE_CHANNELS), DIVIDE_UP(rows, BLOCK_ROWS));
     cudaError_t status = launch(multiply_many, grid, BLOCK_THREADS, 0, queue->stream, *args, rows);
-    return status || !route ? status : gpu_route(route, rows, queue->stream);
+    return status || !route ? status : gpu_route(route, rows, queue);
 }

@@ -34,6 +34,15 @@ __device__ __forceinline__ float *past_of(const conv_args &conv, int taps, int s
     return conv.past + (static_cast<size_t>(slot) * (taps - 1) + place) * conv.in.width;
 }
 
+/* One result of a convolution, which lacks only its own row. */
+struct conv_start {
+    float sum, weight;
+
+    __device__ __forceinline__ float finish(float value) const {
+        return silu(fmaf(value, weight, sum));
+    }
+};
+
 /* One channel's convolution, as its window slides along a sequence. */
 struct conv_window {
     int taps;
@@ -58,22 +67,29 @@ struct conv_window {
         }
     }
 
-    __device__ __forceinline__ float take(float value) {
-        values[0] = value;
+    /* The part of the next result that comes from earlier rows. */
+    __device__ __forceinline__ conv_start start() const {
         float sum = bias;
 #pragma unroll
-        for (int back = MAX_TAPS - 1; back >= 0; back--) {
+        for (int back = MAX_TAPS - 1; back > 0; back--)
             sum = back < taps ? fmaf(values[back], weights[back], sum) : sum;
-            values[back] = values[max(back - 1, 0)];
-        }
-        return silu(sum);
+        return {sum, weights[0]};
+    }
+
+    __device__ __forceinline__ float take(float value) {
+        float result = start().finish(value);
+        values[0] = value;
+#pragma unroll
+        for (int back = MAX_TAPS - 1; back > 0; back--)
+            values[back] = values[back - 1];
+        return result;
     }
 };
 
-__device__ __forceinline__ float convolve_first(const conv_args &conv, int taps, sequence_rows rows,
-                                                int channel) {
-    float value = row_of(conv.in, rows.first)[channel];
-    return conv_window(conv, taps, rows, rows.first, channel).take(value);
+/* It reads only weights and what earlier steps left. */
+__device__ __forceinline__ conv_start start_first_row(const conv_args &conv, int taps,
+                                                      sequence_rows rows, int channel) {
+    return conv_window(conv, taps, rows, rows.first, channel).start();
 }
 
 /* Saves the sequence's last rows as the convolution's state, for every `stride`-th channel from
@@ -116,6 +132,14 @@ struct thread_share {
         has_cell = cell < args.state_size;
         group_channel = (head + args.group_offset) / args.group_size * args.state_size + cell;
     }
+};
+
+struct head_constants {
+    float rate, dt_bias, skip;
+
+    __device__ head_constants(const scan_args &args, const thread_share &share)
+        : rate(expf(args.a_log[share.head])), dt_bias(args.dt_bias[share.head]),
+          skip(args.skip[share.head]) {}
 };
 
 /* What a row brings to the state, in shared memory. b and c are padded with zeros. */
@@ -204,12 +228,12 @@ __device__ __forceinline__ float output_of(const warp_parts &parts, float skippe
 
 /* ---- Sequences of one row: all in one kernel ---- */
 
-/* Unless the bounds name a minimum of one block, ptxas spills for sm_120 to fit more of them. */
+/* The state and the constants load before the wait. Unless the bounds name a minimum of one block,
+ * ptxas spills for sm_120 to fit more of them. */
 __global__ void __launch_bounds__(MOST_THREADS, 1)
     decode(scan_args args, batch step, unsigned *arrivals, bool pdl) {
     SHARED(row_inputs, inputs, [1]);
     SHARED(float, parts, [MOST_WARPS][WARP_SIZE]);
-    await_prior_kernel(pdl);
     sequence_rows rows = rows_of(step, static_cast<int>(blockIdx.y));
     if (rows.end - rows.first != 1)
         return;
@@ -217,26 +241,33 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     thread_share share(args);
     bool writes = this_warp() == 0 && share.has_channel;
     if (rows.first_position < 0) {
+        await_prior_kernel(pdl);
         if (writes)
             row_of(args.out, row)[share.channel] = 0.0F;
         return;
     }
     state_cells state;
     state.load(args, share, rows);
-    float cell = 0.0F;
+    conv_start cell = {};
     if (share.has_cell)
-        cell = share.fetches_b ? convolve_first(args.b, args.taps, rows, share.group_channel)
-                               : convolve_first(args.c, args.taps, rows, share.group_channel);
-    inputs[0].set_cell(share, cell);
+        cell = share.fetches_b ? start_first_row(args.b, args.taps, rows, share.group_channel)
+                               : start_first_row(args.c, args.taps, rows, share.group_channel);
+    conv_start x_start = {};
+    if (this_warp() == 0)
+        x_start = start_first_row(args.x, args.taps, rows, share.channel);
+    head_constants head(args, share);
+    await_prior_kernel(pdl);
+
+    const float *cells = share.fetches_b ? row_of(args.b.in, row) : row_of(args.c.in, row);
+    inputs[0].set_cell(share, share.has_cell ? cell.finish(cells[share.group_channel]) : 0.0F);
     float skipped_x = 0.0F;
     float z = 0.0F;
     if (this_warp() == 0) {
         z = row_of(args.z, row)[share.channel];
-        float dt = row_of(args.dt, row)[share.head] + args.dt_bias[share.head];
-        float rate = expf(args.a_log[share.head]);
-        float x = convolve_first(args.x, args.taps, rows, share.channel);
-        skipped_x = args.skip[share.head] * x;
-        inputs[0].set_step(args, dt, rate, x);
+        float dt = row_of(args.dt, row)[share.head] + head.dt_bias;
+        float x = x_start.finish(row_of(args.x.in, row)[share.channel]);
+        skipped_x = head.skip * x;
+        inputs[0].set_step(args, dt, head.rate, x);
     }
     /* Several blocks read the convolution state of b and c, so only the last one may update it. */
     if (arrives_last(arrivals + blockIdx.y, gridDim.x)) {
@@ -292,7 +323,8 @@ __device__ __forceinline__ void convolve_tile(const prefill_work &work, const co
 }
 
 /* A thread for each tile, and each channel of x, b or c. */
-__global__ void __launch_bounds__(CONVOLVING_THREADS) convolve_tiles(prefill_work work) {
+__global__ void __launch_bounds__(CONVOLVING_THREADS) convolve_tiles(prefill_work work, bool pdl) {
+    await_prior_kernel(pdl);
     int channel = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
     convolve_tile(work, work.args.x, work.x, channel);
     convolve_tile(work, work.args.b, work.b, channel - work.x.width);
@@ -326,9 +358,7 @@ __device__ __forceinline__ float scan_rows(const prefill_work &work, const threa
     SHARED(row_inputs, inputs, [PASS_ROWS]);
     SHARED(float, parts, [PASS_ROWS][MOST_WARPS][WARP_SIZE]);
     const scan_args &args = work.args;
-    float rate = expf(args.a_log[share.head]);
-    float dt_bias = args.dt_bias[share.head];
-    float skip = args.skip[share.head];
+    head_constants head(args, share);
     float decay = 1.0F;
     int pass_rows = min(PASS_ROWS, block_warps());
     fetched_pass next;
@@ -339,8 +369,8 @@ __device__ __forceinline__ float scan_rows(const prefill_work &work, const threa
         for (int i = 0; i < PASS_ROWS; i++)
             inputs[i].set_cell(share, next.cells[i]);
         if (this_warp() < count)
-            inputs[this_warp()].set_step(args, next.dt + dt_bias, rate, next.x);
-        float skipped_x = skip * next.x;
+            inputs[this_warp()].set_step(args, next.dt + head.dt_bias, head.rate, next.x);
+        float skipped_x = head.skip * next.x;
         float z = next.z;
         next.fetch(work, share, row + count, min(pass_rows, end - row - count));
         __syncthreads();
@@ -369,7 +399,9 @@ __device__ __forceinline__ void save_conv_states(const scan_args &args, sequence
 /* There are blocks for every tile; those of a chunk's first tile do the chunk. The first round does
  * each sequence's first chunk, and finds the effects of its middle ones, from a state of zeros. The
  * second does every chunk but the first, starting from the effects of those before it. */
-__global__ void __launch_bounds__(MOST_THREADS) scan_chunks(prefill_work work, bool second_round) {
+__global__ void __launch_bounds__(MOST_THREADS)
+    scan_chunks(prefill_work work, bool second_round, bool pdl) {
+    await_prior_kernel(pdl);
     int tile = static_cast<int>(blockIdx.y);
     int first = work.tiles[tile].first_row;
     sequence_rows rows = rows_of(work.step, work.step.row_sequences[first]);
@@ -418,11 +450,11 @@ cudaError_t prefill(const scan_args &args, const tiled_batch &step, int blocks, 
     prefill_work work = {args,        step.batch, step.tiles + step.decode_tiles, x, b, c,
                          chunk_tiles, effects};
 
-    cudaError_t status = launch(convolve_tiles, dim3(DIVIDE_UP(width, CONVOLVING_THREADS), tiles),
-                                CONVOLVING_THREADS, 0, queue.stream, work);
+    cudaError_t status =
+        launch_early(convolve_tiles, dim3(DIVIDE_UP(width, CONVOLVING_THREADS), tiles),
+                     CONVOLVING_THREADS, 0, queue, work);
     for (int round = 0; !status && round < (chunk_tiles < tiles ? 2 : 1); round++)
-        status =
-            launch(scan_chunks, dim3(blocks, tiles), threads, 0, queue.stream, work, round > 0);
+        status = launch_early(scan_chunks, dim3(blocks, tiles), threads, 0, queue, work, round > 0);
     return status;
 }
 

@@ -2,6 +2,8 @@
  * row, so that tools/gpu-check can time them all with no compiler. */
 #pragma once
 
+#include <stdbool.h>
+
 enum { MOST_SPLIT_BLOCKS = 1024, MOST_SCAN_BLOCKS = 256 };
 
 typedef struct {
@@ -15,18 +17,24 @@ typedef struct {
     int split_pages;  /* the fewest that are worth a block */
     int split_blocks; /* splitting stops here; at most MOST_SPLIT_BLOCKS */
     /* attention.cu */
-    int prompt_warps; /* in a block: 4 or 8 */
+    int prompt_blocks; /* a warp takes 32 queries and not 16, if that leaves this many blocks */
     /* experts.cu */
     int expert_rows; /* up to this many rows, each reads its own experts' weights */
     /* grouped.cu */
     int light_assignments; /* up to this mean for each expert, tiles have 32 rows and not 128 */
     /* scan.cu */
     int scan_blocks; /* prompts are cut into chunks to give this many; at most MOST_SCAN_BLOCKS */
+    /* every kernel */
+    bool pdl; /* programmatic dependent launch, where the GPU has it */
 } tile_sizes;
 
-/* Row 0 is the default. It is reasoned from an H100's 132 multiprocessors, and not yet measured. */
+/* Row 0 is the default. It is reasoned from an H100's 132 multiprocessors, and not yet measured.
+ * The last row differs from it only in `pdl`, so the two must give the same bits. */
 static const tile_sizes TILE_TABLE[] = {
-    {32, 256, 4, 2048, 4, 8, 1024, 4, 4, 16, 256}, {16, 128, 4, 2048, 4, 4, 1024, 8, 8, 32, 128},
-    {32, 1, 2, 1024, 2, 4, 512, 4, 2, 8, 0},       {8, 1, 8, 4096, 4, 16, 256, 8, 16, 64, 256},
-    {16, 1, 2, 1024, 2, 2, 1024, 4, 0, 0, 64},
+    {32, 256, 4, 2048, 4, 8, 1024, 256, 4, 16, 256, true},
+    {16, 128, 4, 2048, 4, 4, 1024, 0, 8, 32, 128, true},
+    {32, 1, 2, 1024, 2, 4, 512, 128, 2, 8, 0, true},
+    {8, 1, 8, 4096, 4, 16, 256, 512, 16, 64, 256, true},
+    {16, 1, 2, 1024, 2, 2, 1024, 1 << 30, 0, 0, 64, true},
+    {32, 256, 4, 2048, 4, 8, 1024, 256, 4, 16, 256, false},
 };

@@ -9,7 +9,7 @@ typedef void device_group;
 typedef void device;
 
 typedef struct {
-    bool plain, pdl, oneshot; /* infer_engine_options explains these */
+    bool plain, oneshot; /* infer_engine_options explains these */
     int tiles;
 } gpu_switches;
 

@@ -86,9 +86,8 @@ const flag flags[] = {
     {"--allreduce", "nccl|oneshot", SETS(CHOICE, allreduce), PLANNERS,
      .help = "How GPUs sum small messages (default: the plan's, or nccl)"},
     {"--gpu-plain", NULL, SETS(SWITCH, gpu_plain), RUNNERS,
-     .help = "No CUDA graphs and no fused kernels, for diagnosis", .aliases = {"--enforce-eager"}},
-    {"--gpu-pdl", NULL, SETS(SWITCH, gpu_pdl), RUNNERS,
-     .help = "Programmatic dependent launch, on sm_90 and later"},
+     .help = "No CUDA graphs, fused kernels or early launches, for diagnosis",
+     .aliases = {"--enforce-eager"}},
     {"--gpu-tiles", "N", SETS(INT, gpu_tiles), RUNNERS,
      .help = "A row of the table of tile sizes (default 0)", FROM(0, INT_MAX)},
 

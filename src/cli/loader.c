@@ -48,7 +48,6 @@ infer_engine_options loader_engine_options(const loader *llm) {
         options.allreduce =
             strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL : INFER_ALLREDUCE_ONESHOT;
     options.gpu_plain = args->gpu_plain;
-    options.gpu_pdl = args->gpu_pdl;
     options.gpu_tiles = given_or(args->gpu_tiles, options.gpu_tiles);
     options.random_weights = args->random_weights;
     options.callbacks = console_callbacks();

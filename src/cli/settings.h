@@ -31,7 +31,7 @@ typedef struct {
     uint64_t kv_memory;
 
     const char *allreduce;
-    bool gpu_plain, gpu_pdl;
+    bool gpu_plain;
     int gpu_tiles;
 
     const char *prompt, *messages_path, *prompts_path, *text_path;

@@ -83,7 +83,7 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
                             .gpus = o->gpus,
                             .gpu_count = o->gpu_count,
                             .callbacks = &o->callbacks,
-                            .switches = {o->gpu_plain, o->gpu_pdl, oneshot, o->gpu_tiles}};
+                            .switches = {o->gpu_plain, oneshot, o->gpu_tiles}};
     self->spec.group = api ? api->open(&wanted, error) : NULL;
     if (!self->spec.group)
         return false;

@@ -215,7 +215,7 @@ static script perform(test_device *dev, pattern *build, shape size) {
     return run;
 }
 
-static void compare(const script *got, const script *wanted, int tiles) {
+static void compare(const script *got, const script *wanted, int tiles, double tolerance) {
     for (int index = 0; index < got->count; index++) {
         const tensor *plain = &wanted->outputs[index];
         int width = plain->on_device.width;
@@ -229,7 +229,7 @@ static void compare(const script *got, const script *wanted, int tiles) {
             assert_true(isfinite(squares));
             for (int i = 0; i < width; i++)
                 check_close(what, row, i, *tensor_at(&got->outputs[index], row, i),
-                            *tensor_at(plain, row, i), TOLERANCE * sqrt(squares / width));
+                            *tensor_at(plain, row, i), tolerance * sqrt(squares / width));
         }
     }
 }
@@ -240,22 +240,29 @@ static test_device open_rig(const backend *cuda, gpu_switches switches) {
     return test_device_open_within(cuda, (group_options){.switches = switches}, limits);
 }
 
+/* The row without early launches must give the first row's bits. */
 static void check_shapes(void **state, pattern *build, const shape *shapes, size_t count) {
     test_device plain = open_rig(*state, (gpu_switches){.plain = true});
     script *wanted = test_device_host(&plain, count, sizeof *wanted);
     for (size_t i = 0; i < count; i++)
         wanted[i] = perform(&plain, build, shapes[i]);
-    /* The last round is the default row again, with early launches. */
-    for (size_t round = 0; round <= COUNT_OF(TILE_TABLE); round++) {
-        gpu_switches switches = {.tiles = (int)(round % COUNT_OF(TILE_TABLE)),
-                                 .pdl = round == COUNT_OF(TILE_TABLE)};
-        test_device fused = open_rig(*state, switches);
+    script *first = test_device_host(&plain, count, sizeof *first);
+    test_device fused[COUNT_OF(TILE_TABLE)];
+    for (size_t row = 0; row < COUNT_OF(TILE_TABLE); row++) {
+        fused[row] = open_rig(*state, (gpu_switches){.tiles = (int)row});
         for (size_t i = 0; i < count; i++) {
-            script got = perform(&fused, build, shapes[i]);
-            compare(&got, &wanted[i], switches.tiles);
+            script got = perform(&fused[row], build, shapes[i]);
+            if (row == 0)
+                first[i] = got;
+            if (TILE_TABLE[row].pdl)
+                compare(&got, &wanted[i], (int)row, TOLERANCE);
+            else
+                compare(&got, &first[i], (int)row, 0);
         }
-        test_device_close(&fused);
+        if (row > 0)
+            test_device_close(&fused[row]);
     }
+    test_device_close(&fused[0]);
     test_device_close(&plain);
 }
 
@@ -310,6 +317,29 @@ static void attends_with_each_row_of_tiles(void **state) {
     }
 }
 
+/* Row 1 of the table gives a warp 32 queries, and row 0 gives it 16. With one head to a group, a
+ * block of the former takes two tiles of rows. */
+static void attends_to_prompts_with_the_same_bits_in_any_block(void **state) {
+    static const step_schedule whole = {{{140, 35}}}, pieces = {{{7, 33}, {130, 2}, {3}}};
+    static const attention_case cases[] = {
+        {.head_size = 64, .heads = {1, 7}, .group_size = 5, .window = 70, .cache = DTYPE_BF16},
+        {.head_size = 96, .heads = {0, 2}, .group_size = 1, .pairs = 18, .cache = DTYPE_BF16},
+        {.head_size = 128, .heads = {0, 2}, .group_size = 2, .ragged = true, .cache = DTYPE_BF16},
+    };
+    for (const attention_case *test = cases; test < cases + COUNT_OF(cases); test++) {
+        test_device wide =
+            test_device_open(*state, (group_options){.switches.tiles = 1}, test->head_size);
+        test_device narrow = test_device_open(*state, (group_options){0}, test->head_size);
+        const float *got = attention_run(&wide, test, &whole);
+        attention_check(&wide, test, &whole, got, BF16_ERROR);
+        size_t floats = schedule_first_result(&whole, 2) * (size_t)test->head_size *
+                        (size_t)(test->heads.end - test->heads.first);
+        assert_memory_equal(got, attention_run(&narrow, test, &pieces), floats * sizeof *got);
+        test_device_close(&wide);
+        test_device_close(&narrow);
+    }
+}
+
 /* The table's rows take each case in different ways. */
 static void runs_experts_with_each_row_of_tiles(void **state) {
     static const experts_case cases[] = {
@@ -357,6 +387,7 @@ int fusion_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(stores_what_is_read_later, state),
         cmocka_unit_test_prestate(fuses_at_the_widths_of_real_models, state),
         cmocka_unit_test_prestate(attends_with_each_row_of_tiles, state),
+        cmocka_unit_test_prestate(attends_to_prompts_with_the_same_bits_in_any_block, state),
         cmocka_unit_test_prestate(runs_experts_with_each_row_of_tiles, state),
         cmocka_unit_test_prestate(scans_with_each_row_of_tiles, state),
         cmocka_unit_test_prestate(refuses_a_row_that_the_table_lacks, state),

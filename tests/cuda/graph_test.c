@@ -124,16 +124,14 @@ TEST(the_plain_switch_turns_graphs_off) {
     assert_int_equal(trace_steps(open_layers("qwen3", LAYERS, 1, options)).graph_launches, 0);
 }
 
-TEST(kernels_let_the_next_start_early_only_with_the_pdl_switch) {
+TEST(kernels_let_the_next_start_early_unless_plain) {
     const char *configs[] = {DENSE, MOE, HYBRID};
     for (size_t i = 0; i < COUNT_OF(configs); i++) {
         infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
-        assert_int_equal(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers, 0);
-        options.gpu_plain = true;
-        assert_int_equal(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers, 0);
-        options.gpu_plain = false;
-        options.gpu_pdl = true;
         assert_true(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers > 0);
+        options.gpu_plain = true;
+        options.gpu_pdl = true; /* which is ignored */
+        assert_int_equal(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers, 0);
     }
 }
 
@@ -366,7 +364,7 @@ int main(void) {
         cmocka_unit_test(nccl_is_the_default_and_stays_outside_the_graphs),
         cmocka_unit_test(a_layer_with_experts_has_at_most_ten_kernels),
         cmocka_unit_test(the_plain_switch_turns_graphs_off),
-        cmocka_unit_test(kernels_let_the_next_start_early_only_with_the_pdl_switch),
+        cmocka_unit_test(kernels_let_the_next_start_early_unless_plain),
         cmocka_unit_test(a_plan_chooses_oneshot_unless_the_options_say_otherwise),
         cmocka_unit_test(answers_are_the_same_with_and_without_graphs),
         cmocka_unit_test(padding_leaves_experts_and_recurrent_state_alone),

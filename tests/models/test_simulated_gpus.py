@@ -44,11 +44,8 @@ class SimulatedGpus(unittest.TestCase):
 
     def test_experts_and_scans_token_by_token(self):
         self.check("qwen3-moe", "--tp", 1, "--step-tokens", 1)
+        self.check("qwen3-moe", "--tp", 1, "--step-tokens", 2)
         self.check("nemotron-latent-moe", "--tp", 2, "--step-tokens", 1)
-
-    def test_early_launches(self):
-        self.check("qwen3-moe", "--tp", 1, "--step-tokens", 2, "--gpu-pdl")
-        self.check("nemotron-latent-moe", "--tp", 2, "--step-tokens", 1, "--gpu-pdl")
 
     def test_whole_experts_a_few_rows_at_a_time(self):
         self.check("mixtral", "--tp", 2, "--moe-ep", 2, "--step-tokens", 3)

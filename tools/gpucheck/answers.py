@@ -11,7 +11,7 @@ from gpucheck.machine import Checks, Machine, SkipError
 
 SUITES = {
     "ops": "each kernel against its reference",
-    "fusion": "fused kernels against plain ones, with each row of tiles and with PDL",
+    "fusion": "fused kernels against plain ones, with each row of tiles, and without PDL",
     "large": "large copies and long contexts",
     "far": "cache pages 8 GiB into their pool",
     "shared": "collectives, ranks sharing one GPU",
@@ -51,7 +51,7 @@ def model_checks(machine: Machine) -> Checks:
         (3, "--step-tokens 19"),
         (4, "--step-tokens 1 --allreduce oneshot"),
         (8, ""),
-        (1, "--step-tokens 1 --gpu-pdl"),
+        (1, "--step-tokens 1"),
         (2, "--gpu-plain"),
     )
     for turn in range(len(ways)):

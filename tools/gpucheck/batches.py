@@ -115,7 +115,6 @@ def batch_checks(machine: Machine) -> Checks:
         ("qwen3-moe", "--tp 1"),
         ("nemotron-hybrid", "--tp 1"),
         ("llama-odd-heads", "--tp 2"),
-        ("qwen3-moe", "--tp 1 --gpu-pdl"),
         ("mistral-window", "--tp 2 --allreduce oneshot"),
     ):
         model = fixtures.named(name)

@@ -173,14 +173,19 @@ class Stopwatch:
             work = replace(work, flags=flags)
             yield str(work), partial(self.sampling, work)
 
+    def last_tiles(self) -> int:
+        return int(self.machine.run(self.machine.suites, "tiles"))
+
     def early_launches(self, work: Workload) -> str:
-        """They run the same kernels, so other tokens mean a race."""
-        if self.bench(work)["checksum"] != self.bench(replace(work, flags=""))["checksum"]:
-            raise AssertionError("its tokens differ from those without --gpu-pdl")
-        return self.speed(work)
+        """The last row of tiles runs the same kernels without PDL, so other tokens mean a race."""
+        early = self.bench(work)
+        late = self.bench(replace(work, flags=f"--gpu-tiles {self.last_tiles()}"))
+        if early["checksum"] != late["checksum"]:
+            raise AssertionError("its tokens differ from those without PDL")
+        return f"{self.label}with: {show_rates(early)}; without: {show_rates(late)}"
 
     def sweep_tiles(self, work: Workload) -> str:
-        last = int(self.machine.run(self.machine.suites, "tiles"))
+        last = self.last_tiles()
         lines = [f"{self.label}rows 0 to {last}", "| Row | Speed |", "|---|---|"]
         for row in range(last + 1):
             result = self.bench(replace(work, flags=f"--gpu-tiles {row}" if row else ""))
@@ -190,8 +195,8 @@ class Stopwatch:
     def switch_checks(self) -> Checks:
         alone = dict.fromkeys((self.main, self.sparse, SMALL, HYBRID))
         for work in alone:
-            early, plain = replace(work, flags="--gpu-pdl"), replace(work, flags="--gpu-plain")
-            yield str(early), partial(self.early_launches, early)
+            plain = replace(work, flags="--gpu-plain")
+            yield f"{work.shape}, with and without PDL", partial(self.early_launches, work)
             yield str(plain), partial(self.speed, plain)
         for work in alone:
             yield f"{work.shape} --gpu-tiles", partial(self.sweep_tiles, work)

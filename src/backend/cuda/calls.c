@@ -28,7 +28,7 @@ static void *rounded_output(const gpu_rank *self, cursor *at) {
 static bool launch_embed(gpu_rank *self, const cursor *at, infer_error *error) {
     const embed_args *args = &at->next->embed;
     weight_view table = gpu_view(&args->table);
-    return RANK_OK(gpu_embed(args, &table, self->step.batch.tokens, at->rows, self->stream));
+    return RANK_OK(gpu_embed(args, &table, self->step.batch.tokens, at->rows, &self->queue));
 }
 
 static bool launch_norm(gpu_rank *self, cursor *at, const add_args *sum, infer_error *error) {
@@ -40,7 +40,7 @@ static bool launch_norm(gpu_rank *self, cursor *at, const add_args *sum, infer_e
 static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
     const add_args *args = &at->next->add;
     if (!fuses_with(self->queue.fast, at->next, at->end, OP_NORM))
-        return RANK_OK(gpu_add(args, at->rows, self->stream));
+        return RANK_OK(gpu_add(args, at->rows, &self->queue));
     at->next++;
     return launch_norm(self, at, args, error);
 }
@@ -62,7 +62,7 @@ static int launch_experts(gpu_rank *self, const call *calls, const call *end, in
                           infer_error *error) {
     const experts_args *args = &calls[0].experts;
     if (args->experts == 0 || args->down.first.columns == 0)
-        return RANK_OK(gpu_fill_rows(args->out, NULL, rows, self->stream));
+        return RANK_OK(gpu_fill_rows(args->out, NULL, rows, &self->queue));
     if (!gpu_experts_are_few(args, rows, &self->queue))
         return RANK_OK(
             gpu_grouped_experts(args, rows, self->limits.experts, self->scratch, &self->queue));
@@ -94,7 +94,7 @@ static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
                                                       self->split_arrivals, &self->queue)))
         return false;
     return step->prefill_tiles == 0 ||
-           (RANK_OK(gpu_rope_and_cache(args, &step->batch, self->stream)) &&
+           (RANK_OK(gpu_rope_and_cache(args, &step->batch, &self->queue)) &&
             RANK_OK(gpu_attend_prompts(args, step, rounded, &self->queue)));
 }
 
@@ -111,23 +111,24 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     case OP_LINEAR:
         return launch_linear(self, at, error);
     case OP_POINTWISE:
-        return RANK_OK(gpu_pointwise(&next->pointwise, rounded_output(self, at), rows, stream));
+        return RANK_OK(
+            gpu_pointwise(&next->pointwise, rounded_output(self, at), rows, &self->queue));
     case OP_ADD:
         return launch_add(self, at, error);
     case OP_ATTENTION:
         return launch_attention(self, at, error);
     case OP_SELECT:
-        return RANK_OK(gpu_select(&next->select, step->output_rows, rows, stream));
+        return RANK_OK(gpu_select(&next->select, step->output_rows, rows, &self->queue));
     case OP_TOP_K:
         return RANK_OK(gpu_top_k(&next->top_k, step, rows, self->scratch, stream));
     case OP_SAMPLE:
         return RANK_OK(gpu_sample(&next->sample, step->sampling, rows, stream));
     case OP_ROUTE:
-        return RANK_OK(gpu_route(&next->route, rows, stream));
+        return RANK_OK(gpu_route(&next->route, rows, &self->queue));
     case OP_EXPERTS:
         return took(at, launch_experts(self, next, at->end, rows, error));
     case OP_COMBINE:
-        return RANK_OK(gpu_combine(&next->combine, rows, stream));
+        return RANK_OK(gpu_combine(&next->combine, rows, &self->queue));
     case OP_SCAN:
         return RANK_OK(
             gpu_scan(&next->scan, &self->step, self->scratch, self->block_arrivals, &self->queue));

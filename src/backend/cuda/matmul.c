@@ -73,12 +73,12 @@ static bool widen_and_multiply(gpu_rank *self, const matrix *weight, const void 
 bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
                        infer_error *error) {
     bool empty = args->weight.columns == 0;
-    if ((args->bias || empty) && !RANK_OK(gpu_fill_rows(args->out, args->bias, rows, self->stream)))
+    if ((args->bias || empty) && !RANK_OK(gpu_fill_rows(args->out, args->bias, rows, &self->queue)))
         return false;
     if (empty)
         return true;
     void *scratch = self->matmul_inputs[0].values;
-    return (rounded || RANK_OK(gpu_round_rows(args->in, scratch, rows, self->stream))) &&
+    return (rounded || RANK_OK(gpu_round_rows(args->in, scratch, rows, &self->queue))) &&
            (args->weight.layout == LAYOUT_BF16 ? multiply : widen_and_multiply)(
                self, &args->weight, rounded ? rounded : scratch, args->out, rows,
                args->bias != NULL, error);
@@ -88,7 +88,7 @@ bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chai
                       matmul_input *held, int rows, infer_error *error) {
     if (!held->values && !gpu_small_matmul_reads(args->in, rows)) {
         *held = self->matmul_inputs[0];
-        if (!RANK_OK(gpu_round_rows(args->in, held->values, rows, self->stream)))
+        if (!RANK_OK(gpu_round_rows(args->in, held->values, rows, &self->queue)))
             return false;
     }
     small_matmul_args matmul = {
