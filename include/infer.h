@@ -159,8 +159,8 @@ typedef struct {
     uint64_t weight_bytes;             /* at the precision that config.json names */
     uint64_t kv_bytes_per_token;       /* with a 16-bit cache */
     uint64_t state_bytes_per_sequence; /* of Mamba layers */
-    uint64_t sent_bytes_per_token;
-    infer_range q_heads, kv_heads; /* the most that it holds in any layer */
+    uint64_t sent_bytes_per_token;     /* in float32; a GPU's prompts send most sums as BF16 */
+    infer_range q_heads, kv_heads;     /* the most that it holds in any layer */
 } infer_rank_info;
 
 /* One block of a module's weight. A fused tensor, such as qkv_proj, has several. */
@@ -187,7 +187,7 @@ typedef struct {
 typedef struct {
     const char *kind;    /* "all_reduce" or "all_gather" */
     size_t after_module; /* the last module to run before it, as an index into `modules` */
-    int width;           /* float32 values in each token's result */
+    int width;           /* values in each token's result */
 } infer_collective_info;
 
 /* Modules and collectives are in the order of one step. */
@@ -200,6 +200,7 @@ typedef struct {
     const infer_collective_info *collectives;
     int moe_ep;   /* of the grid for routed experts, if one was asked for; otherwise 0 */
     bool oneshot; /* its allreduce_strategy is ONESHOT */
+    bool nccl;    /* it is NCCL */
 } infer_plan_info;
 
 void infer_plan_options_init(infer_plan_options *options, size_t size);
@@ -220,11 +221,13 @@ typedef struct infer_engine infer_engine;
 
 typedef enum { INFER_DEVICE_AUTO, INFER_DEVICE_CPU, INFER_DEVICE_CUDA } infer_device;
 
-/* How GPUs sum small messages. The CPU has one way, and ignores this. */
+/* How GPUs exchange values in a decode step. Prompts use NCCL, or copies where ranks share a GPU.
+ * The CPU has one way, and ignores this. */
 typedef enum {
-    INFER_ALLREDUCE_PLAN, /* as the plan's allreduce_strategy says, or else NCCL */
+    INFER_ALLREDUCE_PLAN, /* as the plan's allreduce_strategy says, or else AUTO */
     INFER_ALLREDUCE_NCCL,
     INFER_ALLREDUCE_ONESHOT, /* through each other's memory; the GPUs need peer access */
+    INFER_ALLREDUCE_AUTO,    /* ONESHOT where it passes its start-up test, and else NCCL */
 } infer_allreduce;
 
 /* Receives the hidden state after the block `name`, as [rows][width], on a thread of the engine. */

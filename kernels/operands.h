@@ -306,6 +306,10 @@ typedef struct {
     bool fused;
     /* Only the next call reads its output, in that same way, so it need not be stored. */
     bool transient;
+    /* A back end may hold its output as BF16, at the same address and with the stride counted in
+     * those elements. The next call then has `bf16_in`, and reads that as an add's `b`, as all of a
+     * pointwise op's inputs, or as an all-reduce, which has both flags on every rank. */
+    bool bf16_out, bf16_in;
 } call;
 
 /* The most that any step asks of any rank; back ends size their workspace from it. */
@@ -320,6 +324,7 @@ typedef struct {
     int expert_columns;             /* the width of an expert's input */
     int expert_width;               /* the most of an expert's own width */
     int scan_width;                 /* the most channels of x, b and c together */
+    int sum_width;                  /* the widest rows of an all-reduce */
     size_t collective_floats;       /* the largest result of a collective */
     bool recurrent;                 /* some op has state that is not in the pages */
 } step_limits;

@@ -23,19 +23,21 @@ __global__ void unpack_pieces(const float *parts, gather_piece piece, supplied_c
     }
 }
 
-__global__ void sum_parts(const float *parts, int world, int count, float *sums) {
+template <class Element>
+__global__ void sum_parts(const void *elements, int world, int count, void *sums) {
+    const auto *parts = static_cast<const Element *>(elements);
     for (int i = first_column(); i < count; i += column_step()) {
-        float sum = parts[i];
+        auto sum = static_cast<float>(parts[i]);
         for (int rank = 1; rank < world; rank++)
-            sum += parts[static_cast<size_t>(rank) * count + i];
-        sums[i] = sum;
+            sum += static_cast<float>(parts[static_cast<size_t>(rank) * count + i]);
+        static_cast<Element *>(sums)[i] = static_cast<Element>(sum);
     }
 }
 
 } // namespace
 
 cudaError_t gpu_preload_collectives() {
-    return preload(pack_piece, unpack_pieces, sum_parts);
+    return preload(pack_piece, unpack_pieces, sum_parts<float>, sum_parts<bf16>);
 }
 
 cudaError_t gpu_pack_piece(activation block, gather_piece piece, float *part, cudaStream_t stream) {
@@ -48,7 +50,8 @@ cudaError_t gpu_unpack_pieces(const float *parts, gather_piece piece,
     return launch_on_rows(unpack_pieces, world, piece.count, stream, parts, piece, *supplied, out);
 }
 
-cudaError_t gpu_sum_parts(const float *parts, int world, int count, float *sums,
+cudaError_t gpu_sum_parts(const void *parts, dtype type, int world, int count, void *sums,
                           cudaStream_t stream) {
-    return launch_on_rows(sum_parts, 1, count, stream, parts, world, count, sums);
+    return launch_on_rows(type == DTYPE_BF16 ? sum_parts<bf16> : sum_parts<float>, 1, count, stream,
+                          parts, world, count, sums);
 }

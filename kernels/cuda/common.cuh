@@ -101,6 +101,19 @@ __device__ __forceinline__ float *row_of(activation values, size_t row) {
     return values.data + row * values.stride;
 }
 
+/* The same, for values that may be held as BF16: see `bf16_out` in operands.h. */
+template <class Element> __device__ __forceinline__ Element *row_as(activation values, size_t row) {
+    return reinterpret_cast<Element *>(values.data) + row * values.stride;
+}
+
+__device__ __forceinline__ void store_as(dtype type, activation out, size_t row, int column,
+                                         float value) {
+    if (type == DTYPE_BF16)
+        row_as<bf16>(out, row)[column] = __float2bfloat16(value);
+    else
+        row_of(out, row)[column] = value;
+}
+
 __device__ __forceinline__ int block_warps() {
     return static_cast<int>(blockDim.x) / WARP_SIZE;
 }

@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
         row_of(chain.add.out, this_row())[channel] = sum + addend;
 }
 
-__global__ void combine(combine_args args, bool pdl) {
+__global__ void combine(combine_args args, dtype out_type, bool pdl) {
     await_prior_kernel(pdl);
     int top_k = top_k_of(args.routes);
     const float *weights = row_of(args.routes, this_row()) + top_k;
@@ -132,7 +132,7 @@ __global__ void combine(combine_args args, bool pdl) {
 #pragma unroll 8
         for (int slot = 0; slot < top_k; slot++)
             sum = fmaf(weights[slot], in[slot * args.out.width + column], sum);
-        row_of(args.out, this_row())[column] = sum;
+        store_as(out_type, args.out, this_row(), column, sum);
     }
 }
 
@@ -162,6 +162,7 @@ cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,
                         static_cast<const uint4 *>(scratch));
 }
 
-cudaError_t gpu_combine(const combine_args *args, int rows, const gpu_queue *queue) {
-    return launch_early_on_rows(combine, rows, args->out.width, *queue, *args);
+cudaError_t gpu_combine(const combine_args *args, dtype out_type, int rows,
+                        const gpu_queue *queue) {
+    return launch_early_on_rows(combine, rows, args->out.width, *queue, *args, out_type);
 }

@@ -8,6 +8,7 @@ typedef enum {
     FAST_SMALL_MATMUL,   /* our kernel for a few rows; else cuBLAS */
     FAST_EPILOGUES,      /* it also does the pointwise op or the add that follows */
     FAST_BF16_HANDOVER,  /* a value that only a matmul reads is written straight as BF16 */
+    FAST_BF16_PROMPTS,   /* a prompt's matmuls write BF16, and its all-reduces carry it */
     FAST_FUSED_NORMS,    /* a norm is done by the kernel of the add before it */
     FAST_FUSED_ROUTER,   /* a router's matmul also takes the top-k */
     FAST_FEW_EXPERTS,    /* each of a few rows reads its own experts; else the grouped matmul */

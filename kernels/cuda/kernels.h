@@ -62,22 +62,25 @@ cudaError_t gpu_randomize(matrix to, infer_range rows, random_block from, cudaSt
 /* ---- pointwise.cu and norm.cu ---- */
 
 /* Here and below, a `rounded` that is not NULL takes the op's output in place of args->out, as a
- * BF16 matrix, padding included. */
+ * BF16 matrix, padding included. A type is float32, or BF16 as a call's `bf16_in` and `bf16_out`
+ * describe. */
 
 cudaError_t gpu_embed(const embed_args *args, const weight_view *table, const int32_t *tokens,
                       int rows, const gpu_queue *queue);
-cudaError_t gpu_pointwise(const pointwise_args *args, void *rounded, int rows,
+cudaError_t gpu_pointwise(const pointwise_args *args, dtype in_type, void *rounded, int rows,
                           const gpu_queue *queue);
-cudaError_t gpu_add(const add_args *args, int rows, const gpu_queue *queue);
+cudaError_t gpu_add(const add_args *args, dtype b_type, dtype out_type, int rows,
+                    const gpu_queue *queue);
 cudaError_t gpu_select(const select_args *args, const int32_t *output_rows, int rows,
                        const gpu_queue *queue);
 /* Sets each row of `out` to `values`, or to zeros if that is NULL. */
-cudaError_t gpu_fill_rows(activation out, const float *values, int rows, const gpu_queue *queue);
+cudaError_t gpu_fill_rows(activation out, dtype out_type, const float *values, int rows,
+                          const gpu_queue *queue);
 /* Writes `in` as a BF16 matrix, padding included. */
 cudaError_t gpu_round_rows(activation in, void *out, int rows, const gpu_queue *queue);
 /* Unless `sum` is NULL, the same kernel first does that add, whose result is the norm's input. */
-cudaError_t gpu_norm(const norm_args *args, const add_args *sum, void *rounded, int rows,
-                     const gpu_queue *queue);
+cudaError_t gpu_norm(const norm_args *args, const add_args *sum, dtype b_type, void *rounded,
+                     int rows, const gpu_queue *queue);
 
 /* ---- matmul.cu ---- */
 
@@ -189,7 +192,7 @@ cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_ex
 /* Enough for either way. */
 size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, int width);
 
-cudaError_t gpu_combine(const combine_args *args, int rows, const gpu_queue *queue);
+cudaError_t gpu_combine(const combine_args *args, dtype out_type, int rows, const gpu_queue *queue);
 
 /* ---- scan.cu ---- */
 
@@ -219,8 +222,8 @@ cudaError_t gpu_pack_piece(activation block, gather_piece piece, float *part, cu
 cudaError_t gpu_unpack_pieces(const float *parts, gather_piece piece,
                               const supplied_channels *supplied, int world, activation out,
                               cudaStream_t stream);
-/* Adds up parts[world][count], in rank order. */
-cudaError_t gpu_sum_parts(const float *parts, int world, int count, float *sums,
+/* Adds up parts[world][count], in rank order and in float32. */
+cudaError_t gpu_sum_parts(const void *parts, dtype type, int world, int count, void *sums,
                           cudaStream_t stream);
 
 #ifdef __cplusplus

@@ -7,13 +7,16 @@ constexpr int NORM_THREADS = 1024;
 constexpr int HELD = 8; /* channels that a thread keeps in registers; it reads any more twice */
 
 /* The input is a + b, or a alone if b has no data. */
+template <class B>
 __global__ void __launch_bounds__(NORM_THREADS, 1)
     rms_norm(norm_args args, activation a, activation b, void *rounded, bool pdl) {
     int row = this_row();
     int threads = static_cast<int>(blockDim.x);
     int end = static_cast<int>(blockIdx.y + 1) * args.group;
     int first = end - args.group + static_cast<int>(threadIdx.x);
-    auto input = [&](int i) { return row_of(a, row)[i] + (b.data ? row_of(b, row)[i] : 0.0F); };
+    auto input = [&](int i) {
+        return row_of(a, row)[i] + (b.data ? static_cast<float>(row_as<B>(b, row)[i]) : 0.0F);
+    };
 
     float gains[HELD];
 #pragma unroll
@@ -50,13 +53,14 @@ __global__ void __launch_bounds__(NORM_THREADS, 1)
 } // namespace
 
 cudaError_t gpu_preload_norm() {
-    return preload(rms_norm);
+    return preload(rms_norm<float>, rms_norm<bf16>);
 }
 
-cudaError_t gpu_norm(const norm_args *args, const add_args *sum, void *rounded, int rows,
-                     const gpu_queue *queue) {
+cudaError_t gpu_norm(const norm_args *args, const add_args *sum, dtype b_type, void *rounded,
+                     int rows, const gpu_queue *queue) {
     dim3 grid(rows, args->out.width / args->group);
     int threads = MIN(NORM_THREADS, ROUND_UP(DIVIDE_UP(args->group, HELD), WARP_SIZE));
-    return launch_early(rms_norm, grid, threads, 0, *queue, *args, sum ? sum->a : args->in,
-                        sum ? sum->b : activation{}, rounded);
+    return launch_early(b_type == DTYPE_BF16 ? rms_norm<bf16> : rms_norm<float>, grid, threads, 0,
+                        *queue, *args, sum ? sum->a : args->in, sum ? sum->b : activation{},
+                        rounded);
 }

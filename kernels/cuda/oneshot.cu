@@ -1,11 +1,11 @@
 /* Each value carries its own ready flag: it has arrived once it is not EMPTY, a NaN that is never
  * sent. So nothing depends on the order in which stores arrive, and no fence is needed. The reader
- * empties the word again.
+ * empties the word again, so each call may lay out the inbox in its own way.
  *
  * Calls alternate between the two halves of the inboxes, so a fast rank cannot overwrite what a
- * slow one is reading: it writes to a half again only two calls later, and by then it has received
- * every peer's message of the call between, which the peer sent after it had finished with that
- * half. That needs plain stream order, so these kernels never launch early. */
+ * slow one is reading: it writes to a half again only two calls later, and by then it has a result
+ * of the call between. Every peer had a part in that, which it sent after it had finished with that
+ * half. So these kernels touch no memory before await_prior_kernel. */
 #include "oneshot.h"
 
 #include "common.cuh"
@@ -14,16 +14,53 @@ namespace {
 
 constexpr int MOST_THREADS = 512;
 constexpr int VECTOR = ONESHOT_VECTOR;
+constexpr int HELD = 4; /* vectors of a row that a thread keeps in registers */
 constexpr uint32_t EMPTY = 0x01010101U * ONESHOT_EMPTY_BYTE;
 constexpr uint32_t OTHER_NAN = 0x7FFFFFFFU;
+constexpr unsigned ALL_RANKS = ~0U;
 constexpr unsigned NAP_NANOSECONDS = 20;
 constexpr unsigned POLLS_PER_CHECK = 64; /* the abort flag is in host memory: slow to read */
 
-struct message_vector {
+struct alignas(sizeof(float4)) message_vector {
     float at[VECTOR];
 };
 
-/* One thread's sends and receives in one call. */
+__device__ __forceinline__ bool is_whole_vector(const float *values, size_t first, int count) {
+    return count >= VECTOR && reinterpret_cast<uintptr_t>(values + first) % sizeof(float4) == 0;
+}
+
+/* These reach the vector at values[first], or only its first `count` floats. The rest are zeros. */
+__device__ __forceinline__ message_vector load_vector(const float *values, size_t first,
+                                                      int count) {
+    if (is_whole_vector(values, first, count)) {
+        float4 got = *reinterpret_cast<const float4 *>(values + first);
+        return {{got.x, got.y, got.z, got.w}};
+    }
+    message_vector got;
+#pragma unroll
+    for (int i = 0; i < VECTOR; i++)
+        got.at[i] = i < count ? values[first + i] : 0.0F;
+    return got;
+}
+
+__device__ __forceinline__ void store_vector(float *values, size_t first, int count,
+                                             const message_vector &given) {
+    if (is_whole_vector(values, first, count)) {
+        *reinterpret_cast<float4 *>(values + first) = {given.at[0], given.at[1], given.at[2],
+                                                       given.at[3]};
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < VECTOR; i++)
+        if (i < count)
+            values[first + i] = given.at[i];
+}
+
+__device__ __forceinline__ size_t index_of(activation rows, size_t row, int column) {
+    return row * rows.stride + column;
+}
+
+/* One thread's sends and receives in one call. A place in an inbox is counted in vectors. */
 struct inbox_access {
     const oneshot_links &links;
     int half;
@@ -37,22 +74,23 @@ struct inbox_access {
             links.next_half[blockIdx.x] = 1 - half;
     }
 
-    __device__ __forceinline__ int place(int sender, int first) const {
-        return (half * links.world + sender) * links.capacity + first;
+    __device__ __forceinline__ float *address(float *inbox, int place) const {
+        return inbox + (half * links.half_floats + place * VECTOR);
     }
 
-    /* Sends the vector at `first` of values[count], padded with zeros. */
-    __device__ __forceinline__ void send(const float *values, int count, int first) const {
+    /* `ranks` has a bit for each that gets it. */
+    __device__ __forceinline__ void send(unsigned ranks, int place,
+                                         const message_vector &message) const {
         uint32_t words[VECTOR];
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) {
-            uint32_t word = first + i < count ? __float_as_uint(values[first + i]) : 0;
+            uint32_t word = __float_as_uint(message.at[i]);
             words[i] = word == EMPTY ? OTHER_NAN : word;
         }
 #pragma unroll
         for (int rank = 0; rank < ONESHOT_MOST_RANKS; rank++)
-            if (rank < links.world)
-                store_system16(links.inboxes[rank] + place(links.rank, first),
+            if (rank < links.world && (ranks >> rank & 1))
+                store_system16(address(links.inboxes[rank], place),
                                {words[0], words[1], words[2], words[3]});
     }
 
@@ -66,16 +104,18 @@ struct inbox_access {
         aborted = load_system16(links.abort_flag).x != 0;
     }
 
-    /* Waits for every rank's vector at `first`. A poll's loads are all in flight together. */
-    __device__ __forceinline__ void receive(int first,
-                                            message_vector (&parts)[ONESHOT_MOST_RANKS]) {
-        uint4 got[ONESHOT_MOST_RANKS] = {};
+    /* Waits for `count` vectors, `step` apart. Any more of `messages` are zeros. A poll's loads are
+     * all in flight together. */
+    template <int MOST>
+    __device__ __forceinline__ void receive(int place, int step, int count,
+                                            message_vector (&messages)[MOST]) {
+        uint4 got[MOST] = {};
         uint64_t deadline = 0;
         for (unsigned polls = 1;; polls++) {
 #pragma unroll
-            for (int rank = 0; rank < ONESHOT_MOST_RANKS; rank++)
-                if (rank < links.world)
-                    got[rank] = load_system16(links.inbox + place(rank, first));
+            for (int i = 0; i < MOST; i++)
+                if (i < count)
+                    got[i] = load_system16(address(links.inbox, place + i * step));
             bool missing = false;
 #pragma unroll
             for (const uint4 &words : got)
@@ -88,118 +128,222 @@ struct inbox_access {
             __nanosleep(NAP_NANOSECONDS);
         }
 #pragma unroll
-        for (int rank = 0; rank < ONESHOT_MOST_RANKS; rank++) {
-            if (rank < links.world)
-                store_system16(links.inbox + place(rank, first), {EMPTY, EMPTY, EMPTY, EMPTY});
-            parts[rank] = {{__uint_as_float(got[rank].x), __uint_as_float(got[rank].y),
-                            __uint_as_float(got[rank].z), __uint_as_float(got[rank].w)}};
+        for (int i = 0; i < MOST; i++) {
+            if (i < count)
+                store_system16(address(links.inbox, place + i * step),
+                               {EMPTY, EMPTY, EMPTY, EMPTY});
+            messages[i] = {{__uint_as_float(got[i].x), __uint_as_float(got[i].y),
+                            __uint_as_float(got[i].z), __uint_as_float(got[i].w)}};
         }
     }
 };
 
-/* The floats that a block takes at once. */
-__device__ __forceinline__ int block_floats() {
-    return static_cast<int>(blockDim.x) * VECTOR;
+/* The blocks take turns at runs of a warp's vectors, so that even one row is spread over many. */
+__device__ __forceinline__ int first_in_grid() {
+    return (this_warp() * static_cast<int>(gridDim.x) + this_row()) * WARP_SIZE + this_lane();
 }
 
-__device__ __forceinline__ int first_of_thread() {
-    return static_cast<int>(threadIdx.x) * VECTOR;
+__device__ __forceinline__ int block_threads() {
+    return static_cast<int>(blockDim.x);
 }
 
-/* Writes one vector's sums and totals, and returns the sum of the totals' squares. */
-__device__ __forceinline__ float add_up(inbox_access &inbox, const oneshot_sum &sum, int row,
-                                        int column) {
-    int first = row * sum.width + column;
-    message_vector residual = {};
-#pragma unroll
-    for (int i = 0; i < VECTOR; i++)
-        if (sum.total.data)
-            residual.at[i] = row_of(sum.residual, row)[column + i];
-    message_vector parts[ONESHOT_MOST_RANKS];
-    inbox.receive(first, parts);
-
-    float squares = 0.0F;
-#pragma unroll
-    for (int i = 0; i < VECTOR; i++) {
-        float value = parts[0].at[i];
-#pragma unroll
-        for (int rank = 1; rank < ONESHOT_MOST_RANKS; rank++)
-            value += parts[rank].at[i]; /* the parts past the last rank are zeros */
-        if (first + i < sum.count)
-            sum.values[first + i] = value;
-        value += residual.at[i];
-        if (sum.total.data)
-            row_of(sum.total, row)[column + i] = value;
-        squares += value * value;
-    }
-    return squares;
+__device__ __forceinline__ int grid_threads() {
+    return static_cast<int>(gridDim.x) * block_threads();
 }
 
-/* Each thread reads back only what it wrote itself. */
-__device__ __forceinline__ void norm_row(const norm_args &norm, int row, float squares) {
-    __syncthreads(); /* the last row's sums have been read */
-    float mean = block_sum(squares) / static_cast<float>(norm.group);
-    float scale = rsqrtf(mean + norm.epsilon);
-    for (int column = first_of_thread(); column < norm.group; column += block_floats())
-        for (int i = column; i < column + VECTOR; i++)
-            row_of(norm.out, row)[i] = row_of(norm.in, row)[i] * scale * norm.weight[i];
+/* A sum's runs of WARP_SIZE vectors are dealt in turn into shares: one for each rank, so that all
+ * links are busy at once, or in one shot a single share that every rank sums. A half of an inbox
+ * holds each rank's part of the share, and then the sums of the whole message. */
+struct sum_layout {
+    int vectors, shares, share_vectors, sums_place;
+};
+
+sum_layout lay_out_sum(int world, int count, bool two_shot) {
+    int vectors = DIVIDE_UP(count, VECTOR);
+    int shares = two_shot ? world : 1;
+    int share_vectors = DIVIDE_UP(vectors, shares * WARP_SIZE) * WARP_SIZE;
+    return {vectors, shares, share_vectors, world * share_vectors};
 }
 
-/* A block sends all of its rows before it waits for any, as a peer may cut the rows differently. */
-__global__ void __launch_bounds__(MOST_THREADS, 1)
-    all_reduce(oneshot_links links, oneshot_sum sum) {
-    inbox_access inbox(links);
-    int rows = DIVIDE_UP(sum.count, sum.width);
-    for (int row = this_row(); row < rows; row += links.blocks) {
-        int end = MIN((row + 1) * sum.width, sum.count);
-        for (int first = row * sum.width + first_of_thread(); first < end; first += block_floats())
-            inbox.send(sum.values, sum.count, first);
-    }
-    for (int row = this_row(); row < rows; row += links.blocks) {
-        int columns = MIN(sum.width, sum.count - row * sum.width);
-        float squares = 0.0F;
-        for (int column = first_of_thread(); column < columns; column += block_floats())
-            squares += add_up(inbox, sum, row, column);
-        if (sum.norm.weight)
-            norm_row(sum.norm, row, squares);
+__device__ __forceinline__ void send_parts(const inbox_access &inbox, const oneshot_sum &sum,
+                                           sum_layout layout) {
+    for (int vector = first_in_grid(); vector < layout.vectors; vector += grid_threads()) {
+        int run = vector / WARP_SIZE;
+        int in_share = run / layout.shares * WARP_SIZE + this_lane();
+        int first = vector * VECTOR;
+        inbox.send(sum.two_shot ? 1U << run % layout.shares : ALL_RANKS,
+                   inbox.links.rank * layout.share_vectors + in_share,
+                   load_vector(sum.values, first, sum.count - first));
     }
 }
 
-__global__ void __launch_bounds__(MOST_THREADS, 1)
-    all_gather(oneshot_links links, const float *part, int count, float *whole) {
-    inbox_access inbox(links);
-    int start = this_row() * block_floats() + first_of_thread();
-    for (int first = start; first < count; first += links.blocks * block_floats())
-        inbox.send(part, count, first);
-    for (int first = start; first < count; first += links.blocks * block_floats()) {
+/* In one shot, the sums go only to this rank's own inbox, for the blocks that have their rows. */
+__device__ __forceinline__ void sum_share(inbox_access &inbox, const oneshot_sum &sum,
+                                          sum_layout layout) {
+    int rank = inbox.links.rank;
+    for (int in_share = first_in_grid();; in_share += grid_threads()) {
+        int run = in_share / WARP_SIZE * layout.shares + (sum.two_shot ? rank : 0);
+        int vector = run * WARP_SIZE + this_lane();
+        if (vector >= layout.vectors)
+            return;
         message_vector parts[ONESHOT_MOST_RANKS];
-        inbox.receive(first, parts);
+        inbox.receive(in_share, layout.share_vectors, inbox.links.world, parts);
 #pragma unroll
-        for (int rank = 0; rank < ONESHOT_MOST_RANKS; rank++)
+        for (int sender = 1; sender < ONESHOT_MOST_RANKS; sender++)
 #pragma unroll
             for (int i = 0; i < VECTOR; i++)
-                if (rank < links.world && first + i < count)
-                    whole[rank * count + first + i] = parts[rank].at[i];
+                parts[0].at[i] += parts[sender].at[i];
+        inbox.send(sum.two_shot ? ALL_RANKS : 1U << rank, layout.sums_place + vector, parts[0]);
+    }
+}
+
+/* A thread's next HELD vectors of a row, which are a block's width apart. */
+struct row_piece {
+    int row, columns, first_column;
+    message_vector totals[HELD], gains[HELD];
+
+    __device__ __forceinline__ int column(int j) const {
+        return first_column + j * block_threads() * VECTOR;
+    }
+
+    /* If `from` has no data, the totals are zeros. */
+    __device__ __forceinline__ void load(activation from, const float *weight) {
+#pragma unroll
+        for (int j = 0; j < HELD; j++) {
+            int left = columns - column(j);
+            totals[j] =
+                load_vector(from.data, index_of(from, row, column(j)), from.data ? left : 0);
+            gains[j] = load_vector(weight, column(j), weight ? left : 0);
+        }
+    }
+
+    /* Writes the sums and the totals, and returns the sum of the totals' squares. */
+    __device__ __forceinline__ float add_sums(inbox_access &inbox, const oneshot_sum &sum,
+                                              int sums_place) {
+        int start = row * sum.width;
+        int count = DIVIDE_UP(columns - first_column, block_threads() * VECTOR);
+        message_vector sums[HELD];
+        inbox.receive(sums_place + (start + first_column) / VECTOR, block_threads(), count, sums);
+        float squares = 0.0F;
+#pragma unroll
+        for (int j = 0; j < HELD; j++) {
+            int left = columns - column(j);
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++) {
+                totals[j].at[i] += sums[j].at[i];
+                squares += totals[j].at[i] * totals[j].at[i];
+            }
+            store_vector(sum.values, start + column(j), left, sums[j]);
+            if (sum.total.data)
+                store_vector(sum.total.data, index_of(sum.total, row, column(j)), left, totals[j]);
+        }
+        return squares;
+    }
+
+    __device__ __forceinline__ void store_norm(const oneshot_sum &sum, float scale) const {
+#pragma unroll
+        for (int j = 0; j < HELD; j++) {
+            int left = columns - column(j);
+            message_vector out;
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++)
+                out.at[i] = totals[j].at[i] * scale * gains[j].at[i];
+            if (!sum.rounded)
+                store_vector(sum.norm.out.data, index_of(sum.norm.out, row, column(j)), left, out);
+            else if (left > 0)
+                static_cast<uint2 *>(sum.rounded)[(row * columns + column(j)) / VECTOR] = {
+                    pack_bf16(out.at[0], out.at[1]), pack_bf16(out.at[2], out.at[3])};
+        }
+    }
+};
+
+/* A thread's last piece stays in its registers. It reads back any earlier one, which it wrote. */
+__device__ __forceinline__ void finish_row(inbox_access &inbox, const oneshot_sum &sum,
+                                           int sums_place, int row) {
+    int span = HELD * block_threads() * VECTOR;
+    row_piece piece = {row,
+                       MIN(sum.width, sum.count - row * sum.width),
+                       static_cast<int>(threadIdx.x) * VECTOR,
+                       {},
+                       {}};
+    float squares = 0.0F;
+    for (; piece.first_column < piece.columns; piece.first_column += span) {
+        piece.load(sum.residual, sum.norm.weight);
+        squares += piece.add_sums(inbox, sum, sums_place);
+    }
+    if (!sum.norm.weight)
+        return;
+    __syncthreads(); /* the last row's sums of squares have been read */
+    float scale = rsqrtf(block_sum(squares) / static_cast<float>(sum.width) + sum.norm.epsilon);
+    for (bool held = true; (piece.first_column -= span) >= 0; held = false) {
+        if (!held)
+            piece.load(sum.norm.in, sum.norm.weight);
+        piece.store_norm(sum, scale);
+    }
+}
+
+/* All blocks share the sending and the summing, which move `world` times the bytes of the rest.
+ * Then a block finishes each row, so a norm's bits depend on the width alone. Each part waits only
+ * for the one before it. */
+__global__ void __launch_bounds__(MOST_THREADS, 1)
+    all_reduce(oneshot_links links, oneshot_sum sum, sum_layout layout, bool pdl) {
+    await_prior_kernel(pdl);
+    inbox_access inbox(links);
+    send_parts(inbox, sum, layout);
+    sum_share(inbox, sum, layout);
+    for (int row = this_row(); row * sum.width < sum.count; row += links.blocks)
+        finish_row(inbox, sum, layout.sums_place, row);
+}
+
+__global__ void __launch_bounds__(MOST_THREADS, 1)
+    all_gather(oneshot_links links, oneshot_gather gather, bool pdl) {
+    await_prior_kernel(pdl);
+    inbox_access inbox(links);
+    for (int i = first_in_grid(); i < gather.count; i += grid_threads()) {
+        int row = (gather.first + i) / gather.row_vectors;
+        int column = (gather.first + i) % gather.row_vectors * VECTOR;
+        activation block = gather.block;
+        inbox.send(ALL_RANKS, links.rank * gather.count + i,
+                   load_vector(block.data, index_of(block, row, column), block.width - column));
+    }
+    for (int i = first_in_grid(); i < gather.count; i += grid_threads()) {
+        int row = (gather.first + i) / gather.row_vectors;
+        int column = (gather.first + i) % gather.row_vectors * VECTOR;
+        message_vector parts[ONESHOT_MOST_RANKS];
+        inbox.receive(i, gather.count, links.world, parts);
+#pragma unroll
+        for (int rank = 0; rank < ONESHOT_MOST_RANKS; rank++) {
+            int channel = gather.supplied[rank].first + column;
+            if (rank < links.world)
+                store_vector(gather.out.data, index_of(gather.out, row, channel),
+                             gather.supplied[rank].end - channel, parts[rank]);
+        }
     }
 }
 
 } // namespace
+
+int gpu_oneshot_sum_floats(int world, int count, bool two_shot) {
+    sum_layout layout = lay_out_sum(world, count, two_shot);
+    return (layout.sums_place + layout.vectors) * VECTOR;
+}
 
 cudaError_t gpu_preload_oneshot() {
     return preload(all_reduce, all_gather);
 }
 
 cudaError_t gpu_oneshot_all_reduce(const oneshot_links *links, const oneshot_sum *sum,
-                                   cudaStream_t stream) {
+                                   const gpu_queue *queue) {
     oneshot_sum in_rows = *sum;
     in_rows.width =
         sum->width ? sum->width : MIN(ROUND_UP(sum->count, VECTOR), MOST_THREADS * VECTOR);
-    return launch(all_reduce, links->blocks, threads_for(in_rows.width, MOST_THREADS), 0, stream,
-                  *links, in_rows);
+    return launch_early(all_reduce, links->blocks, threads_for(in_rows.width, MOST_THREADS), 0,
+                        *queue, *links, in_rows,
+                        lay_out_sum(links->world, sum->count, sum->two_shot));
 }
 
-cudaError_t gpu_oneshot_all_gather(const oneshot_links *links, const float *part, int count,
-                                   float *whole, cudaStream_t stream) {
-    return launch(all_gather, links->blocks, threads_for(count, MOST_THREADS), 0, stream, *links,
-                  part, count, whole);
+cudaError_t gpu_oneshot_all_gather(const oneshot_links *links, const oneshot_gather *gather,
+                                   const gpu_queue *queue) {
+    int threads = threads_for(DIVIDE_UP(gather->count, links->blocks) * VECTOR, MOST_THREADS);
+    return launch_early(all_gather, links->blocks, threads, 0, *queue, *links, *gather);
 }

@@ -11,6 +11,7 @@ typedef void device;
 typedef struct {
     bool plain, oneshot; /* infer_engine_options explains these */
     int tiles;
+    bool oneshot_may_fall_back; /* to NCCL or copies, where it would fail */
 } gpu_switches;
 
 typedef struct {
@@ -61,6 +62,9 @@ typedef struct {
 
     /* The device memory that `attach` takes for one rank. */
     size_t (*workspace_bytes)(const device_group *group, const step_limits *limits);
+    /* May be NULL. Gives up what takes workspace only for speed, with a note. False if nothing
+     * does. */
+    bool (*shrink_workspace)(device_group *group, const infer_callbacks *callbacks);
     /* Refuses limits that the kernels do not support. It waits for no other rank. */
     device *(*attach)(device_group *group, int rank, const step_limits *limits, infer_error *error);
     /* All ranks call this together, once all have attached and allocated, even if there is just

@@ -15,8 +15,12 @@ struct comm {
     int rank, world;
     const char *transport; /* as in infer_engine_info */
     const char *report;    /* the result of the start-up test, for the log; or NULL */
-    /* Sums in place. All ranks get the same bits, and get them again on the same input. */
-    bool (*all_reduce)(comm *self, float *values, size_t count, infer_error *error);
+    const char *notice;    /* why it is not the transport that was preferred; or NULL */
+    bool notice_is_warning;
+    /* Sums in place. All ranks get the same bits, and get them again on the same input.
+     * `may_be_bf16` is the call's `bf16_in`. */
+    bool (*all_reduce)(comm *self, float *values, size_t count, bool may_be_bf16,
+                       infer_error *error);
     bool (*all_gather)(comm *self, const gather_args *args, int rows, infer_error *error);
 };
 

@@ -83,8 +83,8 @@ const flag flags[] = {
      .help = "A cap on each rank's KV pool, such as 8GiB", .aliases = {"--kv-cache-memory-bytes"}},
 
     {HEADING("GPU tuning")},
-    {"--allreduce", "nccl|oneshot", SETS(CHOICE, allreduce), PLANNERS,
-     .help = "How GPUs sum small messages (default: the plan's, or nccl)"},
+    {"--allreduce", "auto|nccl|oneshot", SETS(CHOICE, allreduce), PLANNERS,
+     .help = "How GPUs exchange values (default: the plan's, or auto)"},
     {"--gpu-plain", NULL, SETS(SWITCH, gpu_plain), RUNNERS,
      .help = "No CUDA graphs, fused kernels or early launches, for diagnosis",
      .aliases = {"--enforce-eager"}},

@@ -45,8 +45,9 @@ infer_engine_options loader_engine_options(const loader *llm) {
     options.step_tokens = given_or(args->step_tokens, options.step_tokens);
     options.kv_memory = args->kv_memory;
     if (args->allreduce)
-        options.allreduce =
-            strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL : INFER_ALLREDUCE_ONESHOT;
+        options.allreduce = strcmp(args->allreduce, "auto") == 0   ? INFER_ALLREDUCE_AUTO
+                            : strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL
+                                                                   : INFER_ALLREDUCE_ONESHOT;
     options.gpu_plain = args->gpu_plain;
     options.gpu_tiles = given_or(args->gpu_tiles, options.gpu_tiles);
     options.random_weights = args->random_weights;

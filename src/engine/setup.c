@@ -72,11 +72,19 @@ static const backend *choose_backend(const setup *self, const infer_plan *plan,
     return cuda ? cuda : cpu_backend();
 }
 
+static infer_allreduce choose_allreduce(infer_allreduce given, const infer_plan_info *plan) {
+    if (given != INFER_ALLREDUCE_PLAN)
+        return given;
+    return plan->oneshot ? INFER_ALLREDUCE_ONESHOT
+           : plan->nccl  ? INFER_ALLREDUCE_NCCL
+                         : INFER_ALLREDUCE_AUTO;
+}
+
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error) {
     const infer_engine_options *o = &self->options;
     const backend *api = self->spec.backend = choose_backend(self, plan, error);
-    bool oneshot = o->allreduce == INFER_ALLREDUCE_PLAN ? plan->info.oneshot
-                                                        : o->allreduce == INFER_ALLREDUCE_ONESHOT;
+    infer_allreduce allreduce = choose_allreduce(o->allreduce, &plan->info);
+    bool oneshot = allreduce != INFER_ALLREDUCE_NCCL;
     group_options wanted = {.ranks = plan->plan.ranks,
                             .threads = o->threads,
                             .kernels = o->cpu_kernels,
@@ -84,6 +92,7 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
                             .gpu_count = o->gpu_count,
                             .callbacks = &o->callbacks,
                             .switches = {o->gpu_plain, oneshot, o->gpu_tiles}};
+    wanted.switches.oneshot_may_fall_back = allreduce != INFER_ALLREDUCE_ONESHOT;
     self->spec.group = api ? api->open(&wanted, error) : NULL;
     if (!self->spec.group)
         return false;
@@ -95,7 +104,15 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
 }
 
 bool setup_budget(setup *self, infer_error *error) {
-    return budget_plan(&self->budget, &self->spec, self->devices, &self->request, error);
+    const backend *api = self->spec.backend;
+    infer_error shortage;
+    do {
+        if (!budget_plan(&self->budget, &self->spec, self->devices, &self->request, error))
+            return false;
+    } while (!budget_check(&self->budget, self->devices, &self->request, &shortage) &&
+             !self->budget.capped && api->shrink_workspace &&
+             api->shrink_workspace(self->spec.group, &self->options.callbacks));
+    return true;
 }
 
 void setup_end(setup *self) {

@@ -241,6 +241,11 @@ static void collective_workspace(const op_shard *s, step_limits *limits) {
     limits->collective_floats = MAX(limits->collective_floats, rows * (size_t)range_size(s->out));
 }
 
+static void all_reduce_workspace(const op_shard *s, step_limits *limits) {
+    collective_workspace(s, limits);
+    limits->sum_width = MAX(limits->sum_width, range_size(s->out));
+}
+
 /* As on a ring, where an all-reduce is a reduce-scatter and then an all-gather. */
 static op_cost all_reduce_cost(const op_shard *s) {
     uint64_t ranks = (uint64_t)s->ranks, bytes = sizeof(float) * (uint64_t)range_size(s->out);
@@ -333,7 +338,7 @@ const op_traits OP_TABLE[OP_KINDS] = {
         "slice", RULE_PLACED, no_state, no_workspace, no_cost,
         .inputs = {{"in"}}, .runner = NO_CALL, .in_place = true},
     [OP_ALL_REDUCE] = {
-        "all_reduce", RULE_PLACED, no_state, collective_workspace, all_reduce_cost, bind_all_reduce,
+        "all_reduce", RULE_PLACED, no_state, all_reduce_workspace, all_reduce_cost, bind_all_reduce,
         .inputs = {{"in"}}, .runner = ON_ALL_RANKS, .in_place = true},
     [OP_ALL_GATHER] = {
         "all_gather", RULE_PLACED, no_state, collective_workspace, all_gather_cost, bind_all_gather,

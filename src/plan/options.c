@@ -138,10 +138,13 @@ static bool skip_layout(reader *r, const json *node) {
 static bool read_strategy(reader *r, const json *node) {
     const char *word = json_text(node) ? node->text : "given in this form";
     r->plan->oneshot = word_is(word, "ONESHOT");
-    if (!r->plan->oneshot && !word_is(word, "NCCL") && !word_is(word, "AUTO"))
-        log_line(r->callbacks, INFER_LOG_NOTE,
-                 "%s:%d: allreduce_strategy %s is not available; there are NCCL and ONESHOT",
-                 r->file, node->line, word);
+    r->plan->nccl = word_is(word, "NCCL");
+    if (!r->plan->oneshot && !r->plan->nccl && !word_is(word, "AUTO") && !word_is(word, "TWOSHOT"))
+        log_line(
+            r->callbacks, INFER_LOG_NOTE,
+            "%s:%d: allreduce_strategy %s is not available, so it is AUTO; there are also NCCL "
+            "and ONESHOT",
+            r->file, node->line, word);
     return true;
 }
 

@@ -32,8 +32,10 @@ static bool choose_grid(sharding *self, const plan_request *request, infer_error
 
 bool plan_build(sharding *self, arena *memory, const program *model, const plan_request *request,
                 infer_error *error) {
-    *self =
-        (sharding){.ranks = request->ranks, .program = *model, .oneshot = request->file->oneshot};
+    *self = (sharding){.ranks = request->ranks,
+                       .program = *model,
+                       .oneshot = request->file->oneshot,
+                       .nccl = request->file->nccl};
     return choose_grid(self, request, error) && plan_decide(self, memory, request, error) &&
            plan_deal(self, memory, request->shares, error) && plan_place(self, memory, error);
 }

@@ -34,7 +34,7 @@ typedef struct {
     int moe_ep;             /* 0 for no grid */
     expert_layout *experts; /* [modules], at the module of each OP_EXPERTS */
     program program;        /* the model's, with placements and collectives */
-    bool oneshot;           /* the file's allreduce_strategy */
+    bool oneshot, nccl;     /* the file's allreduce_strategy */
 } sharding;
 
 bool plan_build(sharding *self, arena *memory, const program *model, const plan_request *request,

@@ -14,7 +14,7 @@ typedef struct {
     unsigned heuristics_off; /* a bit for each heuristic */
     bool needs_every_projection;
     bool gather_only;
-    bool oneshot;          /* allreduce_strategy */
+    bool oneshot, nccl;    /* allreduce_strategy */
     int moe_tp, moe_ep;    /* 0 where not given */
     const char *grid_file; /* that gives them */
     int grid_line;

@@ -107,6 +107,7 @@ bool plan_summarize(const sharding *self, dtype stored_type, arena *memory, infe
         .collectives = collectives,
         .moe_ep = self->moe_ep,
         .oneshot = self->oneshot,
+        .nccl = self->nccl,
     };
     for (int rank = 0; rank < self->ranks; rank++)
         ranks[rank] = describe_rank(&s, rank);

@@ -77,6 +77,8 @@ static void bind_op(binder *b, value x) {
     call *made = add_call(b, o->kind, &whole, at);
     made->fused = b->values[x].fused;
     made->transient = b->values[x].transient;
+    made->bf16_out = b->values[x].bf16_out;
+    made->bf16_in = b->values[x].bf16_in;
 }
 
 static infer_range bind_ops(binder *b, value first, value end, bool observed) {
@@ -121,6 +123,7 @@ static bool lay_out_values(binder *b, arena *scratch, infer_error *error) {
     fusion_join_linears(b->spec, b->values);
     values_find_owners(b->spec->plan, b->rank, b->values);
     fusion_link_calls(b->spec, b->values);
+    fusion_allow_bf16(b->program, b->values);
     return values_lay_out(b->spec, b->values, scratch, &b->memory->taken.bytes[REGION_VALUES],
                           error);
 }

@@ -64,6 +64,10 @@ void fusion_link_calls(const runtime_spec *spec, value_info *values) {
     value previous = NONE, first_fused = NONE;
     for (value x = 0; x <= logits_value(p); x++) {
         const op *o = &p->ops[x];
+        /* An op that is empty here parts its neighbours on other ranks. A fused kernel may give
+         * other bits, so all ranks must fuse alike. */
+        if (values[x].owner == x && values[x].stride == 0)
+            previous = NONE;
         /* An observer ends the device's run of calls, so no kernel reaches across it. */
         if (fusion_call_width(p, values, x) == 0 || OP_TABLE[o->kind].runner == ON_HOST)
             continue;
@@ -77,5 +81,37 @@ void fusion_link_calls(const runtime_spec *spec, value_info *values) {
         else
             first_fused = x;
         previous = x;
+    }
+}
+
+/* A router's matmul rounds nothing. An add's result is a partial sum, or else the residual. */
+static bool can_write_bf16(const program *p, const op *o) {
+    if (o->kind == OP_LINEAR)
+        return p->weights[o->weights[LINEAR_MATRIX]].kind != WEIGHT_EXACT_MATRIX;
+    return o->kind == OP_COMBINE || (o->kind == OP_ADD && o->placement == PARTIAL);
+}
+
+/* Given that its last inputs are all of `owner`. */
+static bool can_read_bf16(const op *o, const value_info *values, value owner) {
+    if (o->kind != OP_ADD && o->kind != OP_POINTWISE)
+        return false;
+    bool reads_nothing_else = values[o->inputs[0]].owner == owner;
+    return reads_nothing_else == (o->kind == OP_POINTWISE);
+}
+
+/* The ops must be neighbours in the program, so all ranks find the same all-reduces. */
+void fusion_allow_bf16(const program *p, value_info *values) {
+    for (value x = 0; x < p->op_count; x++) {
+        if (values[x].owner != x || p->ops[x].rows == ROWS_OUTPUTS ||
+            !can_write_bf16(p, &p->ops[x]))
+            continue;
+        value reader = fusion_last_joined(p, values, x) + 1, last = x;
+        if (reader < p->op_count && p->ops[reader].kind == OP_ALL_REDUCE &&
+            values[reader].owner == x)
+            last = reader++;
+        if (!values[last].transient || !can_read_bf16(&p->ops[reader], values, x))
+            continue;
+        values[x].bf16_out = values[last].bf16_out = values[reader].bf16_in = true;
+        values[last].bf16_in |= last != x;
     }
 }

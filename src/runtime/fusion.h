@@ -13,6 +13,9 @@ void fusion_join_linears(const runtime_spec *spec, value_info *values);
  * touches in use until its end. */
 void fusion_link_calls(const runtime_spec *spec, value_info *values);
 
+/* After that, sets `bf16_out` and `bf16_in`. The residual stream never gets them. */
+void fusion_allow_bf16(const program *p, value_info *values);
+
 /* The last of the ops that run as one with `x`. */
 value fusion_last_joined(const program *p, const value_info *values, value x);
 /* The width of the output of the call that `x` starts, or 0 if it starts none. */

@@ -44,7 +44,8 @@ static bool allocate_job(void *context, int rank, infer_error *error) {
             return false;
     }
     bool first = w == self->workers;
-    return bind_rank(&w->binding, spec, rank, &memory, first && self->options.observe, &w->memory,
+    /* An observer parts fused calls, and must do so on all ranks for them to get the same bits. */
+    return bind_rank(&w->binding, spec, rank, &memory, self->options.observe != NULL, &w->memory,
                      error) &&
            (!first || allocate_results(self, w, error));
 }
@@ -85,8 +86,13 @@ static bool run_reported(runtime *self, rank_job *job, infer_error *error) {
 static bool connect_all(runtime *self, infer_error *error) {
     if (!run_reported(self, connect_job, error))
         return false;
-    if (self->workers[0].comm->report)
-        log_line(self->options.callbacks, INFER_LOG_DETAIL, "%s", self->workers[0].comm->report);
+    const comm *first = self->workers[0].comm;
+    if (first->report)
+        log_line(self->options.callbacks, INFER_LOG_DETAIL, "%s", first->report);
+    if (first->notice)
+        log_line(self->options.callbacks,
+                 first->notice_is_warning ? INFER_LOG_WARNING : INFER_LOG_NOTE, "%s",
+                 first->notice);
     return true;
 }
 

@@ -24,11 +24,11 @@ static bool dispatch(const runtime *self, const worker *w, const call *c, int co
     switch (c->kind) {
     case OP_ALL_REDUCE:
         return w->comm->all_reduce(w->comm, c->all_reduce.data, (size_t)rows * c->all_reduce.width,
-                                   error);
+                                   c->bf16_in, error);
     case OP_ALL_GATHER:
         return w->comm->all_gather(w->comm, &c->all_gather, rows, error);
     case OP_OBSERVE:
-        return observe(self, w, &c->observe, rows, error);
+        return w != self->workers || observe(self, w, &c->observe, rows, error);
     default:
         return self->api->run(w->device, c, count, error);
     }

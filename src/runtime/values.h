@@ -5,8 +5,8 @@
 
 /* Some values are windows on another's rows: slices, sums made in place, and joined projections. */
 typedef struct {
-    bool joined;           /* a linear op that runs as further rows of the one before it */
-    bool fused, transient; /* as in its call */
+    bool joined; /* a linear op that runs as further rows of the one before it */
+    bool fused, transient, bf16_out, bf16_in; /* as in its call */
 
     value owner; /* whose rows it lies in; perhaps itself */
     int first_channel, width;

@@ -63,7 +63,7 @@ static bool finish(rank_state *self) {
 }
 
 static bool all_reduce(rank_state *self, float *values, size_t count) {
-    return self->comm->all_reduce(self->comm, values, count, &self->error);
+    return self->comm->all_reduce(self->comm, values, count, false, &self->error);
 }
 
 static bool expect(rank_state *self, int index, double wanted, double bound) {

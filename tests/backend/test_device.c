@@ -16,6 +16,7 @@ step_limits test_device_limits(int head_size) {
         .linear_columns = TEST_COLUMNS,
         .query_width = 64 * head_size,
         .head_size = head_size,
+        .sum_width = 1 << 12,
         .collective_floats = 1 << 17,
     };
 }

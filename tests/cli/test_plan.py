@@ -116,11 +116,11 @@ class Reports(PlanCase):
 
     def test_an_export_keeps_the_all_reduce_strategy(self):
         given, exported = self.scratch / "given.yaml", self.scratch / "exported.yaml"
-        for strategy in "NCCL", "ONESHOT":
+        for strategy in "AUTO", "NCCL", "ONESHOT":
             given.write_text(f"allreduce_strategy: {strategy}")
             plan("--model", FIXTURE.folder, "--sharding", given, "--export", exported)
-            kept = "\nallreduce_strategy: ONESHOT\n" in exported.read_text()
-            self.assertEqual(kept, strategy == "ONESHOT")
+            kept = f"\nallreduce_strategy: {strategy}\n" in exported.read_text()
+            self.assertEqual(kept, strategy != "AUTO")
 
     def test_an_export_folds_layers(self):
         exported = self.scratch / "exported.yaml"

@@ -36,10 +36,15 @@ if(INFER_HAVE_SIMULATOR)
   add_suites(cuda_suites_sim cuda infer_cuda_sim)
   set_tests_properties(cuda/far_test PROPERTIES ENVIRONMENT INFER_SIM_MEMORY_MIB=10240)
   infer_unit_tests(USES infer_op_suite infer_cuda_sim)
+  target_link_libraries(cuda_collectives_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_libraries(cuda_devices_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_libraries(cuda_graph_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_libraries(cuda_launches_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_libraries(cuda_lifecycle_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
+  target_link_options(cuda_collectives_test PRIVATE
+    LINKER:--wrap=gpu_oneshot_all_reduce,--wrap=gpu_oneshot_all_gather,--wrap=gpu_preload_oneshot
+    LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaGetDeviceCount,--wrap=cudaGetDeviceProperties
+    LINKER:--wrap=cudaSetDevice,--wrap=cudaMemGetInfo,--wrap=cublasGemmEx)
   target_link_options(cuda_graph_test PRIVATE LINKER:--wrap=cudaStreamBeginCapture)
   target_link_options(cuda_lifecycle_test PRIVATE LINKER:--wrap=cuda_give_up,--wrap=pthread_timedjoin_np)
   target_link_options(cuda_devices_test PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=cudaGetDeviceProperties

@@ -11,7 +11,7 @@ enum { RANKS = 2, FLOATS = 8 };
 typedef struct {
     int gpus;
     int reductions;
-    bool oneshot;
+    bool oneshot, plain;
     bool loses_messages; /* rank 1's, as when peer access is broken */
 
     const backend *cuda;
@@ -41,7 +41,7 @@ static bool queue_step(trial *run, device *self, comm *peers, float *values, inf
     if (!run->cuda->write(self, values, ones, sizeof ones, error))
         return false;
     for (int i = 0; i < run->reductions; i++)
-        if (!peers->all_reduce(peers, values, 1, error))
+        if (!peers->all_reduce(peers, values, 1, false, error))
             return false;
     gather_args args = {{values, 1, 1}, {values + 1, RANKS, RANKS}, held};
     return peers->all_gather(peers, &args, 1, error);
@@ -73,7 +73,7 @@ static void run_step(trial *run, device *self, comm *peers, float *values) {
 static void *run_rank(void *argument) {
     trial *run = argument;
     infer_error error;
-    step_limits limits = {.rows = 1, .sequences = 1, .collective_floats = FLOATS};
+    step_limits limits = {.rows = 1, .sequences = 1, .sum_width = 1, .collective_floats = FLOATS};
     int rank = atomic_fetch_add(&run->next_rank, 1);
     device *self = run->cuda->attach(run->group, rank, &limits, &error);
     float *values = self ? run->cuda->allocate(self, FLOATS * sizeof(float), &error) : NULL;
@@ -90,6 +90,7 @@ static void *run_rank(void *argument) {
 static bool run_trial(trial *run) {
     group_options options = {RANKS, .gpus = (int[]){0, 1}, .gpu_count = run->gpus};
     options.switches.oneshot = run->oneshot;
+    options.switches.plain = run->plain;
     run->cuda = cuda_backend(&run->error);
     run->group = run->cuda ? run->cuda->open(&options, &run->error) : NULL;
     if (run->group) {
@@ -173,11 +174,12 @@ TEST(a_oneshot_timeout_on_a_shared_gpu_does_not_blame_the_links) {
     assert_null(strstr(run.error.message, "peer access"));
 }
 
-/* Each of these fails at its first call, then at its second, and so on to its last. */
+/* Each of these fails at its first call, then at its second, and so on to its last. There are no
+ * graphs, as a failed capture is no error. */
 static void fail_each_call(int gpus, bool oneshot, const char *const *functions) {
     for (; *functions; functions++) {
         for (uint64_t nth = 1;; nth++) {
-            trial run = {.gpus = gpus, .reductions = 1, .oneshot = oneshot};
+            trial run = {.gpus = gpus, .reductions = 1, .oneshot = oneshot, .plain = true};
             uint64_t faults = sim_get_trace().faults;
             sim_fail_call(*functions, nth, false);
             bool succeeded = run_trial(&run);

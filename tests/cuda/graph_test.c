@@ -104,8 +104,8 @@ TEST(a_layer_takes_few_kernels) {
     assert_in_range(kernels_in_a_layer("qwen3", 2), 1, 7);
 }
 
-TEST(nccl_is_the_default_and_stays_outside_the_graphs) {
-    sim_trace steps = trace_steps(open_layers("qwen3", LAYERS, 2, on_gpus(INFER_ALLREDUCE_PLAN)));
+TEST(nccl_stays_outside_the_graphs) {
+    sim_trace steps = trace_steps(open_layers("qwen3", LAYERS, 2, on_gpus(INFER_ALLREDUCE_NCCL)));
     assert_true(steps.collectives > (uint64_t)STEPS * LAYERS * 2);
     assert_int_equal(steps.graph_launches, 2 * (steps.collectives + STEPS));
 }
@@ -154,6 +154,9 @@ TEST(a_plan_chooses_oneshot_unless_the_options_say_otherwise) {
     assert_int_equal(nccl_calls_under("allreduce_strategy: ONESHOT", INFER_ALLREDUCE_PLAN), 0);
     assert_true(nccl_calls_under("allreduce_strategy: ONESHOT", INFER_ALLREDUCE_NCCL) > 0);
     assert_int_equal(nccl_calls_under("allreduce_strategy: NCCL", INFER_ALLREDUCE_ONESHOT), 0);
+    assert_int_equal(nccl_calls_under("allreduce_strategy: NCCL", INFER_ALLREDUCE_AUTO), 0);
+    assert_true(nccl_calls_under("allreduce_strategy: NCCL", INFER_ALLREDUCE_PLAN) > 0);
+    assert_int_equal(nccl_calls_under("allreduce_strategy: TWOSHOT", INFER_ALLREDUCE_PLAN), 0);
 }
 
 /* The first round's tokens are sampled on the GPU, and the second's from whole logits. */
@@ -361,7 +364,7 @@ int main(void) {
         cmocka_unit_test(a_decode_step_is_one_graph_launch),
         cmocka_unit_test(with_oneshot_it_is_one_for_each_rank),
         cmocka_unit_test(a_layer_takes_few_kernels),
-        cmocka_unit_test(nccl_is_the_default_and_stays_outside_the_graphs),
+        cmocka_unit_test(nccl_stays_outside_the_graphs),
         cmocka_unit_test(a_layer_with_experts_has_at_most_ten_kernels),
         cmocka_unit_test(the_plain_switch_turns_graphs_off),
         cmocka_unit_test(kernels_let_the_next_start_early_unless_plain),

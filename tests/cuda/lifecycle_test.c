@@ -31,6 +31,7 @@ typedef struct {
 static const layout ALONE = {1, 1, INFER_ALLREDUCE_NCCL};
 static const layout NCCL = {RANKS, RANKS, INFER_ALLREDUCE_NCCL};
 static const layout SHARED = {RANKS, 1, INFER_ALLREDUCE_NCCL};
+static const layout AUTO = {RANKS, RANKS, INFER_ALLREDUCE_AUTO};
 static const layout ONESHOT = {RANKS, RANKS, INFER_ALLREDUCE_ONESHOT};
 
 typedef struct {
@@ -189,7 +190,7 @@ TEST(any_call_may_fail_with_oneshot) {
 }
 
 TEST(a_gpu_that_is_lost_in_a_step_stops_the_other) {
-    const layout *layouts[] = {&NCCL, &SHARED, &ONESHOT};
+    const layout *layouts[] = {&NCCL, &SHARED, &ONESHOT, &AUTO};
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
         sim_fail_call("cudaGraphLaunch", 3, true);
         outcome got = run_lifecycle(*layouts[i]);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backend/cuda/group.h"
+#include "backend/cuda/rank.h"
 #include "base/numbers.h"
 #include "comm_suite.h"
 #include "cuda/tiles.h"
@@ -89,6 +89,7 @@ static device *attach_cramped(device_group *group, int rank, const step_limits *
                               infer_error *error) {
     step_limits cramped = *limits;
     cramped.collective_floats = 3000;
+    cramped.sum_width = 200;
     return cuda->attach(group, rank, &cramped, error);
 }
 
@@ -131,11 +132,19 @@ static device_group *open_with_oneshot(const group_options *options, infer_error
     return cuda->open(&changed, error);
 }
 
+static comm *connect_in_two_shots(device *handle, infer_error *error) {
+    comm *connected = cuda->connect(handle, error);
+    ((gpu_rank *)handle)->oneshot_most.one_shot = ONESHOT_VECTOR;
+    return connected;
+}
+
 /* When cramped, the larger messages go the other way. */
 static int run_oneshot_on(int ranks, int on_gpus) {
     backend variant = *cuda;
     variant.open = open_with_oneshot;
-    return run_comm(&variant, 2, MIN(on_gpus, 2)) + run_cramped(variant, ranks, on_gpus);
+    int failures = run_comm(&variant, 2, MIN(on_gpus, 2));
+    variant.connect = connect_in_two_shots;
+    return failures + run_cramped(variant, ranks, on_gpus);
 }
 
 static int run_oneshot_shared(void) {

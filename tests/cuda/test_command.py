@@ -38,7 +38,7 @@ class Endings(unittest.TestCase):
 
     def test_a_failed_rank_ends_a_file_of_requests(self):
         fault = {"INFER_SIM_FAIL": "cudaGraphLaunch:2"}
-        words = (*REQUEST[:2], "--tp", 2, "--ignore-eos", "--prompts", "-")
+        words = (*REQUEST[:2], "--tp", 2, "--allreduce", "nccl", "--ignore-eos", "--prompts", "-")
         done = ON_SIMULATOR.attempt(*words, stdin='{"tokens": [1]}\n' * 3, environment=fault)
         self.assertEqual((done.returncode, done.stdout), (1, ""))
         self.assertRegex(done.stderr, r"\ninfer: rank \d: .*cudaGraphLaunch.*\n$")
@@ -99,9 +99,10 @@ class Reports(unittest.TestCase):
         work = ("--prompt-tokens", 1, "--new-tokens", 1, "--repeat", 1, "--json")
         for flags, transport in {
             "--tp 1": None,
-            "--tp 2": "NCCL",
+            "--tp 2": "one-shot and NCCL",
+            "--tp 2 --allreduce nccl": "NCCL",
             "--tp 2 --gpus 0": "copies",
-            "--tp 2 --allreduce oneshot": "one-shot and NCCL",
+            "--tp 2 --gpus 0 --allreduce oneshot": "one-shot and copies",
         }.items():
             done = ON_SIMULATOR.attempt("bench", *REQUEST[:2], *work, *flags.split())
             self.assertEqual(json.loads(done.stdout)["results"][0]["transport"], transport)

@@ -176,7 +176,7 @@ TEST(what_is_skipped_is_reported_with_its_line) {
         {AUTO_DEPLOY("enable_attention_dp: true"), "plan:1: skipping \"enable_attention_dp\""},
         {"transforms: {apply_sharding_hints: {shard_layers: [moe]}}", "skipping \"shard_layers\""},
         {"dist_mapping: {pp: 2}", "plan:1: skipping \"pp\""},
-        {"allreduce_strategy: TWOSHOT", "plan:1: allreduce_strategy TWOSHOT is not available"},
+        {"allreduce_strategy: MNNVL", "plan:1: allreduce_strategy MNNVL is not available"},
         {"head_dim: 64", "head_dim is 64; cuts fall on the model's own heads, of 128"},
         {"sharding_source: factory\nup: gather", "plan: its rules are unused"},
         {"dist_mapping: {moe_ep: 2}", "the model has no experts"},
@@ -186,6 +186,8 @@ TEST(what_is_skipped_is_reported_with_its_line) {
         assert_logged(cases[i][1]);
     }
     plan_text(LLAMA, 2, "allreduce_strategy: auto\nhead_dim: 128");
+    assert_quiet();
+    plan_text(LLAMA, 2, "allreduce_strategy: TWOSHOT");
     assert_quiet();
     plan_text(LLAMA, 2, "allreduce_strategy: OneShot");
     assert_quiet();

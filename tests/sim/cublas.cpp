@@ -21,6 +21,7 @@ struct Context {
     cudaStream_t stream;
     void *workspace;
     std::set<std::array<int, 3>> shapes; /* any new one may need another kernel */
+    bool keeps_partial_sums = false;     /* in float32, whatever C's type */
 };
 
 Handles<cublasHandle_t, Context> contexts("cublasCreate", CUBLAS_STATUS_NOT_INITIALIZED);
@@ -88,10 +89,19 @@ struct Gemm {
     int device;
     void *workspace;
 
-    void store_row(size_t row, const float *sums) const {
-        float *out = static_cast<float *>(const_cast<void *>(c.data)) + row;
+    template <class Element> void store_row_as(size_t row, const float *sums) const {
+        Element *out = static_cast<Element *>(const_cast<void *>(c.data)) + row;
         for (int column = 0; column < c.count; column++, out += c.leading)
-            *out = alpha * sums[column] + (beta == 0 ? 0 : beta * *out);
+            *out = alpha * sums[column] + (beta == 0 ? 0 : beta * static_cast<float>(*out));
+    }
+
+    void store_row(size_t row, const float *sums) const {
+        if (c.type == CUDA_R_32F)
+            store_row_as<float>(row, sums);
+        else if (c.type == CUDA_R_16BF)
+            store_row_as<__nv_bfloat16>(row, sums);
+        else
+            store_row_as<__half>(row, sums);
     }
 
     Progress operator()() const {
@@ -114,15 +124,16 @@ struct Gemm {
     }
 };
 
-void check_types(const Gemm &gemm, cublasComputeType_t compute) {
+void check_types(const Context &context, const Gemm &gemm, cublasComputeType_t compute) {
     cudaDataType input = gemm.a.type;
     if (compute != CUBLAS_COMPUTE_32F && compute != CUBLAS_COMPUTE_32F_PEDANTIC)
         die("cublasGemmEx: only CUBLAS_COMPUTE_32F is simulated");
     require((input == CUDA_R_32F || input == CUDA_R_16BF || input == CUDA_R_16F) &&
                 gemm.b.type == input && (gemm.c.type == input || gemm.c.type == CUDA_R_32F),
             CUBLAS_STATUS_NOT_SUPPORTED, "A and B need one type, and C that type or float32");
-    if (gemm.c.type != CUDA_R_32F)
-        die("cublasGemmEx: partial sums may be rounded to C's type; make it float32");
+    if (gemm.c.type != CUDA_R_32F && !context.keeps_partial_sums)
+        die("cublasGemmEx: partial sums may be rounded to C's type; make it float32, or forbid "
+            "that with cublasSetMathMode");
 }
 
 float read_scalar(const void *scalar) {
@@ -203,6 +214,14 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
     });
 }
 
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+    return cublas_call("cublasSetMathMode", [&] {
+        if (mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
+            die("cublasSetMathMode: mode %d is not simulated", mode);
+        contexts.get(handle)->keeps_partial_sums = mode != CUBLAS_DEFAULT_MATH;
+    });
+}
+
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t bytes) {
     return cublas_call("cublasSetWorkspace", [&] {
         auto context = contexts.get(handle);
@@ -231,7 +250,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
                      read_scalar(beta),
                      context->device,
                      context->workspace};
-        check_types(gemm, compute);
+        check_types(*context, gemm, compute);
         queue_gemm(*context, gemm);
     });
 }

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t pdl_triggers;   /* kernels that have let the next one start early */
     uint64_t gemms;          /* that have run */
     uint64_t collectives;    /* that have run, each once for all its ranks */
+    uint64_t summed_bytes;   /* in the results of those that are all-reduces */
     uint64_t copies;         /* copies and fills that have run */
     uint64_t allocations;    /* of device or pinned memory */
     uint64_t host_waits;     /* calls that wait for a stream, an event or a device */

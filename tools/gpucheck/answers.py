@@ -18,8 +18,8 @@ SUITES = {
     "spread": "collectives, ranks sharing several GPUs",
     "nccl_alone": "collectives, NCCL with one rank",
     "nccl": "collectives, NCCL across GPUs",
-    "oneshot_shared": "collectives, one-shot with ranks sharing one GPU",
-    "oneshot": "collectives, one-shot across GPUs",
+    "oneshot_shared": "collectives, one-shot and two-shot with ranks sharing one GPU",
+    "oneshot": "collectives, one-shot and two-shot across GPUs",
 }
 
 
@@ -37,7 +37,7 @@ def logits(machine: Machine, model: fixtures.Fixture, tp: int, flags: str) -> st
         options = ["--device", "cuda", "--tp", tp, "--output", path, *flags.split()]
         machine.run(machine.infer, "logits", *request, *options)
         median = model.check(fixtures.read_npy(path), float32=False)
-    route = "one rank" if tp == 1 else "NCCL" if tp <= len(machine.gpus) else "shared GPUs"
+    route = "one rank" if tp == 1 else "a GPU each" if tp <= len(machine.gpus) else "shared GPUs"
     route = "one-shot" if "oneshot" in flags else route
     return f"{route}; error {median:.1e}, transformers' {model.bfloat16_median_error:.1e}"
 

@@ -200,10 +200,10 @@ class Stopwatch:
             yield str(plain), partial(self.speed, plain)
         for work in alone:
             yield f"{work.shape} --gpu-tiles", partial(self.sweep_tiles, work)
-        for tp in (2, 8, 4):
+        two_shot = [] if self.machine.simulated else [(BUSY, 8), (BUSY, 2)]
+        for base, tp in ((self.main, 2), (self.main, 8), *two_shot, (self.main, 4)):
             for way in ("nccl", "oneshot"):
-                gib = self.main.gib + 2 * tp
-                work = replace(self.main, gib=gib, tp=tp, flags=f"--allreduce {way}")
+                work = replace(base, gib=base.gib + 2 * tp, tp=tp, flags=f"--allreduce {way}")
                 yield str(work), partial(self.speed, work)
 
     def peer(self, python: str, work: Workload) -> str:

@@ -52,7 +52,9 @@ static void reduce_own_piece(const cpu_device *self, const void *context, int pi
     reduce_piece(job, (size_t)(job->first_piece + piece) * PIECE_FLOATS);
 }
 
-static bool all_reduce(comm *handle, float *values, size_t count, infer_error *error) {
+static bool all_reduce(comm *handle, float *values, size_t count, bool may_be_bf16,
+                       infer_error *error) {
+    (void)may_be_bf16;
     const cpu_device *self = (cpu_device *)handle;
     cpu_group *group = self->group;
     /* After an abort, another rank may still be reading this one's entry in `buffers`. */

@@ -31,18 +31,21 @@ static bool launch_embed(gpu_rank *self, const cursor *at, infer_error *error) {
     return RANK_OK(gpu_embed(args, &table, self->step.batch.tokens, at->rows, &self->queue));
 }
 
-static bool launch_norm(gpu_rank *self, cursor *at, const add_args *sum, infer_error *error) {
+/* `add` is the call before the norm, if one kernel is to do both. */
+static bool launch_norm(gpu_rank *self, cursor *at, const call *add, infer_error *error) {
     const norm_args *args = &at->next->norm;
     void *rounded = rounded_output(self, at);
-    return RANK_OK(gpu_norm(args, sum, rounded, at->rows, &self->queue));
+    dtype b_type = type_in_step(self, add && add->bf16_in);
+    return RANK_OK(gpu_norm(args, add ? &add->add : NULL, b_type, rounded, at->rows, &self->queue));
 }
 
 static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
-    const add_args *args = &at->next->add;
+    const call *add = at->next;
     if (!fuses_with(self->queue.fast, at->next, at->end, OP_NORM))
-        return RANK_OK(gpu_add(args, at->rows, &self->queue));
+        return RANK_OK(gpu_add(&add->add, type_in_step(self, add->bf16_in),
+                               type_in_step(self, add->bf16_out), at->rows, &self->queue));
     at->next++;
-    return launch_norm(self, at, args, error);
+    return launch_norm(self, at, add, error);
 }
 
 /* An exact linear op, and the top-k of experts from its result. This and launch_experts
@@ -62,7 +65,7 @@ static int launch_experts(gpu_rank *self, const call *calls, const call *end, in
                           infer_error *error) {
     const experts_args *args = &calls[0].experts;
     if (args->experts == 0 || args->down.first.columns == 0)
-        return RANK_OK(gpu_fill_rows(args->out, NULL, rows, &self->queue));
+        return RANK_OK(gpu_fill_rows(args->out, DTYPE_F32, NULL, rows, &self->queue));
     if (!gpu_experts_are_few(args, rows, &self->queue))
         return RANK_OK(
             gpu_grouped_experts(args, rows, self->limits.experts, self->scratch, &self->queue));
@@ -79,7 +82,8 @@ static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
         !rounds_input(args)) {
         const void *rounded = at->held.values;
         at->held = (matmul_input){0};
-        return run_cublas_matmul(self, args, rounded, at->rows, error);
+        return run_cublas_matmul(self, args, rounded, type_in_step(self, at->next->bf16_out),
+                                 at->rows, error);
     }
     matmul_chain chain = find_matmul_chain(self->queue.fast, at->next, at->end);
     return run_small_matmul(self, args, &chain, &at->held, at->rows, error) &&
@@ -111,8 +115,8 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     case OP_LINEAR:
         return launch_linear(self, at, error);
     case OP_POINTWISE:
-        return RANK_OK(
-            gpu_pointwise(&next->pointwise, rounded_output(self, at), rows, &self->queue));
+        return RANK_OK(gpu_pointwise(&next->pointwise, type_in_step(self, next->bf16_in),
+                                     rounded_output(self, at), rows, &self->queue));
     case OP_ADD:
         return launch_add(self, at, error);
     case OP_ATTENTION:
@@ -128,7 +132,8 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     case OP_EXPERTS:
         return took(at, launch_experts(self, next, at->end, rows, error));
     case OP_COMBINE:
-        return RANK_OK(gpu_combine(&next->combine, rows, &self->queue));
+        return RANK_OK(
+            gpu_combine(&next->combine, type_in_step(self, next->bf16_out), rows, &self->queue));
     case OP_SCAN:
         return RANK_OK(
             gpu_scan(&next->scan, &self->step, self->scratch, self->block_arrivals, &self->queue));
@@ -142,7 +147,15 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
 }
 
 bool launch_calls(gpu_rank *self, const call *calls, int count, infer_error *error) {
-    for (cursor at = {.next = calls, .end = calls + count}; at.next < at.end; at.next++) {
+    return resume_calls(self, calls, count, (calls_done){0}, error);
+}
+
+bool resume_calls(gpu_rank *self, const call *calls, int count, calls_done done,
+                  infer_error *error) {
+    cursor at = {.next = calls + done.count, .end = calls + count};
+    if (done.is_rounded)
+        at.held = self->matmul_inputs[0];
+    for (; at.next < at.end; at.next++) {
         at.rows = rows_of(self, at.next);
         if (!still_running(self, error) || !launch_next(self, &at, error))
             return false;

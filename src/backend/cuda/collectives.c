@@ -46,12 +46,13 @@ static bool nccl_connect(gpu_rank *self, infer_error *error) {
 /* Makes the call that `owner` has pending. */
 static bool launch_for(gpu_rank *self, const gpu_rank *owner, infer_error *error) {
     const nccl_library *nccl = &self->group->nccl;
-    nccl_call next = owner->pending;
+    collective_call next = owner->pending;
+    ncclDataType_t type = next.type == DTYPE_BF16 ? ncclBfloat16 : ncclFloat32;
     if (next.sums)
-        return NCCL_OK(nccl->AllReduce(next.from, next.to, next.count, ncclFloat32, ncclSum,
-                                       owner->nccl, owner->stream));
+        return NCCL_OK(nccl->AllReduce(next.from, next.to, next.count, type, ncclSum, owner->nccl,
+                                       owner->stream));
     return NCCL_OK(
-        nccl->AllGather(next.from, next.to, next.count, ncclFloat32, owner->nccl, owner->stream));
+        nccl->AllGather(next.from, next.to, next.count, type, owner->nccl, owner->stream));
 }
 
 static bool launch_for_all(gpu_rank *self, infer_error *error) {
@@ -66,7 +67,7 @@ static bool launch_for_all(gpu_rank *self, infer_error *error) {
            return_to_own_gpu(self, error);
 }
 
-static bool launch_nccl(gpu_rank *self, nccl_call next, infer_error *error) {
+static bool launch_nccl(gpu_rank *self, collective_call next, infer_error *error) {
     if (self->nccl_calls++ % COLLECTIVES_PER_EVENT == 0 &&
         !(wait_for_event(self, self->collective_event, error) &&
           RANK_OK(cudaEventRecord(self->collective_event, self->stream))))
@@ -78,13 +79,9 @@ static bool launch_nccl(gpu_rank *self, nccl_call next, infer_error *error) {
            host_barrier(self, error);
 }
 
-static bool nccl_all_reduce(gpu_rank *self, float *values, size_t count, infer_error *error) {
-    return launch_nccl(self, (nccl_call){values, values, count, .sums = true}, error);
-}
-
 bool nccl_all_gather(gpu_rank *self, int count, infer_error *error) {
-    return launch_nccl(self, (nccl_call){self->parts, self->whole, (size_t)count, .sums = false},
-                       error);
+    return launch_nccl(
+        self, (collective_call){self->parts, self->whole, (size_t)count, .type = DTYPE_F32}, error);
 }
 
 /* ---- Copies, for ranks that share GPUs, which NCCL refuses ----
@@ -96,232 +93,144 @@ bool nccl_all_gather(gpu_rank *self, int count, infer_error *error) {
  * this result, and rank 0 writes the next result only after it has waited for all those parts. */
 
 /* Addresses are unique across GPUs, so CUDA knows where each end is. */
-static bool copy(gpu_rank *self, float *to, const float *from, size_t count, infer_error *error) {
-    return to == from || RANK_OK(cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault,
-                                                 self->stream));
+static bool copy(gpu_rank *self, void *to, const void *from, size_t bytes, infer_error *error) {
+    return to == from || RANK_OK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, self->stream));
 }
 
-/* On rank 0: makes `whole` from all the parts. */
-static bool combine(gpu_rank *self, int count, bool sum, infer_error *error) {
+/* On rank 0: makes `whole` from all the parts, of `bytes` each. */
+static bool combine(gpu_rank *self, const collective_call *work, size_t bytes, infer_error *error) {
     int world = self->comm.world;
     for (int rank = 1; rank < world; rank++)
         if (!RANK_OK(
                 cudaStreamWaitEvent(self->stream, self->group->ranks[rank]->collective_event, 0)))
             return false;
-    bool queued = sum ? RANK_OK(gpu_sum_parts(self->parts, world, count, self->whole, self->stream))
-                      : copy(self, self->whole, self->parts, (size_t)world * (size_t)count, error);
+    bool queued = work->sums ? RANK_OK(gpu_sum_parts(self->parts, work->type, world,
+                                                     (int)work->count, self->whole, self->stream))
+                             : copy(self, self->whole, self->parts, (size_t)world * bytes, error);
     return queued && RANK_OK(cudaEventRecord(self->collective_event, self->stream));
 }
 
-/* Each rank's `result` gets the sum of the parts, or else their concatenation. The host barriers
- * are there because a stream can only wait for an event that has already been recorded. */
-static bool combine_on_rank_zero(gpu_rank *self, const float *part, int count, bool sum,
-                                 float *result, infer_error *error) {
+/* The host barriers are there because a stream can only wait for an event that has already been
+ * recorded. */
+static bool combine_on_rank_zero(gpu_rank *self, collective_call work, infer_error *error) {
     gpu_rank *root = self->group->ranks[0];
-    float *slot = root->parts + (size_t)self->comm.rank * (size_t)count;
-    size_t result_count = (size_t)count * (size_t)(sum ? 1 : self->comm.world);
-    return copy(self, slot, part, (size_t)count, error) &&
+    size_t bytes = work.count * dtype_size(work.type);
+    char *slot = (char *)root->parts + (size_t)self->comm.rank * bytes;
+    size_t result_bytes = bytes * (size_t)(work.sums ? 1 : self->comm.world);
+    return copy(self, slot, work.from, bytes, error) &&
            (self == root || RANK_OK(cudaEventRecord(self->collective_event, self->stream))) &&
-           host_barrier(self, error) && (self != root || combine(self, count, sum, error)) &&
+           host_barrier(self, error) && (self != root || combine(self, &work, bytes, error)) &&
            host_barrier(self, error) &&
            RANK_OK(cudaStreamWaitEvent(self->stream, root->collective_event, 0)) &&
-           copy(self, result, root->whole, result_count, error);
+           copy(self, work.to, root->whole, result_bytes, error);
 }
 
-static bool copies_all_reduce(gpu_rank *self, float *values, size_t count, infer_error *error) {
-    size_t piece = (size_t)self->piece_floats;
-    for (size_t first = 0; self->comm.world > 1 && first < count; first += piece)
-        if (!combine_on_rank_zero(self, values + first, (int)MIN(piece, count - first), true,
-                                  values + first, error))
+static bool copies_all_reduce(gpu_rank *self, void *values, size_t count, dtype type,
+                              infer_error *error) {
+    size_t piece = (size_t)self->piece_floats * sizeof(float) / dtype_size(type);
+    for (size_t first = 0; self->comm.world > 1 && first < count; first += piece) {
+        char *part = (char *)values + first * dtype_size(type);
+        collective_call work = {part, part, MIN(piece, count - first), type, .sums = true};
+        if (!combine_on_rank_zero(self, work, error))
             return false;
+    }
     return true;
 }
 
 static bool copies_all_gather(gpu_rank *self, int count, infer_error *error) {
-    return combine_on_rank_zero(self, self->parts, count, false, self->whole, error);
+    return combine_on_rank_zero(
+        self, (collective_call){self->parts, self->whole, (size_t)count, .type = DTYPE_F32}, error);
 }
 
-/* ---- One-shot, whose kernels are in kernels/cuda/oneshot.cu ---- */
+/* ---- One-shot and two-shot, whose kernels are in kernels/cuda/oneshot.cu ---- */
 
-/* Beyond 512 KiB, sending everything to everyone costs more than it saves in latency. */
-enum { MOST_FLOATS = 128 << 10 };
-
-#define NEXT_HALF_BYTES (ONESHOT_MOST_BLOCKS * sizeof(int))
-
-static int capacity_for(const step_limits *limits) {
-    return (int)ROUND_UP(MIN(limits->collective_floats + 1, MOST_FLOATS), ONESHOT_VECTOR);
+/* Kernels that start early would take room that the other ranks on a shared GPU need. */
+gpu_queue oneshot_queue(const gpu_rank *self) {
+    gpu_queue queue = self->queue;
+    if (ranks_per_gpu(self->group) > 1)
+        queue.fast &= ~PATH_BIT(FAST_PDL);
+    return queue;
 }
 
-static size_t inbox_bytes(const gpu_group *group, const step_limits *limits) {
-    return 2 * (size_t)group->world * (size_t)capacity_for(limits) * sizeof(float);
-}
-
-size_t oneshot_bytes(const gpu_group *group, const step_limits *limits) {
-    return group->switches.oneshot ? inbox_bytes(group, limits) + NEXT_HALF_BYTES : 0;
-}
-
-static bool check_peer(gpu_rank *self, int gpu, int peer, infer_error *error) {
-    int reaches = 0;
-    return RANK_OK(cudaDeviceCanAccessPeer(&reaches, gpu, peer)) &&
-           (reaches || FAIL(error, INFER_ERROR_UNSUPPORTED,
-                            "the one-shot all-reduce needs peer access, and GPU %d has none to GPU "
-                            "%d" ONESHOT_REMEDY,
-                            gpu, peer));
-}
-
-/* Rank 0 checks every pair of GPUs, so that the error always names the same pair. */
-static bool check_peers(gpu_rank *self, infer_error *error) {
-    const gpu_group *group = self->group;
-    for (int i = 0; self->comm.rank == 0 && i < group->gpu_count; i++)
-        for (int j = 0; j < group->gpu_count; j++)
-            if (i != j && !check_peer(self, group->gpus[i].number, group->gpus[j].number, error))
-                return false;
-    return true;
-}
-
-/* Waiting blocks may take half of a GPU's multiprocessors, so the ranks that are behind have room
- * to catch up. */
-static bool count_blocks(gpu_rank *self, infer_error *error) {
-    int processors = 0;
-    if (!RANK_OK(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, self->gpu)))
-        return false;
-    int sharers = ranks_per_gpu(self->group);
-    self->oneshot.blocks = MIN(DIVIDE_UP(processors / 2, sharers), ONESHOT_MOST_BLOCKS);
-    return processors >= MAX(sharers, 2) ||
-           FAIL(error, INFER_ERROR_UNSUPPORTED,
-                "GPU %d is too small for the one-shot all-reduce of %d ranks" ONESHOT_REMEDY,
-                self->gpu, sharers);
-}
-
-static bool make_abort_flag(gpu_rank *self, infer_error *error) {
-    size_t bytes = ONESHOT_VECTOR * sizeof(uint32_t);
-    uint32_t *abort_flag = allocate_pinned(self, bytes, error);
-    if (!abort_flag)
-        return false;
-    memset(abort_flag, 0, bytes);
-    set_abort_flag(self->group, abort_flag);
-    return true;
-}
-
-bool oneshot_attach(gpu_rank *self, infer_error *error) {
-    gpu_group *group = self->group;
-    if (!group->switches.oneshot)
-        return true;
-    oneshot_links *links = &self->oneshot;
-    *links =
-        (oneshot_links){self->comm.rank, group->world, .capacity = capacity_for(&self->limits)};
-    size_t bytes = inbox_bytes(group, &self->limits);
-    return check_peers(self, error) && count_blocks(self, error) &&
-           RANK_OK(gpu_preload_oneshot()) && (links->inbox = cuda_allocate(self, bytes, error)) &&
-           (links->next_half = cuda_allocate(self, NEXT_HALF_BYTES, error)) &&
-           RANK_OK(cudaMemsetAsync(links->inbox, ONESHOT_EMPTY_BYTE, bytes, self->stream)) &&
-           RANK_OK(cudaMemsetAsync(links->next_half, 0, NEXT_HALF_BYTES, self->stream)) &&
-           wait_for_stream(self, error);
-}
-
-/* Half of the host's deadline, so that the kernel times out first and the error names one-shot. */
-void oneshot_set_timeout(gpu_rank *self) {
-    double seconds = deadline_of(self->group, self->comm.rank) / 2;
-    self->oneshot.timeout_nanoseconds = (uint64_t)(seconds * 1e9);
-}
-
-/* Another rank on this GPU, or another engine, may already have enabled the access. */
-static bool map_peer(gpu_rank *self, int peer, infer_error *error) {
-    cudaError_t status = RANK_CALL(cudaDeviceEnablePeerAccess(peer, 0));
-    if (status != cudaErrorPeerAccessAlreadyEnabled)
-        return cuda_succeeded(self->gpu, status, "cudaDeviceEnablePeerAccess", error);
-    cudaGetLastError();
-    return true;
-}
-
-static bool oneshot_connect(gpu_rank *self, infer_error *error) {
-    gpu_group *group = self->group;
-    for (int i = 0; self->comm.rank < group->gpu_count && i < group->gpu_count; i++)
-        if (i != self->comm.rank && !map_peer(self, group->gpus[i].number, error))
-            return false;
-    if ((self->comm.rank == 0 && !make_abort_flag(self, error)) || !host_barrier(self, error))
-        return false;
-    self->oneshot.abort_flag = group->abort_flag;
-    for (int rank = 0; rank < group->world; rank++)
-        self->oneshot.inboxes[rank] = group->ranks[rank]->oneshot.inbox;
-    return true;
-}
-
-/* One-shot kernels spin as NCCL's do, so they too are launched between host barriers. In a graph,
- * the barriers around its launch serve all its kernels. */
+/* These kernels spin as NCCL's do, so they too are launched between host barriers. In a graph, the
+ * barriers around its launch serve all its kernels. */
 static bool barrier_unless_capturing(gpu_rank *self, infer_error *error) {
     return self->capturing || host_barrier(self, error);
 }
 
-bool oneshot_all_reduce(gpu_rank *self, const oneshot_sum *sum, infer_error *error) {
+bool oneshot_all_reduce(gpu_rank *self, oneshot_sum sum, infer_error *error) {
+    gpu_queue queue = oneshot_queue(self);
+    sum.two_shot = sum.count > self->oneshot_most.one_shot;
     return barrier_unless_capturing(self, error) &&
-           RANK_OK(gpu_oneshot_all_reduce(&self->oneshot, sum, self->stream)) &&
+           RANK_OK(gpu_oneshot_all_reduce(&self->oneshot, &sum, &queue)) &&
            barrier_unless_capturing(self, error);
 }
 
-static bool oneshot_all_gather(gpu_rank *self, int count, infer_error *error) {
-    return barrier_unless_capturing(self, error) &&
-           RANK_OK(gpu_oneshot_all_gather(&self->oneshot, self->parts, count, self->whole,
-                                          self->stream)) &&
-           barrier_unless_capturing(self, error);
+/* An all-gather's block is the channels that a rank supplies. Transports exchange equal counts, so
+ * each is padded to the widest. */
+typedef struct {
+    supplied_channels supplied;
+    activation own;
+    int widest;
+} gather_blocks;
+
+static bool oneshot_all_gather(gpu_rank *self, const gather_blocks *blocks, activation out,
+                               int rows, infer_error *error) {
+    gpu_queue queue = oneshot_queue(self);
+    oneshot_gather piece = {blocks->own, out,
+                            .row_vectors = DIVIDE_UP(blocks->widest, ONESHOT_VECTOR)};
+    memcpy(piece.supplied, blocks->supplied.of_rank, sizeof piece.supplied);
+    int total = rows * piece.row_vectors;
+    int most = self->oneshot.half_floats / ONESHOT_VECTOR / self->comm.world;
+    bool launched = barrier_unless_capturing(self, error);
+    for (; launched && piece.first < total; piece.first += most) {
+        piece.count = MIN(total - piece.first, most);
+        launched = RANK_OK(gpu_oneshot_all_gather(&self->oneshot, &piece, &queue)) &&
+                   barrier_unless_capturing(self, error);
+    }
+    return launched;
 }
 
 /* ---- Choosing a transport ---- */
 
-static const char *name_transport(const gpu_group *group) {
-    if (group->switches.oneshot)
-        return group->nccl.loaded ? "one-shot and NCCL" : "one-shot and copies";
-    return group->nccl.loaded ? "NCCL" : "copies";
-}
-
 bool connect_ranks(gpu_rank *self, infer_error *error) {
-    self->comm.transport = name_transport(self->group);
-    return (!self->group->switches.oneshot || oneshot_connect(self, error)) &&
-           (self->group->nccl.loaded ? nccl_connect : host_barrier)(self, error);
+    bool has_nccl = self->group->nccl.loaded;
+    self->comm.transport = has_nccl ? "NCCL" : "copies";
+    return (has_nccl ? nccl_connect : host_barrier)(self, error);
 }
 
-bool launch_all_reduce(gpu_rank *self, float *values, size_t count, infer_error *error) {
-    if (oneshot_fits(self, count))
-        return oneshot_all_reduce(self, &(oneshot_sum){.values = values, .count = (int)count},
-                                  error);
-    return (self->nccl ? nccl_all_reduce : copies_all_reduce)(self, values, count, error);
+bool host_all_reduce(gpu_rank *self, void *values, size_t count, dtype type, infer_error *error) {
+    if (self->nccl)
+        return launch_nccl(self, (collective_call){values, values, count, type, .sums = true},
+                           error);
+    return copies_all_reduce(self, values, count, type, error);
 }
 
-/* Transports exchange equal counts, so each rank's block is padded to the widest. */
-static size_t padded_block(const gpu_rank *self, const gather_args *args, int rows) {
-    int widest = 0;
+static gather_blocks find_blocks(const gpu_rank *self, const gather_args *args) {
+    gather_blocks blocks = {0};
     for (int rank = 0; rank < self->comm.world; rank++) {
-        infer_range supplied = gather_supplied(args->held, rank);
-        widest = MAX(widest, supplied.end - supplied.first);
+        infer_range supplied = blocks.supplied.of_rank[rank] = gather_supplied(args->held, rank);
+        blocks.widest = MAX(blocks.widest, supplied.end - supplied.first);
     }
-    return (size_t)rows * (size_t)widest;
+    infer_range mine = blocks.supplied.of_rank[self->comm.rank];
+    blocks.own = (activation){.width = mine.end - mine.first, .stride = args->in.stride};
+    if (blocks.own.width > 0)
+        blocks.own.data = args->in.data + (mine.first - args->held[self->comm.rank].first);
+    return blocks;
 }
 
-bool gather_is_oneshot(const gpu_rank *self, const gather_args *args, int rows) {
-    return oneshot_fits(self, padded_block(self, args, rows));
-}
-
-/* The blocks go in pieces that fit `parts` and `whole`, and are put in their places on arrival. */
+/* NCCL and copies move the blocks in pieces that fit `parts` and `whole`. */
 bool launch_all_gather(gpu_rank *self, const gather_args *args, int rows, infer_error *error) {
-    supplied_channels supplied = {0};
-    for (int rank = 0; rank < self->comm.world; rank++)
-        supplied.of_rank[rank] = gather_supplied(args->held, rank);
-    infer_range mine = supplied.of_rank[self->comm.rank];
-    activation block = {.width = mine.end - mine.first, .stride = args->in.stride};
-    if (block.width > 0)
-        block.data = args->in.data + (mine.first - args->held[self->comm.rank].first);
-
-    size_t total = padded_block(self, args, rows);
-    bool (*gather)(gpu_rank *, int, infer_error *) =
-        self->nccl ? nccl_all_gather : copies_all_gather;
-    if (oneshot_fits(self, total))
-        gather = oneshot_all_gather;
+    gather_blocks blocks = find_blocks(self, args);
+    if (gathers_are_oneshot(self))
+        return oneshot_all_gather(self, &blocks, args->out, rows, error);
+    size_t total = (size_t)rows * (size_t)blocks.widest;
     for (size_t first = 0; first < total; first += (size_t)self->piece_floats) {
         gather_piece piece = {first, (int)MIN(total - first, (size_t)self->piece_floats), rows};
-        if (!RANK_OK(gpu_pack_piece(block, piece, self->parts, self->stream)) ||
-            !gather(self, piece.count, error) ||
-            !RANK_OK(gpu_unpack_pieces(self->whole, piece, &supplied, self->comm.world, args->out,
-                                       self->stream)))
+        if (!RANK_OK(gpu_pack_piece(blocks.own, piece, self->parts, self->stream)) ||
+            !(self->nccl ? nccl_all_gather : copies_all_gather)(self, piece.count, error) ||
+            !RANK_OK(gpu_unpack_pieces(self->whole, piece, &blocks.supplied, self->comm.world,
+                                       args->out, self->stream)))
             return false;
     }
     return true;

@@ -70,7 +70,7 @@ matmul_chain find_matmul_chain(fast_paths on, const call *next, const call *end)
 }
 
 int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, const call *end,
-                         int rows) {
+                         int rows, void *rounded) {
     if (!is_on(on, FAST_FUSED_NORMS) || sum->count % (rows * ONESHOT_VECTOR) != 0)
         return 0;
     const call *then = next;
@@ -81,6 +81,8 @@ int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, cons
     }
     if (then < end && then->fused && then->kind == OP_NORM && norms_whole_rows(&then->norm)) {
         sum->norm = then->norm;
+        if (feeds_matmul(on, then, end) && then->norm.group % ROW_PADDING == 0)
+            sum->rounded = rounded;
         then++;
     }
     sum->width = then > next ? sum->count / rows : 0;

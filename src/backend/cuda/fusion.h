@@ -31,9 +31,9 @@ typedef struct {
 matmul_chain find_matmul_chain(fast_paths on, const call *next, const call *end);
 
 /* Fuses the add and the norm from `next` on into a one-shot all-reduce, as far as it can. Returns
- * how many calls it fused. */
+ * how many calls it fused. A norm that feeds a matmul may go to `rounded`. */
 int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, const call *end,
-                         int rows);
+                         int rows, void *rounded);
 
 /* Adds to the experts call at `next` the weighted sum and the add that follow it, as far as it can.
  * Returns how many calls the chain then has. */

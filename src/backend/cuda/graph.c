@@ -9,27 +9,29 @@
 
 /* ---- Kernel by kernel ---- */
 
-/* `next` is the following task, or NULL. `fused` gets how many of its calls this launch has
- * done. */
-static bool all_reduce(gpu_rank *self, const task *work, const task *next, int *fused,
+/* `next` is the following task, or NULL. `fused` gets what this launch has done of it. */
+static bool all_reduce(gpu_rank *self, const task *work, const task *next, calls_done *fused,
                        infer_error *error) {
-    if (!oneshot_fits(self, work->count))
-        return launch_all_reduce(self, work->values, work->count, error);
+    if (!sum_is_oneshot(self, work->count))
+        return host_all_reduce(self, work->values, work->count,
+                               type_in_step(self, work->may_be_bf16), error);
     oneshot_sum sum = {.values = work->values, .count = (int)work->count};
     if (next && next->kind == TASK_CALLS && next->call_count > 0)
-        *fused = fuse_into_all_reduce(self->queue.fast, &sum, next->calls,
-                                      next->calls + next->call_count, rows_of(self, next->calls));
-    return oneshot_all_reduce(self, &sum, error);
+        fused->count = fuse_into_all_reduce(
+            self->queue.fast, &sum, next->calls, next->calls + next->call_count,
+            rows_of(self, next->calls), self->matmul_inputs[0].values);
+    fused->is_rounded = sum.rounded != NULL;
+    return oneshot_all_reduce(self, sum, error);
 }
 
 bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_error *error) {
-    int fused = 0;
+    calls_done fused = {0};
     bool launched = true;
     for (const task *work = first; launched && work < end; work++) {
         switch (work->kind) {
         case TASK_CALLS:
-            launched = launch_calls(self, work->calls + fused, work->call_count - fused, error);
-            fused = 0;
+            launched = resume_calls(self, work->calls, work->call_count, fused, error);
+            fused = (calls_done){0};
             break;
         case TASK_ALL_REDUCE:
             nvtxRangePushA("all-reduce");
@@ -49,13 +51,12 @@ bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_erro
 /* ---- As graphs ---- */
 
 /* Sizes double up to 16 rows, where reading the weights takes all the time. From there they grow by
- * at most a half, and then a quarter. Larger batches need no graph, as their kernels take longer to
- * run than to launch. */
-static const int BUCKETS[] = {1,  2,  4,  8,   16,  24,  32,  40,  48, 56,
-                              64, 80, 96, 112, 128, 160, 192, 224, 256};
+ * at most a half, and then a quarter. */
+static const int BUCKETS[] = {
+    1, 2, 4, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, MOST_GRAPH_ROWS};
 
 /* A step in which a sequence has several rows, as with drafts, has a graph for its exact shape. */
-enum { MOST_DRAFT_ROWS = 16, MOST_DRAFT_GRAPHS = 32 };
+enum { MOST_DRAFT_ROWS = SMALL_MATMUL_ROWS, MOST_DRAFT_GRAPHS = 32 };
 
 /* A piece is a run of tasks that can be captured. There is just one, unless some collectives
  * cannot be. */
@@ -83,9 +84,9 @@ int graph_rows(const gpu_rank *self, const batch *step) {
 static bool task_can_be_captured(const gpu_rank *self, const task *work) {
     switch (work->kind) {
     case TASK_ALL_REDUCE:
-        return oneshot_fits(self, work->count);
+        return sum_is_oneshot(self, work->count);
     case TASK_ALL_GATHER:
-        return gather_is_oneshot(self, &work->gather, work->rows);
+        return gathers_are_oneshot(self);
     default:
         return true;
     }

@@ -20,6 +20,7 @@ typedef struct {
         struct {
             float *values;
             size_t count;
+            bool may_be_bf16;
         };
         struct {
             gather_args gather;

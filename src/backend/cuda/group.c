@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/thread.h"
 #include "cuda/oneshot.h"
@@ -234,16 +235,62 @@ static bool check_queues(const gpu_group *group, infer_error *error) {
     return ranks_per_gpu(group) == 1 || queues >= needed ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "the one-shot all-reduce with %d ranks on a GPU needs "
-                "CUDA_DEVICE_MAX_CONNECTIONS=%d or more; set that, or use --allreduce nccl",
+                "CUDA_DEVICE_MAX_CONNECTIONS=%d or more",
                 ranks_per_gpu(group), needed);
 }
 
-static bool oneshot_check(const gpu_group *group, infer_error *error) {
+static bool check_peer(int gpu, int peer, infer_error *error) {
+    int reaches = 0;
+    return CUDA_OK(gpu, cudaDeviceCanAccessPeer(&reaches, gpu, peer), error) &&
+           (reaches ||
+            FAIL(error, INFER_ERROR_UNSUPPORTED,
+                 "the one-shot all-reduce needs peer access, and GPU %d has none to GPU %d", gpu,
+                 peer));
+}
+
+static bool check_peers(void *subject, infer_error *error) {
+    const gpu_list *used = subject;
+    for (int i = 0; i < used->count; i++)
+        for (int j = 0; j < used->count; j++)
+            if (i != j && !check_peer(used->gpus[i].number, used->gpus[j].number, error))
+                return false;
+    return true;
+}
+
+/* Users turn off NCCL's peer access where it is broken, and even a test may then crash a GPU. */
+static bool peer_access_is_allowed(infer_error *error) {
+    const char *disable = getenv("NCCL_P2P_DISABLE");
+    const char *level = getenv("NCCL_P2P_LEVEL");
+    if (disable && strtol(disable, NULL, 0) != 0)
+        return FAIL(error, INFER_ERROR_UNSUPPORTED, "NCCL_P2P_DISABLE is set");
+    return !level || strcasecmp(level, "SYS") == 0 ||
+           FAIL(error, INFER_ERROR_UNSUPPORTED, "NCCL_P2P_LEVEL limits peer access");
+}
+
+static bool oneshot_is_possible(const gpu_group *group, infer_error *error) {
     if (group->world > ONESHOT_MOST_RANKS)
         return FAIL(error, INFER_ERROR_UNSUPPORTED,
-                    "the one-shot all-reduce takes at most %d ranks, not %d" ONESHOT_REMEDY,
-                    ONESHOT_MOST_RANKS, group->world);
-    return check_queues(group, error);
+                    "the one-shot all-reduce takes at most %d ranks, not %d", ONESHOT_MOST_RANKS,
+                    group->world);
+    gpu_list used = {.count = group->gpu_count};
+    memcpy(used.gpus, group->gpus, sizeof used.gpus);
+    return check_queues(group, error) &&
+           (!group->switches.oneshot_may_fall_back || peer_access_is_allowed(error)) &&
+           query_driver("CUDA's query of peer access", check_peers, &used, sizeof used, 1, error);
+}
+
+/* Ranks that share a GPU use it only if it was asked for, as their kernels may not run at once. */
+static bool choose_oneshot(gpu_group *group, const infer_callbacks *callbacks, infer_error *error) {
+    gpu_switches *switches = &group->switches;
+    bool suits = ranks_per_gpu(group) == 1 && !switches->plain;
+    switches->oneshot &= group->world > 1 && (suits || !switches->oneshot_may_fall_back);
+    if (!switches->oneshot || oneshot_is_possible(group, error))
+        return true;
+    if (!switches->oneshot_may_fall_back)
+        return FAIL(error, error->status, "%s" ONESHOT_REMEDY, error->message);
+    switches->oneshot = false;
+    log_line(callbacks, INFER_LOG_NOTE, FALLBACK_NOTE "%s", error->message);
+    return true;
 }
 
 /* With blocking launches, a kernel that waits for its peers would keep theirs from being
@@ -260,8 +307,7 @@ static bool check_launches(const gpu_group *group, infer_error *error) {
 
 static bool choose_collectives(gpu_group *group, const infer_callbacks *callbacks,
                                infer_error *error) {
-    group->switches.oneshot &= group->world > 1;
-    if (group->switches.oneshot && !oneshot_check(group, error))
+    if (!choose_oneshot(group, callbacks, error))
         return false;
     if (group->gpu_count < group->world)
         log_line(callbacks, INFER_LOG_NOTE,
@@ -331,6 +377,15 @@ void cuda_describe(const device_group *handle, int rank, device_facts *facts) {
                             .threads = 1};
     snprintf(facts->name, sizeof facts->name, "%s (GPU %d, PCI %s)", gpu->model, gpu->number,
              gpu->bus);
+}
+
+bool cuda_shrink_workspace(device_group *handle, const infer_callbacks *callbacks) {
+    gpu_switches *switches = &((gpu_group *)handle)->switches;
+    if (!switches->oneshot || !switches->oneshot_may_fall_back)
+        return false;
+    switches->oneshot = false;
+    log_line(callbacks, INFER_LOG_NOTE, FALLBACK_NOTE "no memory is left for one-shot");
+    return true;
 }
 
 /* ---- Stopping ---- */

@@ -10,6 +10,7 @@
 #include "libraries.h"
 
 #define ONESHOT_REMEDY "; use --allreduce nccl"
+#define FALLBACK_NOTE "all collectives go through NCCL: "
 
 typedef struct {
     int number; /* CUDA's */
@@ -44,6 +45,8 @@ typedef struct {
     atomic_uint failed_captures;    /* by any rank, so far */
     atomic_ullong barrier_arrivals; /* at every host_barrier so far */
 
+    atomic_bool oneshot_failed;  /* to start, on some rank */
+    infer_error oneshot_problem; /* the first */
     pthread_mutex_t abort_flag_lock;
     uint32_t *abort_flag; /* oneshot_links.abort_flag, for as long as rank 0 has one */
 } gpu_group;
@@ -73,6 +76,7 @@ void abort_oneshot(gpu_group *group);
 
 device_group *cuda_open(const group_options *options, infer_error *error);
 void cuda_describe(const device_group *handle, int rank, device_facts *facts);
+bool cuda_shrink_workspace(device_group *handle, const infer_callbacks *callbacks);
 void cuda_abort(device_group *handle);
 bool cuda_give_up(device_group *handle, int rank, double elapsed, infer_error *error);
 void cuda_close(device_group *handle);

@@ -5,14 +5,14 @@
 
 #include "base/clock.h"
 #include "collectives.h"
+#include "oneshot_start.h"
 
-/* A decode step's message, and one that is too large for the one-shot all-reduce. */
+/* A decode step's message, and a short prompt's. */
 enum { SMALL_FLOATS = 4 << 10, LARGE_FLOATS = 256 << 10 };
 /* NCCL connects each of its algorithms at first use, so it also gets the model's largest message,
  * up to this size: a step of 2,048 tokens in a model that is 8,192 wide. */
 enum { LARGEST_FLOATS = 16 << 20 };
-/* The first round lets NCCL connect, and the last is timed. One-shot uses both halves of its
- * inboxes. */
+/* The first round lets NCCL connect, and the last is timed. */
 enum { ROUNDS = 2 };
 enum { PERIOD = 251 }; /* a prime, so that a misplaced block shows; the sums stay exact */
 #define SHARE_OF_DEADLINE 0.25
@@ -29,16 +29,6 @@ static size_t largest_floats(const gpu_group *group, const step_limits *limits) 
 
 size_t link_check_bytes(const gpu_group *group, const step_limits *limits) {
     return largest_floats(group, limits) * sizeof(float);
-}
-
-static bool uses_oneshot(const gpu_rank *self, link_test test) {
-    return !test.gathers && oneshot_fits(self, test.count);
-}
-
-static const char *transport(const gpu_rank *self, link_test test) {
-    if (uses_oneshot(self, test))
-        return "one-shot";
-    return self->nccl ? "NCCL" : "copies";
 }
 
 static size_t result_floats(const gpu_rank *self, link_test test) {
@@ -59,7 +49,7 @@ static bool result_is_right(const gpu_rank *self, link_test test, const float *r
             if (result[i] != pattern(i, round, factor))
                 return FAIL(error, INFER_ERROR_DEVICE, "GPU %d got a %s of %g, not %g%s", self->gpu,
                             test.gathers ? "value" : "sum", result[i], pattern(i, round, factor),
-                            uses_oneshot(self, test) ? ONESHOT_REMEDY : PEER_ADVICE);
+                            PEER_ADVICE);
     }
     return true;
 }
@@ -76,7 +66,7 @@ static bool try_round(gpu_rank *self, link_test test, float *values, int round, 
         return false;
     double start = clock_seconds();
     bool launched = test.gathers ? nccl_all_gather(self, (int)test.count, error)
-                                 : launch_all_reduce(self, in, test.count, error);
+                                 : host_all_reduce(self, in, test.count, DTYPE_F32, error);
     if (!launched || !wait_for_stream(self, error))
         return false;
     *seconds = clock_seconds() - start;
@@ -98,9 +88,9 @@ static bool run_test(gpu_rank *self, link_test test, const char *gpus, infer_err
     if (!passed)
         return FAIL(error, error->status, "the start-up %s of %zu KiB on %s, by %s, failed: %s",
                     test.gathers ? "all-gather" : "all-reduce", kibibytes, gpus,
-                    transport(self, test), error->message);
+                    self->comm.transport, error->message);
     buffer_format(&self->report, "; %s%zu KiB by %s in %.0f us",
-                  test.gathers ? "all-gather of " : "", kibibytes, transport(self, test),
+                  test.gathers ? "all-gather of " : "", kibibytes, self->comm.transport,
                   seconds * 1e6);
     return buffer_check(&self->report, error);
 }
@@ -117,11 +107,6 @@ static bool run_tests(gpu_rank *self, const char *gpus, infer_error *error) {
     return !self->nccl || run_test(self, gather, gpus, error);
 }
 
-static void scale_deadline(gpu_rank *self, double share) {
-    self->watch->deadline_scale = share;
-    oneshot_set_timeout(self);
-}
-
 bool check_links(gpu_rank *self, infer_error *error) {
     const gpu_group *group = self->group;
     bool several = group->gpu_count > 1;
@@ -134,10 +119,10 @@ bool check_links(gpu_rank *self, infer_error *error) {
                            group->gpus[i].number);
     buffer_format(&self->report, "all-reduce on %s is right", gpus);
 
-    scale_deadline(self, SHARE_OF_DEADLINE);
-    if (!run_tests(self, gpus, error))
+    self->watch->deadline_scale = SHARE_OF_DEADLINE;
+    if (!run_tests(self, gpus, error) || !start_oneshot(self, error))
         return false;
-    scale_deadline(self, 1);
+    self->watch->deadline_scale = 1;
     self->comm.report = self->report.data;
     return true;
 }

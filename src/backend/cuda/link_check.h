@@ -7,5 +7,5 @@
 size_t link_check_bytes(const gpu_group *group, const step_limits *limits);
 
 /* All ranks call this together, once connected. It checks and times collectives of known values,
- * and sets the comm's report. */
+ * starts one-shot, and sets the comm's report. */
 bool check_links(gpu_rank *self, infer_error *error);

@@ -29,59 +29,69 @@ void place_matmul_inputs(gpu_rank *self, char *memory) {
     self->matmul_inputs[0].values = memory + rounded_bytes(&self->limits, SMALL_MATMUL_ROWS);
 }
 
+/* Where a result goes. The stride is in elements. */
+typedef struct {
+    void *data;
+    dtype type;
+    int stride;
+    bool accumulate;
+} result_rows;
+
 /* out = in x weight^T, plus out if `accumulate`. cuBLAS is column-major, so it sees
  * out^T = weight x in^T. Both operands' padding is zero, and keeps the depth aligned. An `out`
  * that is not aligned to 16 bytes only costs speed. */
-static bool multiply(gpu_rank *self, const matrix *weight, const void *in, activation out, int rows,
-                     bool accumulate, infer_error *error) {
+static bool multiply(gpu_rank *self, const matrix *weight, const void *in, result_rows out,
+                     int rows, infer_error *error) {
     const float alpha = 1;
-    const float beta = accumulate ? 1 : 0;
+    const float beta = out.accumulate ? 1 : 0;
     int depth = padded_columns(weight->columns);
-    return CUBLAS_OK(cublasGemmEx(self->cublas, CUBLAS_OP_T, CUBLAS_OP_N, out.width, rows, depth,
+    cudaDataType type = out.type == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+    return CUBLAS_OK(cublasGemmEx(self->cublas, CUBLAS_OP_T, CUBLAS_OP_N, weight->rows, rows, depth,
                                   &alpha, weight->data, CUDA_R_16BF, depth, in, CUDA_R_16BF, depth,
-                                  &beta, out.data, CUDA_R_32F, out.stride, CUBLAS_COMPUTE_32F,
+                                  &beta, out.data, type, out.stride, CUBLAS_COMPUTE_32F,
                                   CUBLAS_GEMM_DEFAULT));
 }
 
 bool warm_up_cublas(gpu_rank *self, infer_error *error) {
     enum { SIDE = 64, AREA = SIDE * SIDE };
     matrix zeros = {self->scratch, SIDE, SIDE, .layout = LAYOUT_BF16};
-    activation out = {(float *)self->scratch + AREA, SIDE, SIDE};
+    result_rows out = {(float *)self->scratch + AREA, DTYPE_F32, .stride = SIDE};
     return RANK_OK(cudaMemsetAsync(zeros.data, 0, AREA * sizeof(uint16_t), self->stream)) &&
-           multiply(self, &zeros, zeros.data, out, 1, false, error) &&
-           multiply(self, &zeros, zeros.data, out, SIDE, false, error) &&
-           wait_for_stream(self, error);
+           multiply(self, &zeros, zeros.data, out, 1, error) &&
+           multiply(self, &zeros, zeros.data, out, SIDE, error) && wait_for_stream(self, error);
 }
 
 /* The same for any other format, whose rows are widened into the scratch memory a few at a time. */
-static bool widen_and_multiply(gpu_rank *self, const matrix *weight, const void *in, activation out,
-                               int rows, bool accumulate, infer_error *error) {
+static bool widen_and_multiply(gpu_rank *self, const matrix *weight, const void *in,
+                               result_rows out, int rows, infer_error *error) {
     size_t row_bytes = (size_t)padded_columns(weight->columns) * sizeof(uint16_t);
     int most = (int)MAX(TRANSFER_BYTES / row_bytes, 1);
     for (int first = 0; first < weight->rows; first += most) {
         matrix wide = {self->scratch, MIN(most, weight->rows - first), weight->columns,
                        plain_format(DTYPE_BF16), LAYOUT_BF16};
         weight_view from = view_from(gpu_view(weight), first, 0);
-        activation part = {out.data + first, wide.rows, out.stride};
+        result_rows part = out;
+        part.data = (char *)out.data + (size_t)first * dtype_size(out.type);
         if (!RANK_OK(gpu_widen(wide, &from, self->stream)) ||
-            !multiply(self, &wide, in, part, rows, accumulate, error))
+            !multiply(self, &wide, in, part, rows, error))
             return false;
     }
     return true;
 }
 
-bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
-                       infer_error *error) {
+bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
+                       int rows, infer_error *error) {
     bool empty = args->weight.columns == 0;
-    if ((args->bias || empty) && !RANK_OK(gpu_fill_rows(args->out, args->bias, rows, &self->queue)))
+    if ((args->bias || empty) &&
+        !RANK_OK(gpu_fill_rows(args->out, out_type, args->bias, rows, &self->queue)))
         return false;
     if (empty)
         return true;
     void *scratch = self->matmul_inputs[0].values;
+    result_rows out = {args->out.data, out_type, args->out.stride, args->bias != NULL};
     return (rounded || RANK_OK(gpu_round_rows(args->in, scratch, rows, &self->queue))) &&
            (args->weight.layout == LAYOUT_BF16 ? multiply : widen_and_multiply)(
-               self, &args->weight, rounded ? rounded : scratch, args->out, rows,
-               args->bias != NULL, error);
+               self, &args->weight, rounded ? rounded : scratch, out, rows, error);
 }
 
 bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chain *chain,

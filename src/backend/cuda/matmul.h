@@ -1,4 +1,4 @@
-/* Matmuls on tensor cores: BF16 inputs, float32 sums and results. */
+/* Matmuls on tensor cores: BF16 inputs, and float32 sums. */
 #pragma once
 
 #include "fusion.h"
@@ -15,8 +15,8 @@ size_t matmul_scratch_bytes(const step_limits *limits);
 bool warm_up_cublas(gpu_rank *self, infer_error *error);
 
 /* On cuBLAS. `rounded` is the input, or NULL if it is still in args->in. */
-bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, int rows,
-                       infer_error *error);
+bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
+                       int rows, infer_error *error);
 
 /* On our own kernel, for at most SMALL_MATMUL_ROWS rows. `held` is the input, if it has values, and
  * becomes the next call's. */

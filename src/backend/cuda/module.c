@@ -9,10 +9,13 @@
 #include "graph.h"
 #include "link_check.h"
 #include "matmul.h"
+#include "oneshot_start.h"
 #include "step.h"
 #include "weights.h"
 
 #define CUBLAS_WORKSPACE_BYTES (32 * MEBIBYTE) /* what its guide advises for Hopper */
+/* Otherwise a matmul that is split along its depth may add up its parts in its result's type. */
+#define FLOAT32_PARTIAL_SUMS CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 #define ARRIVAL_BYTES (MOST_SPLIT_BLOCKS * sizeof(unsigned))
 #define MOST_BUFFERED_FLOATS (4 * MEBIBYTE)
 
@@ -101,6 +104,7 @@ static bool start_cublas(gpu_rank *self, infer_error *error) {
     void *workspace = cuda_allocate(self, CUBLAS_WORKSPACE_BYTES, error);
     /* The stream comes first: setting it resets the workspace. */
     return workspace && CUBLAS_OK(cublasCreate(&self->cublas)) &&
+           CUBLAS_OK(cublasSetMathMode(self->cublas, FLOAT32_PARTIAL_SUMS)) &&
            CUBLAS_OK(cublasSetStream(self->cublas, self->stream)) &&
            CUBLAS_OK(cublasSetWorkspace(self->cublas, workspace, CUBLAS_WORKSPACE_BYTES)) &&
            warm_up_cublas(self, error);
@@ -144,6 +148,7 @@ static void free_rank(gpu_rank *self, bool idle) {
         free_cuda_objects(self);
     free_allocations(self, idle);
     buffer_free(&self->report);
+    buffer_free(&self->notice);
     buffer_free(&self->tasks);
     free(self);
 }
@@ -185,7 +190,7 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
         !RANK_OK(cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking)) ||
         !preload_kernels(self, error) || !allocate_workspace(self, error) ||
         !make_queue(self, error) || !prepare_dense_kernels(self, error) ||
-        !start_cublas(self, error) || !oneshot_attach(self, error)) {
+        !start_cublas(self, error)) {
         clean_up(self, free_unattached);
         return NULL;
     }
@@ -240,6 +245,7 @@ static const backend cuda = {
     .give_up = cuda_give_up,
     .close = cuda_close,
     .workspace_bytes = cuda_workspace_bytes,
+    .shrink_workspace = cuda_shrink_workspace,
     .attach = cuda_attach,
     .connect = cuda_connect,
     .detach = cuda_detach,

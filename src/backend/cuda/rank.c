@@ -111,16 +111,14 @@ static bool oneshot_is_healthy(const gpu_rank *self, infer_error *error) {
     const oneshot_links *links = &self->oneshot;
     if (!links->abort_flag || !__atomic_load_n(links->abort_flag, __ATOMIC_SEQ_CST))
         return true;
-    const char *cause =
-        ranks_per_gpu(self->group) > 1
-            ? "ranks share a GPU, and CUDA need not run their kernels at once: give "
-              "each rank a GPU, or"
-            : "peer access may be broken, or the ranks cannot run at once:";
+    const char *cause = ranks_per_gpu(self->group) > 1
+                            ? "ranks share a GPU, and CUDA need not run their kernels at once"
+                            : "peer access may be broken, or the ranks cannot run at once";
+    bool is_in_use = self->oneshot_most.two_shot > 0;
     return still_running(self, error) &&
            FAIL(error, INFER_ERROR_DEVICE,
-                "GPU %d: the one-shot all-reduce waited %g s for a rank's message; %s use "
-                "--allreduce nccl",
-                self->gpu, (double)links->timeout_nanoseconds / 1e9, cause);
+                "GPU %d: the one-shot all-reduce waited %g s for a rank's message; %s%s", self->gpu,
+                (double)links->timeout_nanoseconds / 1e9, cause, is_in_use ? ONESHOT_REMEDY : "");
 }
 
 /* With no event, waits for the whole stream. */

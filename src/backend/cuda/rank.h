@@ -22,11 +22,17 @@ typedef struct {
 
 /* An all-reduce, or else an all-gather. */
 typedef struct {
-    const float *from;
-    float *to;
+    const void *from;
+    void *to;
     size_t count;
+    dtype type;
     bool sums;
-} nccl_call;
+} collective_call;
+
+/* The most floats that a sum takes in each form. */
+typedef struct {
+    int one_shot, two_shot;
+} oneshot_sizes;
 
 typedef struct allocation allocation;
 typedef struct step_graph step_graph;
@@ -35,7 +41,7 @@ struct gpu_rank {
     comm comm; /* first, so that a comm leads back to its rank */
     gpu_group *group;
     rank_watch *watch;
-    buffer report; /* the comm's */
+    buffer report, notice; /* the comm's */
     int gpu;
     step_limits limits;
     cudaStream_t stream;
@@ -67,10 +73,26 @@ struct gpu_rank {
     int piece_floats;
     cudaEvent_t collective_event; /* what a later collective waits for */
     ncclComm_t nccl;
-    nccl_call pending; /* rank 0's thread may make this call for the rank */
+    collective_call pending; /* rank 0's thread may make this call for the rank */
     unsigned nccl_calls;
-    oneshot_links oneshot; /* zeros if it is not in use */
+    oneshot_links oneshot;
+    oneshot_sizes oneshot_most; /* zeros unless it has passed its test */
 };
+
+/* Larger batches need no graph, as their kernels take longer to run than to launch. */
+enum { MOST_GRAPH_ROWS = 256 };
+
+/* Whether the batch that was last uploaded is too large for a graph, as a prompt's is. Bytes then
+ * count for more than launches. */
+static inline bool is_prompt_step(const gpu_rank *self) {
+    return self->step.batch.rows > (self->step.prefill_tiles ? SMALL_MATMUL_ROWS : MOST_GRAPH_ROWS);
+}
+
+/* How that step holds a value, which its calls may allow to be BF16. */
+static inline dtype type_in_step(const gpu_rank *self, bool may_be_bf16) {
+    bool rounds = may_be_bf16 && is_prompt_step(self) && is_on(self->queue.fast, FAST_BF16_PROMPTS);
+    return rounds ? DTYPE_BF16 : DTYPE_F32;
+}
 
 /* For calls on the rank `self`, in a function that has an `error`. */
 #define RANK_CALL(call) WATCHED(&self->watch->calls, call)

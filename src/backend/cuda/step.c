@@ -142,10 +142,13 @@ static size_t with_padding(const gpu_rank *self, size_t size) {
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the task writes to them
-bool cuda_all_reduce(comm *handle, float *values, size_t count, infer_error *error) {
+bool cuda_all_reduce(comm *handle, float *values, size_t count, bool may_be_bf16,
+                     infer_error *error) {
     gpu_rank *self = (gpu_rank *)handle;
-    return queue_task(
-        self, (task){TASK_ALL_REDUCE, .values = values, .count = with_padding(self, count)}, error);
+    return queue_task(self,
+                      (task){TASK_ALL_REDUCE, .values = values, .count = with_padding(self, count),
+                             .may_be_bf16 = may_be_bf16},
+                      error);
 }
 
 bool cuda_all_gather(comm *handle, const gather_args *args, int rows, infer_error *error) {

@@ -13,7 +13,8 @@ bool cuda_finish(device *handle, infer_error *error);
 bool cuda_post(device *handle, const int32_t *sampled, int count, infer_error *error);
 bool cuda_collect(device *handle, int32_t *tokens, int count, infer_error *error);
 
-bool cuda_all_reduce(comm *handle, float *values, size_t count, infer_error *error);
+bool cuda_all_reduce(comm *handle, float *values, size_t count, bool may_be_bf16,
+                     infer_error *error);
 bool cuda_all_gather(comm *handle, const gather_args *args, int rows, infer_error *error);
 
 bool cuda_write(device *handle, void *to, const void *from, size_t bytes, infer_error *error);

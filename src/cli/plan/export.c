@@ -104,8 +104,8 @@ static void put_heading(const plan_view *view, buffer *out) {
     if (groups)
         buffer_format(out, "\ndist_mapping: {moe_tp: %d, moe_ep: %d}", view->plan->tp / groups,
                       groups);
-    if (view->plan->oneshot)
-        buffer_append_text(out, "\nallreduce_strategy: ONESHOT");
+    if (view->plan->oneshot || view->plan->nccl)
+        buffer_format(out, "\nallreduce_strategy: %s", view->plan->nccl ? "NCCL" : "ONESHOT");
     buffer_append_text(out, "\ntp_plan:\n");
 }
 
