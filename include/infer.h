@@ -146,7 +146,7 @@ typedef struct {
     const char *text;           /* the same as a string; with neither, the default plan */
     const double *tensor_split; /* `tp` positive shares, for unequal devices; default equal */
     int moe_ep; /* deals routed experts out to this many groups of ranks; 0 leaves it to the plan */
-    bool deterministic; /* the same bits at any `tp` and thread count (CPU only) */
+    bool deterministic; /* the same bits at any `tp`, batch, step size and thread count */
     infer_callbacks callbacks;
 } infer_plan_options;
 

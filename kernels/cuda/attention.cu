@@ -2,7 +2,7 @@
  * or 16 if the larger blocks would be too few to fill the GPU.
  *
  * Tiles start at multiples of TILE_KEYS, so a row's bits do not depend on its block, its step, or
- * the heads beside it. */
+ * the heads beside it. That is why --deterministic decodes here too. */
 #include "attention.cuh"
 
 namespace {
@@ -86,7 +86,8 @@ __device__ __forceinline__ void write_results(const attention_work &work, const 
     int first_query = group.first + this_warp() * FRAGMENTS * FRAGMENT_QUERIES;
 #pragma unroll
     for (int side = 0; side < 2 * FRAGMENTS; side++) {
-        float factor = 1.0F / warp_sum<QUERY_LANES>(warp.totals[side]);
+        float total = warp_sum<QUERY_LANES>(warp.totals[side]);
+        float factor = total == 0.0F ? 0.0F : 1.0F / total; /* padding sees no keys */
         int query = first_query + query_of_lane(side);
         if (query > group.last)
             continue;

@@ -26,6 +26,11 @@ typedef unsigned fast_paths;
 #define PATH_BIT(path) (1U << (path))
 #define ALL_FAST_PATHS (PATH_BIT(FAST_PATH_COUNT) - 1)
 
+/* All that --deterministic allows: those that change no bit of any result. */
+#define DETERMINISTIC_PATHS                                                                        \
+    (PATH_BIT(FAST_BF16_HANDOVER) | PATH_BIT(FAST_WIDE_ATTENTION) | PATH_BIT(FAST_PDL) |           \
+     PATH_BIT(FAST_GRAPHS))
+
 static inline bool is_on(fast_paths set, fast_path path) {
     return (set & PATH_BIT(path)) != 0;
 }

@@ -1,6 +1,7 @@
 /* Experts for many rows. The assignments are sorted by expert and cut into tiles, and each block of
  * a matmul multiplies one tile by some of its expert's rows, on tensor cores. */
 #include "experts.cuh"
+#include "tiled_matmul.cuh"
 
 namespace {
 
@@ -106,157 +107,12 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 
 /* ---- The matmuls ---- */
 
-constexpr int FRAGMENT =
-    16; /* the assignments in an operand of mma_bf16, and the pairs of a warp */
-constexpr int BUFFER_CHUNKS = 8; /* of each row, in one shared-memory buffer */
-constexpr int WARPS_ACROSS = 4;
-constexpr int BLOCK_PAIRS = WARPS_ACROSS * FRAGMENT;
-
-/* The warps form WARPS_DOWN rows, among which the tile's fragments are dealt. */
-template <int WARPS_DOWN_, int FRAGMENTS_, int BUFFERS_> struct block_shape {
-    static constexpr int WARPS_DOWN = WARPS_DOWN_;
-    static constexpr int FRAGMENTS = FRAGMENTS_; /* for each warp */
-    static constexpr int BUFFERS = BUFFERS_;
-    static constexpr int THREADS = WARPS_DOWN * WARPS_ACROSS * WARP_SIZE;
-    static constexpr int ASSIGNMENTS = WARPS_DOWN * FRAGMENTS * FRAGMENT;
-    /* A buffer has the assignments' rows, then the pairs' first rows, then their second. */
-    static constexpr int ROWS = ASSIGNMENTS + 2 * BLOCK_PAIRS;
-    static constexpr int ROWS_AT_ONCE = THREADS / BUFFER_CHUNKS;
-    using buffer = uint4[ROWS][BUFFER_CHUNKS];
-    static constexpr int SHARED_BYTES = BUFFERS * sizeof(buffer);
-};
-
-using light_shape = block_shape<1, 2, 4>; /* bound by reading the weights */
-using heavy_shape = block_shape<2, 4, 3>;
-
-/* The swizzle spreads ldmatrix's eight rows over all the banks. */
-template <class Buffer>
-__device__ __forceinline__ uint4 *chunk_at(Buffer &buffer, int row, int chunk) {
-    return &buffer[row][chunk ^ row % BUFFER_CHUNKS];
-}
-
-/* A thread's share of the copies: one chunk of every ROWS_AT_ONCE-th row. */
-template <class Shape> struct buffer_loader {
-    static constexpr int COPIES = Shape::ROWS / Shape::ROWS_AT_ONCE;
-    static constexpr int INPUT_COPIES = Shape::ASSIGNMENTS / Shape::ROWS_AT_ONCE;
-
-    const uint4 *inputs, *weights;
-    int chunks;          /* in a whole row */
-    int offsets[COPIES]; /* of its rows; -1 past the assignments, whose results go unused */
-
-    __device__ __forceinline__ static int buffer_row(int copy) {
-        return copy * Shape::ROWS_AT_ONCE + static_cast<int>(threadIdx.x) / BUFFER_CHUNKS;
-    }
-
-    /* `assignments_per_row` of the assignments share a row of `inputs`. */
-    __device__ __forceinline__ void set_rows(const int *assignments, int count,
-                                             int assignments_per_row, row_pairs pairs,
-                                             int first_pair) {
-#pragma unroll
-        for (int copy = 0; copy < COPIES; copy++) {
-            int row = buffer_row(copy);
-            int weight = row - Shape::ASSIGNMENTS;
-            if (copy < INPUT_COPIES)
-                offsets[copy] = row < count ? assignments[row] / assignments_per_row * chunks : -1;
-            else
-                offsets[copy] =
-                    pairs.row(first_pair + weight % BLOCK_PAIRS, weight / BLOCK_PAIRS) * chunks;
-        }
-    }
-
-    /* Past the last step it commits an empty group, so that every wait counts the same number of
-     * groups. */
-    __device__ __forceinline__ void start(typename Shape::buffer *buffers, int step) const {
-        int within = static_cast<int>(threadIdx.x) % BUFFER_CHUNKS;
-        int chunk = step * BUFFER_CHUNKS + within;
-        if (step * BUFFER_CHUNKS < chunks) {
-#pragma unroll
-            for (int copy = 0; copy < COPIES; copy++) {
-                if (copy < INPUT_COPIES && offsets[copy] < 0)
-                    continue;
-                const uint4 *source = copy < INPUT_COPIES ? inputs : weights;
-                cp_async16(chunk_at(buffers[step % Shape::BUFFERS], buffer_row(copy), within),
-                           source + (offsets[copy] + min(chunk, chunks - 1)), chunk < chunks);
-            }
-        }
-        cp_async_commit();
-    }
-};
-
-/* A warp's sums: [fragment][side of the pair][first or last 8 pairs][as mma_bf16 has them]. */
-template <class Shape> using warp_tile = float[Shape::FRAGMENTS][2][2][4];
-
-template <class Shape> __device__ __forceinline__ int first_assignment_of(int fragment) {
-    return (fragment * Shape::WARPS_DOWN + this_warp() / WARPS_ACROSS) * FRAGMENT;
-}
-
-__device__ __forceinline__ int first_pair_of_warp() {
-    return this_warp() % WARPS_ACROSS * FRAGMENT;
-}
-
-/* It leaves out the fragments past the tile's assignments. Each number of them has code of its own,
- * in which no branch keeps the loads from running ahead. */
-template <class Shape, int FRAGMENTS = Shape::FRAGMENTS>
-__device__ __forceinline__ void multiply_buffer(typename Shape::buffer &buffer, int assignments,
-                                                warp_tile<Shape> &sums) {
-    if (first_assignment_of<Shape>(FRAGMENTS - 1) >= assignments) {
-        if constexpr (FRAGMENTS > 1)
-            multiply_buffer<Shape, FRAGMENTS - 1>(buffer, assignments, sums);
-        return;
-    }
-    int lane = this_lane();
-    int weight_row = Shape::ASSIGNMENTS + first_pair_of_warp() + lane / 16 * 8 + lane % 8;
-#pragma unroll 2 /* any more would spill */
-    for (int chunk = 0; chunk < BUFFER_CHUNKS; chunk += 2) {
-        uint32_t b[2][4];
-        ldmatrix_x4(b[0], chunk_at(buffer, weight_row, chunk + lane / 8 % 2));
-        ldmatrix_x4(b[1], chunk_at(buffer, weight_row + BLOCK_PAIRS, chunk + lane / 8 % 2));
-#pragma unroll
-        for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
-            int first_assignment = first_assignment_of<Shape>(fragment);
-            uint32_t a[4];
-            ldmatrix_x4(a, chunk_at(buffer, first_assignment + lane % 16, chunk + lane / 16));
-#pragma unroll
-            for (int side = 0; side < 2; side++) {
-                mma_bf16(sums[fragment][side][0], a, b[side][0], b[side][1]);
-                mma_bf16(sums[fragment][side][1], a, b[side][2], b[side][3]);
-            }
-        }
-    }
-}
-
-template <class Shape>
-__device__ __forceinline__ void multiply_tile(const buffer_loader<Shape> &loader, int assignments,
-                                              warp_tile<Shape> &sums) {
-    DYN_SHARED(uint4, memory);
-    auto *buffers = reinterpret_cast<typename Shape::buffer *>(memory);
-#pragma unroll
-    for (int step = 0; step < Shape::BUFFERS - 1; step++)
-        loader.start(buffers, step);
-    for (int step = 0; step * BUFFER_CHUNKS < loader.chunks; step++) {
-        cp_async_wait<Shape::BUFFERS - 2>();
-        __syncthreads(); /* this buffer is full, and every warp has left the one before */
-        loader.start(buffers, step + Shape::BUFFERS - 1);
-        multiply_buffer<Shape>(buffers[step % Shape::BUFFERS], assignments, sums);
-    }
-}
-
-/* Stores two adjacent channels of a result, in one piece where it can. */
-__device__ __forceinline__ void store_two(float *result, int width, int channel, float first,
-                                          float second) {
-    if (channel + 1 < width && reinterpret_cast<uintptr_t>(result) % sizeof(float2) == 0) {
-        *reinterpret_cast<float2 *>(result + channel) = make_float2(first, second);
-        return;
-    }
-    if (channel < width)
-        result[channel] = first;
-    if (channel + 1 < width)
-        result[channel + 1] = second;
-}
+/* The two sides of a block's weights are the two rows of its pairs. */
+using light_shape = block_shape<1, 4, 2, 4>; /* bound by reading the weights */
 
 /* Stores a lane's results for one assignment. `lower` is 2 in a fragment's last 8 assignments, and
  * else 0. */
-template <bool UP>
+template <class Shape, bool UP>
 __device__ __forceinline__ void store_assignment(const grouped_work &work, row_pairs pairs,
                                                  int assignment, const float (&sums)[2][2][4],
                                                  int lower) {
@@ -269,8 +125,8 @@ __device__ __forceinline__ void store_assignment(const grouped_work &work, row_p
         row_of(args.out, assignment / top_k) + static_cast<size_t>(assignment % top_k) * width;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int pair = static_cast<int>(blockIdx.x) * BLOCK_PAIRS + first_pair_of_warp() + half * 8 +
-                   this_lane() % 4 * 2;
+        int pair = static_cast<int>(blockIdx.x) * Shape::SIDE_ROWS + Shape::first_weight() +
+                   half * 8 + this_lane() % 4 * 2;
         if (pair >= pairs.count)
             continue;
         const float(&first)[4] = sums[0][half];
@@ -297,15 +153,18 @@ __global__ void __launch_bounds__(Shape::THREADS, 2) project(grouped_work work) 
                                    chunks_of(stack, tile.expert),
                                    chunks_in(stack.first.columns),
                                    {}};
-    loader.set_rows(assignments, tile.count, UP ? top_k_of(work.args.routes) : 1, pairs,
-                    static_cast<int>(blockIdx.x) * BLOCK_PAIRS);
+    int assignments_per_row = UP ? top_k_of(work.args.routes) : 1;
+    int first_pair = static_cast<int>(blockIdx.x) * Shape::SIDE_ROWS;
+    loader.set_rows(
+        tile.count, [&](int i) { return assignments[i] / assignments_per_row; },
+        [&](int side, int i) { return pairs.row(first_pair + i, side); });
     warp_tile<Shape> sums = {};
     multiply_tile(loader, tile.count, sums);
 #pragma unroll
     for (int i = 0; i < 2 * Shape::FRAGMENTS; i++) {
-        int index = first_assignment_of<Shape>(i / 2) + i % 2 * 8 + this_lane() / 4;
+        int index = Shape::first_input(i / 2) + i % 2 * 8 + this_lane() / 4;
         if (index < tile.count)
-            store_assignment<UP>(work, pairs, assignments[index], sums[i / 2], i % 2 * 2);
+            store_assignment<Shape, UP>(work, pairs, assignments[index], sums[i / 2], i % 2 * 2);
     }
 }
 
@@ -317,16 +176,16 @@ template <class Shape, bool UP>
 cudaError_t launch_matmul(const grouped_work &work, int tiles, cudaStream_t stream) {
     row_pairs pairs((UP ? work.args.up : work.args.down).first,
                     UP && pointwise_is_gated(work.args.fn));
-    return launch(project<Shape, UP>, dim3(DIVIDE_UP(pairs.count, BLOCK_PAIRS), tiles),
+    return launch(project<Shape, UP>, dim3(DIVIDE_UP(pairs.count, Shape::SIDE_ROWS), tiles),
                   Shape::THREADS, Shape::SHARED_BYTES, stream, work);
 }
 
 template <class Shape> cudaError_t run(const grouped_work &work, cudaStream_t stream) {
     int assignments = work.rows * top_k_of(work.args.routes);
-    int tiles = first_tile(work.args.experts, assignments, Shape::ASSIGNMENTS);
+    int tiles = first_tile(work.args.experts, assignments, Shape::INPUT_ROWS);
     int threads = threads_for(MAX(assignments, work.args.in.width), BLOCK_THREADS);
     if (cudaError_t status = launch(sort_assignments, work.args.experts + work.rows, threads, 0,
-                                    stream, work, Shape::ASSIGNMENTS, tiles))
+                                    stream, work, Shape::INPUT_ROWS, tiles))
         return status;
     if (cudaError_t status = launch_matmul<Shape, true>(work, tiles, stream))
         return status;
@@ -347,7 +206,7 @@ size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, 
     size_t assignments = static_cast<size_t>(rows) * top_k;
     size_t chunks = assignments * chunks_in(width) + static_cast<size_t>(rows) * chunks_in(columns);
     return chunks * sizeof(uint4) + assignments * sizeof(int) +
-           first_tile(experts, rows * top_k, light_shape::ASSIGNMENTS) * sizeof(assignment_tile);
+           first_tile(experts, rows * top_k, light_shape::INPUT_ROWS) * sizeof(assignment_tile);
 }
 
 cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_experts,

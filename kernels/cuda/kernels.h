@@ -25,6 +25,7 @@ cudaError_t gpu_preload_norm(void);
 cudaError_t gpu_preload_sample(void);
 cudaError_t gpu_preload_rope(void);
 cudaError_t gpu_preload_matmul(void);
+cudaError_t gpu_preload_tiled_matmul(void);
 cudaError_t gpu_preload_attention(int head_size);
 cudaError_t gpu_preload_decode(int head_size);
 cudaError_t gpu_preload_collectives(void);
@@ -37,6 +38,9 @@ typedef struct {
     cudaStream_t stream;
     const tile_sizes *sizes;
     fast_paths fast; /* those that are on */
+    /* Each sum's order must depend on nothing but the sizes of the whole op, and a row's position.
+     */
+    bool deterministic;
 } gpu_queue;
 
 /* Whether the current device and the code that it runs are both sm_90 or later. */
@@ -122,6 +126,19 @@ bool gpu_small_matmul_reads(activation in, int rows);
 /* For 1 to SMALL_MATMUL_ROWS rows. It sets args->rounded_out.parts. */
 cudaError_t gpu_small_matmul(small_matmul_args *args, int rows, const gpu_queue *queue);
 
+/* ---- tiled_matmul.cu ---- */
+
+/* out = in x weight^T, plus out if `accumulate`. A result's bits depend only on its own row of
+ * each operand. */
+typedef struct {
+    const void *in; /* a BF16 matrix */
+    matrix weight;  /* BF16, with some columns */
+    activation out;
+    bool accumulate;
+} tiled_matmul_args;
+
+cudaError_t gpu_tiled_matmul(const tiled_matmul_args *args, int rows, const gpu_queue *queue);
+
 /* ---- sample.cu ---- */
 
 size_t gpu_top_k_scratch_bytes(void);
@@ -139,7 +156,8 @@ typedef struct {
 
 enum { QUERY_TILE_ROWS = 64 };
 
-/* A batch in device memory, cut into tiles. Sequences of one row decode, and come first. */
+/* A batch in device memory, cut into tiles. Sequences of one row decode, and come first. The
+ * kernels for prompts also take such tiles, padding included, if `decode_tiles` is 0. */
 typedef struct {
     batch batch;
     const query_tile *tiles;
@@ -150,7 +168,7 @@ bool gpu_attention_supports(int head_size);
 
 /* The attention op for the prefill tiles, in two halves. The first applies the norm and RoPE to q
  * in place, and fills the cache. */
-cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step,
+cudaError_t gpu_rope_and_cache(const attention_args *args, const tiled_batch *step,
                                const gpu_queue *queue);
 cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *step, void *rounded,
                                const gpu_queue *queue);
@@ -164,8 +182,8 @@ cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void
 
 /* ---- route.cu ---- */
 
-/* A matmul with an F32 matrix, whose bits are the same on any GPU. Unless `route` is NULL, it then
- * takes the top-k of experts from the result. It takes one counter. */
+/* A matmul with an F32 matrix, whose bits are the same on every rank. Unless `route` is NULL, it
+ * then takes the top-k of experts from the result. It takes one counter. */
 cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
                              unsigned *arrivals, const gpu_queue *queue);
 cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue);

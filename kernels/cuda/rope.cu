@@ -5,13 +5,15 @@ namespace {
 
 constexpr int MOST_WARPS = 8;
 
+/* If `decoded`, gpu_decode does the sequences of one row. */
 __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
-    rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads, bool pdl) {
+    rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads, bool decoded,
+                   bool pdl) {
     int row = this_row();
     const int32_t *bounds = step.sequence_starts + step.row_sequences[row];
-    if (bounds[1] - bounds[0] == 1)
-        return;
     int position = step.positions[row];
+    if (position < 0 || (decoded && bounds[1] - bounds[0] == 1))
+        return;
     int page = pages_of_row(step, row)[position / PAGE_TOKENS];
     size_t size = args.head_size;
     qk_norm_rope rope(args, position);
@@ -36,10 +38,10 @@ cudaError_t gpu_preload_rope() {
     return preload(rope_and_cache);
 }
 
-cudaError_t gpu_rope_and_cache(const attention_args *args, const batch *step,
+cudaError_t gpu_rope_and_cache(const attention_args *args, const tiled_batch *step,
                                const gpu_queue *queue) {
     int q_heads = args->q.width / args->head_size;
     int kv_heads = args->k.width / args->head_size;
-    return launch_early(rope_and_cache, step->rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0, *queue,
-                        *args, *step, q_heads, kv_heads);
+    return launch_early(rope_and_cache, step->batch.rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0,
+                        *queue, *args, step->batch, q_heads, kv_heads, step->decode_tiles > 0);
 }

@@ -195,7 +195,7 @@ cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue) 
 
 cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
                              unsigned *arrivals, const gpu_queue *queue) {
-    if (rows <= FEW_ROWS) {
+    if (rows <= FEW_ROWS && !queue->deterministic) {
         int threads = threads_for(MAX(args->weight.columns, 1), BLOCK_THREADS);
         size_t words =
             static_cast<size_t>(threads / WARP_SIZE) * (route ? keys_of_warp(*route) : 1);

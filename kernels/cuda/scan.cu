@@ -413,6 +413,11 @@ __global__ void __launch_bounds__(MOST_THREADS)
         return;
 
     thread_share share(work.args);
+    if (rows.first_position < 0) {
+        if (this_warp() == 0 && share.has_channel)
+            row_of(work.args.out, first)[share.channel] = 0.0F;
+        return;
+    }
     state_cells state;
     if (opens) {
         state.load(work.args, share, rows);

@@ -7,7 +7,7 @@
 enum { MOST_SPLIT_BLOCKS = 1024, MOST_SCAN_BLOCKS = 256 };
 
 typedef struct {
-    /* matmul.cu */
+    /* matmul.cu; tiled_matmul.cu takes its larger blocks from half of `matmul_blocks` on */
     int matmul_slots;       /* the most rows of weights in a block: 8, 16 or 32 */
     int matmul_blocks;      /* blocks take fewer rows, if need be, to make this many */
     int matmul_least_warps; /* in a block: 1, 2, 4, 8 or 16 */

@@ -12,6 +12,7 @@ typedef struct {
     bool plain, oneshot; /* infer_engine_options explains these */
     int tiles;
     bool oneshot_may_fall_back; /* to NCCL or copies, where it would fail */
+    bool deterministic;         /* the plan is, so the kernels must be too */
 } gpu_switches;
 
 typedef struct {

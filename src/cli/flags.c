@@ -58,7 +58,7 @@ const flag flags[] = {
     {"--moe-ep", "N", SETS(INT, moe_ep), PLANNERS,
      .help = "Deal routed experts out to N groups of ranks", FROM(1, INFER_MAX_RANKS)},
     {"--deterministic", NULL, SETS(SWITCH, deterministic), PLANNERS,
-     .help = "The same bits at any --tp and --threads (CPU only)"},
+     .help = "The same bits at any --tp, batch and step size"},
 
     {HEADING("Devices and memory")},
     {"--device", "auto|cpu|cuda", SETS(CHOICE, device), PLANNERS,

@@ -42,33 +42,24 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
            check_count("--threads", o->threads, 0, INFER_MAX_THREADS, error);
 }
 
-/* The option that only the CPU can honour, or NULL. */
-static const char *cpu_only_option(const setup *self, const infer_plan *plan) {
-    if (plan->deterministic)
-        return "--deterministic";
-    return self->options.float32 ? "--dtype float32" : NULL;
-}
-
-static const backend *choose_backend(const setup *self, const infer_plan *plan,
-                                     infer_error *error) {
+static const backend *choose_backend(const setup *self, infer_error *error) {
     const infer_engine_options *o = &self->options;
-    const char *cpu_only = cpu_only_option(self, plan);
     if (o->device == INFER_DEVICE_CPU)
         return cpu_backend();
     if (o->device == INFER_DEVICE_CUDA || o->gpu_count > 0) {
-        if (!cpu_only)
+        if (!o->float32)
             return cuda_backend(error);
-        error_set(error, INFER_ERROR_UNSUPPORTED, "%s is not supported on CUDA; use --device cpu",
-                  cpu_only);
+        error_set(error, INFER_ERROR_UNSUPPORTED,
+                  "--dtype float32 is not supported on CUDA; use --device cpu");
         return NULL;
     }
     infer_error why;
-    const backend *cuda = cpu_only ? NULL : cuda_backend(&why);
+    const backend *cuda = o->float32 ? NULL : cuda_backend(&why);
     if (cuda)
         log_line(&o->callbacks, INFER_LOG_NOTE, "using CUDA: a GPU was found");
     else
-        log_line(&o->callbacks, INFER_LOG_NOTE, "using the CPU: %s%s",
-                 cpu_only ? cpu_only : why.message, cpu_only ? " runs only there" : "");
+        log_line(&o->callbacks, INFER_LOG_NOTE, "using the CPU: %s",
+                 o->float32 ? "--dtype float32 runs only there" : why.message);
     return cuda ? cuda : cpu_backend();
 }
 
@@ -82,7 +73,7 @@ static infer_allreduce choose_allreduce(infer_allreduce given, const infer_plan_
 
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error) {
     const infer_engine_options *o = &self->options;
-    const backend *api = self->spec.backend = choose_backend(self, plan, error);
+    const backend *api = self->spec.backend = choose_backend(self, error);
     infer_allreduce allreduce = choose_allreduce(o->allreduce, &plan->info);
     bool oneshot = allreduce != INFER_ALLREDUCE_NCCL;
     group_options wanted = {.ranks = plan->plan.ranks,
@@ -93,6 +84,7 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
                             .callbacks = &o->callbacks,
                             .switches = {o->gpu_plain, oneshot, o->gpu_tiles}};
     wanted.switches.oneshot_may_fall_back = allreduce != INFER_ALLREDUCE_ONESHOT;
+    wanted.switches.deterministic = plan->deterministic;
     self->spec.group = api ? api->open(&wanted, error) : NULL;
     if (!self->spec.group)
         return false;

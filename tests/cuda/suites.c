@@ -61,6 +61,20 @@ static int run_ops(void) {
         .name = "ops", .backend = cuda, .attention_rounding = 0x1p-8, .experts_rounding = 0x1p-8});
 }
 
+static int run_deterministic_ops(int tiles) {
+    return op_suite_run(&(op_suite){.name = "deterministic ops",
+                                    .backend = cuda,
+                                    .options.switches = {.tiles = tiles, .deterministic = true},
+                                    .attention_rounding = 0x1p-8,
+                                    .experts_rounding = 0x1p-8,
+                                    .small = true});
+}
+
+static int run_deterministic(void) {
+    enum { HEAVY_MATMULS = 2 }; /* a row of the table in which every matmul has the larger blocks */
+    return run_deterministic_ops(0) + run_deterministic_ops(HEAVY_MATMULS);
+}
+
 static int run_large(void) {
     return large_suite_run(cuda);
 }
@@ -176,7 +190,7 @@ static const struct {
     {"fusion", 1, run_fusion},   {"shared", 1, run_shared},
     {"spread", 2, run_spread},   {"nccl_alone", 1, run_nccl_alone},
     {"nccl", 2, run_nccl},       {"oneshot_shared", 1, run_oneshot_shared},
-    {"oneshot", 2, run_oneshot},
+    {"oneshot", 2, run_oneshot}, {"deterministic_ops", 1, run_deterministic},
 };
 
 static int run_suite(size_t index) {

@@ -85,7 +85,7 @@ class GpuCheck(InScratch):
         kinds = "bandwidth|^qwen3-(mixed|moe)(, | --gpu-tiles| --tp [12].* x )"
         status, report = self.dry_run("--only", kinds)
         self.assertEqual(status, 0, report)
-        self.assertIn("17 passed, 0 failed, 0 skipped", report)
+        self.assertIn("19 passed, 0 failed, 0 skipped", report)
         for line in report.splitlines():
             if "| passed |" in line:
                 self.assertIn("the simulator's own speed", line)
@@ -113,6 +113,18 @@ class GpuCheck(InScratch):
         status, report = self.dry_run("--sections", "batches")
         self.assertEqual(status, 0, report)
         self.assertIn("6 passed, 0 failed, 0 skipped", report)
+
+    def test_deterministic_runs_have_the_same_bits(self):
+        status, report = self.dry_run("--only", "same bits of")
+        self.assertEqual(status, 0, report)
+        self.assertIn("3 passed, 0 failed, 0 skipped", report)
+
+    def test_runs_without_the_deterministic_flag_do_not(self):
+        without = f'#!/bin/bash\nexec "{BUILD}/infer-sim" "${{@/--deterministic/--verbose}}"\n'
+        build = self.build_with("infer-sim", without)
+        status, report = self.dry_run("--build", build, "--only", "same bits of qwen3-moe")
+        self.assertEqual(status, 1, report)
+        self.assertIn("differ from those at --tp 1", report)
 
     def test_wrong_tokens_in_one_request_of_a_batch_fail(self):
         for model, count in (("qwen3-mixed --tp 1", 1), ("qwen3-moe --tp 1$", 3)):

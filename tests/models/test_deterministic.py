@@ -1,4 +1,4 @@
-"""Runs repeat bit for bit, and with --deterministic at any number of ranks and threads."""
+"""Runs repeat bit for bit, and with --deterministic at any ranks, threads and step size."""
 
 import unittest
 
@@ -26,6 +26,12 @@ class Deterministic(unittest.TestCase):
 
     def test_float32_in_short_steps(self):
         self.check(IN_FLOAT32, "--step-tokens", 13)
+
+    def test_the_size_of_a_step_changes_no_bit(self):
+        for model in fixtures.models():
+            run = (model.folder, model.tokens, "--deterministic", "--threads", 1)
+            whole, stepwise = ON_CPU.logits(*run), ON_CPU.logits(*run, "--step-tokens", 1)
+            self.assertTrue(bits(whole) == bits(stepwise), model.name)
 
     def test_one_command_repeats_without_the_flag(self):
         model = fixtures.named("llama-odd-heads")

@@ -97,6 +97,8 @@ void complete(Clique &clique) {
     std::vector<char> result = result_of(clique);
     if (clique.ranks[0].arrived->kind == Collective::ALL_REDUCE)
         state.trace.summed_bytes += result.size();
+    else
+        state.trace.gathered_bytes += result.size();
     for (Rank &rank : clique.ranks) {
         constexpr char EXPONENT_BIT = 0x40;
         if (faulty && &rank == &clique.ranks.back() && !result.empty())

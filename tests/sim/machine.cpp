@@ -77,6 +77,8 @@ void write_trace(const char *path) {
         {"pdl_triggers", trace.pdl_triggers},
         {"gemms", trace.gemms},
         {"collectives", trace.collectives},
+        {"summed_bytes", trace.summed_bytes},
+        {"gathered_bytes", trace.gathered_bytes},
         {"copies", trace.copies},
         {"allocations", trace.allocations},
         {"host_waits", trace.host_waits},

@@ -19,6 +19,7 @@ typedef struct {
     uint64_t gemms;          /* that have run */
     uint64_t collectives;    /* that have run, each once for all its ranks */
     uint64_t summed_bytes;   /* in the results of those that are all-reduces */
+    uint64_t gathered_bytes; /* in those of the all-gathers */
     uint64_t copies;         /* copies and fills that have run */
     uint64_t allocations;    /* of device or pinned memory */
     uint64_t host_waits;     /* calls that wait for a stream, an event or a device */

@@ -72,7 +72,7 @@ def sanitize(machine: Machine, tool: str, suite: str) -> str:
     if tool == "memcheck":
         options += ["--report-api-errors", "no"]  # infer checks them, and cuBLAS expects some
     else:  # the kernels of ours that use shared memory
-        for part in ("attend", "decode", "rms_norm", "small_matmul", "project", "scan_chunks"):
+        for part in ("attend", "decode", "rms_norm", "_matmul", "project", "scan_chunks"):
             options += ["--kernel-name", f"kns={part}"]
     return machine.succeeds(program, *options, machine.suites, suite, slow=True)
 

@@ -198,6 +198,8 @@ class Stopwatch:
             plain = replace(work, flags="--gpu-plain")
             yield f"{work.shape}, with and without PDL", partial(self.early_launches, work)
             yield str(plain), partial(self.speed, plain)
+            deterministic = replace(work, flags="--deterministic")
+            yield str(deterministic), partial(self.speed, deterministic)
         for work in alone:
             yield f"{work.shape} --gpu-tiles", partial(self.sweep_tiles, work)
         two_shot = [] if self.machine.simulated else [(BUSY, 8), (BUSY, 2)]

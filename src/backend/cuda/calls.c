@@ -90,16 +90,32 @@ static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
            took(at, chain.calls);
 }
 
+/* Decoding has kernels of its own, which sum in another order. To be deterministic, every row takes
+ * the prompts'. */
+static tiled_batch tiles_of_step(const gpu_rank *self) {
+    tiled_batch step = self->step;
+    if (self->queue.deterministic) {
+        step.prefill_tiles += step.decode_tiles;
+        step.decode_tiles = 0;
+    }
+    return step;
+}
+
 static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
     const attention_args *args = &at->next->attention;
-    const tiled_batch *step = &self->step;
+    tiled_batch step = tiles_of_step(self);
     void *rounded = rounded_output(self, at);
-    if (step->decode_tiles > 0 && !RANK_OK(gpu_decode(args, step, rounded, self->scratch,
-                                                      self->split_arrivals, &self->queue)))
+    if (step.decode_tiles > 0 && !RANK_OK(gpu_decode(args, &step, rounded, self->scratch,
+                                                     self->split_arrivals, &self->queue)))
         return false;
-    return step->prefill_tiles == 0 ||
-           (RANK_OK(gpu_rope_and_cache(args, &step->batch, &self->queue)) &&
-            RANK_OK(gpu_attend_prompts(args, step, rounded, &self->queue)));
+    return step.prefill_tiles == 0 ||
+           (RANK_OK(gpu_rope_and_cache(args, &step, &self->queue)) &&
+            RANK_OK(gpu_attend_prompts(args, &step, rounded, &self->queue)));
+}
+
+static bool launch_scan(gpu_rank *self, const scan_args *args, infer_error *error) {
+    tiled_batch step = tiles_of_step(self);
+    return RANK_OK(gpu_scan(args, &step, self->scratch, self->block_arrivals, &self->queue));
 }
 
 static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
@@ -135,8 +151,7 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return RANK_OK(
             gpu_combine(&next->combine, type_in_step(self, next->bf16_out), rows, &self->queue));
     case OP_SCAN:
-        return RANK_OK(
-            gpu_scan(&next->scan, &self->step, self->scratch, self->block_arrivals, &self->queue));
+        return launch_scan(self, &next->scan, error);
     case OP_OBSERVE:
     case OP_SLICE:
     case OP_ALL_REDUCE:

@@ -335,7 +335,8 @@ static bool check_tiles(int row, infer_error *error) {
 
 static fast_paths chosen_fast_paths(const gpu_switches *switches) {
     fast_paths off = TILE_TABLE[switches->tiles].pdl ? 0 : PATH_BIT(FAST_PDL);
-    return switches->plain ? 0 : ALL_FAST_PATHS & ~off;
+    fast_paths allowed = switches->deterministic ? DETERMINISTIC_PATHS : ALL_FAST_PATHS;
+    return switches->plain ? 0 : allowed & ~off;
 }
 
 device_group *cuda_open(const group_options *options, infer_error *error) {

@@ -1,5 +1,7 @@
 #include "matmul.h"
 
+#include <assert.h>
+
 #include "weights.h"
 
 static size_t rounded_bytes(const step_limits *limits, int rows) {
@@ -42,6 +44,12 @@ typedef struct {
  * that is not aligned to 16 bytes only costs speed. */
 static bool multiply(gpu_rank *self, const matrix *weight, const void *in, result_rows out,
                      int rows, infer_error *error) {
+    if (self->queue.deterministic) {
+        assert(out.type == DTYPE_F32);
+        tiled_matmul_args tiled = {
+            in, *weight, {out.data, weight->rows, out.stride}, out.accumulate};
+        return RANK_OK(gpu_tiled_matmul(&tiled, rows, &self->queue));
+    }
     const float alpha = 1;
     const float beta = out.accumulate ? 1 : 0;
     int depth = padded_columns(weight->columns);

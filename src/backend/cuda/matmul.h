@@ -14,7 +14,8 @@ size_t matmul_scratch_bytes(const step_limits *limits);
 /* Makes cuBLAS set itself up now, and not in the first step. */
 bool warm_up_cublas(gpu_rank *self, infer_error *error);
 
-/* On cuBLAS. `rounded` is the input, or NULL if it is still in args->in. */
+/* On cuBLAS or, to be deterministic, on our tiled kernel. `rounded` is the input, or NULL if it is
+ * still in args->in. */
 bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
                        int rows, infer_error *error);
 

@@ -42,10 +42,16 @@ static workspace_sizes size_workspace(const gpu_group *group, const step_limits 
     };
 }
 
+/* Its order of summation changes with a matmul's sizes. */
+static bool uses_cublas(const gpu_group *group) {
+    return !group->switches.deterministic;
+}
+
 static size_t cuda_workspace_bytes(const device_group *handle, const step_limits *limits) {
     workspace_sizes sizes = size_workspace(handle, limits);
-    return CUBLAS_WORKSPACE_BYTES + matmul_input_bytes(limits) + ARRIVAL_BYTES + sizes.scratch +
-           sizes.arrivals + sizes.batch + 2 * sizes.collective + oneshot_bytes(handle, limits);
+    size_t cublas = uses_cublas(handle) ? CUBLAS_WORKSPACE_BYTES : 0;
+    return cublas + matmul_input_bytes(limits) + ARRIVAL_BYTES + sizes.scratch + sizes.arrivals +
+           sizes.batch + 2 * sizes.collective + oneshot_bytes(handle, limits);
 }
 
 static bool create_event(gpu_rank *self, cudaEvent_t *event, infer_error *error) {
@@ -82,7 +88,8 @@ static bool allocate_workspace(gpu_rank *self, infer_error *error) {
 
 static bool make_queue(gpu_rank *self, infer_error *error) {
     const gpu_group *group = self->group;
-    self->queue = (gpu_queue){self->stream, &TILE_TABLE[group->switches.tiles], group->fast};
+    self->queue = (gpu_queue){self->stream, &TILE_TABLE[group->switches.tiles], group->fast,
+                              group->switches.deterministic};
     bool has_pdl = false;
     if (is_on(self->queue.fast, FAST_PDL) && !RANK_OK(gpu_supports_pdl(&has_pdl)))
         return false;
@@ -101,6 +108,8 @@ static bool prepare_dense_kernels(gpu_rank *self, infer_error *error) {
 }
 
 static bool start_cublas(gpu_rank *self, infer_error *error) {
+    if (!uses_cublas(self->group))
+        return true;
     void *workspace = cuda_allocate(self, CUBLAS_WORKSPACE_BYTES, error);
     /* The stream comes first: setting it resets the workspace. */
     return workspace && CUBLAS_OK(cublasCreate(&self->cublas)) &&
@@ -120,10 +129,10 @@ static bool preload_attention(gpu_rank *self, infer_error *error) {
 static bool preload_kernels(gpu_rank *self, infer_error *error) {
     return RANK_OK(gpu_preload_weights()) && RANK_OK(gpu_preload_pointwise()) &&
            RANK_OK(gpu_preload_norm()) && RANK_OK(gpu_preload_sample()) &&
-           RANK_OK(gpu_preload_matmul()) && preload_attention(self, error) &&
-           RANK_OK(gpu_preload_collectives()) && RANK_OK(gpu_preload_route()) &&
-           RANK_OK(gpu_preload_experts()) && RANK_OK(gpu_preload_grouped()) &&
-           RANK_OK(gpu_preload_scan());
+           RANK_OK(gpu_preload_matmul()) && RANK_OK(gpu_preload_tiled_matmul()) &&
+           preload_attention(self, error) && RANK_OK(gpu_preload_collectives()) &&
+           RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&
+           RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan());
 }
 
 /* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */
