@@ -295,6 +295,34 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
         finish_row(inbox, sum, layout.sums_place, row);
 }
 
+/* A gather may carry integers, so it keeps every bit. EMPTY travels as OTHER_NAN, which differs in
+ * its sign. The rare vector with either word is followed by its sign bits, at another place. */
+__device__ __forceinline__ bool needs_signs(const message_vector &message) {
+    bool needs = false;
+#pragma unroll
+    for (float value : message.at)
+        needs |= (__float_as_uint(value) | SIGN_BIT) == EMPTY;
+    return needs;
+}
+
+__device__ __forceinline__ void send_signs(const inbox_access &inbox, int place,
+                                           message_vector message) {
+#pragma unroll
+    for (float &value : message.at)
+        value = __uint_as_float(__float_as_uint(value) & SIGN_BIT);
+    inbox.send(ALL_RANKS, place, message);
+}
+
+__device__ __forceinline__ void restore_signs(inbox_access &inbox, int place,
+                                              message_vector &message) {
+    message_vector signs[1];
+    inbox.receive(place, 0, 1, signs);
+#pragma unroll
+    for (int i = 0; i < VECTOR; i++)
+        message.at[i] =
+            __uint_as_float(__float_as_uint(message.at[i]) | __float_as_uint(signs[0].at[i]));
+}
+
 __global__ void __launch_bounds__(MOST_THREADS, 1)
     all_gather(oneshot_links links, oneshot_gather gather, bool pdl) {
     await_prior_kernel(pdl);
@@ -303,8 +331,11 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
         int row = (gather.first + i) / gather.row_vectors;
         int column = (gather.first + i) % gather.row_vectors * VECTOR;
         activation block = gather.block;
-        inbox.send(ALL_RANKS, links.rank * gather.count + i,
-                   load_vector(block.data, index_of(block, row, column), block.width - column));
+        message_vector part =
+            load_vector(block.data, index_of(block, row, column), block.width - column);
+        inbox.send(ALL_RANKS, links.rank * gather.count + i, part);
+        if (needs_signs(part))
+            send_signs(inbox, (links.world + links.rank) * gather.count + i, part);
     }
     for (int i = first_in_grid(); i < gather.count; i += grid_threads()) {
         int row = (gather.first + i) / gather.row_vectors;
@@ -314,6 +345,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 #pragma unroll
         for (int rank = 0; rank < ONESHOT_MOST_RANKS; rank++) {
             int channel = gather.supplied[rank].first + column;
+            if (needs_signs(parts[rank]))
+                restore_signs(inbox, (links.world + rank) * gather.count + i, parts[rank]);
             if (rank < links.world)
                 store_vector(gather.out.data, index_of(gather.out, row, channel),
                              gather.supplied[rank].end - channel, parts[rank]);

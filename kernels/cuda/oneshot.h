@@ -50,7 +50,8 @@ typedef struct {
     activation out;
     infer_range supplied[ONESHOT_MOST_RANKS];
     /* Each rank's rows are padded to `row_vectors`. One call moves the vectors [first, first +
-     * count) of each, counting along the rows, and needs room for those of all ranks in a half. */
+     * count) of each, counting along the rows, and needs room for twice those of all ranks in a
+     * half. */
     int row_vectors, first, count;
 } oneshot_gather;
 

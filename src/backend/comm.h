@@ -21,6 +21,7 @@ struct comm {
      * `may_be_bf16` is the call's `bf16_in`. */
     bool (*all_reduce)(comm *self, float *values, size_t count, bool may_be_bf16,
                        infer_error *error);
+    /* It keeps every bit, so it may carry integers. */
     bool (*all_gather)(comm *self, const gather_args *args, int rows, infer_error *error);
 };
 

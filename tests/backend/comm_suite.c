@@ -338,6 +338,33 @@ static bool abort_while_others_wait(rank_state *self) {
     return is_cancelled(self, all_reduce(self, self->in, FLOATS));
 }
 
+/* Words that a transport might take for its own flags. */
+static uint32_t awkward_word(int index) {
+    static const uint32_t words[] = {UINT32_MAX, 1, INT32_MAX, 1U << 31, 0, UINT32_MAX - 1, 7};
+    return words[index % (int)COUNT_OF(words)];
+}
+
+static bool gather_integers(rank_state *self) {
+    enum { WIDTH = 9, ROUNDS = 3 };
+    infer_range held[MAX_RANKS];
+    for (int rank = 0; rank < self->world; rank++)
+        held[rank] = (infer_range){rank * WIDTH, (rank + 1) * WIDTH};
+    int all = self->world * WIDTH;
+    gather_args args = {{self->in, WIDTH, WIDTH}, {self->out, all, all}, held};
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < WIDTH; i++)
+            self->host[i] = float_from_bits(awkward_word(self->rank * WIDTH + i + round));
+        if (!upload(self, self->in, WIDTH) || !begin(self) ||
+            !self->comm->all_gather(self->comm, &args, 1, &self->error) || !finish(self) ||
+            !download(self, self->out, (size_t)all))
+            return false;
+        for (int i = 0; i < all; i++)
+            if (float_to_bits(self->host[i]) != awkward_word(i + round))
+                return FAIL(&self->error, INFER_ERROR_NUMERIC, "word %d has changed", i);
+    }
+    return true;
+}
+
 static void reduces_to_the_same_bits_everywhere(void **state) {
     run_ranks(*state, reduce_sizes);
 }
@@ -348,6 +375,10 @@ static void calls_see_the_sum(void **state) {
 
 static void gathers_any_deal(void **state) {
     run_ranks(*state, gather_deals);
+}
+
+static void gathers_every_bit(void **state) {
+    run_ranks(*state, gather_integers);
 }
 
 static void keeps_calls_apart(void **state) {
@@ -364,6 +395,7 @@ int comm_suite_run(const comm_suite *suite) {
         cmocka_unit_test_prestate(reduces_to_the_same_bits_everywhere, state),
         cmocka_unit_test_prestate(calls_see_the_sum, state),
         cmocka_unit_test_prestate(gathers_any_deal, state),
+        cmocka_unit_test_prestate(gathers_every_bit, state),
         cmocka_unit_test_prestate(keeps_calls_apart, state),
         cmocka_unit_test_prestate(abort_releases_waiters, state),
     };

@@ -181,7 +181,7 @@ static bool oneshot_all_gather(gpu_rank *self, const gather_blocks *blocks, acti
                             .row_vectors = DIVIDE_UP(blocks->widest, ONESHOT_VECTOR)};
     memcpy(piece.supplied, blocks->supplied.of_rank, sizeof piece.supplied);
     int total = rows * piece.row_vectors;
-    int most = self->oneshot.half_floats / ONESHOT_VECTOR / self->comm.world;
+    int most = self->oneshot.half_floats / ONESHOT_VECTOR / (2 * self->comm.world);
     bool launched = barrier_unless_capturing(self, error);
     for (; launched && piece.first < total; piece.first += most) {
         piece.count = MIN(total - piece.first, most);
