@@ -8,6 +8,7 @@ constexpr int BLOCK_WARPS = BLOCK_THREADS / WARP_SIZE;
 /* On a multiprocessor. Left to itself, ptxas saves registers by starting the loads late. */
 constexpr int LEAST_BLOCKS = 4;
 constexpr int DOWN_CHANNELS = 4; /* that a block makes */
+constexpr int ROW_THREADS = 1024;
 
 __device__ __forceinline__ float add_dot(float sum, uint32_t a, uint32_t b) {
     constexpr uint32_t HIGH = 0xFFFF0000U;
@@ -20,34 +21,57 @@ __device__ __forceinline__ float add_dot(float sum, uint4 a, uint4 b) {
     return add_dot(add_dot(sum, a.z, b.z), a.w, b.w);
 }
 
-/* The warp multiplies some rows of a matrix by `in`, and lane i gets matmul i % ROWS. A lane starts
- * DEPTH loads of each row before it uses one. */
-template <int DEPTH, int ROWS>
-__device__ __forceinline__ float warp_dot_products(const uint4 *matrix, const int (&rows)[ROWS],
-                                                   const uint4 *in, int chunks) {
-    float sums[ROWS] = {};
-    for (int first = this_lane(); first < chunks; first += DEPTH * WARP_SIZE) {
-        uint4 weights[DEPTH][ROWS];
-        uint4 values[DEPTH];
+/* The warp multiplies some rows of a matrix by a vector. A lane starts DEPTH loads of each row
+ * before it uses one, and the first of them before the vector need exist. */
+template <int DEPTH, int ROWS> struct dot_products {
+    __device__ __forceinline__ void start(const uint4 *whole, const int (&rows)[ROWS], int length) {
+        matrix = whole;
+        chunks = length;
 #pragma unroll
-        for (int step = 0; step < DEPTH; step++) {
-            /* Past the end, the last weights are multiplied by zeros. */
-            int chunk = first + step * WARP_SIZE;
-#pragma unroll
-            for (int row = 0; row < ROWS; row++)
-                weights[step][row] =
-                    load_streaming16(matrix + (rows[row] * chunks + min(chunk, chunks - 1)));
-            values[step] = chunk < chunks ? in[chunk] : uint4{};
-        }
-#pragma unroll
-        for (int i = 0; i < DEPTH * ROWS; i++)
-            sums[i % ROWS] = add_dot(sums[i % ROWS], weights[i / ROWS][i % ROWS], values[i / ROWS]);
+        for (int row = 0; row < ROWS; row++)
+            offsets[row] = rows[row] * chunks;
+        load_weights(this_lane());
     }
-    return warp_sums(sums);
-}
+
+    /* Lane i gets the product of row i % ROWS. */
+    __device__ __forceinline__ float finish(const uint4 *in) {
+        float sums[ROWS] = {};
+        for (int first = this_lane(); first < chunks;) {
+            uint4 values[DEPTH];
+#pragma unroll
+            for (int step = 0; step < DEPTH; step++) {
+                int chunk = first + step * WARP_SIZE;
+                values[step] = chunk < chunks ? in[chunk] : uint4{};
+            }
+#pragma unroll
+            for (int i = 0; i < DEPTH * ROWS; i++)
+                sums[i % ROWS] =
+                    add_dot(sums[i % ROWS], weights[i / ROWS][i % ROWS], values[i / ROWS]);
+            first += DEPTH * WARP_SIZE;
+            if (first < chunks)
+                load_weights(first);
+        }
+        return warp_sums(sums);
+    }
+
+  private:
+    const uint4 *matrix = nullptr;
+    int chunks = 0, offsets[ROWS] = {};
+    uint4 weights[DEPTH][ROWS] = {};
+
+    /* Past the end, the last weights are multiplied by zeros. */
+    __device__ __forceinline__ void load_weights(int first) {
+#pragma unroll
+        for (int i = 0; i < DEPTH * ROWS; i++) {
+            int chunk = min(first + i / ROWS * WARP_SIZE, chunks - 1);
+            weights[i / ROWS][i % ROWS] = load_streaming16(matrix + (offsets[i % ROWS] + chunk));
+        }
+    }
+};
 
 /* A warp for each assignment and pair of weight rows. The assignments vary fastest, so that two
- * with the same expert run together, and share its weights through L2. */
+ * with the same expert run together, and share its weights through L2. Which weights they
+ * need is known only after the wait. */
 __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     project_up(experts_args args, bf16 *inner, bool pdl) {
     DYN_SHARED(uint4, in);
@@ -63,77 +87,139 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     static_assert(ROW_PADDING % BLOCK_WARPS == 0, "every warp has a couple");
     row_pairs pairs(args.up.first, pointwise_is_gated(args.fn));
     int pair = static_cast<int>(blockIdx.y) * BLOCK_WARPS + this_warp();
-    int rows[] = {pairs.row(pair, 0), pairs.row(pair, 1)};
-    float first =
-        warp_dot_products<4>(chunks_of(args.up, expert), rows, in, chunks_in(args.in.width));
+    dot_products<4, 2> products;
+    products.start(chunks_of(args.up, expert), {pairs.row(pair, 0), pairs.row(pair, 1)},
+                   chunks_in(args.in.width));
+    float first = products.finish(in);
     float second = __shfl_down_sync(FULL_WARP, first, 1);
     size_t pitch = padded_columns(args.down.first.columns);
     if (this_lane() == 0)
         activate(args, inner + assignment * pitch, pair, first, second);
 }
 
-/* Lane i gets channel first_channel + i % DOWN_CHANNELS of an assignment's result. */
-__device__ __forceinline__ float result_of(const experts_args &args, const uint4 *inner, int slot,
-                                           int first_channel) {
-    int expert = held_expert(args, this_row(), slot);
-    if (expert < 0)
-        return 0.0F;
-    int rows[DOWN_CHANNELS];
+/* The block's channels of one assignment's result. They are zeros unless the rank holds the expert.
+ */
+struct down_result {
+    dot_products<2, DOWN_CHANNELS> products;
+
+    __device__ __forceinline__ down_result(const experts_args &args, int slot) {
+        int expert = held_expert(args, early_route(args, this_row(), slot));
+        int rows[DOWN_CHANNELS];
 #pragma unroll
-    for (int i = 0; i < DOWN_CHANNELS; i++)
-        rows[i] = min(first_channel + i, args.in.width - 1);
-    int chunks = chunks_in(args.down.first.columns);
-    size_t assignment = this_row() * top_k_of(args.routes) + slot;
-    return warp_dot_products<2>(chunks_of(args.down, expert), rows, inner + assignment * chunks,
-                                chunks);
+        for (int i = 0; i < DOWN_CHANNELS; i++)
+            rows[i] = min(static_cast<int>(blockIdx.y) * DOWN_CHANNELS + i, args.in.width - 1);
+        if (expert >= 0)
+            products.start(chunks_of(args.down, expert), rows, chunks_in(args.down.first.columns));
+    }
+
+    /* Lane i gets the block's channel i % DOWN_CHANNELS. */
+    __device__ __forceinline__ float finish(const experts_args &args, const uint4 *inner,
+                                            int slot) {
+        size_t assignment = this_row() * top_k_of(args.routes) + slot;
+        return products.finish(inner + assignment * chunks_in(args.down.first.columns));
+    }
+};
+
+/* What lane i of the warp that sums needs: expert i's weight, and the rest for the block's channel
+ * i. All are older than the up projection, so they may load before the wait. */
+struct sum_operands {
+    float weight, addend, gain;
+};
+
+__device__ __forceinline__ sum_operands load_operands(const experts_args &args,
+                                                      const combine_chain &chain, int channel) {
+    int top_k = top_k_of(args.routes);
+    bool has_channel = this_lane() < DOWN_CHANNELS && channel < args.in.width;
+    return {this_lane() < top_k ? early_route(args, this_row(), top_k + this_lane()) : 0.0F,
+            has_channel && chain.add.out.data ? __ldcg(row_of(chain.add.a, this_row()) + channel)
+                                              : 0.0F,
+            has_channel && chain.norm.out.data ? chain.norm.weight[channel] : 0.0F};
+}
+
+/* By that warp. It leaves the norm unfinished. */
+__device__ __forceinline__ void store_combined(const combine_chain &chain, int channel, float sum,
+                                               const sum_operands &own) {
+    bool has_lane = this_lane() < DOWN_CHANNELS;
+    bool has_channel = has_lane && channel < chain.combine.out.width;
+    float value = has_channel ? sum + own.addend : 0.0F;
+    if (has_channel)
+        row_of(chain.combine.out, this_row())[channel] = sum;
+    if (has_channel && chain.add.out.data)
+        row_of(chain.add.out, this_row())[channel] = value;
+    if (!chain.norm.out.data)
+        return;
+    float squares = warp_sum<DOWN_CHANNELS>(value * value);
+    if (this_lane() == 0)
+        chain.rounded_out.squares[this_row() * gridDim.y + blockIdx.y] = squares;
+    if (has_lane)
+        store_result(chain.norm.out, chain.rounded_out.values, this_row(), channel,
+                     value * own.gain);
 }
 
 /* A block makes a few channels of one row, with a warp for each of its experts, and so can sum
  * them. */
 __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
-    project_down(experts_chain chain, const uint4 *inner, bool pdl) {
+    project_down(experts_args args, combine_chain then, const uint4 *inner, bool pdl) {
     SHARED(float, results, [MAX_ROUTER_TOP_K][DOWN_CHANNELS]);
-    await_prior_kernel(pdl);
-    const experts_args &args = chain.experts;
+    SHARED(sum_operands, operands, [WARP_SIZE]); /* as there are no registers to spare */
     int top_k = top_k_of(args.routes);
-    int first_channel = static_cast<int>(blockIdx.y) * DOWN_CHANNELS;
-    int channel = first_channel + this_lane();
+    int channel = static_cast<int>(blockIdx.y) * DOWN_CHANNELS + this_lane();
     bool has_channel = this_lane() < DOWN_CHANNELS && channel < args.in.width;
-    bool sums = has_channel && this_warp() == 0 && chain.combine.out.data;
-    bool adds = sums && chain.add.out.data;
-    float addend = adds ? row_of(chain.add.a, this_row())[channel] : 0.0F;
+    bool sums = this_warp() == 0 && then.combine.out.data;
+    sum_operands own = sums ? load_operands(args, then, channel) : sum_operands{};
+    down_result result(args, this_warp());
+    if (sums)
+        operands[this_lane()] = own;
+    await_prior_kernel(pdl);
 
-    for (int slot = this_warp(); slot < top_k; slot += block_warps()) {
-        float result = result_of(args, inner, slot, first_channel);
+    for (int slot = this_warp(); slot < top_k;) {
+        float value = result.finish(args, inner, slot);
         if (has_channel) {
-            results[slot][this_lane()] = result;
-            row_of(args.out, this_row())[slot * args.in.width + channel] = result;
+            results[slot][this_lane()] = value;
+            row_of(args.out, this_row())[slot * args.in.width + channel] = value;
         }
+        slot += block_warps();
+        if (slot < top_k)
+            result = down_result(args, slot);
     }
     __syncthreads();
     if (!sums)
         return;
-    const float *weights = row_of(args.routes, this_row()) + top_k;
     float sum = 0.0F;
-    for (int slot = 0; slot < top_k; slot++)
-        sum = fmaf(weights[slot], results[slot][this_lane()], sum);
-    row_of(chain.combine.out, this_row())[channel] = sum;
-    if (adds)
-        row_of(chain.add.out, this_row())[channel] = sum + addend;
+    for (int slot = 0; has_channel && slot < top_k; slot++)
+        sum = fmaf(operands[slot].weight, results[slot][this_lane()], sum);
+    store_combined(then, channel, sum, operands[this_lane()]);
 }
 
-__global__ void combine(combine_args args, dtype out_type, bool pdl) {
+/* With a norm, a block takes a whole row. */
+__global__ void __launch_bounds__(ROW_THREADS, 1)
+    combine(combine_chain chain, dtype out_type, bool pdl) {
     await_prior_kernel(pdl);
+    const combine_args &args = chain.combine;
     int top_k = top_k_of(args.routes);
     const float *weights = row_of(args.routes, this_row()) + top_k;
     const float *in = row_of(args.in, this_row());
+    float squares = 0.0F;
     for (int column = first_column(); column < args.out.width; column += column_step()) {
+        float addend = chain.add.out.data ? row_of(chain.add.a, this_row())[column] : 0.0F;
         float sum = 0.0F;
 #pragma unroll 8
         for (int slot = 0; slot < top_k; slot++)
             sum = fmaf(weights[slot], in[slot * args.out.width + column], sum);
-        store_as(out_type, args.out, this_row(), column, sum);
+        store_as(chain.add.out.data ? DTYPE_F32 : out_type, args.out, this_row(), column, sum);
+        if (chain.add.out.data)
+            store_as(out_type, chain.add.out, this_row(), column, sum + addend);
+        squares = fmaf(sum + addend, sum + addend, squares);
     }
+    const norm_args &norm = chain.norm;
+    if (!norm.out.data)
+        return;
+    float scale = rsqrtf(block_sum(squares) / static_cast<float>(norm.group) + norm.epsilon);
+    for (int column = first_column(); column < padded_columns(norm.group); column += column_step())
+        store_result(norm.out, chain.rounded_out.values, this_row(), column,
+                     column < norm.group
+                         ? row_of(norm.in, this_row())[column] * scale * norm.weight[column]
+                         : 0.0F);
 }
 
 } // namespace
@@ -147,22 +233,27 @@ bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *qu
            args->in.width <= MOST_COLUMNS;
 }
 
-cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,
+cudaError_t gpu_few_experts(const experts_args *args, combine_chain *then, int rows, void *scratch,
                             const gpu_queue *queue) {
-    const experts_args &args = chain->experts;
-    int top_k = top_k_of(args.routes);
+    int top_k = top_k_of(args->routes);
     dim3 up_grid(rows * top_k,
-                 row_pairs(args.up.first, pointwise_is_gated(args.fn)).count / BLOCK_WARPS);
+                 row_pairs(args->up.first, pointwise_is_gated(args->fn)).count / BLOCK_WARPS);
     if (cudaError_t status = launch_early(project_up, up_grid, BLOCK_THREADS,
-                                          chunks_in(args.in.width) * sizeof(uint4), *queue, args,
+                                          chunks_in(args->in.width) * sizeof(uint4), *queue, *args,
                                           static_cast<bf16 *>(scratch)))
         return status;
-    return launch_early(project_down, dim3(rows, DIVIDE_UP(args.in.width, DOWN_CHANNELS)),
-                        MIN(top_k, BLOCK_WARPS) * WARP_SIZE, 0, *queue, *chain,
-                        static_cast<const uint4 *>(scratch));
+    int blocks = padded_columns(args->in.width) / DOWN_CHANNELS;
+    then->rounded_out.parts = then->norm.out.data ? blocks : 0;
+    then->rounded_out.epsilon = then->norm.epsilon;
+    return launch_early(project_down, dim3(rows, blocks), MIN(top_k, BLOCK_WARPS) * WARP_SIZE, 0,
+                        *queue, *args, *then, static_cast<const uint4 *>(scratch));
 }
 
-cudaError_t gpu_combine(const combine_args *args, dtype out_type, int rows,
+cudaError_t gpu_combine(const combine_chain *chain, dtype out_type, int rows,
                         const gpu_queue *queue) {
-    return launch_early_on_rows(combine, rows, args->out.width, *queue, *args, out_type);
+    int width = chain->combine.out.width;
+    if (!chain->norm.out.data)
+        return launch_early_on_rows(combine, rows, width, *queue, *chain, out_type);
+    return launch_early(combine, rows, MIN(ROUND_UP(width, WARP_SIZE), ROW_THREADS), 0, *queue,
+                        *chain, out_type);
 }

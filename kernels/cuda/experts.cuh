@@ -13,10 +13,20 @@ ON_ANY_DEVICE inline int top_k_of(activation routes) {
     return routes.width / 2;
 }
 
-/* Counted from this rank's first, or -1 if the rank lacks it. */
-__device__ __forceinline__ int held_expert(const experts_args &args, int row, int slot) {
-    int expert = static_cast<int>(row_of(args.routes, row)[slot]) - args.first_expert;
+/* One of a row's routes, counted from this rank's first expert, or -1 if the rank lacks it. */
+__device__ __forceinline__ int held_expert(const experts_args &args, float chosen) {
+    int expert = static_cast<int>(chosen) - args.first_expert;
     return expert >= 0 && expert < args.experts ? expert : -1;
+}
+
+__device__ __forceinline__ int held_expert(const experts_args &args, int row, int slot) {
+    return held_expert(args, row_of(args.routes, row)[slot]);
+}
+
+/* A down projection may call this before its wait, as the routes are older than the up projection
+ * that it follows. */
+__device__ __forceinline__ float early_route(const experts_args &args, int row, int column) {
+    return __ldcg(row_of(args.routes, row) + column);
 }
 
 __device__ __forceinline__ const uint4 *chunks_of(const matrix_stack &stack, int expert) {

@@ -5,17 +5,19 @@
 #include <stdbool.h>
 
 typedef enum {
-    FAST_SMALL_MATMUL,   /* our kernel for a few rows; else cuBLAS */
-    FAST_EPILOGUES,      /* it also does the pointwise op or the add that follows */
-    FAST_BF16_HANDOVER,  /* a value that only a matmul reads is written straight as BF16 */
-    FAST_BF16_PROMPTS,   /* a prompt's matmuls write BF16, and its all-reduces carry it */
-    FAST_FUSED_NORMS,    /* a norm is done by the kernel of the add before it */
-    FAST_FUSED_ROUTER,   /* a router's matmul also takes the top-k */
-    FAST_FEW_EXPERTS,    /* each of a few rows reads its own experts; else the grouped matmul */
-    FAST_SPLIT_DECODE,   /* decode attention splits a sequence's pages between blocks */
-    FAST_WIDE_ATTENTION, /* a warp takes 32 of a prompt's queries; else 16 */
-    FAST_CHUNKED_SCAN,   /* chunks of a prompt's scan run side by side */
-    FAST_PDL,            /* programmatic dependent launch; only if gpu_supports_pdl */
+    FAST_SMALL_MATMUL,     /* our kernel for a few rows; else cuBLAS */
+    FAST_EPILOGUES,        /* it also does the pointwise op or the add that follows */
+    FAST_BF16_HANDOVER,    /* a value that only a matmul reads is written straight as BF16 */
+    FAST_BF16_PROMPTS,     /* a prompt's matmuls write BF16, and its all-reduces carry it */
+    FAST_FUSED_NORMS,      /* a norm is done by the kernel of the add before it */
+    FAST_FUSED_ROUTER,     /* a router's matmul also does the norm before it, and the top-k */
+    FAST_FUSED_COMBINE,    /* the experts' weighted sum also does the add that follows */
+    FAST_UNSORTED_EXPERTS, /* a grouped matmul's blocks find their own rows; else a sort does */
+    FAST_FEW_EXPERTS,      /* each of a few rows reads its own experts; else the grouped matmul */
+    FAST_SPLIT_DECODE,     /* decode attention splits a sequence's pages between blocks */
+    FAST_WIDE_ATTENTION,   /* a warp takes 32 of a prompt's queries; else 16 */
+    FAST_CHUNKED_SCAN,     /* chunks of a prompt's scan run side by side */
+    FAST_PDL,              /* programmatic dependent launch; only if gpu_supports_pdl */
     FAST_GRAPHS,
     FAST_PATH_COUNT
 } fast_path;

@@ -1,5 +1,6 @@
 /* Experts for many rows. The assignments are sorted by expert and cut into tiles, and each block of
- * a matmul multiplies one tile by some of its expert's rows, on tensor cores. */
+ * a matmul multiplies one tile by some of its expert's rows, on tensor cores. With the few
+ * rows of a decode step there is no sort: each block looks through the routes for its expert. */
 #include "experts.cuh"
 #include "tiled_matmul.cuh"
 
@@ -13,9 +14,9 @@ struct assignment_tile {
 struct grouped_work {
     experts_args args;
     int rows;
-    uint4 *inner;   /* [assignments][chunks] */
-    uint4 *rounded; /* [rows][chunks], the input in BF16 */
-    int *order;     /* [assignments] */
+    uint4 *inner;         /* [assignments][chunks] */
+    const uint4 *rounded; /* [rows][chunks], the input in BF16 */
+    int *order;           /* [assignments] */
     assignment_tile *tiles;
 };
 
@@ -82,11 +83,8 @@ __device__ void list_assignments(const grouped_work &work, int expert, int tile_
     }
 }
 
-/* The block rounds a row's input, and clears the results of the experts that this rank lacks. */
-__device__ void prepare_row(const grouped_work &work, int row) {
-    const experts_args &args = work.args;
-    uint4 *rounded = work.rounded + static_cast<size_t>(row) * chunks_in(args.in.width);
-    round_row(args.in, row, reinterpret_cast<bf16 *>(rounded));
+/* The block clears a row's results of the experts that this rank lacks. */
+__device__ void clear_absent(const experts_args &args, int row) {
     for (int slot = 0; slot < top_k_of(args.routes); slot++) {
         float *result = row_of(args.out, row) + static_cast<size_t>(slot) * args.in.width;
         if (held_expert(args, row, slot) < 0)
@@ -97,12 +95,17 @@ __device__ void prepare_row(const grouped_work &work, int row) {
 
 /* A block for each expert, then one for each row. */
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    sort_assignments(grouped_work work, int tile_size, int tiles) {
-    int block = static_cast<int>(blockIdx.x);
-    if (block < work.args.experts)
-        list_assignments(work, block, tile_size, tiles);
-    else
-        prepare_row(work, block - work.args.experts);
+    sort_assignments(grouped_work work, uint4 *rounded, int tile_size, int tiles, bool pdl) {
+    await_prior_kernel(pdl);
+    const experts_args &args = work.args;
+    int row = static_cast<int>(blockIdx.x) - args.experts;
+    if (row < 0) {
+        list_assignments(work, static_cast<int>(blockIdx.x), tile_size, tiles);
+        return;
+    }
+    rounded += static_cast<size_t>(row) * chunks_in(args.in.width);
+    round_row(args.in, row, reinterpret_cast<bf16 *>(rounded));
+    clear_absent(args, row);
 }
 
 /* ---- The matmuls ---- */
@@ -141,61 +144,133 @@ __device__ __forceinline__ void store_assignment(const grouped_work &work, row_p
     }
 }
 
+/* Multiplies `count` assignments, at most a tile, by the block's rows of an expert's weights. */
 template <class Shape, bool UP>
-__global__ void __launch_bounds__(Shape::THREADS, 2) project(grouped_work work) {
-    assignment_tile tile = work.tiles[blockIdx.y];
-    if (tile.count == 0)
-        return;
+__device__ __forceinline__ void project_tile(const grouped_work &work, int expert,
+                                             const int *assignments, int count, bool pdl) {
     const matrix_stack &stack = UP ? work.args.up : work.args.down;
-    const int *assignments = work.order + tile.first;
     row_pairs pairs(stack.first, UP && pointwise_is_gated(work.args.fn));
     buffer_loader<Shape> loader = {UP ? work.rounded : work.inner,
-                                   chunks_of(stack, tile.expert),
+                                   chunks_of(stack, expert),
                                    chunks_in(stack.first.columns),
                                    {}};
     int assignments_per_row = UP ? top_k_of(work.args.routes) : 1;
     int first_pair = static_cast<int>(blockIdx.x) * Shape::SIDE_ROWS;
     loader.set_rows(
-        tile.count, [&](int i) { return assignments[i] / assignments_per_row; },
+        count, [&](int i) { return assignments[i] / assignments_per_row; },
         [&](int side, int i) { return pairs.row(first_pair + i, side); });
     warp_tile<Shape> sums = {};
-    multiply_tile(loader, tile.count, sums);
+    multiply_tile(loader, count, sums, pdl);
 #pragma unroll
     for (int i = 0; i < 2 * Shape::FRAGMENTS; i++) {
         int index = Shape::first_input(i / 2) + i % 2 * 8 + this_lane() / 4;
-        if (index < tile.count)
+        if (index < count)
             store_assignment<Shape, UP>(work, pairs, assignments[index], sums[i / 2], i % 2 * 2);
     }
+}
+
+template <class Shape, bool UP>
+__global__ void __launch_bounds__(Shape::THREADS, 2) project(grouped_work work, bool pdl) {
+    await_prior_kernel(pdl);
+    assignment_tile tile = work.tiles[blockIdx.y];
+    if (tile.count > 0)
+        project_tile<Shape, UP>(work, tile.expert, work.order + tile.first, tile.count, pdl);
+}
+
+/* The block lists an expert's assignments, one for each row at most, and returns their number.
+ * Their order varies, which changes no result. */
+__device__ __forceinline__ int find_assignments(const grouped_work &work, int expert,
+                                                int *assignments) {
+    SHARED(int, count, [1]);
+    if (threadIdx.x == 0)
+        count[0] = 0;
+    __syncthreads();
+    const experts_args &args = work.args;
+    int top_k = top_k_of(args.routes);
+    for_each_loaded(
+        static_cast<int>(threadIdx.x), work.rows * top_k, static_cast<int>(blockDim.x),
+        [&](int i) { return early_route(args, i / top_k, i % top_k); },
+        [&](int i, float chosen) {
+            if (held_expert(args, chosen) == expert)
+                assignments[atomicAdd(count, 1)] = i;
+        });
+    __syncthreads();
+    return count[0];
+}
+
+/* A row of blocks for each expert. The up projection's further blocks each clear a row. The down
+ * projection finds its assignments and starts on their weights before its wait. */
+template <bool UP>
+__global__ void __launch_bounds__(light_shape::THREADS, 2)
+    project_unsorted(grouped_work work, bool pdl) {
+    SHARED(int, assignments, [FEW_ROUTED_ROWS]);
+    int expert = static_cast<int>(blockIdx.y);
+    if constexpr (UP) {
+        await_prior_kernel(pdl);
+        int row = (expert - work.args.experts) * static_cast<int>(gridDim.x) +
+                  static_cast<int>(blockIdx.x);
+        if (row >= 0) {
+            if (row < work.rows)
+                clear_absent(work.args, row);
+            return;
+        }
+    }
+    int count = find_assignments(work, expert, assignments);
+    for (int first = 0; first < count; first += light_shape::INPUT_ROWS) {
+        project_tile<light_shape, UP>(work, expert, assignments + first,
+                                      min(count - first, light_shape::INPUT_ROWS), pdl);
+        __syncthreads(); /* before the buffers fill again */
+    }
+    if (blockIdx.x == 0 && expert == 0)
+        await_prior_kernel(pdl); /* some block must, even if no row chose this rank's experts */
 }
 
 template <class Shape> cudaError_t preload_matmuls() {
     return preload_with_shared(Shape::SHARED_BYTES, project<Shape, true>, project<Shape, false>);
 }
 
-template <class Shape, bool UP>
-cudaError_t launch_matmul(const grouped_work &work, int tiles, cudaStream_t stream) {
-    row_pairs pairs((UP ? work.args.up : work.args.down).first,
-                    UP && pointwise_is_gated(work.args.fn));
-    return launch(project<Shape, UP>, dim3(DIVIDE_UP(pairs.count, Shape::SIDE_ROWS), tiles),
-                  Shape::THREADS, Shape::SHARED_BYTES, stream, work);
+/* The blocks that share one tile. */
+template <class Shape> int blocks_across(const experts_args &args, bool up) {
+    row_pairs pairs((up ? args.up : args.down).first, up && pointwise_is_gated(args.fn));
+    return DIVIDE_UP(pairs.count, Shape::SIDE_ROWS);
 }
 
-template <class Shape> cudaError_t run(const grouped_work &work, cudaStream_t stream) {
+template <class Shape, class Kernel>
+cudaError_t launch_matmuls(const grouped_work &work, Kernel up, int up_tiles, Kernel down,
+                           int down_tiles, const gpu_queue &queue) {
+    if (cudaError_t status = launch_early(up, dim3(blocks_across<Shape>(work.args, true), up_tiles),
+                                          Shape::THREADS, Shape::SHARED_BYTES, queue, work))
+        return status;
+    return launch_early(down, dim3(blocks_across<Shape>(work.args, false), down_tiles),
+                        Shape::THREADS, Shape::SHARED_BYTES, queue, work);
+}
+
+template <class Shape>
+cudaError_t run_sorted(const grouped_work &work, uint4 *rounded, const gpu_queue &queue) {
     int assignments = work.rows * top_k_of(work.args.routes);
     int tiles = first_tile(work.args.experts, assignments, Shape::INPUT_ROWS);
     int threads = threads_for(MAX(assignments, work.args.in.width), BLOCK_THREADS);
-    if (cudaError_t status = launch(sort_assignments, work.args.experts + work.rows, threads, 0,
-                                    stream, work, Shape::INPUT_ROWS, tiles))
+    if (cudaError_t status = launch_early(sort_assignments, work.args.experts + work.rows, threads,
+                                          0, queue, work, rounded, Shape::INPUT_ROWS, tiles))
         return status;
-    if (cudaError_t status = launch_matmul<Shape, true>(work, tiles, stream))
-        return status;
-    return launch_matmul<Shape, false>(work, tiles, stream);
+    return launch_matmuls<Shape>(work, project<Shape, true>, tiles, project<Shape, false>, tiles,
+                                 queue);
+}
+
+cudaError_t run_unsorted(const grouped_work &work, const gpu_queue &queue) {
+    int experts = work.args.experts;
+    int clearing = DIVIDE_UP(work.rows, blocks_across<light_shape>(work.args, true));
+    return launch_matmuls<light_shape>(work, project_unsorted<true>, experts + clearing,
+                                       project_unsorted<false>, experts, queue);
 }
 
 } // namespace
 
 cudaError_t gpu_preload_grouped() {
     if (cudaError_t status = preload(sort_assignments))
+        return status;
+    if (cudaError_t status = preload_with_shared(light_shape::SHARED_BYTES, project_unsorted<true>,
+                                                 project_unsorted<false>))
         return status;
     if (cudaError_t status = preload_matmuls<light_shape>())
         return status;
@@ -209,16 +284,19 @@ size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, 
            first_tile(experts, rows * top_k, light_shape::INPUT_ROWS) * sizeof(assignment_tile);
 }
 
-cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_experts,
-                                void *scratch, const gpu_queue *queue) {
+cudaError_t gpu_grouped_experts(const experts_args *args, const void *rounded, int rows,
+                                int layer_experts, void *scratch, const gpu_queue *queue) {
     size_t assignments = static_cast<size_t>(rows) * top_k_of(args->routes);
-    auto *inner = static_cast<uint4 *>(scratch);
-    uint4 *rounded = inner + assignments * chunks_in(args->down.first.columns);
-    auto *order =
-        reinterpret_cast<int *>(rounded + static_cast<size_t>(rows) * chunks_in(args->in.width));
-    grouped_work work = {*args,   rows,  inner,
-                         rounded, order, reinterpret_cast<assignment_tile *>(order + assignments)};
     bool light =
         assignments <= static_cast<size_t>(layer_experts) * queue->sizes->light_assignments;
-    return (light ? run<light_shape> : run<heavy_shape>)(work, queue->stream);
+    auto *inner = static_cast<uint4 *>(scratch);
+    if (rounded && light)
+        return run_unsorted(
+            {*args, rows, inner, static_cast<const uint4 *>(rounded), nullptr, nullptr}, *queue);
+    uint4 *inputs = inner + assignments * chunks_in(args->down.first.columns);
+    auto *order =
+        reinterpret_cast<int *>(inputs + static_cast<size_t>(rows) * chunks_in(args->in.width));
+    grouped_work work = {*args,  rows,  inner,
+                         inputs, order, reinterpret_cast<assignment_tile *>(order + assignments)};
+    return (light ? run_sorted<light_shape> : run_sorted<heavy_shape>)(work, inputs, *queue);
 }

@@ -182,35 +182,55 @@ cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void
 
 /* ---- route.cu ---- */
 
-/* A matmul with an F32 matrix, whose bits are the same on every rank. Unless `route` is NULL, it
- * then takes the top-k of experts from the result. It takes one counter. */
-cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
-                             unsigned *arrivals, const gpu_queue *queue);
+/* Up to this many rows, a router is one launch, and its experts need no sort. */
+enum { FEW_ROUTED_ROWS = 64 };
+
+/* A matmul with an F32 matrix, whose bits are the same on any GPU, and the ops around it. Here and
+ * below, an op that is absent has no `out.data`, and each op takes the result of the one before. */
+typedef struct {
+    add_args add;   /* only with a norm */
+    norm_args norm; /* of whole rows */
+    linear_args linear;
+    route_args route;
+    void *rounded; /* unless NULL, it also gets the matmul's input as a BF16 matrix */
+} router_chain;
+
+/* Only then may a chain have an add, a norm or `rounded`. */
+bool gpu_router_rows_are_few(int rows, const gpu_queue *queue);
+/* It takes up to FEW_ROUTED_ROWS counters. */
+cudaError_t gpu_router(const router_chain *chain, int rows, unsigned *arrivals,
+                       const gpu_queue *queue);
 cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue);
 
 /* ---- experts.cu and grouped.cu ---- */
 
-/* The experts op, and the ops that may follow it. An op that is absent has no `out.data`. */
+/* The weighted sum of experts' results, and the ops that may follow it. */
 typedef struct {
-    experts_args experts;
-    combine_args combine; /* of the experts' results, by the same routes */
-    add_args add;         /* `b` is the combined result */
-} experts_chain;
+    combine_args combine;
+    add_args add;             /* `b` is the weighted sum */
+    norm_args norm;           /* of whole rows; only with an add */
+    matmul_input rounded_out; /* if it has values, they take the norm's output */
+} combine_chain;
 
 /* Whether there are so few rows that each reads its experts' weights for itself, as matrix-vector
- * products. A chain is then two launches. */
+ * products. */
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue);
-cudaError_t gpu_few_experts(const experts_chain *chain, int rows, void *scratch,
+/* Two launches, the second of which also does `then`. A norm needs `rounded_out`, and is left
+ * unfinished there: this sets its parts and epsilon. */
+cudaError_t gpu_few_experts(const experts_args *args, combine_chain *then, int rows, void *scratch,
                             const gpu_queue *queue);
 
-/* Sorts the rows by expert, for a grouped matmul on tensor cores. `layer_experts` counts those that
- * other ranks hold too. */
-cudaError_t gpu_grouped_experts(const experts_args *args, int rows, int layer_experts,
-                                void *scratch, const gpu_queue *queue);
+/* Groups the rows by expert, for two matmuls on tensor cores. `layer_experts` counts those that
+ * other ranks hold too. `rounded` is NULL, or for up to FEW_ROUTED_ROWS the input as a BF16 matrix,
+ * which saves the launch that sorts the rows. The bits are the same. */
+cudaError_t gpu_grouped_experts(const experts_args *args, const void *rounded, int rows,
+                                int layer_experts, void *scratch, const gpu_queue *queue);
 /* Enough for either way. */
 size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, int width);
 
-cudaError_t gpu_combine(const combine_args *args, dtype out_type, int rows, const gpu_queue *queue);
+/* `out_type` is that of the add's output, or with no add the weighted sum's. */
+cudaError_t gpu_combine(const combine_chain *chain, dtype out_type, int rows,
+                        const gpu_queue *queue);
 
 /* ---- scan.cu ---- */
 

@@ -3,7 +3,6 @@
 
 namespace {
 
-constexpr int FEW_ROWS = 16; /* up to here, a block makes one logit */
 constexpr int TOP_K_WARPS = 4;
 
 /* ---- Top-k: a warp for each row ---- */
@@ -125,33 +124,167 @@ __device__ void store_logit(const linear_args &args, int row, int channel, float
     row_of(args.out, row)[channel] = sum + (args.bias ? args.bias[channel] : 0.0F);
 }
 
-/* A block for each logit, so that all the loads are in flight at once. The last block to finish
- * takes the top-k, if `routing` is set. */
-__global__ void __launch_bounds__(BLOCK_THREADS)
-    multiply_few(linear_args args, route_args routing, unsigned *arrivals, bool pdl) {
-    DYN_SHARED(unsigned, words); /* each warp's sum, and later the keys */
-    await_prior_kernel(pdl);
-    int channel = static_cast<int>(blockIdx.y);
-    int threads = static_cast<int>(blockDim.x);
-    const float *in = row_of(args.in, this_row());
-    const float *weights = weights_of(args.weight, channel);
-    float sum = 0.0F;
-#pragma unroll 8
-    for (int i = static_cast<int>(threadIdx.x); i < args.weight.columns; i += threads)
-        sum = fmaf(in[i], weights[i], sum);
-    sum = warp_sum(sum);
-    if (this_lane() == 0)
-        words[this_warp()] = __float_as_uint(sum);
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        for (int warp = 1; warp < block_warps(); warp++)
-            sum += __uint_as_float(words[warp]);
-        store_logit(args, this_row(), channel, sum);
-    }
-    if (routing.out.data && arrives_last(arrivals, gridDim.x * gridDim.y))
-        for (int row = this_warp(); row < static_cast<int>(gridDim.x); row += block_warps())
-            select_top_k(routing, row, words);
+/* ---- For a few rows: the whole chain in one kernel ---- */
+
+constexpr int MOST_WARPS = 16;
+constexpr int HELD = 8; /* columns that a thread loads at once */
+
+/* Before any norm. Without an add, the launch puts the input in `add.a`. */
+__device__ __forceinline__ float input_of(const router_chain &chain, int row, int column) {
+    const add_args &add = chain.add;
+    return row_of(add.a, row)[column] + (add.out.data ? row_of(add.b, row)[column] : 0.0F);
 }
+
+__device__ __forceinline__ float gain_of(const router_chain &chain, int column) {
+    return chain.norm.out.data ? chain.norm.weight[column] : 1.0F;
+}
+
+/* A thread's share of the columns, for a block's ROWS x CHANNELS logits. The norm's scale is left
+ * out, as it is known only at the end. */
+template <int ROWS, int CHANNELS> struct router_thread {
+    float sums[ROWS * CHANNELS] = {};
+    float squares[ROWS] = {};
+
+    __device__ __forceinline__ explicit router_thread(const router_chain &chain) {
+        load_weights(chain);
+    }
+
+    __device__ __forceinline__ void multiply(const router_chain &chain, int rows) {
+        while (first < chain.linear.weight.columns) {
+            float values[ROWS][HELD];
+#pragma unroll
+            for (int i = 0; i < ROWS * HELD; i++) {
+                int row = min(static_cast<int>(blockIdx.x) * ROWS + i / HELD, rows - 1);
+                bool inside = column(i % HELD) < chain.linear.weight.columns;
+                values[i / HELD][i % HELD] = inside ? input_of(chain, row, column(i % HELD)) : 0.0F;
+            }
+#pragma unroll
+            for (int i = 0; i < ROWS * HELD; i++)
+                take(i / HELD, i % HELD, values[i / HELD][i % HELD]);
+            first = column(HELD);
+            load_weights(chain);
+        }
+    }
+
+  private:
+    float weights[HELD][CHANNELS], gains[HELD];
+    int first = static_cast<int>(threadIdx.x);
+
+    __device__ __forceinline__ int column(int held) const {
+        return first + held * static_cast<int>(blockDim.x);
+    }
+
+    __device__ __forceinline__ void load_weights(const router_chain &chain) {
+        const matrix &weight = chain.linear.weight;
+#pragma unroll
+        for (int held = 0; held < HELD; held++) {
+            bool inside = column(held) < weight.columns;
+            gains[held] = inside ? gain_of(chain, column(held)) : 0.0F;
+#pragma unroll
+            for (int i = 0; i < CHANNELS; i++) {
+                int channel = min(static_cast<int>(blockIdx.y) * CHANNELS + i, weight.rows - 1);
+                weights[held][i] = inside ? weights_of(weight, channel)[column(held)] : 0.0F;
+            }
+        }
+    }
+
+    __device__ __forceinline__ void take(int row, int held, float value) {
+        squares[row] = fmaf(value, value, squares[row]);
+#pragma unroll
+        for (int i = 0; i < CHANNELS; i++) {
+            float &sum = sums[row * CHANNELS + i];
+            sum = fmaf(value * gains[held], weights[held][i], sum);
+        }
+    }
+};
+
+/* One sum, as each warp's part of it. */
+using warp_parts = float[MOST_WARPS];
+
+__device__ __forceinline__ float total_of(const warp_parts &parts) {
+    float total = 0.0F;
+    for (int warp = 0; warp < block_warps(); warp++)
+        total += parts[warp];
+    return total;
+}
+
+__device__ __forceinline__ float scale_of(const norm_args &norm, const warp_parts &squares) {
+    return norm.out.data ? rsqrtf(total_of(squares) / static_cast<float>(norm.group) + norm.epsilon)
+                         : 1.0F;
+}
+
+/* The blocks of these rows each store a slice of the add's and the norm's results. The last threads
+ * do it, as the first may be taking the top-k. */
+__device__ __forceinline__ void store_inputs(const router_chain &chain, int first_row, int rows,
+                                             const warp_parts *squares) {
+    activation in = chain.linear.in;
+    int slice = DIVIDE_UP(padded_columns(in.width), static_cast<int>(gridDim.y));
+    int threads = static_cast<int>(blockDim.x);
+    for (int i = threads - 1 - static_cast<int>(threadIdx.x); i < rows * slice; i += threads) {
+        int row = first_row + i / slice;
+        int column = static_cast<int>(blockIdx.y) * slice + i % slice;
+        float normed = 0.0F;
+        if (column < in.width) {
+            float value = input_of(chain, row, column);
+            normed = value * scale_of(chain.norm, squares[i / slice]) * gain_of(chain, column);
+            if (chain.add.out.data)
+                row_of(chain.add.out, row)[column] = value;
+            if (chain.norm.out.data)
+                row_of(chain.norm.out, row)[column] = normed;
+        }
+        if (chain.rounded)
+            store_result(in, chain.rounded, row, column, normed);
+    }
+}
+
+/* The blocks are small tiles of logits, so that all the loads are in flight at once. Of those with
+ * the same rows, the last to finish takes their top-k. */
+template <int ROWS, int CHANNELS>
+__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
+    multiply_few(router_chain chain, int rows, unsigned *arrivals, bool pdl) {
+    DYN_SHARED(unsigned, keys);
+    SHARED(warp_parts, sums, [ROWS * CHANNELS]);
+    SHARED(warp_parts, squares, [ROWS]);
+    router_thread<ROWS, CHANNELS> own(chain);
+    await_prior_kernel(pdl);
+    own.multiply(chain, rows);
+    float sum = warp_sums(own.sums);
+    float square = warp_sums(own.squares);
+    if (this_lane() < ROWS * CHANNELS)
+        sums[this_lane()][this_warp()] = sum;
+    if (this_lane() < ROWS)
+        squares[this_lane()][this_warp()] = square;
+    __syncthreads();
+
+    int first_row = static_cast<int>(blockIdx.x) * ROWS;
+    int own_rows = min(ROWS, rows - first_row);
+    int logit = static_cast<int>(threadIdx.x);
+    int channel = static_cast<int>(blockIdx.y) * CHANNELS + logit % CHANNELS;
+    if (logit < own_rows * CHANNELS && channel < chain.linear.out.width)
+        store_logit(chain.linear, first_row + logit / CHANNELS, channel,
+                    total_of(sums[logit]) * scale_of(chain.norm, squares[logit / CHANNELS]));
+    if (chain.route.out.data && arrives_last(&arrivals[blockIdx.x], gridDim.y))
+        for (int row = this_warp(); row < own_rows; row += block_warps())
+            select_top_k(chain.route, first_row + row, keys);
+    if (chain.norm.out.data || chain.rounded)
+        store_inputs(chain, first_row, own_rows, squares);
+}
+
+template <int ROWS, int CHANNELS>
+cudaError_t launch_few(router_chain chain, int rows, unsigned *arrivals, const gpu_queue &queue) {
+    if (!chain.add.out.data)
+        chain.add.a = chain.norm.out.data ? chain.norm.in : chain.linear.in;
+    int warps = DIVIDE_UP(MAX(chain.linear.weight.columns, 1), HELD * WARP_SIZE);
+    dim3 grid(DIVIDE_UP(rows, ROWS), DIVIDE_UP(chain.linear.out.width, CHANNELS));
+    return launch_early(multiply_few<ROWS, CHANNELS>, grid, MIN(warps, MOST_WARPS) * WARP_SIZE,
+                        sizeof(unsigned) * ROWS * keys_of_warp(chain.route), queue, chain, rows,
+                        arrivals);
+}
+
+/* Up to this many rows, a block makes one logit. Beyond, it makes this many rows and channels. */
+constexpr int FEW_SIDE = 4;
+
+/* ---- For more rows ---- */
 
 /* A warp makes a tile of logits, its lanes sharing out the columns. The block's warps have the
  * same channels, whose weights they find in L1. */
@@ -159,7 +292,9 @@ constexpr int TILE_ROWS = 4;
 constexpr int TILE_CHANNELS = WARP_SIZE / TILE_ROWS;
 constexpr int BLOCK_ROWS = BLOCK_THREADS / WARP_SIZE * TILE_ROWS;
 
-__global__ void __launch_bounds__(BLOCK_THREADS) multiply_many(linear_args args, int rows) {
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    multiply_many(linear_args args, int rows, bool pdl) {
+    await_prior_kernel(pdl);
     int first_row = static_cast<int>(blockIdx.y) * BLOCK_ROWS + this_warp() * TILE_ROWS;
     int first_channel = static_cast<int>(blockIdx.x) * TILE_CHANNELS;
     if (first_row >= rows)
@@ -185,7 +320,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) multiply_many(linear_args args,
 } // namespace
 
 cudaError_t gpu_preload_route() {
-    return preload(route, multiply_few, multiply_many);
+    return preload(route, multiply_few<1, 1>, multiply_few<FEW_SIDE, FEW_SIDE>, multiply_many);
 }
 
 cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue) {
@@ -193,17 +328,17 @@ cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue) 
                         sizeof(unsigned) * TOP_K_WARPS * keys_of_warp(*args), *queue, *args, rows);
 }
 
-cudaError_t gpu_float_linear(const linear_args *args, const route_args *route, int rows,
-                             unsigned *arrivals, const gpu_queue *queue) {
-    if (rows <= FEW_ROWS && !queue->deterministic) {
-        int threads = threads_for(MAX(args->weight.columns, 1), BLOCK_THREADS);
-        size_t words =
-            static_cast<size_t>(threads / WARP_SIZE) * (route ? keys_of_warp(*route) : 1);
-        return launch_early(multiply_few, dim3(rows, args->out.width), threads,
-                            words * sizeof(unsigned), *queue, *args, route ? *route : route_args{},
-                            arrivals);
-    }
-    dim3 grid(DIVIDE_UP(args->out.width, TILE_CHANNELS), DIVIDE_UP(rows, BLOCK_ROWS));
-    cudaError_t status = launch(multiply_many, grid, BLOCK_THREADS, 0, queue->stream, *args, rows);
-    return status || !route ? status : gpu_route(route, rows, queue);
+bool gpu_router_rows_are_few(int rows, const gpu_queue *queue) {
+    return rows <= FEW_ROUTED_ROWS && !queue->deterministic;
+}
+
+cudaError_t gpu_router(const router_chain *chain, int rows, unsigned *arrivals,
+                       const gpu_queue *queue) {
+    if (gpu_router_rows_are_few(rows, queue))
+        return (rows <= FEW_SIDE ? launch_few<1, 1>
+                                 : launch_few<FEW_SIDE, FEW_SIDE>)(*chain, rows, arrivals, *queue);
+    dim3 grid(DIVIDE_UP(chain->linear.out.width, TILE_CHANNELS), DIVIDE_UP(rows, BLOCK_ROWS));
+    cudaError_t status =
+        launch_early(multiply_many, grid, BLOCK_THREADS, 0, *queue, chain->linear, rows);
+    return status || !chain->route.out.data ? status : gpu_route(&chain->route, rows, queue);
 }

@@ -43,9 +43,9 @@ __global__ void __launch_bounds__(Shape::THREADS, 2)
     loader.set_rows(
         count, [](int i) { return i; },
         [&](int side, int i) { return min(side * Shape::SIDE_ROWS + i, last_channel); });
-    await_prior_kernel(pdl);
+    await_prior_kernel(pdl); /* the kernel ahead may have widened the weights */
     warp_tile<Shape> sums = {};
-    multiply_tile(loader, count, sums);
+    multiply_tile(loader, count, sums, pdl);
 #pragma unroll
     for (int i = 0; i < 2 * Shape::FRAGMENTS; i++) {
         int row = Shape::first_input(i / 2) + i % 2 * 8 + this_lane() / 4;

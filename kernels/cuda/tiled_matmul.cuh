@@ -73,22 +73,27 @@ template <class Shape> struct buffer_loader {
         }
     }
 
-    /* Past the last step it commits an empty group, so that every wait counts the same number of
-     * groups. */
-    __device__ __forceinline__ void start(typename Shape::buffer *buffers, int step) const {
+    __device__ __forceinline__ void start_inputs(typename Shape::buffer *buffers, int step) const {
+        start<0, INPUT_COPIES>(inputs, buffers, step);
+    }
+
+    __device__ __forceinline__ void start_weights(typename Shape::buffer *buffers, int step) const {
+        start<INPUT_COPIES, COPIES>(weights, buffers, step);
+    }
+
+    /* Past the last step it starts nothing. */
+    template <int FIRST_COPY, int END_COPY>
+    __device__ __forceinline__ void start(const uint4 *source, typename Shape::buffer *buffers,
+                                          int step) const {
         int within = static_cast<int>(threadIdx.x) % BUFFER_CHUNKS;
         int chunk = step * BUFFER_CHUNKS + within;
-        if (step * BUFFER_CHUNKS < chunks) {
+        if (step * BUFFER_CHUNKS >= chunks)
+            return;
 #pragma unroll
-            for (int copy = 0; copy < COPIES; copy++) {
-                if (copy < INPUT_COPIES && offsets[copy] < 0)
-                    continue;
-                const uint4 *source = copy < INPUT_COPIES ? inputs : weights;
+        for (int copy = FIRST_COPY; copy < END_COPY; copy++)
+            if (copy >= INPUT_COPIES || offsets[copy] >= 0)
                 cp_async16(chunk_at(buffers[step % Shape::BUFFERS], buffer_row(copy), within),
                            source + (offsets[copy] + min(chunk, chunks - 1)), chunk < chunks);
-            }
-        }
-        cp_async_commit();
     }
 };
 
@@ -126,18 +131,28 @@ __device__ __forceinline__ void multiply_buffer(typename Shape::buffer &buffer, 
     }
 }
 
+/* It starts on the weights, and then calls await_prior_kernel. Every step commits a group, even an
+ * empty one, so that every wait counts the same number of groups. */
 template <class Shape>
 __device__ __forceinline__ void multiply_tile(const buffer_loader<Shape> &loader, int rows,
-                                              warp_tile<Shape> &sums) {
+                                              warp_tile<Shape> &sums, bool pdl) {
     DYN_SHARED(uint4, memory);
     auto *buffers = reinterpret_cast<typename Shape::buffer *>(memory);
 #pragma unroll
     for (int step = 0; step < Shape::BUFFERS - 1; step++)
-        loader.start(buffers, step);
+        loader.start_weights(buffers, step);
+    await_prior_kernel(pdl);
+#pragma unroll
+    for (int step = 0; step < Shape::BUFFERS - 1; step++) {
+        loader.start_inputs(buffers, step);
+        cp_async_commit();
+    }
     for (int step = 0; step * BUFFER_CHUNKS < loader.chunks; step++) {
         cp_async_wait<Shape::BUFFERS - 2>();
         __syncthreads(); /* this buffer is full, and every warp has left the one before */
-        loader.start(buffers, step + Shape::BUFFERS - 1);
+        loader.start_inputs(buffers, step + Shape::BUFFERS - 1);
+        loader.start_weights(buffers, step + Shape::BUFFERS - 1);
+        cp_async_commit();
         multiply_buffer<Shape>(buffers[step % Shape::BUFFERS], rows, sums);
     }
 }

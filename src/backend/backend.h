@@ -95,7 +95,8 @@ typedef struct {
     bool (*randomize_rows)(device *self, const matrix *to, infer_range rows, random_block from,
                            infer_error *error);
 
-    /* Whether one kernel can do a `first` op, and then a `second` on its result. It may be NULL. */
+    /* Whether one kernel can do a `first` op, and then a `second` on its result. It may be NULL.
+     * As the second, a router's matmul counts as OP_ROUTE, so other matmuls need not fuse alike. */
     bool (*fuses)(const device_group *group, op_kind first, op_kind second);
 
     /* A step is `begin`, then runs of calls with collectives between them, then `finish`, which

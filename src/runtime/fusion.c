@@ -58,6 +58,12 @@ static void keep_operands_until(const program *p, value_info *values, value firs
     }
 }
 
+/* What backend.fuses gets as its `second`. */
+static op_kind second_kind(const program *p, value x) {
+    bool routes = x + 1 < p->op_count && p->ops[x + 1].kind == OP_ROUTE;
+    return p->ops[x].kind == OP_LINEAR && routes ? OP_ROUTE : p->ops[x].kind;
+}
+
 void fusion_link_calls(const runtime_spec *spec, value_info *values) {
     const program *p = &spec->plan->program;
     const backend *api = spec->backend;
@@ -74,7 +80,8 @@ void fusion_link_calls(const runtime_spec *spec, value_info *values) {
         if (previous != NONE && reads_whole(o, values, previous)) {
             value last_use = values[values[previous].owner].last_use;
             values[previous].transient = last_use <= fusion_last_joined(p, values, x);
-            values[x].fused = api->fuses && api->fuses(spec->group, p->ops[previous].kind, o->kind);
+            values[x].fused =
+                api->fuses && api->fuses(spec->group, p->ops[previous].kind, second_kind(p, x));
         }
         if (values[x].fused)
             keep_operands_until(p, values, first_fused, x);

@@ -9,6 +9,7 @@
 #include "scan_case.h"
 
 enum { HEAD_SIZE = 64, MOST_CALLS = 16, MOST_COLUMNS = 8400, PAGES = TEST_SEQUENCES };
+enum { EXPERTS = 9, TOP_K = 2 };
 
 /* A fused norm rounds to BF16 before it scales, and not after. That moves a result by about 2^-9 of
  * its row's root mean square, and this is eight times as much. */
@@ -57,9 +58,9 @@ static activation next_output(script *run, int width) {
 static activation append(script *run, call op, activation last_input) {
     if (run->count > 0) {
         activation before = run->outputs[run->count - 1].on_device;
-        op.fused =
-            before.data == last_input.data && before.width == last_input.width &&
-            run->dev->backend->fuses(run->dev->group, run->calls[run->count - 1].kind, op.kind);
+        op_kind kind = op.kind == OP_LINEAR && op.linear.exact ? OP_ROUTE : op.kind;
+        op.fused = before.data == last_input.data && before.width == last_input.width &&
+                   run->dev->backend->fuses(run->dev->group, run->calls[run->count - 1].kind, kind);
     }
     run->calls[run->count] = op;
     return run->outputs[run->count++].on_device;
@@ -162,6 +163,72 @@ static void norms_in_groups(script *run) {
     linear(run, transient(run, norm(run, sum, width / 3)), run->size.inner, false);
 }
 
+/* Nearly every row chooses expert 2, so from 33 rows on it has several tiles. */
+static activation route(script *run, activation in) {
+    weights router = weights_exact(run->dev, EXPERTS, in.width);
+    weights_load(run->dev, &router, DTYPE_F32, (int)++run->seed);
+    linear_args matmul = {in, next_output(run, EXPERTS), router.on_device, vector(run, EXPERTS),
+                          true};
+    activation logits = append(run, (call){OP_LINEAR, .linear = matmul}, in);
+    const float bias[EXPERTS] = {[2] = 2};
+    route_args args = {logits,
+                       next_output(run, 2 * TOP_K),
+                       test_device_upload(run->dev, bias, sizeof bias),
+                       .sigmoid = true,
+                       .groups = 1,
+                       .top_groups = 1,
+                       .scale = 1};
+    return append(run, (call){OP_ROUTE, .route = args}, logits);
+}
+
+static matrix_stack stack(script *run, int count, int rows, int columns) {
+    weights all = weights_new(run->dev, count * rows, columns, DTYPE_BF16);
+    weights_load(run->dev, &all, DTYPE_BF16, (int)++run->seed);
+    matrix first = all.on_device;
+    first.rows = rows;
+    return (matrix_stack){first, run->dev->backend->matrix_bytes(&first)};
+}
+
+/* A router, the `held` of its experts, and their weighted sum. */
+static activation mixture(script *run, activation in, infer_range held) {
+    activation routes = route(run, in);
+    int count = held.end - held.first;
+    experts_args args = {
+        in,    routes,   next_output(run, TOP_K * in.width), .first_expert = held.first,
+        count, FN_SWIGLU};
+    args.up = stack(run, count, 2 * run->size.inner, in.width);
+    args.down = stack(run, count, in.width, run->size.inner);
+    activation results = append(run, (call){OP_EXPERTS, .experts = args}, routes);
+    return append(run, (call){OP_COMBINE, .combine = {results, routes, next_output(run, in.width)}},
+                  results);
+}
+
+/* From an add to the next layer's matmul. */
+static void experts_between_norms(script *run) {
+    int width = run->size.width;
+    activation x = add(run, input(run, width).on_device, input(run, width).on_device);
+    x = add(run, x, transient(run, mixture(run, norm(run, x, width), (infer_range){1, 5})));
+    linear(run, transient(run, norm(run, x, width)), run->size.inner, true);
+}
+
+/* The first router has no add and the second no norm. Few rows choose the second's one expert. */
+static void experts_with_less_to_fuse(script *run) {
+    int width = run->size.width;
+    activation x = input(run, width).on_device;
+    x = add(run, x, mixture(run, norm(run, x, width), (infer_range){2, 4}));
+    norm(run, x, width);
+    mixture(run, input(run, width).on_device, (infer_range){EXPERTS - 1, EXPERTS});
+}
+
+static void wide_router(script *run) {
+    int width = run->size.width;
+    activation x = add(run, input(run, width).on_device, input(run, width).on_device);
+    activation routes = route(run, norm(run, x, width));
+    activation results = input(run, TOP_K * width).on_device;
+    call combine = {OP_COMBINE, .combine = {results, routes, next_output(run, width)}};
+    norm(run, add(run, x, append(run, combine, routes)), width);
+}
+
 /* Five query heads that start in the middle of a group. The first rows are a prompt, if there are
  * too many to decode, and the last pads the batch. */
 static void attention_block(script *run) {
@@ -237,6 +304,9 @@ static void compare(const script *got, const script *wanted, int tiles, double t
 static test_device open_rig(const backend *cuda, gpu_switches switches) {
     step_limits limits = test_device_limits(HEAD_SIZE);
     limits.linear_columns = MOST_COLUMNS;
+    limits.experts = EXPERTS;
+    limits.experts_per_token = TOP_K;
+    limits.expert_columns = limits.expert_width = MOST_COLUMNS / 2;
     return test_device_open_within(cuda, (group_options){.switches = switches}, limits);
 }
 
@@ -288,6 +358,20 @@ static void fuses_residuals_and_norms(void **state) {
 
 static void fuses_attention_with_its_projection(void **state) {
     check(state, attention_block);
+}
+
+static void fuses_routers_and_experts(void **state) {
+    static const shape shapes[] = {
+        {1, 64, 24, false}, {3, 37, 9, true},  {7, 139, 70, true},
+        {64, 24, 8, false}, {65, 19, 8, true},
+    };
+    check_shapes(state, experts_between_norms, shapes, COUNT_OF(shapes));
+    check_shapes(state, experts_with_less_to_fuse, shapes, 3);
+}
+
+/* More columns than the threads of a router or of a weighted sum take at once. */
+static void fuses_routers_of_wide_rows(void **state) {
+    check_shapes(state, wide_router, (const shape[]){{1, 4101, 1, true}, {5, 4101, 1, false}}, 2);
 }
 
 static void stores_what_is_read_later(void **state) {
@@ -384,6 +468,8 @@ int fusion_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(fuses_mlps, state),
         cmocka_unit_test_prestate(fuses_residuals_and_norms, state),
         cmocka_unit_test_prestate(fuses_attention_with_its_projection, state),
+        cmocka_unit_test_prestate(fuses_routers_and_experts, state),
+        cmocka_unit_test_prestate(fuses_routers_of_wide_rows, state),
         cmocka_unit_test_prestate(stores_what_is_read_later, state),
         cmocka_unit_test_prestate(fuses_at_the_widths_of_real_models, state),
         cmocka_unit_test_prestate(attends_with_each_row_of_tiles, state),

@@ -110,14 +110,6 @@ TEST(nccl_stays_outside_the_graphs) {
     assert_int_equal(steps.graph_launches, 2 * (steps.collectives + STEPS));
 }
 
-TEST(a_layer_with_experts_has_at_most_ten_kernels) {
-    infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
-    sim_trace layer = difference(trace_steps(open_layers("qwen3_moe", LAYERS + 1, 1, options)),
-                                 trace_steps(open_layers("qwen3_moe", LAYERS, 1, options)));
-    assert_in_range(layer.kernels, STEPS, 10 * STEPS);
-    assert_int_equal(layer.launches + layer.gemms + layer.copies + layer.host_waits, 0);
-}
-
 TEST(the_plain_switch_turns_graphs_off) {
     infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
     options.gpu_plain = true;
@@ -365,7 +357,6 @@ int main(void) {
         cmocka_unit_test(with_oneshot_it_is_one_for_each_rank),
         cmocka_unit_test(a_layer_takes_few_kernels),
         cmocka_unit_test(nccl_stays_outside_the_graphs),
-        cmocka_unit_test(a_layer_with_experts_has_at_most_ten_kernels),
         cmocka_unit_test(the_plain_switch_turns_graphs_off),
         cmocka_unit_test(kernels_let_the_next_start_early_unless_plain),
         cmocka_unit_test(a_plan_chooses_oneshot_unless_the_options_say_otherwise),

@@ -1,9 +1,12 @@
-"""With --gpu-pdl, kernels load before they wait for the kernel ahead.
+"""Kernels load before they wait for the kernel ahead, and store only after.
 
-ptxas may reorder the loads and the wait, which only its machine code shows.
+ptxas may reorder the loads and the wait, which only its machine code shows. This reads the code in
+the built module. For the later GPUs it compiles matmul.cu, or with INFER_EVERY_KERNEL=1 every file.
 """
 
+import os
 import re
+import struct
 import subprocess
 import tempfile
 import unittest
@@ -13,8 +16,23 @@ import pinned_package
 from command import BUILD
 from fixtures import ROOT
 
-ARCHITECTURES = ("sm_90", "sm_100", "sm_120")
+LATER_ARCHITECTURES = ("sm_100", "sm_120")
 WAIT, TRIGGER = "ACQBULK", "PREEXIT"  # griddepcontrol.wait and .launch_dependents
+STORE = r"(STG|ST|ATOMG?|REDG?)\b"
+WIDE_LOAD, LOAD, COPY = r"LDG\..*128", r"LDG\b", r"LDGSTS\b"
+
+# A pattern for some kernels' mangled names, how many it matches, and their fewest early loads.
+EARLY_LOADS = (
+    (r"small_matmulI.*Li8E", 2, WIDE_LOAD, 4),  # a whole chunk of weights
+    (r"small_matmulI.*Li(16|32)E", 4, WIDE_LOAD, 8),
+    (r"6decodeILi", 3, COPY, 8),  # a page of keys and values
+    (r"8rms_norm", 2, LOAD, 8),  # gains
+    (r"multiply_fewILi1E", 1, LOAD, 16),  # a router's weights, and gains
+    (r"multiply_fewILi4E", 1, LOAD, 40),
+    (r"12project_down", 1, WIDE_LOAD, 8),
+    (r"project_unsortedILb0E", 1, COPY, 24),  # the down projection's first three buffers
+    (r"6decodeE9scan_args", 1, LOAD, 16 + 3 + 2 * 15),  # state, constants and convolutions
+)
 
 
 def find_nvcc():
@@ -30,43 +48,106 @@ def find_nvdisasm(nvcc):
     return next(packages.glob("nvidia/*/bin/nvdisasm"))
 
 
-class EarlyLoads(unittest.TestCase):
+def cubins_in(module, architecture):
+    """They are ELF files of their own, whose last part is a table of sections or of segments."""
+    for found in re.finditer(rb"\x7fELF\x02.{13}\xbe\x00", module, re.DOTALL):
+        start = found.start()
+        segments, sections, _, _, segment_size, segment_count, section_size, section_count = (
+            struct.unpack_from("<QQI5H", module, start + 32)
+        )
+        size = max(segments + segment_size * segment_count, sections + section_size * section_count)
+        if f"-arch {architecture} ".encode() in module[start : start + size]:
+            yield module[start : start + size]
+
+
+def disassemble(nvdisasm, cubins):
+    """Each kernel's lines, by its mangled name."""
+    kernels = {}
+    for cubin in cubins:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            Path(file.name).write_bytes(cubin)
+            listing = subprocess.check_output([nvdisasm, "-c", file.name], text=True)
+        parts = re.split(r"^\.text\.(.*):$", listing, flags=re.MULTILINE)[1:]
+        for name, code in zip(parts[::2], parts[1::2], strict=True):
+            lines = re.findall(r"^(\.L_\w+:)|/\*[0-9a-f]{4,}\*/\s+(.*?) *;", code, re.MULTILINE)
+            kernels[name] = [label or instruction for label, instruction in lines]
+    return kernels
+
+
+def count(lines, opcode):
+    return sum(bool(re.match(rf"(@\S+ +)?{opcode}", line)) for line in lines)
+
+
+def before_the_wait(lines):
+    """The lines that some path from the start reaches without a wait."""
+    reached, starts = set(), [0]
+    while starts:
+        for index in range(starts.pop(), len(lines)):
+            line = lines[index]
+            if index in reached or line in (WAIT, "EXIT"):
+                break
+            reached.add(index)
+            if branch := re.search(r"\bBRA\b.*`\((\S+)\)", line):
+                starts.append(lines.index(f"{branch[1]}:"))
+                if re.match(r"BRA(\.U)? `", line):
+                    break
+    return [lines[index] for index in sorted(reached)]
+
+
+class MachineCode(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.nvcc = find_nvcc()
         cls.nvdisasm = find_nvdisasm(cls.nvcc)
+        module = (BUILD / "libinfer-cuda.so").read_bytes()
+        cls.built = disassemble(cls.nvdisasm, cubins_in(module, "sm_90"))
 
-    def kernels_of(self, source, architecture):
-        """The opcodes of each kernel in the file, in order."""
-        if architecture not in subprocess.check_output([self.nvcc, "--list-gpu-code"], text=True):
-            self.skipTest(f"this toolkit has no {architecture}")
+    def setUp(self):
+        if not self.built:
+            self.skipTest("this build has no uncompressed code for sm_90")
+
+    def compile(self, source, architecture):
         includes = [f"-I{ROOT / folder}" for folder in ("include", "src", "kernels")]
-        path = ROOT / "kernels/cuda" / source
         with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-            flags = ("-O3", "-DNDEBUG", f"-arch={architecture}", "-cubin", "-o", cubin.name)
-            subprocess.run([self.nvcc, *includes, *flags, path], check=True)
-            listing = subprocess.check_output([self.nvdisasm, "-c", cubin.name], text=True)
-        return [
-            re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([\w.]+)", code)
-            for code in re.split(r"^\.text\..*:$", listing, flags=re.MULTILINE)[1:]
-        ]
+            flags = ("-O3", "-DNDEBUG", "--fmad=false", f"-arch={architecture}", "-cubin")
+            subprocess.run([self.nvcc, *includes, *flags, "-o", cubin.name, source], check=True)
+            return Path(cubin.name).read_bytes()
 
-    def test_weights_are_loaded_before_the_wait(self):
-        for architecture in ARCHITECTURES:
+    def check_order(self, kernels, early_loads):
+        for name, lines in kernels.items():
+            if count(lines, WAIT):
+                with self.subTest(name):
+                    self.assertEqual(count(before_the_wait(lines), f"({STORE}|{TRIGGER})"), 0)
+                    self.assertTrue(count(lines, TRIGGER))
+        for pattern, matches, opcode, least in early_loads:
+            with self.subTest(pattern):
+                chosen = [lines for name, lines in kernels.items() if re.search(pattern, name)]
+                self.assertEqual(len(chosen), matches)
+                for lines in chosen:
+                    self.assertTrue(count(lines, WAIT))
+                    self.assertGreaterEqual(count(before_the_wait(lines), opcode), least)
+
+    def test_loads_come_before_the_wait_and_stores_after(self):
+        self.check_order(self.built, EARLY_LOADS)
+
+    def test_so_they_do_on_later_gpus(self):
+        every = os.environ.get("INFER_EVERY_KERNEL") == "1"
+        known = subprocess.check_output([self.nvcc, "--list-gpu-code"], text=True)
+        for architecture in LATER_ARCHITECTURES:
             with self.subTest(architecture):
-                kernels = self.kernels_of("matmul.cu", architecture)
-                self.assertEqual(len(kernels), 6)
-                for opcodes in kernels:
-                    early = opcodes[: opcodes.index(WAIT)]
-                    loads = [opcode for opcode in early if re.match(r"LDG\..*128", opcode)]
-                    self.assertIn(len(loads), (4, 8))  # a whole chunk
-                    self.assertFalse([opcode for opcode in early if opcode.startswith("STG")])
-                    self.assertNotIn(TRIGGER, early)
-                    self.assertIn(TRIGGER, opcodes)
+                if architecture not in known:
+                    self.skipTest(f"this toolkit has no {architecture}")
+                sources = (ROOT / "kernels/cuda").glob("*.cu" if every else "matmul.cu")
+                cubins = [self.compile(source, architecture) for source in sources]
+                wanted = [row for row in EARLY_LOADS if every or "small_matmul" in row[0]]
+                self.check_order(disassemble(self.nvdisasm, cubins), wanted)
 
-    def test_cached_keys_are_loaded_before_the_wait(self):
-        kernels = self.kernels_of("decode.cu", "sm_90")
-        self.assertEqual(len(kernels), 3)
-        for opcodes in kernels:
-            early = opcodes[: opcodes.index(WAIT)]
-            self.assertTrue(any(opcode.startswith("LDGSTS") for opcode in early))
+    def test_each_load_of_a_prompts_keys_serves_all_the_queries_of_a_warp(self):
+        """A tile of 64 keys. A load of keys or values, or of 16 queries, is 16 x 16 elements."""
+        for head in (64, 96, 128):
+            for fragments in (1, 2):
+                name = f"6attendILi{head}ELi{fragments}E"
+                (lines,) = (lines for mangled, lines in self.built.items() if name in mangled)
+                kv_loads = 2 * (64 // 16) * (head // 16)
+                self.assertEqual(count(lines, "LDSM"), kv_loads + fragments * head // 16)
+                self.assertEqual(count(lines, "HMMA"), 2 * fragments * kv_loads)

@@ -48,36 +48,53 @@ static bool launch_add(gpu_rank *self, cursor *at, infer_error *error) {
     return launch_norm(self, at, add, error);
 }
 
-/* An exact linear op, and the top-k of experts from its result. This and launch_experts
- * start at calls[0], and return how many calls before `end` they have done, or 0 on failure. */
-static int launch_router(gpu_rank *self, const call *calls, const call *end, int rows,
-                         infer_error *error) {
-    const linear_args *linear = &calls[0].linear;
-    bool routes = fuses_with(self->queue.fast, calls, end, OP_ROUTE);
-    const route_args *route = routes ? &calls[1].route : NULL;
-    if (!RANK_OK(gpu_float_linear(linear, route, rows, self->block_arrivals, &self->queue)))
-        return 0;
-    return routes ? 2 : 1;
+/* A chain of `count` calls. */
+static bool launch_router(gpu_rank *self, cursor *at, router_chain *chain, int count,
+                          infer_error *error) {
+    const call *after = at->next + count;
+    if (gpu_router_rows_are_few(at->rows, &self->queue) &&
+        feeds_experts(self->queue.fast, &chain->linear, after, at->end) &&
+        !gpu_experts_are_few(&after->experts, at->rows, &self->queue))
+        at->held = self->matmul_inputs[0];
+    chain->rounded = at->held.values;
+    return RANK_OK(gpu_router(chain, at->rows, self->split_arrivals, &self->queue)) &&
+           took(at, count);
 }
 
-/* Experts, the weighted sum of their results, and an addition to that. */
-static int launch_experts(gpu_rank *self, const call *calls, const call *end, int rows,
-                          infer_error *error) {
-    const experts_args *args = &calls[0].experts;
+static bool launch_few_experts(gpu_rank *self, cursor *at, infer_error *error) {
+    const experts_args *args = &at->next->experts;
+    combine_chain then;
+    at->next += fuse_into_experts(self->queue.fast, at->next, at->end, &then);
+    if (then.norm.out.data)
+        then.rounded_out = self->matmul_inputs[0];
+    bool launched = RANK_OK(gpu_few_experts(args, &then, at->rows, self->scratch, &self->queue));
+    at->held = then.rounded_out;
+    return launched;
+}
+
+static bool launch_experts(gpu_rank *self, cursor *at, infer_error *error) {
+    const experts_args *args = &at->next->experts;
+    const void *rounded = at->held.values;
+    at->held = (matmul_input){0};
     if (args->experts == 0 || args->down.first.columns == 0)
-        return RANK_OK(gpu_fill_rows(args->out, DTYPE_F32, NULL, rows, &self->queue));
-    if (!gpu_experts_are_few(args, rows, &self->queue))
-        return RANK_OK(
-            gpu_grouped_experts(args, rows, self->limits.experts, self->scratch, &self->queue));
-    experts_chain chain = {.experts = *args};
-    int done = fuse_into_experts(self->queue.fast, calls, end, &chain);
-    return RANK_OK(gpu_few_experts(&chain, rows, self->scratch, &self->queue)) ? done : 0;
+        return RANK_OK(gpu_fill_rows(args->out, DTYPE_F32, NULL, at->rows, &self->queue));
+    if (gpu_experts_are_few(args, at->rows, &self->queue))
+        return launch_few_experts(self, at, error);
+    return RANK_OK(gpu_grouped_experts(args, rounded, at->rows, self->limits.experts, self->scratch,
+                                       &self->queue));
+}
+
+static bool launch_combine(gpu_rank *self, cursor *at, infer_error *error) {
+    combine_chain chain;
+    at->next += find_combine_chain(self->queue.fast, at->next, at->end, &chain) - 1;
+    if (chain.norm.out.data)
+        chain.rounded_out.values = rounded_output(self, at);
+    return RANK_OK(
+        gpu_combine(&chain, type_in_step(self, at->next->bf16_out), at->rows, &self->queue));
 }
 
 static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
     const linear_args *args = &at->next->linear;
-    if (args->exact)
-        return took(at, launch_router(self, at->next, at->end, at->rows, error));
     if (!is_on(self->queue.fast, FAST_SMALL_MATMUL) || at->rows > SMALL_MATMUL_ROWS ||
         !rounds_input(args)) {
         const void *rounded = at->held.values;
@@ -123,6 +140,13 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     const batch *step = &self->step.batch;
     int rows = at->rows;
     cudaStream_t stream = self->stream;
+    router_chain router;
+    /* A router's kernel reads only float32, so it does no add of a prompt's BF16 values. */
+    bool with_norm = gpu_router_rows_are_few(rows, &self->queue) &&
+                     type_in_step(self, next->bf16_in) == DTYPE_F32;
+    int routing = find_router_chain(self->queue.fast, next, at->end, with_norm, &router);
+    if (routing > 0)
+        return launch_router(self, at, &router, routing, error);
     switch (next->kind) {
     case OP_EMBED:
         return launch_embed(self, at, error);
@@ -146,10 +170,9 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     case OP_ROUTE:
         return RANK_OK(gpu_route(&next->route, rows, &self->queue));
     case OP_EXPERTS:
-        return took(at, launch_experts(self, next, at->end, rows, error));
+        return launch_experts(self, at, error);
     case OP_COMBINE:
-        return RANK_OK(
-            gpu_combine(&next->combine, type_in_step(self, next->bf16_out), rows, &self->queue));
+        return launch_combine(self, at, error);
     case OP_SCAN:
         return launch_scan(self, &next->scan, error);
     case OP_OBSERVE:

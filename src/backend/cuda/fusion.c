@@ -11,8 +11,9 @@ static bool pair_fuses(fast_paths on, op_kind first, op_kind second) {
     } pairs[] = {
         {OP_LINEAR, OP_POINTWISE, FAST_EPILOGUES},  {OP_LINEAR, OP_ADD, FAST_EPILOGUES},
         {OP_LINEAR, OP_ROUTE, FAST_FUSED_ROUTER},   {OP_ADD, OP_NORM, FAST_FUSED_NORMS},
-        {OP_EXPERTS, OP_COMBINE, FAST_FEW_EXPERTS}, {OP_COMBINE, OP_ADD, FAST_FEW_EXPERTS},
-        {OP_ALL_REDUCE, OP_ADD, FAST_FUSED_NORMS},  {OP_ALL_REDUCE, OP_NORM, FAST_FUSED_NORMS},
+        {OP_EXPERTS, OP_COMBINE, FAST_FEW_EXPERTS}, {OP_COMBINE, OP_ADD, FAST_FUSED_COMBINE},
+        {OP_NORM, OP_ROUTE, FAST_FUSED_ROUTER},     {OP_ALL_REDUCE, OP_ADD, FAST_FUSED_NORMS},
+        {OP_ALL_REDUCE, OP_NORM, FAST_FUSED_NORMS},
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (pairs[i].first == first && pairs[i].second == second)
@@ -89,12 +90,53 @@ int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, cons
     return (int)(then - next);
 }
 
-int fuse_into_experts(fast_paths on, const call *next, const call *end, experts_chain *chain) {
-    if (!fuses_with(on, next, end, OP_COMBINE))
+/* Whether `next` is a norm that a router's kernel can do. */
+static bool norms_for_router(fast_paths on, const call *next, const call *end) {
+    return next->kind == OP_NORM && norms_whole_rows(&next->norm) && next + 1 < end &&
+           next[1].kind == OP_LINEAR && next[1].linear.exact && next[1].fused &&
+           pair_fuses(on, OP_NORM, OP_ROUTE);
+}
+
+int find_router_chain(fast_paths on, const call *next, const call *end, bool with_norm,
+                      router_chain *chain) {
+    const call *at = next;
+    *chain = (router_chain){0};
+    if (at->kind == OP_ADD && fuses_with(on, at, end, OP_NORM))
+        chain->add = at++->add;
+    if (with_norm && norms_for_router(on, at, end))
+        chain->norm = at++->norm;
+    if (at->kind != OP_LINEAR || !at->linear.exact)
+        return 0;
+    chain->linear = at->linear;
+    if (fuses_with(on, at, end, OP_ROUTE))
+        chain->route = (++at)->route;
+    return (int)(at + 1 - next);
+}
+
+bool feeds_experts(fast_paths on, const linear_args *router, const call *after, const call *end) {
+    return is_on(on, FAST_UNSORTED_EXPERTS) && after < end && after->kind == OP_EXPERTS &&
+           after->experts.in.data == router->in.data && after->experts.in.width == router->in.width;
+}
+
+int find_combine_chain(fast_paths on, const call *next, const call *end, combine_chain *chain) {
+    *chain = (combine_chain){.combine = next->combine};
+    if (!fuses_with(on, next, end, OP_ADD))
         return 1;
-    chain->combine = next[1].combine;
-    if (!fuses_with(on, next + 1, end, OP_ADD))
+    chain->add = next[1].add;
+    if (!fuses_with(on, next + 1, end, OP_NORM) || !norms_whole_rows(&next[2].norm))
         return 2;
-    chain->add = next[2].add;
+    chain->norm = next[2].norm;
     return 3;
+}
+
+int fuse_into_experts(fast_paths on, const call *next, const call *end, combine_chain *chain) {
+    *chain = (combine_chain){0};
+    if (!fuses_with(on, next, end, OP_COMBINE))
+        return 0;
+    int calls = find_combine_chain(on, next + 1, end, chain);
+    if (!chain->norm.out.data ||
+        (is_on(on, FAST_SMALL_MATMUL) && feeds_matmul(on, next + calls, end)))
+        return calls;
+    chain->norm = (norm_args){0};
+    return calls - 1;
 }

@@ -35,6 +35,16 @@ matmul_chain find_matmul_chain(fast_paths on, const call *next, const call *end)
 int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, const call *end,
                          int rows, void *rounded);
 
-/* Adds to the experts call at `next` the weighted sum and the add that follow it, as far as it can.
- * Returns how many calls the chain then has. */
-int fuse_into_experts(fast_paths on, const call *next, const call *end, experts_chain *chain);
+/* These fill in a chain, and return how many calls it has. */
+
+/* From a linear op at `next`, or `with_norm` also from a norm or the add before it. It returns 0
+ * unless that leads to a router. */
+int find_router_chain(fast_paths on, const call *next, const call *end, bool with_norm,
+                      router_chain *chain);
+int find_combine_chain(fast_paths on, const call *next, const call *end, combine_chain *chain);
+/* What can follow the experts call at `next` in the kernel for a few rows, which may be nothing. It
+ * has a norm only if a small matmul will finish that. */
+int fuse_into_experts(fast_paths on, const call *next, const call *end, combine_chain *chain);
+
+/* Whether the call `after` a router's chain is experts that can take its input as BF16. */
+bool feeds_experts(fast_paths on, const linear_args *router, const call *after, const call *end);

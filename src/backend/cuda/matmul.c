@@ -9,7 +9,7 @@ static size_t rounded_bytes(const step_limits *limits, int rows) {
     return ROUND_UP(values * sizeof(uint16_t), DEVICE_ALIGNMENT);
 }
 
-/* A fused norm stores at most one float for each 8 columns of a row, which is less than this. */
+/* A fused norm stores at most one float for each 4 columns of a row, which is less than this. */
 static size_t squares_bytes(const step_limits *limits) {
     return rounded_bytes(limits, SMALL_MATMUL_ROWS);
 }

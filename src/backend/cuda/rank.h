@@ -52,10 +52,10 @@ struct gpu_rank {
     transfer_buffer transfers[2];
     unsigned transfer_count;
     void *scratch;            /* for one op or one upload at a time */
-    unsigned *block_arrivals; /* [limits.sequences], for routers and scans */
+    unsigned *block_arrivals; /* [limits.sequences], for scans */
     /* A small matmul may read one and write the other. Only the first can hold a whole batch. */
     matmul_input matmul_inputs[2];
-    unsigned *split_arrivals; /* for gpu_decode */
+    unsigned *split_arrivals; /* for gpu_decode and gpu_router */
 
     step_buffer step_buffers[2];
     unsigned posts, collections;
