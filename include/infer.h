@@ -28,6 +28,7 @@ extern "C" {
 #define INFER_MAX_SEQUENCES 16384
 #define INFER_MAX_STEP_TOKENS 65536
 #define INFER_MAX_LOGPROBS 20
+#define INFER_MAX_LOGIT_BIASES 1024
 
 /* "MAJOR.MINOR.PATCH". */
 const char *infer_version(void);
@@ -320,6 +321,11 @@ typedef struct infer_request infer_request;
 typedef void infer_logits_reader(void *user, size_t position, const float *logits);
 
 typedef struct {
+    int32_t token;
+    float bias; /* from -100 to 100 */
+} infer_logit_bias;
+
+typedef struct {
     size_t size;
     const char *prompt;    /* UTF-8 text to continue, or */
     const int32_t *tokens; /* its ids */
@@ -342,6 +348,9 @@ typedef struct {
     int logprobs; /* -1 for none; else each token's, and those of this many likeliest tokens */
     infer_logits_reader *read_logits;
     void *read_logits_user;
+    /* Added to the logits before penalties. At most INFER_MAX_LOGIT_BIASES, of distinct tokens. */
+    const infer_logit_bias *logit_bias;
+    size_t logit_bias_count;
 } infer_request_options;
 
 typedef enum {
@@ -369,7 +378,7 @@ typedef struct {
     size_t text_length;
     infer_finish finish;  /* not NONE in the last output */
     size_t cached_tokens; /* of the prompt, that an earlier request had already computed */
-    /* If asked for. They are the model's own, before penalties and temperature. */
+    /* If asked for. They are the model's own, before biases, penalties and temperature. */
     float logprob;
     int likeliest_count;
     const infer_choice *likeliest;

@@ -27,7 +27,8 @@ typedef struct {
     int layout; /* its row in its back end's table of formats, which says how it is packed */
 } matrix;
 
-enum { MAX_TOP_K = 64 };
+/* Drafts that follow one token; and for one output, the pairs in sampling_params.bans. */
+enum { MAX_DRAFTS = 16, MAX_BANS = 256 };
 
 /* A token mask has a bit for each token of the vocabulary, which is set if the token is allowed. */
 enum { MASK_BITS = 32 };
@@ -41,16 +42,39 @@ ON_ANY_DEVICE static inline bool mask_allows(const uint32_t *mask, int token) {
     return !mask || (mask[token / MASK_BITS] >> token % MASK_BITS & 1);
 }
 
-/* How to sample a row's token from its best few logits. sample.h does it. */
+/* How to sample an output's token. In this order: biases, penalties, bans and the mask,
+ * temperature, top-k, top-p and min-p. The ranges are of the batch's `lists`, and may be empty. */
 typedef struct {
-    int32_t top_k; /* 1 to MAX_TOP_K; 1 is greedy */
+    int32_t top_k; /* 1 is greedy; 0 for all */
     float temperature, top_p, min_p;
-    float uniform; /* a random number in [0, 1) */
-    int32_t mask;  /* which of the batch's masks applies, counted from 1; or NO_MASK */
+    float uniform;                                                 /* a random number in [0, 1) */
+    float repetition_penalty, presence_penalty, frequency_penalty; /* if `penalized` */
+    bool penalized;
+    bool scored;       /* it wants its token's log-probability, */
+    int16_t likeliest; /* and those of this many others, which the vocabulary has */
+    int32_t drafts;    /* how many rows, up to its own, have tokens that only it is to count */
+    infer_range mask;
+    infer_range biases; /* pairs: a token, each at most once, and the bits of a float */
+    infer_range bans;   /* pairs: if the output's row has the first token, the second is banned */
+    /* Tokens for its sequence's counts, written as in batch.tokens. Only a sequence's first output
+     * that is penalized has any. A prompt starts the counts afresh. */
+    infer_range prompt, reply;
 } sampling_params;
 
-enum { NO_MASK = 0 };
 #define GREEDY ((sampling_params){.top_k = 1, .temperature = 1})
+
+/* Log-probabilities are the model's own, from the logits before any change. */
+typedef struct {
+    int32_t token;
+    float logprob;
+    infer_choice likeliest[INFER_MAX_LOGPROBS];
+} scored_token;
+
+/* What a step's outputs need beyond their top-k lists. All zeros is nothing. */
+typedef struct {
+    bool adjusts, scores;
+    uint8_t search_rounds;
+} sampling_needs;
 
 /* What sampling gives in place of a token. */
 enum { SAMPLE_NOT_FINITE = -1, SAMPLE_ALL_MASKED = -2 };
@@ -61,7 +85,8 @@ typedef struct {
     int rows, sequences;
     int outputs;    /* rows that get logits and a sampled token; may be 0 */
     int logit_rows; /* the first outputs, whose whole logits also go to the host */
-    int page_stride, mask_words;
+    int page_stride, list_words;
+    sampling_needs needs;            /* the runtime finds them from `sampling` */
     const int32_t *tokens;           /* [rows]; -1 - i for the last step's sample for output i */
     const int32_t *positions;        /* [rows] */
     const int32_t *row_sequences;    /* [rows] */
@@ -70,15 +95,21 @@ typedef struct {
     const int32_t *state_slots;      /* [sequences], distinct, and below the most sequences */
     const int32_t *output_rows;      /* [outputs] */
     const sampling_params *sampling; /* [outputs] */
-    const uint32_t *masks;           /* [][mask_words] */
+    const int32_t *lists;            /* [list_words] */
     /* Lets a device pad the step and replay it as a graph. Up to sampling, all routine steps with
-     * outputs make the same calls, in memory sized for the largest, and the host does not wait. */
+     * outputs and equal needs make the same calls, in memory sized for the largest, and the host
+     * does not wait. */
     bool routine;
 } batch;
 
 ON_ANY_DEVICE static inline const uint32_t *batch_mask(const batch *step, int output) {
-    int mask = step->sampling[output].mask;
-    return mask == NO_MASK ? NULL : step->masks + (size_t)(mask - 1) * (size_t)step->mask_words;
+    infer_range mask = step->sampling[output].mask;
+    return mask.end > mask.first ? (const uint32_t *)step->lists + mask.first : NULL;
+}
+
+/* What a token of the batch stands for, given the last step's samples. */
+ON_ANY_DEVICE static inline int32_t batch_token(int32_t token, const int32_t *sampled) {
+    return token < 0 ? sampled[-1 - token] : token;
 }
 
 /* out[r] = table[token r - first_token], or zeros where the table (which may be empty) lacks it. */
@@ -86,7 +117,7 @@ typedef struct {
     matrix table;
     int first_token;
     activation out;
-    const int32_t *sampled; /* what negative tokens refer to: sample_args.sampled */
+    const int32_t *sampled; /* what negative tokens refer to: sampling_args.sampled */
 } embed_args;
 
 /* An RMS norm over each run of `group` channels, then times `weight`. */
@@ -121,22 +152,39 @@ typedef struct {
     activation in, out;
 } select_args;
 
-/* A list is MAX_TOP_K logits, then as many tokens (as floats). Only the row's top_k of each are
- * set: the best that its mask allows, the lower token first among equals, padded with -infinity.
- * The first logit is NaN if any logit, allowed or not, was not finite. */
-enum { TOP_K_LIST = 2 * MAX_TOP_K };
+/* A list is MAX_TOP_K logits, then as many tokens (as floats). Only list_size() of each are set:
+ * the best, the lower token first among equals, padded with -infinity. The first logit is NaN if
+ * any logit, allowed or not, was not finite. */
+enum { MAX_TOP_K = 64, TOP_K_LIST = 2 * MAX_TOP_K };
 
-/* Makes each row's list, from this rank's logits, which may be none. */
+/* For each output, this rank's message; and after an all-gather, those of all the ranks that share
+ * the vocabulary, side by side. If one rank has it all, the two are the same memory. */
 typedef struct {
-    activation logits, out;
+    activation own, all;
+} exchange;
+
+/* The ops of sampling, in the order of a step. Those with a need run only in a step that has it.
+ *
+ *     OP_ADJUST  adjusts    Updates `counts`. Writes logits with biases, penalties and bans to
+ * `work` OP_TOP_K              Lists the best that the mask allows OP_SAMPLE             Merges the
+ * lists, and samples if the top-k fits a list OP_TOP_K   scores     With `raw`, lists the best of
+ * the logits as they are OP_SEARCH  each round Reads the last round's tallies, and makes the next
+ * (sample_search.h) OP_PICK    either     Gives the token, if this rank has it, and its part of the
+ * softmax's sum OP_SCORE   either     Merges the picks into `sampled` and `scored`
+ *
+ * Tokens ascend from rank to rank. No result depends on where the vocabulary is cut. */
+typedef struct {
+    activation logits; /* this rank's, which may be none */
+    activation work;   /* as wide */
     int first_token;
-} top_k_args;
-
-/* Merges each row's lists, whose tokens ascend from list to list, and samples from their top-k. */
-typedef struct {
-    activation lists;
-    int32_t *sampled; /* [outputs] */
-} sample_args;
+    int part; /* which message of an exchange is this rank's */
+    exchange lists, raw_lists, tallies, picks;
+    int32_t *counts;             /* [slots][logits.width] */
+    struct search_row *searches; /* [outputs] */
+    int32_t *sampled;            /* [outputs] */
+    scored_token *scored;        /* [outputs]; only the token is set unless the output is scored */
+    bool raw, first_round;
+} sampling_args;
 
 /* Rotates channels i and i + pairs of each head by the float32 angle position * frequencies[i],
  * and multiplies them by `scale`. Channels from 2 * pairs on are left alone. */
@@ -267,8 +315,12 @@ typedef enum {
     OP_EXPERTS,
     OP_COMBINE,
     OP_SCAN,
+    OP_ADJUST,
     OP_TOP_K,
     OP_SAMPLE,
+    OP_SEARCH,
+    OP_PICK,
+    OP_SCORE,
     /* A back end's `run` never gets these. */
     OP_OBSERVE,
     OP_SLICE,
@@ -295,8 +347,7 @@ typedef struct {
         experts_args experts;
         combine_args combine;
         scan_args scan;
-        top_k_args top_k;
-        sample_args sample;
+        sampling_args sampling;
         observe_args observe;
         activation all_reduce; /* summed in place; its stride is its width */
         gather_args all_gather;
@@ -316,6 +367,7 @@ typedef struct {
 typedef struct {
     int rows, sequences, outputs;
     int page_stride, mask_words;
+    int counted_tokens; /* of the sequences that start their counts; enough for the longest */
     int linear_columns; /* the widest input of a linear op */
     int query_width;    /* the most query heads, times the head size */
     int head_size;

@@ -22,7 +22,9 @@ extern "C" {
 cudaError_t gpu_preload_weights(void);
 cudaError_t gpu_preload_pointwise(void);
 cudaError_t gpu_preload_norm(void);
+cudaError_t gpu_preload_adjust(void);
 cudaError_t gpu_preload_sample(void);
+cudaError_t gpu_preload_search(void);
 cudaError_t gpu_preload_rope(void);
 cudaError_t gpu_preload_matmul(void);
 cudaError_t gpu_preload_tiled_matmul(void);
@@ -139,13 +141,16 @@ typedef struct {
 
 cudaError_t gpu_tiled_matmul(const tiled_matmul_args *args, int rows, const gpu_queue *queue);
 
-/* ---- sample.cu ---- */
+/* ---- adjust.cu, sample.cu and search.cu ---- */
 
+cudaError_t gpu_adjust(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
 size_t gpu_top_k_scratch_bytes(void);
-cudaError_t gpu_top_k(const top_k_args *args, const batch *step, int rows, void *scratch,
+cudaError_t gpu_top_k(const sampling_args *args, const batch *step, int rows, void *scratch,
                       cudaStream_t stream);
-cudaError_t gpu_sample(const sample_args *args, const sampling_params *sampling, int rows,
-                       cudaStream_t stream);
+cudaError_t gpu_sample(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
+cudaError_t gpu_search(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
+cudaError_t gpu_pick(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
+cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
 
 /* ---- rope.cu, attention.cu and decode.cu ---- */
 

@@ -6,7 +6,7 @@ namespace {
 __global__ void embed(embed_args args, weight_view table, const int32_t *tokens, bool pdl) {
     await_prior_kernel(pdl);
     int token = tokens[this_row()];
-    int entry = (token < 0 ? args.sampled[-1 - token] : token) - args.first_token;
+    int entry = batch_token(token, args.sampled) - args.first_token;
     bool held = entry >= 0 && entry < args.table.rows;
     float *out = row_of(args.out, this_row());
     for (int column = first_column(); column < args.out.width; column += column_step())

@@ -1,5 +1,5 @@
 /* Top-k and sampling. Many blocks each find the top-k of a piece of a row of logits; one merges
- * their lists, and samples. */
+ * their lists, and samples or gives log-probabilities. */
 #include "common.cuh"
 #include "sample.h"
 
@@ -91,18 +91,15 @@ template <class Source> __device__ void write_top_k(Source source, int count, fl
 }
 
 struct logit_source {
-    const float *logits;
-    int size, first_token;
-    const uint32_t *mask;
+    logit_row row;
+    int first, size;
 
     __device__ float logit(int index) const {
-        if (!isfinite(logits[index]))
-            return NAN;
-        return mask_allows(mask, first_token + index) ? logits[index] : -INFINITY;
+        return logit_at(row, first + index);
     }
 
     __device__ float token(int index) const {
-        return static_cast<float>(first_token + index);
+        return static_cast<float>(row.first_token + first + index);
     }
 };
 
@@ -125,58 +122,76 @@ struct list_source {
 
 /* The grid is [rows] by [pieces]. */
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    top_k_of_pieces(top_k_args args, batch step, int piece_size) {
+    top_k_of_pieces(sampling_args args, batch step, int piece_size, activation out) {
+    int count = list_size(&step.sampling[this_row()], args.raw);
     int piece = static_cast<int>(blockIdx.y);
     int first = MIN(piece * piece_size, args.logits.width);
-    logit_source source = {row_of(args.logits, this_row()) + first,
-                           MIN(piece_size, args.logits.width - first), args.first_token + first,
-                           batch_mask(&step, this_row())};
-    write_top_k(source, step.sampling[this_row()].top_k,
-                row_of(args.out, this_row()) + static_cast<size_t>(piece) * TOP_K_LIST);
+    logit_source source = {logits_of(&args, &step, this_row()), first,
+                           MIN(piece_size, args.logits.width - first)};
+    if (count > 0)
+        write_top_k(source, count,
+                    row_of(out, this_row()) + static_cast<size_t>(piece) * TOP_K_LIST);
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    merge_top_k(activation lists, const sampling_params *sampling, activation out) {
-    int count = sampling[this_row()].top_k;
-    write_top_k(list_source(lists, count), count, row_of(out, this_row()));
+    merge_top_k(activation lists, const sampling_params *sampling, bool raw, activation out) {
+    int count = list_size(&sampling[this_row()], raw);
+    if (count > 0)
+        write_top_k(list_source(lists, count), count, row_of(out, this_row()));
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    sample(sample_args args, const sampling_params *sampling) {
+    sample(activation lists, const sampling_params *sampling, int32_t *sampled) {
     SHARED(float, list, [TOP_K_LIST]);
-    sampling_params params = sampling[this_row()];
-    write_top_k(list_source(args.lists, params.top_k), params.top_k, list);
+    int count = list_size(&sampling[this_row()], false);
+    write_top_k(list_source(lists, count), count, list);
     __syncthreads();
     if (threadIdx.x == 0)
-        args.sampled[this_row()] = sample_from_list(list, params);
+        sampled[this_row()] = sample_from_list(list, sampling[this_row()]);
+}
+
+__global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
+    score(sampling_args args, const sampling_params *sampling) {
+    SHARED(float, list, [TOP_K_LIST]);
+    int count = list_size(&sampling[this_row()], true);
+    if (count > 0)
+        write_top_k(list_source(args.raw_lists.all, count), count, list);
+    __syncthreads();
+    if (threadIdx.x == 0)
+        merge_picks(&args, this_row(), &sampling[this_row()], list);
 }
 
 } // namespace
 
 cudaError_t gpu_preload_sample() {
-    return preload(top_k_of_pieces, merge_top_k, sample);
+    return preload(top_k_of_pieces, merge_top_k, sample, score);
 }
 
 size_t gpu_top_k_scratch_bytes() {
     return sizeof(float) * MOST_LISTS * TOP_K_LIST;
 }
 
-cudaError_t gpu_top_k(const top_k_args *args, const batch *step, int rows, void *scratch,
+cudaError_t gpu_top_k(const sampling_args *args, const batch *step, int rows, void *scratch,
                       cudaStream_t stream) {
     int width = args->logits.width;
     int pieces = MIN(DIVIDE_UP(width, CHUNK_ENTRIES), MOST_LISTS / rows);
+    activation out = args->raw ? args->raw_lists.own : args->lists.own;
     if (pieces <= 1)
-        return launch(top_k_of_pieces, rows, BLOCK_THREADS, 0, stream, *args, *step, width);
-    top_k_args split = *args;
-    split.out = {static_cast<float *>(scratch), pieces * TOP_K_LIST, pieces * TOP_K_LIST};
+        return launch(top_k_of_pieces, rows, BLOCK_THREADS, 0, stream, *args, *step, width, out);
+    activation lists = {static_cast<float *>(scratch), pieces * TOP_K_LIST, pieces * TOP_K_LIST};
     if (cudaError_t status = launch(top_k_of_pieces, dim3(rows, pieces), BLOCK_THREADS, 0, stream,
-                                    split, *step, DIVIDE_UP(width, pieces)))
+                                    *args, *step, DIVIDE_UP(width, pieces), lists))
         return status;
-    return launch(merge_top_k, rows, BLOCK_THREADS, 0, stream, split.out, step->sampling,
-                  args->out);
+    return launch(merge_top_k, rows, BLOCK_THREADS, 0, stream, lists, step->sampling, args->raw,
+                  out);
 }
 
-cudaError_t gpu_sample(const sample_args *args, const sampling_params *sampling, int rows,
+cudaError_t gpu_sample(const sampling_args *args, const batch *step, int rows,
                        cudaStream_t stream) {
-    return launch(sample, rows, BLOCK_THREADS, 0, stream, *args, sampling);
+    return launch(sample, rows, BLOCK_THREADS, 0, stream, args->lists.all, step->sampling,
+                  args->sampled);
+}
+
+cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows, cudaStream_t stream) {
+    return launch(score, rows, BLOCK_THREADS, 0, stream, *args, step->sampling);
 }

@@ -105,11 +105,12 @@ typedef struct {
     bool (*run)(device *self, const call *calls, int count, infer_error *error);
     bool (*finish)(device *self, infer_error *error);
 
-    /* `post` sends `count` (perhaps 0) of the step's sampled tokens to the host without waiting,
-     * and then `finish` is needed only after further calls. `collect` waits for the oldest post,
-     * and gives those. With `queues_work`, one more step may be posted before a collect. */
-    bool (*post)(device *self, const int32_t *sampled, int count, infer_error *error);
-    bool (*collect)(device *self, int32_t *tokens, int count, infer_error *error);
+    /* `post` sends `count` words of the step's results to the host without waiting: none, or up to
+     * a scored_token for each output. Then `finish` is needed only after further calls. `collect`
+     * waits for the oldest post, and gives those. With `queues_work`, one more step may be posted
+     * before a collect. */
+    bool (*post)(device *self, const int32_t *results, int count, infer_error *error);
+    bool (*collect)(device *self, int32_t *results, int count, infer_error *error);
 } backend;
 
 enum { DEVICE_ALIGNMENT = 256 };

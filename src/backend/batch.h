@@ -2,10 +2,11 @@
  * same batch. Back ends and kernels see it through a `batch`, which explains the arrays. */
 #pragma once
 
+#include "base/numbers.h"
 #include "operands.h"
 
 typedef struct {
-    int32_t rows, sequences, outputs, logit_rows, page_stride, masks, mask_words;
+    int32_t rows, sequences, outputs, logit_rows, page_stride, list_words;
 } batch_header;
 
 typedef struct {
@@ -13,19 +14,22 @@ typedef struct {
     int32_t data[];
 } flat_batch;
 
-/* Where the arrays start in `data`. The masks are last, so adding one moves nothing. */
+/* Where the arrays start in `data`. The lists are last, so adding one moves nothing. */
 typedef struct {
     size_t tokens, positions, row_sequences, sequence_starts, state_slots, output_rows, sampling;
-    size_t pages, masks, end;
+    size_t pages, lists, end;
 } batch_layout;
 
+/* A sequence's outputs share its biases. Only one that has no drafts has bans. */
 static inline batch_header largest_batch(const step_limits *limits) {
+    int64_t biases = MIN(INFER_MAX_LOGIT_BIASES, limits->mask_words * MASK_BITS);
+    int64_t words = (int64_t)limits->outputs * limits->mask_words + limits->counted_tokens +
+                    limits->sequences * (2 * (biases + MAX_BANS) + 1 + MAX_DRAFTS);
     return (batch_header){.rows = limits->rows,
                           .sequences = limits->sequences,
                           .outputs = limits->outputs,
                           .page_stride = limits->page_stride,
-                          .masks = limits->outputs,
-                          .mask_words = limits->mask_words};
+                          .list_words = (int32_t)MIN(words, INT32_MAX)};
 }
 
 static inline batch_layout batch_lay_out(batch_header counts) {
@@ -38,8 +42,8 @@ static inline batch_layout batch_lay_out(batch_header counts) {
     at.output_rows = at.state_slots + sequences;
     at.sampling = at.output_rows + (size_t)counts.outputs;
     at.pages = at.sampling + (size_t)counts.outputs * sizeof(sampling_params) / sizeof(int32_t);
-    at.masks = at.pages + sequences * (size_t)counts.page_stride;
-    at.end = at.masks + (size_t)counts.masks * (size_t)counts.mask_words;
+    at.lists = at.pages + sequences * (size_t)counts.page_stride;
+    at.end = at.lists + (size_t)counts.list_words;
     return at;
 }
 
@@ -54,7 +58,7 @@ static inline batch batch_view(batch_header counts, const int32_t *data, batch_l
                    .outputs = counts.outputs,
                    .logit_rows = counts.logit_rows,
                    .page_stride = counts.page_stride,
-                   .mask_words = counts.mask_words,
+                   .list_words = counts.list_words,
                    .tokens = data + at.tokens,
                    .positions = data + at.positions,
                    .row_sequences = data + at.row_sequences,
@@ -63,7 +67,7 @@ static inline batch batch_view(batch_header counts, const int32_t *data, batch_l
                    .state_slots = data + at.state_slots,
                    .output_rows = data + at.output_rows,
                    .sampling = (const sampling_params *)(data + at.sampling),
-                   .masks = (const uint32_t *)(data + at.masks)};
+                   .lists = data + at.lists};
 }
 
 static inline batch flat_batch_view(const flat_batch *self) {

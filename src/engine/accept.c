@@ -11,7 +11,6 @@ void engine_publish_counts(infer_engine *self) {
 void engine_release(infer_engine *self, infer_request *request, const infer_error *failure) {
     scheduler_remove(&self->scheduler, &request->sequence);
     engine_publish_counts(self);
-    token_counts_free(&request->counts);
     for (engine_step *step = self->steps; step < self->steps + COUNT_OF(self->steps); step++)
         for (step_entry *e = step->entries; e < step->entries + step->count; e++)
             if (e->request == request)
@@ -54,33 +53,19 @@ static bool check_token(const infer_engine *self, int32_t token, int position, i
                 folder, position);
 }
 
-static bool read_logits(const infer_engine *self, const infer_request *request, int position,
-                        const float *logits, infer_error *error) {
+static infer_output output_of(const infer_engine *self, const infer_request *request,
+                              step_results results, size_t row) {
     const infer_request_options *o = &request->options;
-    if (!logits_are_finite(logits, self->sampler.vocabulary))
-        return check_token(self, SAMPLE_NOT_FINITE, position, error);
-    if (o->read_logits && position < request->prompt_length)
-        o->read_logits(o->read_logits_user, (size_t)position, logits);
-    return true;
-}
-
-static bool sample_on_host(infer_engine *self, infer_request *request, const float *logits,
-                           infer_output *output, infer_choice *likeliest, infer_error *error) {
-    const infer_request_options *o = &request->options;
-    const sequence *s = &request->sequence;
-    history past = {sequence_tokens(s), s->length, request->prompt_length};
-    if (!token_counts_update(&request->counts, o, past, self->sampler.vocabulary, error))
-        return false;
-    bool masked = token_bans_mask(&self->model->bans, past, self->mask);
-    output->token =
-        sampler_sample(&self->sampler, logits, o, &request->counts, masked ? self->mask : NULL,
-                       sampler_uniform(request->seed, past.count));
-    if (o->logprobs >= 0 && output->token >= 0) {
-        output->likeliest_count = o->logprobs;
-        output->logprob = sampler_score(&self->sampler, logits, output->token, likeliest,
-                                        &output->likeliest_count);
+    infer_output output = {.token = o->max_tokens == 0 ? -1 : results.tokens[row],
+                           .text = "",
+                           .finish = INFER_FINISH_LENGTH,
+                           .cached_tokens = (size_t)request->sequence.reused,
+                           .likeliest = results.scored[row].likeliest};
+    if (o->logprobs >= 0 && output.token >= 0) {
+        output.logprob = results.scored[row].logprob;
+        output.likeliest_count = MIN(o->logprobs, self->model->info.vocab_size);
     }
-    return true;
+    return output;
 }
 
 /* In transformers, a stop string may start in the prompt. That holds for the model's own. */
@@ -150,23 +135,20 @@ static bool post(infer_engine *self, infer_request *request, const infer_output 
 void engine_accept(infer_engine *self, const step_entry *entry, step_results results) {
     infer_request *request = entry->request;
     sequence *s = &request->sequence;
-    size_t row = (size_t)entry->first_output, width = (size_t)self->sampler.vocabulary;
+    size_t row = (size_t)entry->first_output, width = (size_t)self->model->info.vocab_size;
+    const infer_request_options *o = &request->options;
     for (int position = entry->end - entry->outputs; position < entry->end; position++, row++) {
-        const float *logits = entry->on_host ? results.logits + row * width : NULL;
         infer_error error;
-        bool ok = !logits || read_logits(self, request, position, logits, &error);
+        bool ok = results.tokens[row] != SAMPLE_NOT_FINITE ||
+                  check_token(self, SAMPLE_NOT_FINITE, position, &error);
+        if (ok && entry->has_logits && position < request->prompt_length)
+            o->read_logits(o->read_logits_user, (size_t)position, results.logits + row * width);
         if (ok && position < request->prompt_length - 1)
             continue;
-        infer_choice likeliest[INFER_MAX_LOGPROBS];
-        infer_output output = {.token = logits ? -1 : results.tokens[row],
-                               .text = "",
-                               .finish = INFER_FINISH_LENGTH,
-                               .cached_tokens = (size_t)s->reused,
-                               .likeliest = likeliest};
+        infer_output output = output_of(self, request, results, row);
         int32_t draft = position + 1 < entry->end ? sequence_tokens(s)[position + 1] : -1;
-        if (ok && request->options.max_tokens != 0)
-            ok = (!logits || sample_on_host(self, request, logits, &output, likeliest, &error)) &&
-                 append_token(self, request, position, &output, &error);
+        if (ok && o->max_tokens != 0)
+            ok = append_token(self, request, position, &output, &error);
         bool goes_on = ok && output.finish == INFER_FINISH_NONE && output.token == draft;
         if (ok && !goes_on)
             scheduler_commit(&self->scheduler, s, position + 1);

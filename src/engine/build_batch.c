@@ -4,31 +4,72 @@
 #include "engine/engine.h"
 
 bool request_needs_logits(const infer_request *request) {
+    return request->options.read_logits && request->sequence.next_output < request->prompt_length;
+}
+
+/* ---- An output's sampling, whose lists go at the batch's end ---- */
+
+static int32_t *batch_end(flat_batch *to) {
+    return to->data + batch_lay_out(to->header).end;
+}
+
+/* Takes in the words that were written at the end. */
+static infer_range end_list(flat_batch *to, int words) {
+    to->header.list_words += words;
+    return (infer_range){to->header.list_words - words, to->header.list_words};
+}
+
+static infer_range add_list(flat_batch *to, const void *from, int words) {
+    if (words > 0)
+        memcpy(batch_end(to), from, (size_t)words * sizeof(int32_t));
+    return end_list(to, words);
+}
+
+/* Neighbours with equal masks share one. */
+static infer_range add_mask(infer_engine *self, engine_step *step, history past) {
+    flat_batch *to = self->batch;
+    int words = self->scheduler.limits.mask_words;
+    const int32_t *last = to->data + batch_lay_out(to->header).lists + step->last_mask.first;
+    if (!token_bans_mask(&self->model->bans, past, (uint32_t *)batch_end(to)))
+        return (infer_range){0, 0};
+    if (range_size(step->last_mask) == 0 ||
+        memcmp(last, batch_end(to), (size_t)words * sizeof *last) != 0)
+        step->last_mask = end_list(to, words);
+    return step->last_mask;
+}
+
+/* The device has counted the tokens before these, in this slot. */
+static void add_uncounted(flat_batch *to, infer_request *request, sampling_params *params) {
+    sequence *s = &request->sequence;
+    int first = MAX(s->counted, request->prompt_length);
+    params->prompt = add_list(to, sequence_tokens(s) + s->counted, first - s->counted);
+    params->reply = add_list(to, sequence_tokens(s) + first, s->length - first);
+    s->counted = s->length;
+}
+
+/* An output after a draft directly follows the one before that draft. */
+static void add_sampling(infer_engine *self, engine_step *step, infer_request *request,
+                         int position, sampling_params *params) {
     const infer_request_options *o = &request->options;
-    return !sampler_fits_device(o) || o->max_tokens == 0 ||
-           (o->read_logits && request->sequence.next_output < request->prompt_length);
+    const sequence *s = &request->sequence;
+    if (position < s->length - 1 || o->max_tokens == 0) {
+        *params = GREEDY; /* only to learn that the logits are finite */
+        return;
+    }
+    flat_batch *to = self->batch;
+    history past = {sequence_tokens(s), position + 1, request->prompt_length};
+    *params =
+        sampler_params(o, self->model->info.vocab_size, sampler_uniform(request->seed, past.count));
+    params->drafts = past.count - s->length;
+    params->mask = add_mask(self, step, past);
+    params->bans = end_list(to, 2 * token_bans_pending(&self->model->bans, past, batch_end(to)));
+    params->biases = params->drafts > 0 ? params[-1].biases
+                                        : add_list(to, o->logit_bias, 2 * (int)o->logit_bias_count);
+    if (params->penalized)
+        add_uncounted(to, request, params);
 }
 
-/* Returns the mask's number. Neighbours with equal masks share one. */
-static int32_t add_mask(flat_batch *to, const token_bans *bans, history past) {
-    size_t words = (size_t)to->header.mask_words;
-    uint32_t *mask = (uint32_t *)to->data + batch_lay_out(to->header).end;
-    if (!token_bans_mask(bans, past, mask))
-        return NO_MASK;
-    if (to->header.masks == 0 || memcmp(mask - words, mask, words * sizeof *mask) != 0)
-        to->header.masks++;
-    return to->header.masks;
-}
-
-static sampling_params sampling_at(infer_engine *self, const infer_request *request, int position) {
-    if (request_needs_logits(request))
-        return GREEDY; /* the device's token goes unused */
-    history past = {sequence_tokens(&request->sequence), position + 1, request->prompt_length};
-    sampling_params params = sampler_params(&self->sampler, &request->options,
-                                            sampler_uniform(request->seed, past.count));
-    params.mask = add_mask(self->batch, &self->model->bans, past);
-    return params;
-}
+/* ---- The step ---- */
 
 static void add_to_step(infer_engine *self, engine_step *step, infer_request *request) {
     const sequence *s = &request->sequence;
@@ -39,7 +80,7 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
                                         .first_output = step->outputs,
                                         .outputs = s->outputs,
                                         .end = s->computed + s->rows,
-                                        .on_host = request_needs_logits(request)};
+                                        .has_logits = request_needs_logits(request)};
     step->is_prefill |= s->rows - s->drafts > 1 || s->computed < request->prompt_length;
     for (int position = s->computed; position < s->computed + s->rows; position++) {
         size_t row = (size_t)step->rows++;
@@ -50,7 +91,8 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
             continue;
         size_t output = (size_t)step->outputs++;
         data[at.output_rows + output] = (int32_t)row;
-        ((sampling_params *)(data + at.sampling))[output] = sampling_at(self, request, position);
+        add_sampling(self, step, request, position,
+                     (sampling_params *)(data + at.sampling) + output);
     }
     data[at.sequence_starts + index + 1] = step->rows;
     data[at.state_slots + index] = s->slot;
@@ -59,7 +101,7 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
 }
 
 static batch_header count_step(const infer_engine *self) {
-    batch_header counts = {.mask_words = self->scheduler.limits.mask_words};
+    batch_header counts = {0};
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
         counts.rows += s->rows;
         counts.sequences += s->rows > 0;

@@ -138,18 +138,15 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->stats = (infer_engine_stats){.size = sizeof self->stats, .free_pages = s->spec.pages};
     const step_limits *limits = &s->spec.limits;
     self->batch = arena_array(&self->memory, 1, flat_batch_bytes(largest_batch(limits)), error);
-    self->mask = ARENA_NEW(&self->memory, uint32_t, (size_t)limits->mask_words, error);
     step_entry *entries =
         ARENA_NEW(&self->memory, step_entry, 2 * (size_t)limits->sequences, error);
-    if (!self->batch || !self->mask || !entries)
+    if (!self->batch || !entries)
         return false;
     self->steps[0].entries = entries;
     self->steps[1].entries = entries + limits->sequences;
-    self->loop_started =
-        scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory,
-                       error) &&
-        sampler_init(&self->sampler, self->model->info.vocab_size, &self->memory, error) &&
-        thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
+    self->loop_started = scheduler_init(&self->scheduler, limits, choose_scheduling(self, s),
+                                        &self->memory, error) &&
+                         thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
     return self->loop_started;
 }
 

@@ -15,17 +15,16 @@ typedef struct {
     infer_request *request;    /* NULL once it has left */
     int first_output, outputs; /* in the batch; they are those of its last rows */
     int end;                   /* the position after its last row */
-    bool on_host;              /* the host samples it, from whole logits */
+    bool has_logits;           /* its caller reads them */
 } step_entry;
 
 typedef struct {
     step_entry *entries; /* [sequences] */
     int count;
     int rows, outputs;
-    bool is_prefill; /* it has a token of some prompt */
+    bool is_prefill;       /* it has a token of some prompt */
+    infer_range last_mask; /* in the batch's lists */
 } engine_step;
-
-enum { MAX_DRAFTS = 16 };
 
 /* Guesses up to `most` tokens that follow `past`, and returns how many. */
 typedef int draft_source(void *user, history past, int32_t *drafts, int most);
@@ -50,9 +49,7 @@ struct infer_engine {
 
     /* The loop's own. */
     scheduler scheduler;
-    sampler sampler;
     flat_batch *batch;
-    uint32_t *mask;       /* for sampling on the host */
     engine_step steps[2]; /* the one that runs, and the one started ahead of its results */
     draft_source *draft;  /* may be NULL; set it while the engine is idle */
     void *draft_user;
@@ -74,14 +71,15 @@ struct infer_request {
     sequence sequence; /* first, so that the scheduler's lists lead back here */
     infer_engine *engine;
     infer_request_options options;
-    const char **stops; /* the copies that its options point to */
+    /* The copies that its options point to. */
+    const char **stops;
+    infer_logit_bias *biases;
     bool uses_models_stops;
     int prompt_length;
     uint64_t seed;
 
     /* The loop's own, with `sequence`. */
     reply reply;
-    token_counts counts;
 
     /* Shared. */
     pthread_cond_t changed;
@@ -98,7 +96,7 @@ static inline infer_request *request_of(sequence *s) {
     return (infer_request *)s;
 }
 
-/* build_batch.c. The first says whether the request's next outputs must go to the host. */
+/* build_batch.c. The first says whether the logits of the request's next outputs go to the host. */
 bool request_needs_logits(const infer_request *request);
 void engine_build_batch(infer_engine *self, engine_step *step);
 

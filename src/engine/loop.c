@@ -69,12 +69,12 @@ static bool start_step(infer_engine *self, engine_step *step, infer_error *error
 
 /* In steady decoding, the next step needs nothing from this one that the device does not have, so
  * it can start before this one's tokens are back. A sequence that turns out to have ended costs one
- * wasted row. Drafts and bad words depend on those tokens. */
+ * wasted row. Drafts depend on those tokens, and so do more bad words than a batch has room for. */
 static bool can_run_ahead(infer_engine *self) {
     const scheduler *schedule = &self->scheduler;
     bool steady =
         self->backend->queues_work && self->batch->header.logit_rows == 0 && !self->draft &&
-        !self->model->bans.bad_word_count && schedule->running_count > 0 &&
+        self->model->bans.bad_word_count <= MAX_BANS && schedule->running_count > 0 &&
         schedule->pool.unused >= schedule->running_count &&
         (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
     for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
@@ -114,7 +114,7 @@ static void count_step(infer_engine *self, const engine_step *step) {
 
 static bool finish_step(infer_engine *self, engine_step *step, infer_error *error) {
     step_results results;
-    if (!runtime_finish(self->runtime, step->outputs, &results, error))
+    if (!runtime_finish(self->runtime, &results, error))
         return false;
     count_step(self, step);
     for (const step_entry *e = step->entries; e < step->entries + step->count; e++)

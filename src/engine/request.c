@@ -69,6 +69,16 @@ static bool copy_stops(infer_request *self, infer_error *error) {
     return true;
 }
 
+static bool prepare_sampling(infer_request *self, infer_error *error) {
+    infer_request_options *o = &self->options;
+    if (!sampler_check(o, error) ||
+        !sampler_copy_biases(o, self->engine->model->info.vocab_size, &self->biases, error))
+        return false;
+    o->logit_bias = self->biases;
+    self->sequence.counts_tokens = sampler_penalizes(o);
+    return true;
+}
+
 static bool start_reply(infer_request *self, infer_error *error) {
     const infer_request_options *o = &self->options;
     if (!copy_stops(self, error))
@@ -98,7 +108,7 @@ static bool prepare(infer_request *self, infer_error *error) {
         self->options.stop_count = 0; /* the engine warned of it as it opened */
     if (o->max_tokens < -1)
         return FAIL(error, INFER_ERROR_ARGUMENT, "max_tokens cannot be %d", o->max_tokens);
-    return sampler_check(o, error) && reply_check_stops(o->stop, o->stop_count, error) &&
+    return prepare_sampling(self, error) && reply_check_stops(o->stop, o->stop_count, error) &&
            read_prompt(self, error) && check_prompt(self, error) && start_reply(self, error) &&
            seed_sampling(self, error);
 }
@@ -109,6 +119,7 @@ static void request_free(infer_request *self) {
     buffer_free(&self->sequence.tokens);
     outbox_free(&self->outbox);
     free(self->stops);
+    free(self->biases);
     free(self);
 }
 

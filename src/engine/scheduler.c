@@ -30,7 +30,7 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
 static void release_pages(scheduler *self, sequence *s) {
     while (s->page_count > 0)
         pages_release(&self->pool, s->pages[--s->page_count]);
-    s->computed = s->shared_pages = s->drafts = 0;
+    s->computed = s->shared_pages = s->drafts = s->counted = 0;
     s->prefix = EMPTY_PREFIX;
 }
 
@@ -178,6 +178,7 @@ static void admit_waiting(scheduler *self) {
 typedef struct {
     int rows, outputs;
     double cost;
+    int counted; /* tokens, of sequences that start their counts */
 } allowance;
 
 static int rows_left(const sequence *s) {
@@ -194,8 +195,11 @@ static double cost_of(const scheduler *self, const sequence *s, int rows) {
 static void give_rows(const scheduler *self, sequence *s, allowance *left, allowance kept) {
     while (rows_left(s) > 0 && left->rows > kept.rows && left->cost > kept.cost) {
         bool is_output = s->computed + s->rows >= s->next_output;
-        if (is_output && left->outputs <= kept.outputs)
+        bool starts_counts = is_output && s->outputs == 0 && s->counts_tokens && s->counted == 0;
+        int counted = starts_counts ? s->length : 0;
+        if ((is_output && left->outputs <= kept.outputs) || counted > left->counted)
             return;
+        left->counted -= counted;
         left->rows--;
         left->outputs -= is_output;
         left->cost -= cost_of(self, s, 1);
@@ -227,7 +231,7 @@ static void share_among_prompts(scheduler *self, int count, allowance *left, dou
     sequence *oldest = self->prompts[0];
     qsort(self->prompts, (size_t)count, sizeof(sequence *), shorter_first);
     double budget = left->cost = prompt_budget(self, oldest, decoding_cost);
-    give_rows(self, oldest, left, (allowance){left->rows / 2, left->outputs / 2, budget / 2});
+    give_rows(self, oldest, left, (allowance){left->rows / 2, left->outputs / 2, budget / 2, 0});
     /* One row deep in a context may cost more than all. The others keep their half even so. */
     allowance overdraft = {.cost = fmin(left->cost - budget / 2, 0)};
     for (sequence **s = self->prompts; s < self->prompts + count; s++)
@@ -252,7 +256,8 @@ static void share_step(scheduler *self) {
         s->rows = s->outputs = 0;
         only_prompts |= self->prompts_first && !s->replying;
     }
-    allowance left = {self->limits.rows, self->limits.outputs, DBL_MAX};
+    allowance left = {self->limits.rows, self->limits.outputs, DBL_MAX,
+                      self->limits.counted_tokens};
     double decoding_cost = 0;
     int prompts = 0;
     for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {

@@ -15,10 +15,12 @@
 
 typedef struct sequence {
     /* Its owner sets these, and appends a token whenever all have been computed. */
-    buffer tokens;   /* int32_t */
-    int length;      /* of tokens */
-    int drafts;      /* guesses that follow them in `tokens`; a step may drop the last ones */
-    int next_output; /* the first position whose logits are still wanted */
+    buffer tokens;      /* int32_t */
+    int length;         /* of tokens */
+    int drafts;         /* guesses that follow them in `tokens`; a step may drop the last ones */
+    int next_output;    /* the first position whose logits are still wanted */
+    bool counts_tokens; /* for penalties */
+    int counted;        /* the tokens that its slot has counts of; 0 once it loses the slot */
 
     uint64_t arrival;  /* both lists are in this order */
     int computed;      /* positions that the KV cache holds, or will after the started steps */
@@ -29,7 +31,7 @@ typedef struct sequence {
     int page_count;
     int shared_pages; /* the first ones, which others can find */
     prefix_id prefix; /* of those */
-    int32_t slot;     /* for its recurrent state, while it runs */
+    int32_t slot;     /* for its recurrent state and its counts, while it runs */
     bool replying;    /* its whole prompt has been read */
     bool passed_over; /* it got no rows in the last step */
     bool running;

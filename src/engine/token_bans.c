@@ -100,6 +100,17 @@ static bool is_one_token_short(token_run word, history past) {
            memcmp(past.tokens + past.count - start, word.ids, (size_t)start * sizeof(int32_t)) == 0;
 }
 
+int token_bans_pending(const token_bans *self, history past, int32_t *pairs) {
+    int count = 0;
+    for (int i = 0; past.tokens[past.count - 1] < 0 && i < self->bad_word_count; i++) {
+        token_run word = self->bad_words[i];
+        history known = {past.tokens, past.count - 1, past.prompt_count};
+        if (is_one_token_short((token_run){word.ids, word.count - 1}, known))
+            memcpy(pairs + 2 * (size_t)count++, word.ids + word.count - 2, 2 * sizeof *pairs);
+    }
+    return count;
+}
+
 /* Starts the mask, if this is the first ban. */
 static void add_ban(const token_bans *self, uint32_t *mask, bool *started, token_run tokens) {
     if (tokens.count > 0 && !*started)

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/arena.h"
 #include "checkpoint/config.h"
 #include "engine/sampler.h"
 
@@ -28,3 +29,8 @@ token_bans token_bans_read(const config *c, int vocabulary, token_run end_tokens
 /* Fills in the mask for the token after `past`; or returns false if that needs none. It looks at
  * the past's tokens only if there are bad words. */
 bool token_bans_mask(const token_bans *self, history past, uint32_t *mask);
+
+/* If the past's last token is a placeholder, the mask lacks the bad words that depend on it. This
+ * writes the last two tokens of each, as in sampling_params.bans, and returns how many there are.
+ */
+int token_bans_pending(const token_bans *self, history past, int32_t *pairs);

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/edit_distance.h"
@@ -12,7 +13,7 @@
     FAIL(error, INFER_ERROR_ARGUMENT, "\"%s\" must be " format, (field)->key, ##__VA_ARGS__)
 #define SETS(kind, member) FIELD_##kind, offsetof(infer_request_options, member)
 
-enum { MAX_FIELD_TYPOS = 3, MAX_PENALTY = 2 };
+enum { MAX_FIELD_TYPOS = 3, MAX_PENALTY = 2, MAX_BIAS = 100, MAX_ID_DIGITS = 9 };
 
 typedef enum {
     FIELD_INT,
@@ -22,6 +23,7 @@ typedef enum {
     FIELD_SEED,
     FIELD_STOP,
     FIELD_LOGPROBS,
+    FIELD_BIASES,
 } field_kind;
 
 typedef struct {
@@ -42,6 +44,7 @@ static const field_rule rules[] = {
     {"repetition_penalty", SETS(POSITIVE, repetition_penalty), 0, FLT_MAX},
     {"presence_penalty", SETS(REAL, presence_penalty), -MAX_PENALTY, MAX_PENALTY},
     {"frequency_penalty", SETS(REAL, frequency_penalty), -MAX_PENALTY, MAX_PENALTY},
+    {"logit_bias", SETS(BIASES, logit_bias), -MAX_BIAS, MAX_BIAS},
     {"seed", SETS(SEED, seed), -0x1p63, 0x1p64},
     {"stop", SETS(STOP, stop), 0, 0},
     {"ignore_eos", SETS(SWITCH, ignore_eos), 0, 0},
@@ -105,6 +108,31 @@ static bool read_stop(const json *field, arena *memory, infer_request_options *o
     return true;
 }
 
+/* Some clients write an empty map as [] or "". */
+static bool read_biases(const field_rule *rule, const json *field, arena *memory,
+                        infer_request_options *options, infer_error *error) {
+    bool empty = (json_is(field, JSON_ARRAY) || json_is(field, JSON_STRING)) && field->count == 0;
+    if (!empty && !json_is(field, JSON_OBJECT))
+        return REFUSE(error, field, "an object from token ids to numbers, such as {\"15\": -100}");
+    if (field->count > INFER_MAX_LOGIT_BIASES)
+        return REFUSE(error, field, "within the limit of %d tokens", INFER_MAX_LOGIT_BIASES);
+    infer_logit_bias *biases = ARENA_NEW(memory, infer_logit_bias, field->count, error);
+    if (!biases)
+        return false;
+    options->logit_bias = biases;
+    options->logit_bias_count = field->count;
+    JSON_EACH (item, field) {
+        size_t digits = strspn(item->key, "0123456789");
+        if (digits == 0 || digits != item->key_length || digits > MAX_ID_DIGITS)
+            return REFUSE(error, field, "keyed by token ids, and \"%.40s\" is not one", item->key);
+        if (!in_range(rule, item))
+            return REFUSE(error, field, "a number from %g to %g for token %s", rule->least,
+                          rule->most, item->key);
+        *biases++ = (infer_logit_bias){(int32_t)strtol(item->key, NULL, 10), (float)item->number};
+    }
+    return true;
+}
+
 static bool read_field(const field_rule *rule, const json *field, arena *memory,
                        infer_request_options *options, infer_error *error) {
     void *option = (char *)options + rule->offset;
@@ -120,6 +148,8 @@ static bool read_field(const field_rule *rule, const json *field, arena *memory,
         return read_seed(rule, field, option, error);
     case FIELD_STOP:
         return read_stop(field, memory, options, error);
+    case FIELD_BIASES:
+        return read_biases(rule, field, memory, options, error);
     case FIELD_LOGPROBS:
         if (!json_is(field, JSON_BOOL))
             return read_int(rule, field, option, error);

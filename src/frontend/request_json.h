@@ -8,7 +8,8 @@
 /* Overrides `options` with these fields, unless they are null:
  *
  *     max_tokens, max_completion_tokens, temperature, top_k, top_p, min_p, repetition_penalty,
- *     presence_penalty, frequency_penalty, seed, stop, ignore_eos, logprobs, top_logprobs
+ *     presence_penalty, frequency_penalty, logit_bias, seed, stop, ignore_eos, logprobs,
+ *     top_logprobs
  *
  * `logprobs` is a count, or a boolean with the count in `top_logprobs`. */
 bool request_read_options(const json *request, arena *memory, infer_request_options *options,

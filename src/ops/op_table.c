@@ -8,7 +8,7 @@ size_t state_bytes(const op_state *state, dtype cache_type) {
     size_t elements = 0;
     for (int i = 0; i < MAX_STATE_ARRAYS; i++)
         elements += state->elements[i];
-    return elements * dtype_size(state->kind == STATE_RECURRENT ? DTYPE_F32 : cache_type);
+    return elements * dtype_size(state_is_paged(state) ? cache_type : DTYPE_F32);
 }
 
 /* A row names these for a part that its op lacks, so that a forgotten part (NULL) is detected. */
@@ -272,13 +272,15 @@ static void bind_observe(const op_shard *s, const op_memory *at, call *to) {
     to->observe = (observe_args){at->out, s->op->name};
 }
 
-static void bind_top_k(const op_shard *s, const op_memory *at, call *to) {
-    to->top_k = (top_k_args){at->in[SOLE], at->out, s->in[SOLE].first};
+static op_state counts_state(const op_shard *s) {
+    return (op_state){STATE_COUNTS, .elements = {range_size(s->in[SOLE])}};
 }
 
-static void bind_sample(const op_shard *s, const op_memory *at, call *to) {
-    (void)s;
-    to->sample = (sample_args){at->in[SOLE], at->sampled};
+static void bind_sampling(const op_shard *s, const op_memory *at, call *to) {
+    to->sampling = *at->sampling;
+    to->sampling.first_token = s->in[SOLE].first;
+    to->sampling.counts = at->state[0];
+    to->sampling.sampled = at->sampled;
 }
 
 /* ---- The table ---- */
@@ -325,12 +327,24 @@ const op_traits OP_TABLE[OP_KINDS] = {
         .weights = {{"a_log"}, {"skip"}, {"dt_bias"}, {"x_taps"}, {"b_taps"}, {"c_taps"},
                     {"x_bias", .optional = true}, {"b_bias", .optional = true},
                     {"c_bias", .optional = true}}},
+    [OP_ADJUST] = {
+        "adjust", RULE_PLACED, counts_state, no_workspace, no_cost, bind_sampling,
+        .inputs = {{"logits"}}},
     [OP_TOP_K] = {
-        "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_top_k,
+        "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
         .inputs = {{"logits"}}},
     [OP_SAMPLE] = {
-        "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_sample,
+        "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
         .inputs = {{"lists"}}},
+    [OP_SEARCH] = {
+        "search", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .inputs = {{"logits"}, {"tallies"}}},
+    [OP_PICK] = {
+        "pick", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .inputs = {{"logits"}, {"tallies"}}},
+    [OP_SCORE] = {
+        "score", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .inputs = {{"picks"}}},
     [OP_OBSERVE] = {
         "observe", RULE_WHOLE, no_state, no_workspace, no_cost, bind_observe,
         .inputs = {{"in"}}, .runner = ON_HOST, .in_place = true},

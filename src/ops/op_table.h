@@ -34,6 +34,7 @@ typedef enum {
     STATE_PAGED,     /* for each token of a sequence, in pages that sequences can share */
     STATE_WINDOWED,  /* the same, but only the last `window` tokens are read */
     STATE_RECURRENT, /* for each sequence, in float32; it can be neither shared nor rolled back */
+    STATE_COUNTS,    /* for each sequence, in 32 bits; a batch can make it again from the tokens */
 } state_kind;
 
 enum { MAX_STATE_ARRAYS = 4 };
@@ -44,6 +45,10 @@ typedef struct {
     int window;
     size_t elements[MAX_STATE_ARRAYS]; /* of each array, for one token or one sequence */
 } op_state;
+
+static inline bool state_is_paged(const op_state *state) {
+    return state->kind == STATE_PAGED || state->kind == STATE_WINDOWED;
+}
 
 /* Of all the arrays, for one token or one sequence. Pages hold `cache_type`. */
 size_t state_bytes(const op_state *state, dtype cache_type);
@@ -63,7 +68,8 @@ typedef struct {
     const float *arrays[MAX_WEIGHTS]; /* NULL where the rank has none */
     void *state[MAX_STATE_ARRAYS];
     dtype cache_type;
-    int32_t *sampled; /* the tokens that a step samples */
+    int32_t *sampled;              /* the tokens that a step samples */
+    const sampling_args *sampling; /* what the ops of sampling share */
 } op_memory;
 
 /* Where an op needs its inputs, and where that leaves its result. plan/place.c applies them. */

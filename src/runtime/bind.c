@@ -1,9 +1,10 @@
 #include "runtime/bind.h"
 
 #include "runtime/fusion.h"
+#include "sample_search.h"
 
-/* Calls beyond the program's own: each rank's top-k, their all-gather, and sampling. */
-enum { SAMPLING_CALLS = 3 };
+/* Calls beyond the program's own: the ops of sampling, and an all-gather for each message. */
+enum { SAMPLING_CALLS = 3 + 2 * (3 + MOST_SEARCH_ROUNDS) };
 
 typedef struct {
     binding *binding;
@@ -24,12 +25,13 @@ static activation activation_of(const binder *b, value x) {
 
 static void take_state(const binder *b, const op_state *state, op_memory *at) {
     const runtime_spec *spec = b->spec;
-    bool recurrent = state->kind == STATE_RECURRENT;
-    size_t bytes = recurrent ? (size_t)spec->limits.sequences * sizeof(float)
-                             : (size_t)spec->pages * PAGE_TOKENS * dtype_size(spec->cache_type);
+    bool paged = state_is_paged(state);
+    size_t bytes = paged ? (size_t)spec->pages * PAGE_TOKENS * dtype_size(spec->cache_type)
+                         : (size_t)spec->limits.sequences * sizeof(float);
+    region unpaged = state->kind == STATE_RECURRENT ? REGION_STATE : REGION_VALUES;
     for (int i = 0; i < MAX_STATE_ARRAYS && state->elements[i] > 0; i++)
-        at->state[i] = region_take(b->memory, recurrent ? REGION_STATE : REGION_CACHE,
-                                   bytes * state->elements[i]);
+        at->state[i] =
+            region_take(b->memory, paged ? REGION_CACHE : unpaged, bytes * state->elements[i]);
 }
 
 static double matrix_bytes(const op_shard *shard, const op_memory *at) {
@@ -90,31 +92,91 @@ static infer_range bind_ops(binder *b, value first, value end, bool observed) {
     return (infer_range){first_call, b->call_count};
 }
 
-static activation take_lists(const binder *b, int lists) {
-    int width = lists * TOP_K_LIST;
-    size_t bytes = (size_t)b->spec->limits.outputs * (size_t)width * sizeof(float);
-    return (activation){region_take(b->memory, REGION_VALUES, bytes), width, width};
+/* ---- Sampling, whose ops operands.h lists ---- */
+
+typedef struct {
+    binder *binder;
+    sampling_args args;
+    infer_range tokens;
+    int parts;           /* of the vocabulary */
+    infer_range *ranges; /* what is left of [SAMPLING_CALLS][ranks], for the all-gathers */
+} sampling_binder;
+
+static void *take_for_outputs(const binder *b, size_t bytes) {
+    return region_take(b->memory, REGION_VALUES, (size_t)b->spec->limits.outputs * bytes);
 }
 
-/* Where the logits are split, ranks exchange their best few in place of them all. */
-static infer_range bind_sampling(binder *b, value logits, infer_range *list_ranges) {
-    int first_call = b->call_count, ranks = b->spec->plan->ranks;
-    activation lists = take_lists(b, 1);
-    add_call(b, OP_TOP_K, &(op_shard){.in = {plan_channels(b->spec->plan, logits, b->rank)}},
-             (op_memory){.in = {activation_of(b, logits)}, .out = lists});
-    if (b->program->ops[logits].placement == SPLIT) {
-        for (int rank = 0; rank < ranks; rank++)
-            list_ranges[rank] = (infer_range){rank * TOP_K_LIST, (rank + 1) * TOP_K_LIST};
-        op_memory gather = {.in = {lists}, .out = take_lists(b, ranks)};
-        add_call(
-            b, OP_ALL_GATHER,
-            &(op_shard){.ranks = ranks, .all_ranges = list_ranges, .in = {list_ranges[b->rank]}},
-            gather);
-        lists = gather.out;
+static activation take_rows(const binder *b, int width) {
+    return (activation){take_for_outputs(b, (size_t)width * sizeof(float)), width, width};
+}
+
+static exchange take_exchange(const sampling_binder *s, int width) {
+    activation own = take_rows(s->binder, width);
+    return (exchange){own, s->parts > 1 ? take_rows(s->binder, s->parts * width) : own};
+}
+
+/* Adds the op, and the all-gather of the message that it `sends`, if any. Returns those calls. */
+static infer_range add_sampling(sampling_binder *s, op_kind kind, const exchange *sends) {
+    binder *b = s->binder;
+    int first_call = b->call_count;
+    add_call(b, kind, &(op_shard){.in = {s->tokens}}, (op_memory){.sampling = &s->args});
+    if (sends && s->parts > 1) {
+        for (int rank = 0, width = sends->own.width; rank < s->parts; rank++)
+            s->ranges[rank] = (infer_range){rank * width, (rank + 1) * width};
+        op_shard shard = {.ranks = s->parts, .all_ranges = s->ranges, .in = {s->ranges[b->rank]}};
+        add_call(b, OP_ALL_GATHER, &shard, (op_memory){.in = {sends->own}, .out = sends->all});
+        s->ranges += s->parts;
     }
-    add_call(b, OP_SAMPLE, &(op_shard){0}, (op_memory){.in = {lists}});
     return (infer_range){first_call, b->call_count};
 }
+
+static void take_sampling_memory(sampling_binder *s) {
+    s->args.work = take_rows(s->binder, s->args.logits.width);
+    s->args.lists = take_exchange(s, TOP_K_LIST);
+    s->args.raw_lists = take_exchange(s, TOP_K_LIST);
+    s->args.tallies = take_exchange(s, TALLY_FLOATS);
+    s->args.picks = take_exchange(s, PICK_FLOATS);
+    s->args.searches = take_for_outputs(s->binder, sizeof(search_row));
+    s->args.scored = take_for_outputs(s->binder, sizeof(scored_token));
+}
+
+static void bind_sampling(binder *b, value logits, infer_range *ranges) {
+    bool split = b->program->ops[logits].placement == SPLIT;
+    sampling_binder s = {b,
+                         {.logits = activation_of(b, logits), .part = split ? b->rank : 0},
+                         plan_channels(b->spec->plan, logits, b->rank),
+                         split ? b->spec->plan->ranks : 1,
+                         ranges};
+    take_sampling_memory(&s);
+    binding *to = b->binding;
+    to->scored = s.args.scored;
+    to->adjust = add_sampling(&s, OP_ADJUST, NULL);
+    to->from_lists = add_sampling(&s, OP_TOP_K, &s.args.lists);
+    to->from_lists.end = add_sampling(&s, OP_SAMPLE, NULL).end;
+    s.args.raw = true;
+    to->raw_lists = add_sampling(&s, OP_TOP_K, &s.args.raw_lists);
+    s.args.raw = false;
+    to->search.first = b->call_count;
+    for (int round = 0; round < MOST_SEARCH_ROUNDS; round++) {
+        s.args.first_round = round == 0;
+        to->search.end = add_sampling(&s, OP_SEARCH, &s.args.tallies).end;
+    }
+    to->from_picks = add_sampling(&s, OP_PICK, &s.args.picks);
+    to->from_picks.end = add_sampling(&s, OP_SCORE, NULL).end;
+}
+
+void binding_step_runs(const binding *self, sampling_needs needs, infer_range runs[STEP_RUNS]) {
+    const infer_range none = {0, 0};
+    int search_calls = range_size(self->search) / MOST_SEARCH_ROUNDS * needs.search_rounds;
+    runs[0] = self->forward;
+    runs[1] = needs.adjusts ? self->adjust : none;
+    runs[2] = self->from_lists;
+    runs[3] = needs.scores ? self->raw_lists : none;
+    runs[4] = (infer_range){self->search.first, self->search.first + search_calls};
+    runs[5] = needs.scores || needs.search_rounds > 0 ? self->from_picks : none;
+}
+
+/* ---- A rank ---- */
 
 static bool lay_out_values(binder *b, arena *scratch, infer_error *error) {
     b->values = ARENA_NEW(scratch, value_info, (size_t)b->program->op_count, error);
@@ -142,16 +204,16 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
                 device_memory,
                 .weights = {spec, device_memory, self->loads,
                             .placed = ARENA_NEW(memory, const load *, weights, error)}};
-    infer_range *list_ranges = ARENA_NEW(memory, infer_range, (size_t)spec->plan->ranks, error);
-    if (!self->loads || !self->calls || !self->infos || !b.weights.placed || !list_ranges ||
+    infer_range *ranges =
+        ARENA_NEW(memory, infer_range, (size_t)spec->plan->ranks * SAMPLING_CALLS, error);
+    if (!self->loads || !self->calls || !self->infos || !b.weights.placed || !ranges ||
         !lay_out_values(&b, memory, error))
         return false;
-    self->sampled =
-        region_take(device_memory, REGION_VALUES, (size_t)spec->limits.outputs * sizeof(int32_t));
+    self->sampled = take_for_outputs(&b, sizeof(int32_t));
     value logits = logits_value(p);
     self->forward = bind_ops(&b, 0, logits + 1, observed);
     self->to_logits = bind_ops(&b, logits + 1, p->op_count, observed);
-    self->to_tokens = bind_sampling(&b, logits, list_ranges);
+    bind_sampling(&b, logits, ranges);
     self->logits = activation_of(&b, p->op_count - 1);
     self->load_count = b.weights.load_count;
     return true;

@@ -17,12 +17,17 @@ typedef struct {
 
     call *calls;
     call_info *infos; /* one for each call */
-    /* Runs of the calls. A step is `forward` and `to_tokens`, and then `to_logits` if the host
-     * needs the whole logits of some outputs. */
-    infer_range forward, to_logits, to_tokens;
+    /* Runs of the calls. A step ends with `to_logits` if the host needs some outputs' logits. */
+    infer_range forward, to_logits;
+    infer_range adjust, from_lists, raw_lists, search, from_picks; /* of sampling */
     activation logits;
     int32_t *sampled;
+    scored_token *scored;
 } binding;
+
+/* The runs of calls, some of them empty, that take a step with these needs to its tokens. */
+enum { STEP_RUNS = 6 };
+void binding_step_runs(const binding *self, sampling_needs needs, infer_range runs[STEP_RUNS]);
 
 /* The size of each region. That of the cache is in exact proportion to the spec's pages. */
 bool bind_measure(footprint *needed, const runtime_spec *spec, int rank, infer_error *error);

@@ -1,8 +1,10 @@
 #include "runtime/budget.h"
 
+#include "backend/batch.h"
 #include "base/numbers.h"
 #include "base/quantity.h"
 #include "base/thread.h"
+#include "sample_search.h"
 
 /* A step returns as many rows of logits as fit in this, and at least one for each sequence. */
 #define LOGITS_BYTES (16 * MEBIBYTE)
@@ -24,7 +26,7 @@ static step_limits find_limits(const sharding *p, const budget_request *request)
     int logit_rows = (int)(LOGITS_BYTES / sizeof(float) / vocabulary);
     limits.outputs = MIN(MAX(logit_rows, limits.sequences), limits.rows);
 
-    limits.collective_floats = (size_t)limits.outputs * (size_t)p->ranks * TOP_K_LIST;
+    limits.collective_floats = (size_t)limits.outputs * (size_t)p->ranks * TALLY_FLOATS;
     for (value x = 0; x < code->op_count; x++) {
         const op_traits *traits = &OP_TABLE[code->ops[x].kind];
         for (int rank = 0; rank < p->ranks; rank++) {
@@ -67,13 +69,14 @@ static demand shared_demand(const demand *needs, const device_facts *devices, in
     return total;
 }
 
-/* The engine's large arrays: a step's logits, and the page tables of the slots and the batch. */
+/* The engine's large arrays: a step's logits, the batch, and the page tables of the slots. */
 static uint64_t engine_bytes(const runtime_spec *spec) {
     const program *code = &spec->plan->program;
     const step_limits *limits = &spec->limits;
     uint64_t vocabulary = (uint64_t)code->axes[code->ops[code->op_count - 1].axis].channels;
-    uint64_t tables = 2 * (uint64_t)limits->sequences * (uint64_t)limits->page_stride;
-    return (uint64_t)limits->outputs * vocabulary * sizeof(float) + tables * sizeof(int32_t);
+    uint64_t tables = (uint64_t)limits->sequences * (uint64_t)limits->page_stride;
+    return (uint64_t)limits->outputs * vocabulary * sizeof(float) + tables * sizeof(int32_t) +
+           flat_batch_bytes(largest_batch(limits));
 }
 
 static uint64_t pages_within(uint64_t bytes, demand need) {
@@ -90,18 +93,29 @@ static uint64_t default_host_pages(uint64_t free_bytes, demand need) {
     return pages_within(free_bytes - MIN(left / 2, MAX_RESERVE), need);
 }
 
+/* A context that was asked for may be far longer than any whose pages could fit. */
+static int most_counted_tokens(const budget *self, const runtime_spec *spec,
+                               const device_facts *devices) {
+    uint64_t pages = (uint64_t)spec->limits.page_stride;
+    for (int rank = 0; rank < spec->plan->ranks; rank++)
+        pages =
+            MIN(pages, pages_within(devices[rank].free_bytes, demand_of(&self->ranks[rank], 0)));
+    return (int)pages * PAGE_TOKENS + spec->limits.rows;
+}
+
 bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
                  const budget_request *request, infer_error *error) {
     int ranks = spec->plan->ranks;
     spec->limits = find_limits(spec->plan, request);
     spec->pages = 1;
-    *self = (budget){.idle_pages = MAX_PAGES,
-                     .on_host = spec->backend == cpu_backend(),
-                     .workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits)};
-    demand needs[INFER_MAX_RANKS] = {0};
-    for (int rank = 0; rank < ranks; rank++) {
+    *self = (budget){.idle_pages = MAX_PAGES, .on_host = spec->backend == cpu_backend()};
+    for (int rank = 0; rank < ranks; rank++)
         if (!bind_measure(&self->ranks[rank], spec, rank, error))
             return false;
+    spec->limits.counted_tokens = most_counted_tokens(self, spec, devices);
+    self->workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits);
+    demand needs[INFER_MAX_RANKS] = {0};
+    for (int rank = 0; rank < ranks; rank++) {
         needs[rank] = demand_of(&self->ranks[rank], self->workspace_bytes);
         if (self->on_host)
             needs[rank].fixed += stack_bytes(devices[rank].threads);

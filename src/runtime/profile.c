@@ -2,7 +2,12 @@
 
 #include <math.h>
 
+/* Reports show all of sampling as two ops. */
 int profile_slot(const call *c) {
+    if (c->kind == OP_ADJUST || c->kind == OP_SEARCH || c->kind == OP_PICK)
+        return OP_TOP_K;
+    if (c->kind == OP_SCORE)
+        return OP_SAMPLE;
     if (c->kind == OP_POINTWISE)
         return SLOT_POINTWISE + (int)c->pointwise.fn;
     return c->kind == OP_LINEAR && c->on_outputs ? SLOT_HEAD : (int)c->kind;
@@ -47,7 +52,7 @@ void profile_count(const binding *bound, infer_range calls, dtype cache_type, co
         work->name = slot_name(profile_slot(c));
         work->bytes += info->matrix_bytes * (1 - pow(1 - info->cost.read_chance, rows));
         work->flops += info->cost.row_flops * rows;
-        if (info->state.kind != STATE_NONE)
+        if (info->state.kind != STATE_NONE && info->state.kind != STATE_COUNTS)
             count_state(work, info, cache_type, step);
     }
 }

@@ -23,7 +23,8 @@ static bool allocate_results(runtime *self, worker *first, infer_error *error) {
     self->logits = ARENA_NEW(&first->memory, float, logits, error);
     self->observed = ARENA_NEW(&first->memory, float, observed, error);
     self->tokens = ARENA_NEW(&first->memory, int32_t, (size_t)spec->limits.outputs, error);
-    return self->logits && self->observed && self->tokens;
+    self->scored = ARENA_NEW(&first->memory, scored_token, (size_t)spec->limits.outputs, error);
+    return self->logits && self->observed && self->tokens && self->scored;
 }
 
 static bool allocate_job(void *context, int rank, infer_error *error) {

@@ -26,15 +26,16 @@ const char *runtime_transport(const runtime *self);
 
 /* Valid until the next step finishes; the logits, only until a step with logit rows starts. */
 typedef struct {
-    const int32_t *tokens; /* [outputs] */
-    const float *logits;   /* [logit_rows][vocabulary] */
+    const int32_t *tokens;      /* [outputs] */
+    const scored_token *scored; /* [outputs]; set for those that are scored */
+    const float *logits;        /* [logit_rows][vocabulary] */
 } step_results;
 
 /* On a device that queues work, a step with no logit rows runs on after this returns, and one more
  * may start before runtime_finish. After a failure, the runtime can only be closed. */
 bool runtime_start(runtime *self, const flat_batch *step, infer_error *error);
-/* Waits for the oldest step that was started, which had that many outputs. */
-bool runtime_finish(runtime *self, int outputs, step_results *results, infer_error *error);
+/* Waits for the oldest step that was started. */
+bool runtime_finish(runtime *self, step_results *results, infer_error *error);
 
 /* Between steps: returns these KV pages' memory to the system, until they are written again. */
 void runtime_discard_pages(runtime *self, infer_range pages);

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "runtime/profile.h"
 #include "runtime/workers.h"
+#include "sample_search.h"
 
 static bool read_rows(const runtime *self, const worker *w, float *to, activation from, int rows,
                       infer_error *error) {
@@ -76,39 +77,60 @@ static bool fetch_logits(const runtime *self, worker *w, infer_error *error) {
            self->api->finish(w->device, error);
 }
 
+/* Only the first worker's results go to the host. */
+static int result_words(const runtime *self, const worker *w, step_shape step) {
+    size_t bytes = step.scored ? sizeof(scored_token) : sizeof(int32_t);
+    return w == self->workers ? step.outputs * (int)(bytes / sizeof(int32_t)) : 0;
+}
+
 static bool collect_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
     const worker *w = worker_of(self, rank);
-    return self->api->collect(w->device, self->tokens, w == self->workers ? self->token_count : 0,
-                              error);
+    step_shape oldest = self->unfinished[0];
+    return self->api->collect(w->device, oldest.scored ? (int32_t *)self->scored : self->tokens,
+                              result_words(self, w, oldest), error);
+}
+
+static bool run_to_tokens(const runtime *self, worker *w, infer_error *error) {
+    infer_range runs[STEP_RUNS];
+    binding_step_runs(&w->binding, self->step.needs, runs);
+    for (int i = 0; i < STEP_RUNS; i++)
+        if (!run_calls(self, w, runs[i], self->step.outputs, error))
+            return false;
+    return true;
 }
 
 static bool start_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
     worker *w = worker_of(self, rank);
-    int outputs = self->step.outputs;
-    return self->api->begin(w->device, &self->step, error) &&
-           run_calls(self, w, w->binding.forward, outputs, error) &&
-           run_calls(self, w, w->binding.to_tokens, outputs, error) &&
-           self->api->post(w->device, w->binding.sampled, w == self->workers ? outputs : 0,
-                           error) &&
+    step_shape newest = self->unfinished[self->unfinished_count - 1];
+    const int32_t *results = newest.scored ? (int32_t *)w->binding.scored : w->binding.sampled;
+    return self->api->begin(w->device, &self->step, error) && run_to_tokens(self, w, error) &&
+           self->api->post(w->device, results, result_words(self, w, newest), error) &&
            (self->step.logit_rows == 0 || fetch_logits(self, w, error)) &&
            (self->api->queues_work || collect_job(context, rank, error));
 }
 
 bool runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
     self->step = flat_batch_view(step);
+    self->step.needs = find_sampling_needs(&self->step);
     self->step.routine = !self->options.observe && self->timing == TIME_NOTHING;
-    self->token_count = self->step.outputs;
+    self->unfinished[self->unfinished_count++] =
+        (step_shape){self->step.outputs, self->step.needs.scores};
     return (self->api->queues_work ? rank_threads_run
                                    : rank_threads_run_as_first)(self->threads, start_job, error);
 }
 
 /* A synchronous back end's ranks collected in start_job, which saves waking them again. */
-bool runtime_finish(runtime *self, int outputs, step_results *results, infer_error *error) {
-    self->token_count = outputs;
-    *results = (step_results){self->tokens, self->logits};
-    return !self->api->queues_work || rank_threads_run(self->threads, collect_job, error);
+bool runtime_finish(runtime *self, step_results *results, infer_error *error) {
+    if (self->api->queues_work && !rank_threads_run(self->threads, collect_job, error))
+        return false;
+    for (int i = 0; self->unfinished[0].scored && i < self->unfinished[0].outputs; i++)
+        self->tokens[i] = self->scored[i].token;
+    self->unfinished[0] = self->unfinished[1];
+    self->unfinished_count--;
+    *results = (step_results){self->tokens, self->scored, self->logits};
+    return true;
 }
 
 void runtime_set_timing(runtime *self, timing what) {
@@ -119,8 +141,10 @@ void runtime_count_work(runtime *self, const batch *step, infer_op_work ops[INFE
     dtype cache_type = self->options.spec.cache_type;
     for (worker *w = self->workers; w < self->workers + self->worker_count; w++) {
         const binding *bound = &w->binding;
-        profile_count(bound, bound->forward, cache_type, step, ops);
-        profile_count(bound, bound->to_tokens, cache_type, step, ops);
+        infer_range runs[STEP_RUNS];
+        binding_step_runs(bound, find_sampling_needs(step), runs);
+        for (int i = 0; i < STEP_RUNS; i++)
+            profile_count(bound, runs[i], cache_type, step, ops);
         if (step->logit_rows > 0)
             profile_count(bound, bound->to_logits, cache_type, step, ops);
         for (int slot = 0; slot < INFER_MAX_OPS; slot++) {

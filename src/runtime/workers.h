@@ -15,6 +15,11 @@ typedef struct {
     double seconds[INFER_MAX_OPS]; /* by profile slot, since they were last counted */
 } worker;
 
+typedef struct {
+    int outputs;
+    bool scored;
+} step_shape;
+
 struct runtime {
     runtime_options options;
     const backend *api;
@@ -26,7 +31,9 @@ struct runtime {
     timing timing;
     float *logits, *observed; /* the first worker fills these */
     int32_t *tokens;
-    int token_count;
+    scored_token *scored;
+    step_shape unfinished[2]; /* the steps that have started, the oldest first */
+    int unfinished_count;
 };
 
 static inline worker *worker_of(runtime *self, int rank) {

@@ -79,7 +79,6 @@ static const field_rule rules[] = {
     {"prediction", .endpoints = CHAT},
 
     /* Clients send these with the values that ask for nothing. */
-    {"logit_bias", BOTH, is_empty, "unless it is empty"},
     {"response_format", BOTH, is_text_format, "except as {\"type\": \"text\"}"},
     {"best_of", COMPLETIONS, is_one, "except as 1"},
     {"suffix", COMPLETIONS, is_empty, "unless it is empty"},

@@ -42,6 +42,10 @@ class Files(CommandCase):
             results, [{"line": 2 * i + 1, "id": [i], **wanted[i % 4]} for i in range(50)]
         )
 
+    def test_logit_bias(self):
+        _, (result,) = self.attempt('{"tokens": [7], "logit_bias": {"9": 100, "8": -1.5}}')
+        self.assertEqual(result["tokens"], [9] * 6)
+
     def test_a_file_that_powershell_wrote(self):
         text = '{"prompt": "héllo 😀"}\r\n{"tokens": [10]}\r\n'
         done, results = self.attempt(text, encoding="utf-16")

@@ -21,10 +21,10 @@ endif()
 
 function(add_suites program prefix)
   add_executable(${program} suites.c large_suite.c far_suite.c fusion_suite.c peaks.c
-                            linked_backend.c)
-  target_link_libraries(${program} PRIVATE infer_op_suite ${ARGN})
+                            sampling_suite.c linked_backend.c)
+  target_link_libraries(${program} PRIVATE infer_op_suite infer_cpu_backend ${ARGN})
   foreach(suite ops large far fusion shared spread nccl_alone nccl oneshot_shared oneshot
-                deterministic_ops)
+                deterministic_ops sampling)
     add_test(NAME ${prefix}/${suite}_test COMMAND ${program} ${suite})
     set_tests_properties(${prefix}/${suite}_test PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
@@ -47,6 +47,9 @@ if(INFER_HAVE_SIMULATOR)
     LINKER:--wrap=gpu_oneshot_all_reduce,--wrap=gpu_oneshot_all_gather,--wrap=gpu_preload_oneshot
     LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaGetDeviceCount,--wrap=cudaGetDeviceProperties
     LINKER:--wrap=cudaSetDevice,--wrap=cudaMemGetInfo,--wrap=cublasGemmEx)
+  target_link_libraries(cuda_sampled_steps_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
+  target_link_options(cuda_sampled_steps_test PRIVATE
+    LINKER:--wrap=cudaMemcpyAsync,--wrap=runtime_start,--wrap=runtime_finish)
   target_link_options(cuda_graph_test PRIVATE LINKER:--wrap=cudaStreamBeginCapture)
   target_link_options(cuda_lifecycle_test PRIVATE LINKER:--wrap=cuda_give_up,--wrap=pthread_timedjoin_np)
   target_link_options(cuda_devices_test PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=cudaGetDeviceProperties

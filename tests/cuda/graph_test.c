@@ -151,7 +151,7 @@ TEST(a_plan_chooses_oneshot_unless_the_options_say_otherwise) {
     assert_int_equal(nccl_calls_under("allreduce_strategy: TWOSHOT", INFER_ALLREDUCE_PLAN), 0);
 }
 
-/* The first round's tokens are sampled on the GPU, and the second's from whole logits. */
+/* The second round has log-probabilities. */
 typedef struct {
     answer rounds[2][REQUESTS];
 } answers;

@@ -14,6 +14,7 @@
 #include "large_suite.h"
 #include "op_suite.h"
 #include "peaks.h"
+#include "sampling_suite.h"
 
 enum { USAGE_STATUS = 2, SKIP_STATUS = 77, ROUNDS = 20, MOST_RANKS = 8 };
 
@@ -21,7 +22,7 @@ static const backend *cuda;
 static gpu_facts gpus[INFER_MAX_RANKS];
 static int gpu_numbers[INFER_MAX_RANKS];
 static int gpu_count;
-static int peak_side = 64;
+static int argument; /* the number after the name, or 0 */
 
 static bool find_gpus(infer_error *error) {
     gpu_group *group = cuda->open(&(group_options){.ranks = INFER_MAX_RANKS}, error);
@@ -50,7 +51,7 @@ static int print_last_tiles(void) {
 
 static int run_peaks(void) {
     infer_error error;
-    bool measured = print_peaks(cuda, peak_side, &error);
+    bool measured = print_peaks(cuda, argument ? argument : 64, &error);
     if (!measured)
         fprintf(stderr, "%s\n", error.message);
     return !measured;
@@ -89,6 +90,11 @@ static int run_far(void) {
 
 static int run_fusion(void) {
     return fusion_suite_run(cuda);
+}
+
+/* `sampling CASES` runs more of them. */
+static int run_sampling(void) {
+    return sampling_suite_run(cuda, argument ? argument : 32);
 }
 
 static int run_comm(const backend *variant, int ranks, int on_gpus) {
@@ -184,13 +190,14 @@ static const struct {
     int gpus;
     int (*run)(void); /* returns the number of failures */
 } suites[] = {
-    {"gpus", 1, print_gpus},     {"tiles", 1, print_last_tiles},
-    {"peaks", 1, run_peaks},     {"ops", 1, run_ops},
-    {"large", 1, run_large},     {"far", 1, run_far},
-    {"fusion", 1, run_fusion},   {"shared", 1, run_shared},
-    {"spread", 2, run_spread},   {"nccl_alone", 1, run_nccl_alone},
-    {"nccl", 2, run_nccl},       {"oneshot_shared", 1, run_oneshot_shared},
-    {"oneshot", 2, run_oneshot}, {"deterministic_ops", 1, run_deterministic},
+    {"gpus", 1, print_gpus},       {"tiles", 1, print_last_tiles},
+    {"peaks", 1, run_peaks},       {"ops", 1, run_ops},
+    {"large", 1, run_large},       {"far", 1, run_far},
+    {"fusion", 1, run_fusion},     {"shared", 1, run_shared},
+    {"spread", 2, run_spread},     {"nccl_alone", 1, run_nccl_alone},
+    {"nccl", 2, run_nccl},         {"oneshot_shared", 1, run_oneshot_shared},
+    {"oneshot", 2, run_oneshot},   {"deterministic_ops", 1, run_deterministic},
+    {"sampling", 1, run_sampling},
 };
 
 static int run_suite(size_t index) {
@@ -209,7 +216,7 @@ static int run_suite(size_t index) {
 
 int main(int argc, char **argv) {
     if (argc == 3)
-        peak_side = (int)strtol(argv[2], NULL, 10);
+        argument = (int)strtol(argv[2], NULL, 10);
     for (size_t i = 0; i < COUNT_OF(suites); i++)
         if (argc >= 2 && strcmp(argv[1], suites[i].name) == 0)
             return run_suite(i);

@@ -9,12 +9,17 @@ enum { REQUESTS = 3, PROMPT = 20, REPLY = 6 };
 static bool moves_batches;
 static flat_batch *moved;
 static batch_header last_header;
+static int most_logit_sequences; /* in any step */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
 __typeof__(runtime_start) __real_runtime_start, __wrap_runtime_start;
 
 bool __wrap_runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
     last_header = step->header;
+    batch view = flat_batch_view(step);
+    if (view.logit_rows > 0)
+        most_logit_sequences = MAX(most_logit_sequences,
+                                   view.row_sequences[view.output_rows[view.logit_rows - 1]] + 1);
     if (!moves_batches)
         return __real_runtime_start(self, step, error);
     size_t bytes = flat_batch_bytes(step->header);
@@ -39,7 +44,7 @@ static void keep_logits(void *user, size_t position, const float *logits) {
     memcpy(((results *)user)->logits[position], logits, sizeof(float) * TEST_VOCABULARY);
 }
 
-/* The last request needs its logits on the host, and the model bans some tokens. */
+/* The last request reads its prompt's logits, and the model bans some tokens. */
 static void run_together(const char *config, results *got) {
     static const char bans[] = "{\"suppress_tokens\": [1, 33, 170, 299]}";
     scratch_write("generation_config.json", bans, strlen(bans));
@@ -82,8 +87,9 @@ TEST(only_the_rows_that_need_them_send_logits_and_equal_masks_are_shared) {
     static results got;
     run_together(DENSE, &got);
     assert_int_equal(last_header.outputs, REQUESTS);
-    assert_int_equal(last_header.logit_rows, 1);
-    assert_int_equal(last_header.masks, 1);
+    assert_int_equal(last_header.logit_rows, 0);
+    assert_int_equal(most_logit_sequences, 1);
+    assert_int_equal(last_header.list_words, mask_words(TEST_VOCABULARY));
 }
 
 int main(void) {

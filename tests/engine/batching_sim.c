@@ -45,7 +45,8 @@ static void check_token(void *user, size_t position, const float *logits) {
         better += logits[i] > sampled + bound;
         total += exp((double)logits[i]);
     }
-    bool allowed = better < (o->temperature == 0 ? 1 : o->top_k);
+    int kept = o->top_k > 0 ? o->top_k : (int)(o->top_p * TEST_VOCABULARY); /* at most */
+    bool allowed = better < (o->temperature == 0 ? 1 : kept);
     bool scored = o->logprobs < 0 || fabs(got->logprobs[index] - sampled + log(total)) <= bound;
     self->tokens++;
     self->misses += !allowed || !scored;
@@ -121,16 +122,15 @@ TEST(steps_with_drafts_run_as_graphs) {
     test_engine_close(&llm);
 }
 
-/* The GPUs sample the first request, alone and so running ahead, and then beside one of the host's.
- */
-static answer check_against_the_host(void) {
+/* A request runs alone, and then beside one that wants log-probabilities. */
+static answer run_alone_and_together(void) {
     test_engine llm = open_on_gpus(2);
-    infer_request_options on_gpu = plain_request(PROMPT, PROMPT_LENGTH, REPLY), on_host = on_gpu;
-    on_host.logprobs = 0;
-    answer alone = test_engine_run(&llm, &on_gpu);
+    infer_request_options plain = plain_request(PROMPT, PROMPT_LENGTH, REPLY), scored = plain;
+    scored.logprobs = 0;
+    answer alone = test_engine_run(&llm, &plain);
     infer_engine_begin_trial(llm.engine, 2, false);
-    infer_request *requests[] = {test_engine_submit(&llm, &on_gpu),
-                                 test_engine_submit(&llm, &on_host)};
+    infer_request *requests[] = {test_engine_submit(&llm, &plain),
+                                 test_engine_submit(&llm, &scored)};
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         answer got = read_answer(requests[i]);
         assert_same_tokens(&got, &alone);
@@ -139,18 +139,18 @@ static answer check_against_the_host(void) {
     return alone;
 }
 
-TEST(the_gpus_ban_the_tokens_that_the_host_does) {
-    answer plain = check_against_the_host();
+TEST(the_gpus_ban_the_tokens_that_the_model_does) {
+    answer plain = run_alone_and_together();
     char bans[128];
     snprintf(bans, sizeof bans,
              "{\"begin_suppress_tokens\": [%d], \"eos_token_id\": %d, \"min_new_tokens\": 5}",
              plain.tokens[0], plain.tokens[2]);
     scratch_write("generation_config.json", bans, strlen(bans));
-    assert_int_not_equal(check_against_the_host().tokens[0], plain.tokens[0]);
+    assert_int_not_equal(run_alone_and_together().tokens[0], plain.tokens[0]);
     snprintf(bans, sizeof bans, "{\"bad_words_ids\": [[%d, %d]]}", plain.tokens[1],
              plain.tokens[2]);
     scratch_write("generation_config.json", bans, strlen(bans));
-    assert_int_not_equal(check_against_the_host().tokens[2], plain.tokens[2]);
+    assert_int_not_equal(run_alone_and_together().tokens[2], plain.tokens[2]);
 }
 
 int main(void) {
@@ -159,7 +159,7 @@ int main(void) {
         cmocka_unit_test(a_workload_on_a_mixture_of_experts),
         cmocka_unit_test(a_workload_on_a_hybrid),
         cmocka_unit_test(steps_with_drafts_run_as_graphs),
-        cmocka_unit_test(the_gpus_ban_the_tokens_that_the_host_does),
+        cmocka_unit_test(the_gpus_ban_the_tokens_that_the_model_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,7 +17,7 @@ static void check_against_solo_runs(const char *config) {
     for (job *m = jobs; m < jobs + REQUESTS; m++) {
         if (m->cancelled)
             continue;
-        /* These keep the solo run from the prefix cache, and make the host sample its tokens. */
+        /* These keep the solo run from the prefix cache, and add to its sampling's work. */
         m->options.read_logits = ignore_logits;
         m->options.logprobs = 0;
         answer alone = test_engine_run(&solo, &m->options);
@@ -43,7 +43,7 @@ TEST(a_workload_on_a_hybrid) {
     check_against_solo_runs(HYBRID);
 }
 
-/* Host and device sampling, penalties and scores, together in one batch. */
+/* Greedy and seeded sampling, penalties and scores, together in one batch. */
 static void run_every_kind(const char *config, int tp, answer answers[KINDS]) {
     infer_engine_options options = exact_options();
     options.max_sequences = KINDS;

@@ -26,7 +26,7 @@ static int draft_from_script(void *user, history past, int32_t *drafts, int most
     return MIN(most, self->count);
 }
 
-/* Greedy and seeded, on the device and on the host. */
+/* Greedy and seeded, from lists and by a search, with penalties and with scores. */
 static infer_request_options request_of_kind(const script *self, int kind) {
     infer_request_options options = plain_request(self->tokens[kind], PROMPT, REPLY);
     options.temperature = kind == 0 ? 0 : 0.9F;

@@ -17,12 +17,13 @@ static void invent(job *m, unsigned *state) {
     m->options = plain_request(m->prompt, (size_t)length, 1 + below(state, MOST_TOKENS));
     m->options.seed = below(state, 1000);
     m->cancelled = below(state, 10) == 0;
-    /* Most can be sampled on the device; a few need their logits on the host. */
     int kind = below(state, 10);
     m->options.temperature = kind < 4 ? 0 : 0.8F;
-    m->options.top_k = 8;
+    m->options.top_k = kind == 8 ? 0 : 8;
+    m->options.top_p = kind == 8 ? 0.1F : 1;
     m->options.logprobs = kind == 0 ? 0 : -1;
-    m->options.presence_penalty = kind == 9 ? 0.5F : 0;
+    m->options.presence_penalty = kind == 1 || kind == 9 ? 0.5F : 0;
+    m->options.repetition_penalty = kind == 1 ? 1.5F : 1;
 }
 
 static test_engine open_with_few_pages(const char *config, infer_engine_options options) {

@@ -139,7 +139,7 @@ static bool receive(void *user, const infer_output *output) {
     return true;
 }
 
-/* The first request is sampled on the device, and the second on the host. */
+/* The first request is greedy, and the second has all that sampling can do. */
 static bool generate_twice(scenario_data *self, infer_engine *engine) {
     infer_request_options request;
     infer_request_options_init(&request, sizeof request, self->model);
@@ -153,6 +153,8 @@ static bool generate_twice(scenario_data *self, infer_engine *engine) {
     request.temperature = 1;
     request.frequency_penalty = 1;
     request.logprobs = 2;
+    request.logit_bias = &(infer_logit_bias){1, -1};
+    request.logit_bias_count = 1;
     return infer_generate(engine, &request, receive, self, &self->error) == INFER_OK;
 }
 

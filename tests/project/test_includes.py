@@ -10,6 +10,7 @@ BASE = ("include/", "src/base/")
 KERNEL_BASE = (
     "include/infer.h",
     "kernels/sample.h",
+    "kernels/sample_search.h",
     "kernels/operands.h",
     "kernels/pointwise.h",
     "kernels/random_weight.h",
@@ -32,12 +33,15 @@ ALLOWED = {
     "src/models/": (*BASE, "src/graph/", "src/checkpoint/"),
     "src/plan/": (*BASE, "src/graph/", "src/ops/"),
     "src/backend/": (*BASE, "kernels/"),
-    "src/runtime/": (*BASE, "src/graph/", "src/plan/", "src/checkpoint/", "src/backend/"),
+    "src/runtime/": (
+        *BASE,
+        *("src/graph/", "src/plan/", "src/checkpoint/", "src/backend/"),
+        "kernels/sample_search.h",
+    ),
     "src/engine/": (
         *BASE,
         *("src/checkpoint/", "src/text/", "src/graph/", "src/models/"),
         *("src/plan/", "src/backend/", "src/runtime/"),
-        "kernels/sample.h",
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,

@@ -27,7 +27,7 @@ typedef struct {
 } host;
 
 static flat_batch *make_prompt(const step_limits *limits, arena *memory, infer_error *error) {
-    batch_header counts = {PROMPT, 1, 1, 1, limits->page_stride, 0, limits->mask_words};
+    batch_header counts = {PROMPT, 1, 1, 1, limits->page_stride, 0};
     flat_batch *step = arena_array(memory, 1, flat_batch_bytes(counts), error);
     if (!step)
         return NULL;
@@ -51,7 +51,7 @@ static void *run_host(void *argument) {
     runtime *ranks = step ? runtime_open(&self->options, &self->error) : NULL;
     self->ok = ranks && runtime_load(ranks, &self->error) &&
                runtime_start(ranks, step, &self->error) &&
-               runtime_finish(ranks, 1, &results, &self->error);
+               runtime_finish(ranks, &results, &self->error);
     if (self->ok) {
         memcpy(self->logits, results.logits, sizeof self->logits);
         self->token = results.tokens[0];

@@ -12,7 +12,10 @@ BODIES = {
     COMPLETIONS: {"prompt": "Hi", "max_tokens": 2},
 }
 BAD_FOR_BOTH = {
-    "logit_bias": [{"5": 1}],
+    "logit_bias": [
+        *({"5": 101}, {"5": "1"}, {"a": 1}, {"-1": 1}, {"99999": 1}, {"5": 1, "05": 2}, [5], 0),
+        dict.fromkeys(map(str, range(1025)), 1),
+    ],
     "response_format": [{"type": "json_schema"}, "text"],
     "best_of": [2],
     "suffix": ["x"],
@@ -166,6 +169,17 @@ class Requests(ServerCase):
             self.assertIsNone(spelt_out["logprobs"])
             self.assertNotEqual(choice(server, temperature=0), spelt_out)
             self.assertIn("--logprobs has no effect on `infer serve`", server.log())
+
+    def test_logit_bias_forces_and_bans_tokens(self):
+        with serving(FIXTURE.folder) as server:
+
+            def text(bias):
+                body = {"prompt": "a", "max_tokens": 3, "temperature": 1, "logit_bias": bias}
+                return server.post(COMPLETIONS, **body).json()["choices"][0]["text"]
+
+            ids = json.loads((FIXTURE.folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+            self.assertEqual(text({ids["x"]: 100}), "xxx")
+            self.assertEqual(text({**dict.fromkeys(ids.values(), -100), ids["y"]: 50}), "yyy")
 
     def test_logits_that_are_not_finite_are_an_error(self):
         model = self.copy_model()

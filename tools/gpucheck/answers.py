@@ -12,6 +12,7 @@ from gpucheck.machine import Checks, Machine, SkipError
 SUITES = {
     "ops": "each kernel against its reference",
     "fusion": "fused kernels against plain ones, with each row of tiles, and without PDL",
+    "sampling": "sampled tokens against the CPU's, with real vocabularies",
     "large": "large copies and long contexts",
     "far": "cache pages 8 GiB into their pool",
     "shared": "collectives, ranks sharing one GPU",

@@ -52,13 +52,14 @@ OTHERS = (
     HYBRID,
 )
 SAMPLED = replace(BUSY, prompt_tokens=16)
-# The GPU samples the tokens of the first two. The others send every row's logits to the host.
+# The first two need only top-k lists. The others add a search's rounds, or penalties.
 SAMPLINGS = (
     "--temperature 0",
     "--temperature 0.7 --top-k 20",
     "--temperature 0.7",
     "--temperature 0.7 --top-p 0.9",
     "--temperature 0.7 --top-k 20 --repetition-penalty 1.1",
+    "--temperature 0.7 --top-k 200 --top-p 0.9 --frequency-penalty 0.5 --logprobs 5",
 )
 
 

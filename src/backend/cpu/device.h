@@ -68,7 +68,7 @@ typedef struct {
     experts_workspace experts;
     float *convolved; /* rows x scan width */
 
-    const int32_t *posted; /* the sampled tokens, which stay put until they are collected */
+    const int32_t *posted; /* a step's results, which stay put until they are collected */
 } cpu_device;
 
 static inline float *cpu_scratch(const cpu_device *self, int thread) {
@@ -128,10 +128,16 @@ void cpu_experts(const cpu_device *self, const experts_args *args, int rows);
 /* scan.c */
 void cpu_scan(const cpu_device *self, const scan_args *args);
 
+/* adjust.c */
+void cpu_adjust(const cpu_device *self, const sampling_args *args);
+
+/* search.c */
+row_function cpu_search_row, cpu_pick_row;
+
 /* sample.c */
-row_function cpu_top_k_row, cpu_sample_row;
-bool cpu_post(device *handle, const int32_t *sampled, int count, infer_error *error);
-bool cpu_collect(device *handle, int32_t *tokens, int count, infer_error *error);
+row_function cpu_top_k_row, cpu_sample_row, cpu_score_row;
+bool cpu_post(device *handle, const int32_t *results, int count, infer_error *error);
+bool cpu_collect(device *handle, int32_t *results, int count, infer_error *error);
 
 /* comm.c */
 comm *cpu_connect(device *self, infer_error *error);

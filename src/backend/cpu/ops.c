@@ -27,8 +27,7 @@ void cpu_each_row(const cpu_device *self, row_function *run, const void *args, i
 
 static void embed_row(const cpu_device *self, const void *context, int row) {
     const embed_args *args = context;
-    int32_t token = self->step.tokens[row];
-    int entry = (token < 0 ? args->sampled[-1 - token] : token) - args->first_token;
+    int entry = batch_token(self->step.tokens[row], args->sampled) - args->first_token;
     if (entry >= 0 && entry < args->table.rows)
         CPU_FORMATS[args->table.layout].widen(row_of(args->out, row), &args->table,
                                               (infer_range){entry, entry + 1},
@@ -100,11 +99,23 @@ void cpu_run_call(cpu_device *self, const call *op) {
     case OP_ATTENTION:
         cpu_attention(self, &op->attention);
         break;
+    case OP_ADJUST:
+        cpu_adjust(self, &op->sampling);
+        break;
     case OP_TOP_K:
-        cpu_each_row(self, cpu_top_k_row, &op->top_k, rows, op->top_k.logits.width);
+        cpu_each_row(self, cpu_top_k_row, &op->sampling, rows, op->sampling.logits.width);
         break;
     case OP_SAMPLE:
-        cpu_each_row(self, cpu_sample_row, &op->sample, rows, op->sample.lists.width);
+        cpu_each_row(self, cpu_sample_row, &op->sampling, rows, op->sampling.lists.all.width);
+        break;
+    case OP_SEARCH:
+        cpu_each_row(self, cpu_search_row, &op->sampling, rows, op->sampling.logits.width);
+        break;
+    case OP_PICK:
+        cpu_each_row(self, cpu_pick_row, &op->sampling, rows, op->sampling.logits.width);
+        break;
+    case OP_SCORE:
+        cpu_each_row(self, cpu_score_row, &op->sampling, rows, op->sampling.raw_lists.all.width);
         break;
     case OP_SELECT:
         cpu_each_row(self, select_row, &op->select, self->step.outputs, op->select.out.width);

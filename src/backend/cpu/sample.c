@@ -1,4 +1,4 @@
-/* Top-k and sampling, and handing the tokens to the host. */
+/* Sampling from top-k lists, log-probabilities, and handing the results to the host. */
 #include "sample.h"
 #include "backend/cpu/device.h"
 
@@ -25,55 +25,66 @@ static void insert(float *list, int count, float logit, int token) {
 }
 
 void cpu_top_k_row(const cpu_device *self, const void *context, int row) {
-    const top_k_args *args = context;
-    int count = self->step.sampling[row].top_k, width = args->logits.width;
-    const uint32_t *mask = batch_mask(&self->step, row);
-    float *list = row_of(args->out, row);
+    const sampling_args *args = context;
+    int count = list_size(&self->step.sampling[row], args->raw), width = args->logits.width;
+    logit_row logits = logits_of(args, &self->step, row);
+    float *list = own_message(args->raw ? args->raw_lists : args->lists, row);
     for (int i = 0; i < count; i++) {
         list[i] = -INFINITY;
         list[MAX_TOP_K + i] = -1;
     }
-    for (int first = 0; first < width; first += RUN) {
-        const float *run = row_of(args->logits, row) + first;
-        if (first + RUN <= width && !has_better(run, list[count - 1]))
+    for (int first = 0; count > 0 && first < width; first += RUN) {
+        if (first + RUN <= width && !has_better(logits.values + first, list[count - 1]))
             continue;
-        for (int i = 0; i < MIN(RUN, width - first); i++) {
-            if (!isfinite(run[i])) {
+        for (int column = first; column < MIN(first + RUN, width); column++) {
+            float logit = logit_at(logits, column);
+            if (isnan(logit)) {
                 list[0] = NAN;
                 return;
             }
-            if (run[i] > list[count - 1] && mask_allows(mask, args->first_token + first + i))
-                insert(list, count, run[i], args->first_token + first + i);
+            if (logit > list[count - 1])
+                insert(list, count, logit, args->first_token + column);
         }
     }
 }
 
-void cpu_sample_row(const cpu_device *self, const void *context, int row) {
-    const sample_args *args = context;
-    sampling_params params = self->step.sampling[row];
-    const float *lists = row_of(args->lists, row);
-    float best[TOP_K_LIST];
-    memcpy(best, lists, sizeof best);
-    args->sampled[row] = SAMPLE_NOT_FINITE;
-    for (const float *list = lists; list < lists + args->lists.width; list += TOP_K_LIST) {
-        if (isnan(list[0]))
-            return;
-        for (int i = 0; list > lists && i < params.top_k; i++)
-            if (list[i] > best[params.top_k - 1])
-                insert(best, params.top_k, list[i], (int)list[MAX_TOP_K + i]);
+static void merge_lists(exchange lists, int row, int count, float *best) {
+    memcpy(best, message_from(lists, row, 0), TOP_K_LIST * sizeof *best);
+    for (int part = 1; part < exchange_parts(lists) && !isnan(best[0]); part++) {
+        const float *list = message_from(lists, row, part);
+        for (int i = 0; !isnan(list[0]) && i < count; i++)
+            if (list[i] > best[count - 1])
+                insert(best, count, list[i], (int)list[MAX_TOP_K + i]);
+        best[0] = isnan(list[0]) ? NAN : best[0];
     }
-    args->sampled[row] = sample_from_list(best, params);
 }
 
-bool cpu_post(device *handle, const int32_t *sampled, int count, infer_error *error) {
+void cpu_sample_row(const cpu_device *self, const void *context, int row) {
+    const sampling_args *args = context;
+    const sampling_params *params = &self->step.sampling[row];
+    float best[TOP_K_LIST];
+    merge_lists(args->lists, row, list_size(params, false), best);
+    args->sampled[row] = sample_from_list(best, *params);
+}
+
+void cpu_score_row(const cpu_device *self, const void *context, int row) {
+    const sampling_args *args = context;
+    const sampling_params *params = &self->step.sampling[row];
+    float best[TOP_K_LIST] = {0};
+    if (params->scored)
+        merge_lists(args->raw_lists, row, list_size(params, true), best);
+    merge_picks(args, row, params, best);
+}
+
+bool cpu_post(device *handle, const int32_t *results, int count, infer_error *error) {
     (void)count;
     cpu_device *self = handle;
-    self->posted = sampled;
+    self->posted = results;
     return cpu_still_running(self->group, error);
 }
 
-bool cpu_collect(device *handle, int32_t *tokens, int count, infer_error *error) {
+bool cpu_collect(device *handle, int32_t *results, int count, infer_error *error) {
     const cpu_device *self = handle;
-    memcpy(tokens, self->posted, (size_t)count * sizeof *tokens);
+    memcpy(results, self->posted, (size_t)count * sizeof *results);
     return cpu_still_running(self->group, error);
 }

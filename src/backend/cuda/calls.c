@@ -163,10 +163,18 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return launch_attention(self, at, error);
     case OP_SELECT:
         return RANK_OK(gpu_select(&next->select, step->output_rows, rows, &self->queue));
+    case OP_ADJUST:
+        return RANK_OK(gpu_adjust(&next->sampling, step, rows, stream));
     case OP_TOP_K:
-        return RANK_OK(gpu_top_k(&next->top_k, step, rows, self->scratch, stream));
+        return RANK_OK(gpu_top_k(&next->sampling, step, rows, self->scratch, stream));
     case OP_SAMPLE:
-        return RANK_OK(gpu_sample(&next->sample, step->sampling, rows, stream));
+        return RANK_OK(gpu_sample(&next->sampling, step, rows, stream));
+    case OP_SEARCH:
+        return RANK_OK(gpu_search(&next->sampling, step, rows, stream));
+    case OP_PICK:
+        return RANK_OK(gpu_pick(&next->sampling, step, rows, stream));
+    case OP_SCORE:
+        return RANK_OK(gpu_score(&next->sampling, step, rows, stream));
     case OP_ROUTE:
         return RANK_OK(gpu_route(&next->route, rows, &self->queue));
     case OP_EXPERTS:

@@ -63,6 +63,7 @@ enum { MOST_DRAFT_ROWS = SMALL_MATMUL_ROWS, MOST_DRAFT_GRAPHS = 32 };
 struct step_graph {
     step_graph *next;
     int rows, decode_tiles, prefill_tiles;
+    sampling_needs needs;
     int task_count;
     bool captured; /* on every rank; if not, this size's kernels are launched one by one */
     cudaGraphExec_t pieces[]; /* each at the index of its first task; NULL at the others */
@@ -163,6 +164,7 @@ static bool capture(gpu_rank *self, const task *tasks, int count, infer_error *e
                           self->step.batch.rows,
                           self->step.decode_tiles,
                           self->step.prefill_tiles,
+                          self->step.batch.needs,
                           count,
                           false};
     self->graphs = graph;
@@ -204,13 +206,17 @@ static bool replay(gpu_rank *self, const step_graph *graph, const task *tasks, i
     return true;
 }
 
+static bool is_graph_of(const step_graph *graph, const tiled_batch *step) {
+    return graph->rows == step->batch.rows && graph->decode_tiles == step->decode_tiles &&
+           graph->prefill_tiles == step->prefill_tiles &&
+           memcmp(&graph->needs, &step->batch.needs, sizeof graph->needs) == 0;
+}
+
 bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *error) {
     const tiled_batch *step = &self->step;
     step_graph *graph = self->graphs;
     int draft_graphs = 0;
-    for (; graph && (graph->rows != step->batch.rows || graph->decode_tiles != step->decode_tiles ||
-                     graph->prefill_tiles != step->prefill_tiles);
-         graph = graph->next)
+    for (; graph && !is_graph_of(graph, step); graph = graph->next)
         draft_graphs += graph->prefill_tiles > 0;
     if (!graph && step->prefill_tiles > 0 && draft_graphs == MOST_DRAFT_GRAPHS)
         return launch_tasks(self, tasks, tasks + count, error);

@@ -61,10 +61,10 @@ static bool create_event(gpu_rank *self, cudaEvent_t *event, infer_error *error)
 static bool allocate_step_buffer(gpu_rank *self, step_buffer *slot, infer_error *error) {
     size_t bytes = batch_bytes(&self->limits);
     slot->batch =
-        allocate_pinned(self, bytes + (size_t)self->limits.outputs * sizeof(int32_t), error);
+        allocate_pinned(self, bytes + (size_t)self->limits.outputs * sizeof(scored_token), error);
     if (!slot->batch)
         return false;
-    slot->tokens = slot->batch + bytes / sizeof(int32_t);
+    slot->results = slot->batch + bytes / sizeof(int32_t);
     return create_event(self, &slot->done, error);
 }
 
@@ -129,6 +129,7 @@ static bool preload_attention(gpu_rank *self, infer_error *error) {
 static bool preload_kernels(gpu_rank *self, infer_error *error) {
     return RANK_OK(gpu_preload_weights()) && RANK_OK(gpu_preload_pointwise()) &&
            RANK_OK(gpu_preload_norm()) && RANK_OK(gpu_preload_sample()) &&
+           RANK_OK(gpu_preload_adjust()) && RANK_OK(gpu_preload_search()) &&
            RANK_OK(gpu_preload_matmul()) && RANK_OK(gpu_preload_tiled_matmul()) &&
            preload_attention(self, error) && RANK_OK(gpu_preload_collectives()) &&
            RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&

@@ -15,8 +15,8 @@ typedef struct {
 
 /* A step's pinned memory. There are two: the host prepares one while the GPU runs the other. */
 typedef struct {
-    int32_t *batch, *tokens;
-    cudaEvent_t done; /* after the tokens have been written */
+    int32_t *batch, *results;
+    cudaEvent_t done; /* after the results have been written */
     double size;      /* as a multiple of a usual step's */
 } step_buffer;
 

@@ -89,14 +89,12 @@ static bool upload_batch(gpu_rank *self, const batch *step, int padding, int32_t
                          infer_error *error) {
     batch_header counts = largest_batch(&self->limits);
     batch_layout at = batch_lay_out(counts);
-    size_t start = tile_values(&self->limits), mask_values = 0;
+    size_t start = tile_values(&self->limits);
     int32_t *arrays = pinned + start;
     copy_arrays(arrays, at, step);
     add_padding(arrays, at, step, padding);
     size_t end = start + at.pages + copy_pages(arrays + at.pages, counts.page_stride, step);
-    for (int i = 0; step->sampling && i < step->outputs; i++)
-        mask_values = MAX(mask_values, (size_t)step->sampling[i].mask * (size_t)step->mask_words);
-    copy_values(arrays + at.masks, (const int32_t *)step->masks, (int)mask_values);
+    copy_values(arrays + at.lists, step->lists, step->list_words);
 
     counts.rows = step->rows + padding;
     counts.sequences = step->sequences + padding;
@@ -104,11 +102,12 @@ static bool upload_batch(gpu_rank *self, const batch *step, int padding, int32_t
     batch padded = batch_view(counts, arrays, at);
     query_tile *tiles = (query_tile *)pinned;
     self->step.batch = batch_view(counts, self->device_batch + start, at);
+    self->step.batch.needs = step->needs;
     self->step.tiles = (const query_tile *)self->device_batch;
     self->step.decode_tiles = list_tiles(&padded, true, tiles);
     self->step.prefill_tiles = list_tiles(&padded, false, tiles + self->step.decode_tiles);
     return queue_copy(self, pinned, 0, end, error) &&
-           queue_copy(self, pinned, start + at.masks, mask_values, error);
+           queue_copy(self, pinned, start + at.lists, (size_t)step->list_words, error);
 }
 
 /* ---- The step ---- */
@@ -188,25 +187,25 @@ bool cuda_finish(device *handle, infer_error *error) {
     return flush_tasks(handle, error) && wait_for_stream(handle, error);
 }
 
-bool cuda_post(device *handle, const int32_t *sampled, int count, infer_error *error) {
+bool cuda_post(device *handle, const int32_t *results, int count, infer_error *error) {
     gpu_rank *self = handle;
     step_buffer *slot = next_step_buffer(self);
     self->posts++;
     return flush_tasks(self, error) &&
            (count == 0 ||
-            RANK_OK(cudaMemcpyAsync(slot->tokens, sampled, (size_t)count * sizeof *sampled,
+            RANK_OK(cudaMemcpyAsync(slot->results, results, (size_t)count * sizeof *results,
                                     cudaMemcpyDeviceToHost, self->stream))) &&
            RANK_OK(cudaEventRecord(slot->done, self->stream));
 }
 
-bool cuda_collect(device *handle, int32_t *tokens, int count, infer_error *error) {
+bool cuda_collect(device *handle, int32_t *results, int count, infer_error *error) {
     gpu_rank *self = handle;
     const step_buffer *slot =
         &self->step_buffers[self->collections++ % COUNT_OF(self->step_buffers)];
     if (!wait_for_event(self, slot->done, error))
         return false;
     if (count > 0)
-        memcpy(tokens, slot->tokens, (size_t)count * sizeof *tokens);
+        memcpy(results, slot->results, (size_t)count * sizeof *results);
     return true;
 }
 

@@ -10,8 +10,8 @@ size_t batch_bytes(const step_limits *limits);
 bool cuda_begin(device *handle, const batch *step, infer_error *error);
 bool cuda_run(device *handle, const call *calls, int count, infer_error *error);
 bool cuda_finish(device *handle, infer_error *error);
-bool cuda_post(device *handle, const int32_t *sampled, int count, infer_error *error);
-bool cuda_collect(device *handle, int32_t *tokens, int count, infer_error *error);
+bool cuda_post(device *handle, const int32_t *results, int count, infer_error *error);
+bool cuda_collect(device *handle, int32_t *results, int count, infer_error *error);
 
 bool cuda_all_reduce(comm *handle, float *values, size_t count, bool may_be_bf16,
                      infer_error *error);
