@@ -127,9 +127,8 @@ __device__ void store_logit(const linear_args &args, int row, int channel, float
 /* ---- For a few rows: the whole chain in one kernel ---- */
 
 constexpr int MOST_WARPS = 16;
-constexpr int HELD = 8; /* columns that a thread loads at once */
 
-/* Before any norm. Without an add, the launch puts the input in `add.a`. */
+/* Before any norm. Without an add, the launch puts the input in `add.a`, and `add.b` is empty. */
 __device__ __forceinline__ float input_of(const router_chain &chain, int row, int column) {
     const add_args &add = chain.add;
     return row_of(add.a, row)[column] + (add.out.data ? row_of(add.b, row)[column] : 0.0F);
@@ -142,6 +141,8 @@ __device__ __forceinline__ float gain_of(const router_chain &chain, int column) 
 /* A thread's share of the columns, for a block's ROWS x CHANNELS logits. The norm's scale is left
  * out, as it is known only at the end. */
 template <int ROWS, int CHANNELS> struct router_thread {
+    static constexpr int HELD = ROWS == 1 ? 8 : 4; /* columns at once; more would spill */
+
     float sums[ROWS * CHANNELS] = {};
     float squares[ROWS] = {};
 
@@ -151,27 +152,19 @@ template <int ROWS, int CHANNELS> struct router_thread {
 
     __device__ __forceinline__ void multiply(const router_chain &chain, int rows) {
         while (first < chain.linear.weight.columns) {
-            float values[ROWS][HELD];
-#pragma unroll
-            for (int i = 0; i < ROWS * HELD; i++) {
-                int row = min(static_cast<int>(blockIdx.x) * ROWS + i / HELD, rows - 1);
-                bool inside = column(i % HELD) < chain.linear.weight.columns;
-                values[i / HELD][i % HELD] = inside ? input_of(chain, row, column(i % HELD)) : 0.0F;
-            }
-#pragma unroll
-            for (int i = 0; i < ROWS * HELD; i++)
-                take(i / HELD, i % HELD, values[i / HELD][i % HELD]);
-            first = column(HELD);
+            take_rows(chain.add, rows);
+            first += HELD * static_cast<int>(blockDim.x);
             load_weights(chain);
         }
     }
 
   private:
     float weights[HELD][CHANNELS], gains[HELD];
-    int first = static_cast<int>(threadIdx.x);
+    int first = this_warp() * HELD * WARP_SIZE + this_lane();
 
+    /* A constant distance apart, so that their addresses take no registers. */
     __device__ __forceinline__ int column(int held) const {
-        return first + held * static_cast<int>(blockDim.x);
+        return first + held * WARP_SIZE;
     }
 
     __device__ __forceinline__ void load_weights(const router_chain &chain) {
@@ -186,6 +179,23 @@ template <int ROWS, int CHANNELS> struct router_thread {
                 weights[held][i] = inside ? weights_of(weight, channel)[column(held)] : 0.0F;
             }
         }
+    }
+
+    /* All the loads come first, so that they are in flight together. */
+    __device__ __forceinline__ void take_rows(const add_args &add, int rows) {
+        float values[ROWS * HELD];
+        float addends[ROWS * HELD];
+#pragma unroll
+        for (int i = 0; i < ROWS * HELD; i++) {
+            int row = min(static_cast<int>(blockIdx.x) * ROWS + i / HELD, rows - 1);
+            const float *a = row_of(add.a, row);
+            const float *b = row_of(add.b, row);
+            values[i] = column(i % HELD) < add.a.width ? a[column(i % HELD)] : 0.0F;
+            addends[i] = column(i % HELD) < add.b.width ? b[column(i % HELD)] : 0.0F;
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS * HELD; i++)
+            take(i / HELD, i % HELD, values[i] + addends[i]);
     }
 
     __device__ __forceinline__ void take(int row, int held, float value) {
@@ -272,9 +282,12 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
 
 template <int ROWS, int CHANNELS>
 cudaError_t launch_few(router_chain chain, int rows, unsigned *arrivals, const gpu_queue &queue) {
-    if (!chain.add.out.data)
-        chain.add.a = chain.norm.out.data ? chain.norm.in : chain.linear.in;
-    int warps = DIVIDE_UP(MAX(chain.linear.weight.columns, 1), HELD * WARP_SIZE);
+    if (!chain.add.out.data) {
+        activation in = chain.norm.out.data ? chain.norm.in : chain.linear.in;
+        chain.add = {in, {in.data, 0, 0}, {}};
+    }
+    int warp_columns = router_thread<ROWS, CHANNELS>::HELD * WARP_SIZE;
+    int warps = DIVIDE_UP(MAX(chain.linear.weight.columns, 1), warp_columns);
     dim3 grid(DIVIDE_UP(rows, ROWS), DIVIDE_UP(chain.linear.out.width, CHANNELS));
     return launch_early(multiply_few<ROWS, CHANNELS>, grid, MIN(warps, MOST_WARPS) * WARP_SIZE,
                         sizeof(unsigned) * ROWS * keys_of_warp(chain.route), queue, chain, rows,

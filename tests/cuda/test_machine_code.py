@@ -28,7 +28,7 @@ EARLY_LOADS = (
     (r"6decodeILi", 3, COPY, 8),  # a page of keys and values
     (r"8rms_norm", 2, LOAD, 8),  # gains
     (r"multiply_fewILi1E", 1, LOAD, 16),  # a router's weights, and gains
-    (r"multiply_fewILi4E", 1, LOAD, 40),
+    (r"multiply_fewILi4E", 1, LOAD, 20),
     (r"12project_down", 1, WIDE_LOAD, 8),
     (r"project_unsortedILb0E", 1, COPY, 24),  # the down projection's first three buffers
     (r"6decodeE9scan_args", 1, LOAD, 16 + 3 + 2 * 15),  # state, constants and convolutions
