@@ -149,6 +149,7 @@ ON_ANY_DEVICE static inline float weight_of(float logit, float best, float tempe
 }
 
 ON_ANY_DEVICE static inline mass mass_of(float share) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and lround is a call
     return 2 * (mass)(int64_t)(share * (BEST_MASS / 2) + 0.5F);
 }
 

@@ -57,7 +57,7 @@ static void samples_nothing_from_logits_that_are_not_finite(void **state) {
     for (uint32_t seed = 12; seed < 14; seed++) {
         sample_case c = sample_case_new(5000, seed);
         for (int row = 0; row < CASE_ROWS - 1; row++)
-            c.logits[row * (c.vocabulary + 800)] = faults[row % 4];
+            c.logits[(size_t)row * (c.vocabulary + 800)] = faults[row % 4];
         check_case(*state, c, (vocabulary_cuts){3, {0, 100, 4500, 5000}});
     }
 }

@@ -45,7 +45,7 @@ static test_engine open_on_gpus(int tp, int sequences) {
     options.device = INFER_DEVICE_CUDA;
     options.float32 = false;
     options.max_sequences = sequences;
-    bytes_read_back = steps_run_ahead = 0;
+    steps_run_ahead = 0;
     return test_engine_open(model, tp, &options);
 }
 
