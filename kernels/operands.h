@@ -379,4 +379,7 @@ typedef struct {
     int sum_width;                  /* the widest rows of an all-reduce */
     size_t collective_floats;       /* the largest result of a collective */
     bool recurrent;                 /* some op has state that is not in the pages */
+    /* The kind of the experts, for a back end that checks its kernels. */
+    pointwise_fn expert_fn;
+    bool sigmoid_router;
 } step_limits;

@@ -177,7 +177,7 @@ bool fills_large_blocks(const attention_work &work, const tiled_batch &step,
     int64_t prompts = step.batch.sequences - step.decode_tiles;
     int64_t blocks = MAX(queue.sizes->prompt_blocks, prompts * work.kv_heads);
     return is_on(queue.fast, FAST_WIDE_ATTENTION) &&
-           rows * work.q_heads >= blocks * queries_in_block(2);
+           (queue.sizes->prompt_blocks == 0 || rows * work.q_heads >= blocks * queries_in_block(2));
 }
 
 } // namespace

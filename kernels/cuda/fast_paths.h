@@ -1,5 +1,6 @@
 /* The faster ways to do what a plain way also does. Any of them may be off, whatever the others
- * are, and even after the runtime has marked calls as fused. --gpu-plain turns them all off. */
+ * are, and even after the runtime has marked calls as fused. --gpu-plain turns them all off.
+ * Each comes after those that it builds on, and has a case in src/backend/cuda/check_cases.c. */
 #pragma once
 
 #include <stdbool.h>

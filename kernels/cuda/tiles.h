@@ -17,7 +17,7 @@ typedef struct {
     int split_pages;  /* the fewest that are worth a block */
     int split_blocks; /* splitting stops here; at most MOST_SPLIT_BLOCKS */
     /* attention.cu */
-    int prompt_blocks; /* a warp takes 32 queries and not 16, if that leaves this many blocks */
+    int prompt_blocks; /* a warp takes 32 queries, if that leaves this many blocks; 0 for always */
     /* experts.cu */
     int expert_rows; /* up to this many rows, each reads its own experts' weights */
     /* grouped.cu */
@@ -32,7 +32,7 @@ typedef struct {
  * The last row differs from it only in `pdl`, so the two must give the same bits. */
 static const tile_sizes TILE_TABLE[] = {
     {32, 256, 4, 2048, 4, 8, 1024, 256, 4, 16, 256, true},
-    {16, 128, 4, 2048, 4, 4, 1024, 0, 8, 32, 128, true},
+    {16, 128, 4, 2048, 4, 4, 1024, 1, 8, 32, 128, true},
     {32, 1, 2, 1024, 2, 4, 512, 128, 2, 8, 0, true},
     {8, 1, 8, 4096, 4, 16, 256, 512, 16, 64, 256, true},
     {16, 1, 2, 1024, 2, 2, 1024, 1 << 30, 0, 0, 64, true},

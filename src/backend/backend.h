@@ -7,6 +7,7 @@
 /* The devices of one engine, and one rank's share of them. Each back end defines its own. */
 typedef void device_group;
 typedef void device;
+typedef struct backend backend;
 
 typedef struct {
     bool plain, oneshot; /* infer_engine_options explains these */
@@ -23,6 +24,7 @@ typedef struct {
     int gpu_count;
     const infer_callbacks *callbacks; /* for notes during `open` */
     gpu_switches switches;
+    const backend *reference; /* CUDA: the CPU's, for the self-check; NULL for no check */
 } group_options;
 
 typedef struct {
@@ -43,7 +45,7 @@ typedef enum {
 /* Functions that take a `device` run on that rank's own thread, except that without `queues_work`
  * rank 0's steps run on the engine's. Work may be queued, and its errors
  * reported as late as `finish`. Host memory that they read may be reused once they return. */
-typedef struct {
+struct backend {
     const char *name;
     int default_step_tokens;
     int mixed_step_tokens; /* prompt tokens that make a decode step only a few times slower */
@@ -68,6 +70,8 @@ typedef struct {
     bool (*shrink_workspace)(device_group *group, const infer_callbacks *callbacks);
     /* Refuses limits that the kernels do not support. It waits for no other rank. */
     device *(*attach)(device_group *group, int rank, const step_limits *limits, infer_error *error);
+    /* May be NULL. Once all have attached, it logs what their checks of the devices found. */
+    void (*log_checks)(const device_group *group, const infer_callbacks *callbacks);
     /* All ranks call this together, once all have attached and allocated, even if there is just
      * one. The comm lasts as long as the device. */
     comm *(*connect)(device *self, infer_error *error);
@@ -111,7 +115,7 @@ typedef struct {
      * before a collect. */
     bool (*post)(device *self, const int32_t *results, int count, infer_error *error);
     bool (*collect)(device *self, int32_t *results, int count, infer_error *error);
-} backend;
+};
 
 enum { DEVICE_ALIGNMENT = 256 };
 

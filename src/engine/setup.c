@@ -82,6 +82,7 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
                             .gpus = o->gpus,
                             .gpu_count = o->gpu_count,
                             .callbacks = &o->callbacks,
+                            .reference = cpu_backend(),
                             .switches = {o->gpu_plain, oneshot, o->gpu_tiles}};
     wanted.switches.oneshot_may_fall_back = allreduce != INFER_ALLREDUCE_ONESHOT;
     wanted.switches.deterministic = plan->deterministic;

@@ -147,6 +147,8 @@ static void experts_workspace(const op_shard *s, step_limits *limits) {
     limits->experts_per_token = MAX(limits->experts_per_token, experts_per_token(s));
     limits->expert_columns = MAX(limits->expert_columns, range_size(s->in[EXPERTS_IN]));
     limits->expert_width = MAX(limits->expert_width, range_size(s->weights[EXPERTS_DOWN].columns));
+    limits->expert_fn = s->op->fn;
+    limits->sigmoid_router = s->program->ops[s->op->inputs[EXPERTS_ROUTES]].route.sigmoid;
 }
 
 /* The host never sees the routes, so this assumes that rows are routed evenly. */

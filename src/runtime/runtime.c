@@ -85,6 +85,8 @@ static bool run_reported(runtime *self, rank_job *job, infer_error *error) {
 }
 
 static bool connect_all(runtime *self, infer_error *error) {
+    if (self->api->log_checks)
+        self->api->log_checks(self->options.spec.group, self->options.callbacks);
     if (!run_reported(self, connect_job, error))
         return false;
     const comm *first = self->workers[0].comm;

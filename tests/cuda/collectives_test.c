@@ -36,6 +36,9 @@ static size_t free_memory; /* if not the simulator's */
 static atomic_int two_shot_sums, bf16_matmuls;
 static int notes, warnings;
 static char said[1024];
+/* A call to fail, counted from the end of the self-check. */
+static const char *failing_function;
+static uint64_t failing_call;
 
 // NOLINTBEGIN(*-reserved-identifier, cert-dcl*): the linker's names
 #define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
@@ -122,6 +125,10 @@ cublasStatus_t __wrap_cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_op
 
 static void keep_line(void *user, infer_log_level level, const char *line) {
     (void)user;
+    if (failing_function && strstr(line, "self-check")) {
+        sim_fail_call(failing_function, failing_call, false);
+        failing_function = NULL;
+    }
     if (level == INFER_LOG_DETAIL)
         return;
     notes += level == INFER_LOG_NOTE;
@@ -220,15 +227,19 @@ TEST(broken_or_missing_links_get_nccl_and_a_note) {
 }
 
 TEST(so_does_a_call_that_fails) {
-    static const char *const functions[] = {
-        "cudaDeviceCanAccessPeer", "cudaDeviceEnablePeerAccess",    "cudaStreamBeginCapture",
-        "cudaStreamEndCapture",    "cudaGraphInstantiateWithFlags", "cudaGraphUpload"};
+    sim_fail_call("cudaDeviceCanAccessPeer", 2, false);
+    check_fallback("cudaDeviceCanAccessPeer", false);
+    static const char *const functions[] = {"cudaDeviceEnablePeerAccess", "cudaStreamBeginCapture",
+                                            "cudaStreamEndCapture", "cudaGraphInstantiateWithFlags",
+                                            "cudaGraphUpload"};
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        sim_fail_call(functions[i], 2, false);
+        failing_function = functions[i];
+        failing_call = 2;
         check_fallback(functions[i], false);
     }
     /* In the last replay. The other rank's kernels are left waiting. */
-    sim_fail_call("cudaGraphLaunch", 5, false);
+    failing_function = "cudaGraphLaunch";
+    failing_call = 5;
     check_fallback("cudaGraphLaunch", false);
     fault = NO_INBOX;
     check_fallback("cudaMalloc", false);
@@ -276,7 +287,8 @@ TEST(ranks_that_share_a_gpu_get_copies) {
 
 TEST(a_oneshot_that_was_asked_for_needs_right_sums_but_no_graph) {
     infer_engine_options options = on_gpus(INFER_ALLREDUCE_ONESHOT, 1);
-    sim_fail_call("cudaStreamEndCapture", 2, false);
+    failing_function = "cudaStreamEndCapture";
+    failing_call = 2;
     test_engine llm = open_model("qwen3", HIDDEN, RANKS, options);
     assert_string_equal(transport_of(&llm), "one-shot and NCCL");
     fault = WRONG_TWO_SHOT;

@@ -334,8 +334,9 @@ TEST(another_engine_may_close_during_a_capture) {
 TEST(a_capture_that_is_always_invalidated_is_done_without) {
     infer_engine_options options = on_gpus(INFER_ALLREDUCE_NCCL);
     answer wanted = answer_batch(open_layers("qwen3", 1, 1, options), 1, true);
+    test_engine llm = open_layers("qwen3", 1, 1, options);
     waits_for_gpu = true;
-    answer got = answer_batch(open_layers("qwen3", 1, 1, options), 1, false);
+    answer got = answer_batch(llm, 1, false);
     waits_for_gpu = false;
     assert_same_tokens(&got, &wanted);
 }
@@ -345,8 +346,9 @@ TEST(cublas_may_refuse_a_shape_during_a_capture) {
     options.max_sequences = CUBLAS_ROWS;
     for (int tp = 1; tp <= 2; tp++) {
         answer wanted = answer_batch(open_layers("qwen3", 1, tp, options), CUBLAS_ROWS, true);
+        test_engine llm = open_layers("qwen3", 1, tp, options);
         cublas_fails = true;
-        answer got = answer_batch(open_layers("qwen3", 1, tp, options), CUBLAS_ROWS, false);
+        answer got = answer_batch(llm, CUBLAS_ROWS, false);
         assert_same_tokens(&got, &wanted);
     }
 }

@@ -50,6 +50,17 @@ static uint64_t faults_wanted = 1;
 /* What a run does once its faults have fired. Doing so earlier could time out on a busy machine. */
 static enum { WAIT, HURRY_WAITS, HURRY_EVERYTHING, CANCEL, REST } reaction;
 
+/* Plants a fault whose count must leave out the self-check's calls. */
+static void (*after_self_check)(void);
+
+static void lose_gpu_at_third_graph(void) {
+    sim_fail_call("cudaGraphLaunch", 3, true);
+}
+
+static void block_third_graph(void) {
+    sim_block_call("cudaGraphLaunch", 3);
+}
+
 static bool faults_have_fired(void) {
     return sim_get_trace().faults >= faults_before + faults_wanted;
 }
@@ -87,6 +98,10 @@ static bool goes_on(void *user, uint64_t done, uint64_t total) {
 
 static void keep_report(void *user, infer_log_level level, const char *line) {
     outcome *self = user;
+    if (after_self_check && strstr(line, "self-check")) {
+        after_self_check();
+        after_self_check = NULL;
+    }
     if (level == INFER_LOG_DETAIL && strstr(line, "all-reduce"))
         snprintf(self->report, sizeof self->report, "%s", line);
 }
@@ -192,7 +207,7 @@ TEST(any_call_may_fail_with_oneshot) {
 TEST(a_gpu_that_is_lost_in_a_step_stops_the_other) {
     const layout *layouts[] = {&NCCL, &SHARED, &ONESHOT, &AUTO};
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
-        sim_fail_call("cudaGraphLaunch", 3, true);
+        after_self_check = lose_gpu_at_third_graph;
         outcome got = run_lifecycle(*layouts[i]);
         assert_int_equal(got.status, INFER_ERROR_DEVICE);
         assert_contains(got.error.message, "GPU ");
@@ -313,8 +328,10 @@ TEST(a_rank_that_blocks_stops_the_other) {
     outcome got = run_blocked(NCCL, "ncclGroupEnd", 1);
     assert_int_equal(got.status, INFER_ERROR_DEVICE);
     assert_contains(got.error.message, "NCCL_NVLS_ENABLE=0");
-    assert_int_equal(run_blocked(NCCL, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
-    assert_int_equal(run_blocked(ONESHOT, "cudaGraphLaunch", 3).status, INFER_ERROR_DEVICE);
+    after_self_check = block_third_graph;
+    assert_int_equal(run_blocked(NCCL, NULL, 0).status, INFER_ERROR_DEVICE);
+    assert_int_equal(run_blocked(ONESHOT, NULL, 0).status, INFER_ERROR_DEVICE);
+    after_self_check = NULL;
 }
 
 TEST(closing_does_not_wait_for_an_abort_or_a_free) {

@@ -37,7 +37,7 @@ class Endings(unittest.TestCase):
         self.assertRegex(done.stderr, r"infer: rank (\d): GPU \1: cudaMalloc .* memory.* MiB\n$")
 
     def test_a_failed_rank_ends_a_file_of_requests(self):
-        fault = {"INFER_SIM_FAIL": "cudaGraphLaunch:2"}
+        fault = {"INFER_SIM_FAIL": "cudaGraphLaunch:40"}  # past those of the start-up tests
         words = (*REQUEST[:2], "--tp", 2, "--allreduce", "nccl", "--ignore-eos", "--prompts", "-")
         done = ON_SIMULATOR.attempt(*words, stdin='{"tokens": [1]}\n' * 3, environment=fault)
         self.assertEqual((done.returncode, done.stdout), (1, ""))

@@ -74,6 +74,12 @@ class GpuCheck(InScratch):
         (build / program).chmod(0o755)
         return build
 
+    def test_a_fast_path_that_the_self_check_turns_off_is_a_failure(self):
+        fault = {"INFER_SIM_CORRUPT": "small_matmul"}
+        status, report = self.dry_run("--only", "^qwen3-mixed --tp 1$", environment=fault)
+        self.assertEqual(status, 1, report)
+        self.assertIn("warning: the self-check turned off the small matmul,", report)
+
     def test_a_dry_run_passes_and_says_what_it_is(self):
         status, report = self.dry_run("--only", "nccl_alone|^qwen3-mixed --tp 3|Qwen3-8B")
         self.assertEqual(status, 0, report)

@@ -10,7 +10,7 @@ from command import ON_SIMULATOR
 @unittest.skipUnless(ON_SIMULATOR.program.exists(), "infer-sim is built only with CUDA's toolkit")
 class Health(ServerCase):
     def test_it_fails_once_a_rank_has(self):
-        failing = {"INFER_SIM_FAIL": "cudaGraphLaunch:20"}
+        failing = {"INFER_SIM_FAIL": "cudaGraphLaunch:40"}
         with serving(
             FIXTURE.folder, "--tp", 2, command=ON_SIMULATOR, environment=failing, exit_status=1
         ) as server:

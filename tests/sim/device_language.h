@@ -45,7 +45,8 @@ template <class T> const void *if_pointer(const T &value) {
 template <class... Parameters>
 cudaError_t launch(const cudaLaunchConfig_t &config, void (*kernel)(Parameters...),
                    std::common_type_t<Parameters>... arguments) {
-    return queue_kernel(config, reinterpret_cast<const void *>(kernel), {if_pointer(arguments)...},
+    return queue_kernel(config, reinterpret_cast<const void *>(kernel),
+                        {Argument{&arguments, sizeof(Parameters), if_pointer(arguments)}...},
                         [=] { kernel(arguments...); });
 }
 

@@ -77,7 +77,13 @@ constexpr int THREADS_WITHOUT_BOUNDS = 1024;
 constexpr int THREADS_WITHOUT_BOUNDS = 256;
 #endif
 
+struct Argument {
+    const void *address;
+    size_t bytes;
+    const void *pointer; /* its value, if it is one */
+};
+
 cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel,
-                         std::initializer_list<const void *> pointers, std::function<void()> body);
+                         std::initializer_list<Argument> arguments, std::function<void()> body);
 
 } // namespace sim

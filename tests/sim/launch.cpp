@@ -1,6 +1,7 @@
 /* Kernel launches: their limits, and the order of their blocks. */
 #include "allocation.h"
 #include "block.h"
+#include "corruption.h"
 #include "intrinsics.h"
 #include "stream.h"
 
@@ -23,13 +24,17 @@ std::set<const void *> spinning_kernels;
 /* One run of a kernel. It visits each block once, by a stride that is coprime to their number. */
 class Grid {
   public:
-    Grid(const StreamRef &launched_on, std::shared_ptr<const Kernel> launched)
-        : stream(launched_on), kernel(std::move(launched)) {}
+    Grid(const StreamRef &launched_on, std::shared_ptr<const Kernel> launched,
+         std::initializer_list<Argument> arguments)
+        : stream(launched_on), kernel(std::move(launched)),
+          corruption(*kernel, launched_on->capture != nullptr, arguments) {}
 
     Progress operator()() {
         Access access(kernel->device);
-        if (!std::exchange(prior.ended, true))
+        if (!std::exchange(prior.ended, true)) {
+            corruption.before_run();
             start_next_kernel_early();
+        }
         run_blocks(MAX_RESIDENT_BLOCKS);
         if (!resident.empty()) {
             spinning_kernels.insert(kernel->code);
@@ -37,6 +42,7 @@ class Grid {
         }
         if (kernel->early && !prior.awaited)
             die("a kernel was launched early, and ended without await_prior_kernel");
+        corruption.after_run();
         machine().trace.kernels++;
         machine().trace.pdl_triggers += prior.triggered_next;
         return Progress::DONE;
@@ -87,6 +93,7 @@ class Grid {
 
     std::weak_ptr<Stream> stream;
     std::shared_ptr<const Kernel> kernel;
+    Corruption corruption;
     PriorKernel prior;
     uint64_t count = 0, started = 0, next = 0, stride = 1;
     std::vector<Block *> resident;
@@ -140,25 +147,27 @@ void check_shape(const cudaLaunchConfig_t &config, const void *kernel) {
 } // namespace
 
 cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel,
-                         std::initializer_list<const void *> pointers, std::function<void()> body) {
+                         std::initializer_list<Argument> arguments, std::function<void()> body) {
     return cuda_call("cudaLaunchKernel", [&] {
         auto stream = get_stream(config.stream);
         require(stream->device == current_device, cudaErrorInvalidResourceHandle,
                 "the stream is not on the current device");
         check_shape(config, kernel);
         load(kernel);
-        for (const void *pointer : pointers)
-            if (pointer && !find_allocation(pointer))
+        for (const Argument &argument : arguments)
+            if (argument.pointer && !find_allocation(argument.pointer))
                 die("a kernel's argument is not device or pinned memory");
         bool opted_in = machine().devices[current_device].dynamic_shared_limits.count(kernel);
         size_t limit =
             opted_in ? config.dynamicSmemBytes + DEFAULT_SHARED_BYTES : DEFAULT_SHARED_BYTES;
-        enqueue(stream, "a kernel",
-                Grid(stream, std::make_shared<Kernel>(
-                                 Kernel{std::move(body), kernel, current_device, config.gridDim,
-                                        config.blockDim, config.dynamicSmemBytes,
-                                        std::min(limit, MAX_SHARED_BYTES), is_early(config)})),
-                spinning_kernels.count(kernel) ? Needs::KERNELS : Needs::NOTHING);
+        enqueue(
+            stream, "a kernel",
+            Grid(stream,
+                 std::make_shared<Kernel>(Kernel{
+                     std::move(body), kernel, current_device, config.gridDim, config.blockDim,
+                     config.dynamicSmemBytes, std::min(limit, MAX_SHARED_BYTES), is_early(config)}),
+                 arguments),
+            spinning_kernels.count(kernel) ? Needs::KERNELS : Needs::NOTHING);
         machine().trace.launches++;
     });
 }

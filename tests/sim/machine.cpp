@@ -124,6 +124,8 @@ Machine::Machine()
     failure_is_sticky = setting("INFER_SIM_STICKY", 0);
     collective_fault =
         collective_fault_named(read_fault("INFER_SIM_COLLECTIVE", failing_collective));
+    if (const char *name = getenv("INFER_SIM_CORRUPT"))
+        kernel_fault = {name, nullptr, SIM_SIGN_BIT};
 }
 
 Machine &machine() {
@@ -252,6 +254,7 @@ void sim_clear_faults() {
     std::lock_guard lock(machine().mutex);
     machine().failing_call.left = 0;
     machine().failing_collective.left = 0;
+    machine().kernel_fault = {};
     machine().stalled_on_purpose = false;
     machine().failure_blocks = false;
     machine().progress.notify_all();

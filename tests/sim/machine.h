@@ -44,6 +44,12 @@ struct Countdown {
     bool fires();
 };
 
+struct KernelFault {
+    std::string name;
+    bool (*applies)(const sim_launch *launch) = nullptr;
+    uint32_t flipped_bits = 0;
+};
+
 struct Machine {
     Machine();
 
@@ -64,6 +70,7 @@ struct Machine {
     Countdown failing_collective;
     sim_collective_fault collective_fault = SIM_STALL;
     bool stalled_on_purpose = false;
+    KernelFault kernel_fault;
 
     sim_trace trace = {};
     std::map<std::string, uint64_t> live; /* by the function that made them */

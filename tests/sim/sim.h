@@ -52,6 +52,24 @@ typedef enum {
 /* Injects a fault into the nth collective to run from now, counting from 1. */
 void sim_fail_collective(sim_collective_fault fault, uint64_t nth);
 
+typedef struct {
+    const char *kernel; /* as C++ declares it, with its template's arguments */
+    int device;
+    unsigned grid[3];
+    bool early;    /* a dependent launch */
+    bool captured; /* so it runs in a graph */
+    const void *const *arguments;
+} sim_launch;
+
+#define SIM_SIGN_BIT 0x80000000U
+
+/* From now on, each launch of a kernel of this name, for which `applies` is true, leaves one wrong
+ * value in each of its outputs. Either may be NULL, for any. An output is what changes in the 64
+ * KiB after a pointer in the arguments. Its largest float, or pair of BF16, has these bits flipped.
+ */
+void sim_corrupt_kernels(const char *name, bool (*applies)(const sim_launch *launch),
+                         uint32_t flipped_bits);
+
 void sim_clear_faults(void);
 
 /* Whether an access from the host or a wrong device is caught. It takes a CPU with memory

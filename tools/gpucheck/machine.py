@@ -120,6 +120,8 @@ class Machine:
         if done.returncode == SKIP_STATUS or "needs peer access" in done.stderr:
             said = (done.stdout + done.stderr).strip()
             raise SkipError(said.rpartition("\n")[2])  # notes come first
+        if "the self-check turned off" in done.stderr:
+            raise AssertionError(evidence("the self-check turned off a fast path", done))
         if done.returncode != 0:
             raise AssertionError(evidence(f"exit status {done.returncode}", done))
         return done

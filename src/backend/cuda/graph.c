@@ -133,6 +133,16 @@ static bool capture_piece(gpu_rank *self, const task *first, const task *end,
     return false;
 }
 
+bool try_as_graph(gpu_rank *self, const task *work, infer_error *error) {
+    cudaGraphExec_t piece = NULL;
+    bool captured = capture_piece(self, work, work + 1, &piece, error);
+    bool ran = (!captured || RANK_OK(cudaGraphLaunch(piece, self->stream))) &&
+               wait_for_stream(self, error);
+    if (piece)
+        RANK_CALL(cudaGraphExecDestroy(piece));
+    return ran;
+}
+
 static bool synchronize_ranks(gpu_rank *self, infer_error *error) {
     return wait_for_stream(self, error) && host_barrier(self, error);
 }

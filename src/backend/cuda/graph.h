@@ -38,5 +38,9 @@ int graph_rows(const gpu_rank *self, const batch *step);
 /* As launch_tasks, for such a step up to its sampled tokens. */
 bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *error);
 
+/* For the self-check: runs calls as a graph that is not kept, and waits for it. If the capture
+ * fails, nothing runs, and that is no error. No collective may be under way. */
+bool try_as_graph(gpu_rank *self, const task *work, infer_error *error);
+
 /* The graphs are left to the driver unless the GPU is `idle`. */
 void free_graphs(gpu_rank *self, bool idle);

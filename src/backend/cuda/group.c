@@ -105,9 +105,6 @@ static bool query_driver(const char *task, query *ask, void *subjects, size_t by
 
 /* ---- Finding the GPUs ---- */
 
-/* CUDA's versions are 1000 * major + 10 * minor. */
-#define VERSION_PARTS(code) (code) / 1000, (code) % 1000 / 10
-
 typedef struct {
     int count;
     gpu_facts gpus[INFER_MAX_RANKS];
@@ -352,6 +349,7 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
     group->abort_flag_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     group->world = options->ranks;
     group->switches = options->switches;
+    group->reference = options->reference;
     group->fast = chosen_fast_paths(&options->switches);
     group->deadline_seconds = DEADLINE_SECONDS;
     for (int rank = 0; rank < group->world; rank++)

@@ -19,6 +19,17 @@ typedef struct {
     size_t free_bytes, total_bytes; /* 0 until it is measured */
 } gpu_facts;
 
+/* CUDA's versions are 1000 * major + 10 * minor. */
+#define VERSION_PARTS(code) (code) / 1000, (code) % 1000 / 10
+
+/* What the self-check found on one GPU. */
+typedef struct {
+    unsigned cases; /* a bit for each of CHECK_CASES that ran */
+    fast_paths tried, differing;
+    int driver; /* its CUDA version */
+    double seconds;
+} gpu_check;
+
 typedef struct gpu_rank gpu_rank;
 
 /* What the watchdog knows of a rank's thread. It outlasts the rank. */
@@ -33,9 +44,11 @@ typedef struct {
     int gpu_count; /* in use */
     gpu_facts gpus[INFER_MAX_RANKS];
     gpu_switches switches;
-    _Atomic fast_paths fast;         /* launch code tests each rank's copy, in its gpu_queue */
-    _Atomic double deadline_seconds; /* for one wait or call, in a step of the usual size */
-    nccl_library nccl;               /* loaded only if the collectives go through it */
+    _Atomic fast_paths fast; /* launch code tests each rank's copy, in its gpu_queue */
+    const backend *reference;
+    gpu_check checks[INFER_MAX_RANKS]; /* as `gpus` */
+    _Atomic double deadline_seconds;   /* for one wait or call, in a step of the usual size */
+    nccl_library nccl;                 /* loaded only if the collectives go through it */
 
     gpu_rank *ranks[INFER_MAX_RANKS];
     rank_watch watches[INFER_MAX_RANKS];

@@ -10,6 +10,7 @@
 #include "link_check.h"
 #include "matmul.h"
 #include "oneshot_start.h"
+#include "self_check.h"
 #include "step.h"
 #include "weights.h"
 
@@ -48,10 +49,12 @@ static bool uses_cublas(const gpu_group *group) {
 }
 
 static size_t cuda_workspace_bytes(const device_group *handle, const step_limits *limits) {
-    workspace_sizes sizes = size_workspace(handle, limits);
+    step_limits room = with_room_for_self_check(handle, limits);
+    workspace_sizes sizes = size_workspace(handle, &room);
     size_t cublas = uses_cublas(handle) ? CUBLAS_WORKSPACE_BYTES : 0;
-    return cublas + matmul_input_bytes(limits) + ARRIVAL_BYTES + sizes.scratch + sizes.arrivals +
-           sizes.batch + 2 * sizes.collective + oneshot_bytes(handle, limits);
+    return cublas + self_check_bytes(handle) + matmul_input_bytes(&room) + ARRIVAL_BYTES +
+           sizes.scratch + sizes.arrivals + sizes.batch + 2 * sizes.collective +
+           oneshot_bytes(handle, limits);
 }
 
 static bool create_event(gpu_rank *self, cudaEvent_t *event, infer_error *error) {
@@ -177,6 +180,16 @@ static void clean_up(gpu_rank *self, void (*work)(gpu_rank *self)) {
     watch_leave(&watch->calls, 0);
 }
 
+static bool prepare_rank(gpu_rank *self, infer_error *error) {
+    return RANK_OK(cudaSetDevice(self->gpu)) &&
+           RANK_OK(cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking)) &&
+           preload_kernels(self, error) && allocate_workspace(self, error) &&
+           make_queue(self, error) && prepare_dense_kernels(self, error) &&
+           start_cublas(self, error);
+}
+
+static const backend cuda;
+
 static device *cuda_attach(device_group *handle, int rank, const step_limits *limits,
                            infer_error *error) {
     gpu_group *group = handle;
@@ -195,12 +208,10 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
     self->group = group;
     self->watch = &group->watches[rank];
     self->gpu = gpu_of(group, rank)->number;
+    self->limits = with_room_for_self_check(group, limits);
+    bool prepared = prepare_rank(self, error);
     self->limits = *limits;
-    if (!RANK_OK(cudaSetDevice(self->gpu)) ||
-        !RANK_OK(cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking)) ||
-        !preload_kernels(self, error) || !allocate_workspace(self, error) ||
-        !make_queue(self, error) || !prepare_dense_kernels(self, error) ||
-        !start_cublas(self, error)) {
+    if (!prepared || !run_self_check(self, &cuda, error)) {
         clean_up(self, free_unattached);
         return NULL;
     }
@@ -211,6 +222,7 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
 
 static comm *cuda_connect(device *handle, infer_error *error) {
     gpu_rank *self = handle;
+    self->queue.fast &= self->group->fast; /* every GPU has now had its self-check */
     self->comm.all_reduce = cuda_all_reduce;
     self->comm.all_gather = cuda_all_gather;
     nvtxRangePushA("connect");
@@ -257,6 +269,7 @@ static const backend cuda = {
     .workspace_bytes = cuda_workspace_bytes,
     .shrink_workspace = cuda_shrink_workspace,
     .attach = cuda_attach,
+    .log_checks = cuda_log_checks,
     .connect = cuda_connect,
     .detach = cuda_detach,
     .allocate = cuda_allocate,

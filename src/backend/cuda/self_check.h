@@ -1,0 +1,19 @@
+/* The start-up test of a GPU's kernels, on tiny cases of the kinds of op that the model has.
+ *
+ * The plain kernels must agree with the CPU, or the rank does not attach. The fast paths must then
+ * agree with the plain kernels. One that does not is taken out of the group's set. */
+#pragma once
+
+#include "rank.h"
+
+/* The device memory that it allocates. */
+size_t self_check_bytes(const gpu_group *group);
+
+/* The model's limits, raised so that a workspace of that size also fits the check. */
+step_limits with_room_for_self_check(const gpu_group *group, const step_limits *model);
+
+/* Only the first rank on each GPU does anything, and it waits for no other. `api` is this back
+ * end's own table. Once all ranks have attached, each must drop the paths that the group lost. */
+bool run_self_check(gpu_rank *self, const backend *api, infer_error *error);
+
+void cuda_log_checks(const device_group *handle, const infer_callbacks *callbacks);
