@@ -21,7 +21,8 @@ struct chunk {
     }
 };
 
-__global__ void count_tokens(sampling_args args, batch step) {
+__global__ void count_tokens(sampling_args args, batch step, bool pdl) {
+    await_prior_kernel(pdl);
     const sampling_params &params = step.sampling[this_row()];
     if (!params.penalized)
         return;
@@ -61,8 +62,9 @@ __device__ void penalize_chunk(const sampling_args &args, const batch &step, chu
         });
 }
 
-__global__ void adjust(sampling_args args, batch step) {
+__global__ void adjust(sampling_args args, batch step, bool pdl) {
     SHARED(float, logits, [CHUNK_COLUMNS]);
+    await_prior_kernel(pdl);
     const sampling_params &params = step.sampling[this_row()];
     if (!is_adjusted(&params))
         return;
@@ -101,11 +103,12 @@ cudaError_t gpu_preload_adjust() {
 }
 
 cudaError_t gpu_adjust(const sampling_args *args, const batch *step, int rows,
-                       cudaStream_t stream) {
+                       const gpu_queue *queue) {
     dim3 grid(rows, DIVIDE_UP(args->logits.width, CHUNK_COLUMNS));
     if (grid.y == 0)
         return cudaSuccess;
-    if (cudaError_t status = launch(count_tokens, grid, BLOCK_THREADS, 0, stream, *args, *step))
+    if (cudaError_t status =
+            launch_early(count_tokens, grid, BLOCK_THREADS, 0, *queue, *args, *step))
         return status;
-    return launch(adjust, grid, BLOCK_THREADS, 0, stream, *args, *step);
+    return launch_early(adjust, grid, BLOCK_THREADS, 0, *queue, *args, *step);
 }

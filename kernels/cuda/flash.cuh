@@ -64,7 +64,7 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
         for (float &max_score : max_scores)
             max_score = -FLT_MAX; /* finite, so that a tile that hides all its keys gives no NaN */
 #pragma unroll
-        for (int step = 0; FRAGMENTS == 1 && step < HEAD / MMA_DEPTH; step++)
+        for (size_t step = 0; FRAGMENTS == 1 && step < HEAD / MMA_DEPTH; step++)
             ldmatrix_x4(held_queries[step], &query_row[step * MMA_DEPTH]);
     }
 

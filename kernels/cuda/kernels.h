@@ -1,4 +1,4 @@
-/* C entry points of the CUDA kernels. Each queues its work on `stream`, which belongs to the
+/* C entry points of the CUDA kernels. Each queues its work on a stream, which belongs to the
  * current device, and returns at once. operands.h says what the ops compute.
  *
  * When every sequence has one row, a launch's shape depends only on the number of rows, so a graph
@@ -143,14 +143,19 @@ cudaError_t gpu_tiled_matmul(const tiled_matmul_args *args, int rows, const gpu_
 
 /* ---- adjust.cu, sample.cu and search.cu ---- */
 
-cudaError_t gpu_adjust(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
+cudaError_t gpu_adjust(const sampling_args *args, const batch *step, int rows,
+                       const gpu_queue *queue);
 size_t gpu_top_k_scratch_bytes(void);
 cudaError_t gpu_top_k(const sampling_args *args, const batch *step, int rows, void *scratch,
-                      cudaStream_t stream);
-cudaError_t gpu_sample(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
-cudaError_t gpu_search(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
-cudaError_t gpu_pick(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
-cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows, cudaStream_t stream);
+                      const gpu_queue *queue);
+cudaError_t gpu_sample(const sampling_args *args, const batch *step, int rows,
+                       const gpu_queue *queue);
+cudaError_t gpu_search(const sampling_args *args, const batch *step, int rows,
+                       const gpu_queue *queue);
+cudaError_t gpu_pick(const sampling_args *args, const batch *step, int rows,
+                     const gpu_queue *queue);
+cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows,
+                      const gpu_queue *queue);
 
 /* ---- rope.cu, attention.cu and decode.cu ---- */
 

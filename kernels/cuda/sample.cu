@@ -122,7 +122,8 @@ struct list_source {
 
 /* The grid is [rows] by [pieces]. */
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    top_k_of_pieces(sampling_args args, batch step, int piece_size, activation out) {
+    top_k_of_pieces(sampling_args args, batch step, int piece_size, activation out, bool pdl) {
+    await_prior_kernel(pdl);
     int count = list_size(&step.sampling[this_row()], args.raw);
     int piece = static_cast<int>(blockIdx.y);
     int first = MIN(piece * piece_size, args.logits.width);
@@ -134,15 +135,18 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    merge_top_k(activation lists, const sampling_params *sampling, bool raw, activation out) {
+    merge_top_k(activation lists, const sampling_params *sampling, bool raw, activation out,
+                bool pdl) {
+    await_prior_kernel(pdl);
     int count = list_size(&sampling[this_row()], raw);
     if (count > 0)
         write_top_k(list_source(lists, count), count, row_of(out, this_row()));
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    sample(activation lists, const sampling_params *sampling, int32_t *sampled) {
+    sample(activation lists, const sampling_params *sampling, int32_t *sampled, bool pdl) {
     SHARED(float, list, [TOP_K_LIST]);
+    await_prior_kernel(pdl);
     int count = list_size(&sampling[this_row()], false);
     write_top_k(list_source(lists, count), count, list);
     __syncthreads();
@@ -151,8 +155,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    score(sampling_args args, const sampling_params *sampling) {
+    score(sampling_args args, const sampling_params *sampling, bool pdl) {
     SHARED(float, list, [TOP_K_LIST]);
+    await_prior_kernel(pdl);
     int count = list_size(&sampling[this_row()], true);
     if (count > 0)
         write_top_k(list_source(args.raw_lists.all, count), count, list);
@@ -172,26 +177,28 @@ size_t gpu_top_k_scratch_bytes() {
 }
 
 cudaError_t gpu_top_k(const sampling_args *args, const batch *step, int rows, void *scratch,
-                      cudaStream_t stream) {
+                      const gpu_queue *queue) {
     int width = args->logits.width;
     int pieces = MIN(DIVIDE_UP(width, CHUNK_ENTRIES), MOST_LISTS / rows);
     activation out = args->raw ? args->raw_lists.own : args->lists.own;
     if (pieces <= 1)
-        return launch(top_k_of_pieces, rows, BLOCK_THREADS, 0, stream, *args, *step, width, out);
+        return launch_early(top_k_of_pieces, rows, BLOCK_THREADS, 0, *queue, *args, *step, width,
+                            out);
     activation lists = {static_cast<float *>(scratch), pieces * TOP_K_LIST, pieces * TOP_K_LIST};
-    if (cudaError_t status = launch(top_k_of_pieces, dim3(rows, pieces), BLOCK_THREADS, 0, stream,
-                                    *args, *step, DIVIDE_UP(width, pieces), lists))
+    if (cudaError_t status = launch_early(top_k_of_pieces, dim3(rows, pieces), BLOCK_THREADS, 0,
+                                          *queue, *args, *step, DIVIDE_UP(width, pieces), lists))
         return status;
-    return launch(merge_top_k, rows, BLOCK_THREADS, 0, stream, lists, step->sampling, args->raw,
-                  out);
+    return launch_early(merge_top_k, rows, BLOCK_THREADS, 0, *queue, lists, step->sampling,
+                        args->raw, out);
 }
 
 cudaError_t gpu_sample(const sampling_args *args, const batch *step, int rows,
-                       cudaStream_t stream) {
-    return launch(sample, rows, BLOCK_THREADS, 0, stream, args->lists.all, step->sampling,
-                  args->sampled);
+                       const gpu_queue *queue) {
+    return launch_early(sample, rows, BLOCK_THREADS, 0, *queue, args->lists.all, step->sampling,
+                        args->sampled);
 }
 
-cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows, cudaStream_t stream) {
-    return launch(score, rows, BLOCK_THREADS, 0, stream, *args, step->sampling);
+cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows,
+                      const gpu_queue *queue) {
+    return launch_early(score, rows, BLOCK_THREADS, 0, *queue, *args, step->sampling);
 }

@@ -14,10 +14,11 @@ __device__ mass *own_tally(const sampling_args &args) {
 }
 
 /* Also clears this rank's tally. The block has TALLY_SIZE threads. */
-__global__ void advance(sampling_args args, const sampling_params *sampling) {
+__global__ void advance(sampling_args args, const sampling_params *sampling, bool pdl) {
     SHARED(mass, sums, [TALLY_SIZE]);
     SHARED(mass, lower, [TALLY_SIZE]);
     SHARED(mass, coarse, [SEARCH_BINS]);
+    await_prior_kernel(pdl);
     const sampling_params *params = &sampling[this_row()];
     search_row &row = args.searches[this_row()];
     int entry = static_cast<int>(threadIdx.x);
@@ -79,7 +80,8 @@ __device__ __forceinline__ void for_chunk(const sampling_args &args, Load load, 
 }
 
 /* The first round also turns logits into weights. */
-__global__ void tally_keys(sampling_args args, batch step) {
+__global__ void tally_keys(sampling_args args, batch step, bool pdl) {
+    await_prior_kernel(pdl);
     const sampling_params *params = &step.sampling[this_row()];
     if (fits_list(params) || args.searches[this_row()].state.goal == SEEK_TOKEN)
         return;
@@ -121,7 +123,8 @@ __device__ mass covered_mass(const search_state &s, float weight) {
     return search_covers(&s, key_of_weight(weight)) ? mass_of(weight) : 0;
 }
 
-__global__ void tally_runs(sampling_args args, const sampling_params *sampling) {
+__global__ void tally_runs(sampling_args args, const sampling_params *sampling, bool pdl) {
+    await_prior_kernel(pdl);
     const sampling_params *params = &sampling[this_row()];
     bool seeks = !fits_list(params) && args.searches[this_row()].state.target > 0;
     bool scores = params->scored && args.sampled[this_row()] >= 0;
@@ -189,7 +192,8 @@ __device__ void find_column(const sampling_args &args, pick *out) {
     pick_column(out, &args, this_row(), column);
 }
 
-__global__ void make_pick(sampling_args args, const sampling_params *sampling) {
+__global__ void make_pick(sampling_args args, const sampling_params *sampling, bool pdl) {
+    await_prior_kernel(pdl);
     auto *out = reinterpret_cast<pick *>(own_message(args.picks, this_row()));
     bool listed = fits_list(&sampling[this_row()]);
     if (threadIdx.x == 0) {
@@ -212,17 +216,20 @@ cudaError_t gpu_preload_search() {
 }
 
 cudaError_t gpu_search(const sampling_args *args, const batch *step, int rows,
-                       cudaStream_t stream) {
-    if (cudaError_t status = launch(advance, rows, TALLY_SIZE, 0, stream, *args, step->sampling))
+                       const gpu_queue *queue) {
+    if (cudaError_t status =
+            launch_early(advance, rows, TALLY_SIZE, 0, *queue, *args, step->sampling))
         return status;
-    return launch(tally_keys, chunk_grid(args, rows), BLOCK_THREADS, 0, stream, *args, *step);
+    return launch_early(tally_keys, chunk_grid(args, rows), BLOCK_THREADS, 0, *queue, *args, *step);
 }
 
-cudaError_t gpu_pick(const sampling_args *args, const batch *step, int rows, cudaStream_t stream) {
-    if (cudaError_t status = launch(advance, rows, TALLY_SIZE, 0, stream, *args, step->sampling))
+cudaError_t gpu_pick(const sampling_args *args, const batch *step, int rows,
+                     const gpu_queue *queue) {
+    if (cudaError_t status =
+            launch_early(advance, rows, TALLY_SIZE, 0, *queue, *args, step->sampling))
         return status;
-    if (cudaError_t status = launch(tally_runs, chunk_grid(args, rows), BLOCK_THREADS, 0, stream,
-                                    *args, step->sampling))
+    if (cudaError_t status = launch_early(tally_runs, chunk_grid(args, rows), BLOCK_THREADS, 0,
+                                          *queue, *args, step->sampling))
         return status;
-    return launch(make_pick, rows, BLOCK_THREADS, 0, stream, *args, step->sampling);
+    return launch_early(make_pick, rows, BLOCK_THREADS, 0, *queue, *args, step->sampling);
 }

@@ -116,11 +116,13 @@ TEST(the_plain_switch_turns_graphs_off) {
     assert_int_equal(trace_steps(open_layers("qwen3", LAYERS, 1, options)).graph_launches, 0);
 }
 
-TEST(kernels_let_the_next_start_early_unless_plain) {
+TEST(every_kernel_lets_the_next_start_early_unless_plain) {
     const char *configs[] = {DENSE, MOE, HYBRID};
     for (size_t i = 0; i < COUNT_OF(configs); i++) {
         infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
-        assert_true(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers > 0);
+        sim_trace steps = trace_steps(test_engine_open(configs[i], 1, &options));
+        assert_true(steps.kernels > 0);
+        assert_int_equal(steps.pdl_triggers, steps.kernels);
         options.gpu_plain = true;
         options.gpu_pdl = true; /* which is ignored */
         assert_int_equal(trace_steps(test_engine_open(configs[i], 1, &options)).pdl_triggers, 0);
@@ -360,7 +362,7 @@ int main(void) {
         cmocka_unit_test(a_layer_takes_few_kernels),
         cmocka_unit_test(nccl_stays_outside_the_graphs),
         cmocka_unit_test(the_plain_switch_turns_graphs_off),
-        cmocka_unit_test(kernels_let_the_next_start_early_unless_plain),
+        cmocka_unit_test(every_kernel_lets_the_next_start_early_unless_plain),
         cmocka_unit_test(a_plan_chooses_oneshot_unless_the_options_say_otherwise),
         cmocka_unit_test(answers_are_the_same_with_and_without_graphs),
         cmocka_unit_test(padding_leaves_experts_and_recurrent_state_alone),

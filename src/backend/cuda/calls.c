@@ -139,7 +139,6 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     const call *next = at->next;
     const batch *step = &self->step.batch;
     int rows = at->rows;
-    cudaStream_t stream = self->stream;
     router_chain router;
     /* A router's kernel reads only float32, so it does no add of a prompt's BF16 values. */
     bool with_norm = gpu_router_rows_are_few(rows, &self->queue) &&
@@ -164,17 +163,17 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     case OP_SELECT:
         return RANK_OK(gpu_select(&next->select, step->output_rows, rows, &self->queue));
     case OP_ADJUST:
-        return RANK_OK(gpu_adjust(&next->sampling, step, rows, stream));
+        return RANK_OK(gpu_adjust(&next->sampling, step, rows, &self->queue));
     case OP_TOP_K:
-        return RANK_OK(gpu_top_k(&next->sampling, step, rows, self->scratch, stream));
+        return RANK_OK(gpu_top_k(&next->sampling, step, rows, self->scratch, &self->queue));
     case OP_SAMPLE:
-        return RANK_OK(gpu_sample(&next->sampling, step, rows, stream));
+        return RANK_OK(gpu_sample(&next->sampling, step, rows, &self->queue));
     case OP_SEARCH:
-        return RANK_OK(gpu_search(&next->sampling, step, rows, stream));
+        return RANK_OK(gpu_search(&next->sampling, step, rows, &self->queue));
     case OP_PICK:
-        return RANK_OK(gpu_pick(&next->sampling, step, rows, stream));
+        return RANK_OK(gpu_pick(&next->sampling, step, rows, &self->queue));
     case OP_SCORE:
-        return RANK_OK(gpu_score(&next->sampling, step, rows, stream));
+        return RANK_OK(gpu_score(&next->sampling, step, rows, &self->queue));
     case OP_ROUTE:
         return RANK_OK(gpu_route(&next->route, rows, &self->queue));
     case OP_EXPERTS:
