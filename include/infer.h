@@ -222,8 +222,8 @@ typedef struct infer_engine infer_engine;
 
 typedef enum { INFER_DEVICE_AUTO, INFER_DEVICE_CPU, INFER_DEVICE_CUDA } infer_device;
 
-/* How GPUs exchange values in a decode step. Prompts use NCCL, or copies where ranks share a GPU.
- * The CPU has one way, and ignores this. */
+/* How GPUs exchange values in a decode step. Prompts of over 16 tokens use NCCL, or copies where
+ * ranks share a GPU. The CPU has one way, and ignores this. */
 typedef enum {
     INFER_ALLREDUCE_PLAN, /* as the plan's allreduce_strategy says, or else AUTO */
     INFER_ALLREDUCE_NCCL,

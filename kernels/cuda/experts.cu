@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     if (expert < 0)
         return;
 
-    static_assert(ROW_PADDING % BLOCK_WARPS == 0, "every warp has a couple");
+    static_assert(ROW_PADDING % BLOCK_WARPS == 0, "every warp has a pair");
     row_pairs pairs(args.up.first, pointwise_is_gated(args.fn));
     int pair = static_cast<int>(blockIdx.y) * BLOCK_WARPS + this_warp();
     dot_products<4, 2> products;

@@ -20,6 +20,7 @@ LATER_ARCHITECTURES = ("sm_100", "sm_120")
 WAIT, TRIGGER = "ACQBULK", "PREEXIT"  # griddepcontrol.wait and .launch_dependents
 STORE = r"(STG|ST|ATOMG?|REDG?)\b"
 WIDE_LOAD, LOAD, COPY = r"LDG\..*128", r"LDG\b", r"LDGSTS\b"
+READ_ONLY_LOAD = r"LDG\S*\.CONSTANT"  # ptxas takes its data as final, and may move it past a wait
 
 # A pattern for some kernels' mangled names, how many it matches, and their fewest early loads.
 EARLY_LOADS = (
@@ -119,6 +120,7 @@ class MachineCode(unittest.TestCase):
                 with self.subTest(name):
                     self.assertEqual(count(before_the_wait(lines), f"({STORE}|{TRIGGER})"), 0)
                     self.assertTrue(count(lines, TRIGGER))
+                    self.assertEqual(count(lines, READ_ONLY_LOAD), 0)
         for pattern, matches, opcode, least in early_loads:
             with self.subTest(pattern):
                 chosen = [lines for name, lines in kernels.items() if re.search(pattern, name)]
@@ -141,6 +143,15 @@ class MachineCode(unittest.TestCase):
                 cubins = [self.compile(source, architecture) for source in sources]
                 wanted = [row for row in EARLY_LOADS if every or "small_matmul" in row[0]]
                 self.check_order(disassemble(self.nvdisasm, cubins), wanted)
+
+    def test_oneshot_loads_nothing_early_and_polls_at_system_scope(self):
+        """The kernel ahead may be another of these, which has yet to switch the inbox's half."""
+        chosen = [lines for name, lines in self.built.items() if "oneshot_links" in name]
+        self.assertEqual(len(chosen), 2)
+        for lines in chosen:
+            self.assertEqual(count(before_the_wait(lines), LOAD), 0)
+            self.assertTrue(count(lines, r"LDG\S*\.128\.STRONG\.SYS"))
+            self.assertTrue(count(lines, r"STG\S*\.128\.STRONG\.SYS"))
 
     def test_each_load_of_a_prompts_keys_serves_all_the_queries_of_a_warp(self):
         """A tile of 64 keys. A load of keys or values, or of 16 queries, is 16 x 16 elements."""
