@@ -29,7 +29,7 @@ static void take_state(const binder *b, const op_state *state, op_memory *at) {
     size_t bytes = paged ? (size_t)spec->pages * PAGE_TOKENS * dtype_size(spec->cache_type)
                          : (size_t)spec->limits.sequences * sizeof(float);
     region unpaged = state->kind == STATE_RECURRENT ? REGION_STATE : REGION_VALUES;
-    for (int i = 0; i < MAX_STATE_ARRAYS && state->elements[i] > 0; i++)
+    for (int i = 0; i < MAX_STATE_ARRAYS; i++)
         at->state[i] =
             region_take(b->memory, paged ? REGION_CACHE : unpaged, bytes * state->elements[i]);
 }

@@ -161,6 +161,17 @@ static void runs_large_experts_for_a_few_rows(void **state) {
     }
 }
 
+static void refuses_experts_that_its_offsets_cannot_reach(void **state) {
+    const backend *cuda = *state;
+    infer_error error;
+    device_group *group = cuda->open(&(group_options){.ranks = 1}, &error);
+    assert_ok(group, &error);
+    step_limits limits = {.rows = 1 << 16, .experts_per_token = 8, .expert_width = 1 << 15};
+    assert_null(cuda->attach(group, 0, &limits, &error));
+    assert_contains(error.message, "at most 65535 tokens a step");
+    cuda->close(group);
+}
+
 int large_suite_run(const backend *cuda) {
     void *state = (void *)cuda;
     const struct CMUnitTest tests[] = {
@@ -169,6 +180,7 @@ int large_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(decodes_many_pages_in_a_split, state),
         cmocka_unit_test_prestate(rotates_by_large_angles, state),
         cmocka_unit_test_prestate(scans_chunks_of_several_tiles, state),
+        cmocka_unit_test_prestate(refuses_experts_that_its_offsets_cannot_reach, state),
         cmocka_unit_test_prestate(scans_no_padding, state),
         cmocka_unit_test_prestate(runs_large_experts_for_a_few_rows, state),
     };

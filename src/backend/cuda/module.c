@@ -199,6 +199,15 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
                   limits->head_size);
         return NULL;
     }
+    /* The grouped experts' kernels count their inputs' 16-byte chunks in 32 bits. */
+    int64_t row_chunks = (int64_t)limits->experts_per_token *
+                         DIVIDE_UP(MAX(limits->expert_width, limits->expert_columns), ROW_PADDING);
+    if (limits->rows * row_chunks > INT32_MAX) {
+        error_set(error, INFER_ERROR_UNSUPPORTED,
+                  "on a GPU, experts this wide take at most %d tokens a step; lower --step-tokens",
+                  (int)(INT32_MAX / row_chunks));
+        return NULL;
+    }
     gpu_rank *self = calloc(1, sizeof *self);
     if (!self) {
         FAIL_MEMORY(error);
