@@ -355,7 +355,7 @@ const check_case CHECK_CASES[] = {
     {"a prompt's router", has_experts, build_prompt_router, 0},
     {"the scan", has_scan, build_scan, SAME_BITS_PATHS},
     {"a prompt's scan", has_scan, build_long_scan, PATH(CHUNKED_SCAN)},
-    {"sampling", always, build_sampling, 0},
+    {"sampling", always, build_sampling, SAME_BITS_PATHS},
     {0},
 };
 
