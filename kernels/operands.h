@@ -164,13 +164,13 @@ typedef struct {
 } exchange;
 
 /* The ops of sampling, in the order of a step. Those with a need run only in a step that has it.
- *
- *     OP_ADJUST  adjusts    Updates `counts`. Writes logits with biases, penalties and bans to
- * `work` OP_TOP_K              Lists the best that the mask allows OP_SAMPLE             Merges the
- * lists, and samples if the top-k fits a list OP_TOP_K   scores     With `raw`, lists the best of
- * the logits as they are OP_SEARCH  each round Reads the last round's tallies, and makes the next
- * (sample_search.h) OP_PICK    either     Gives the token, if this rank has it, and its part of the
- * softmax's sum OP_SCORE   either     Merges the picks into `sampled` and `scored`
+ *     OP_ADJUST  adjusts    Updates `counts`; puts logits with biases, penalties and bans in `work`
+ *     OP_TOP_K              Lists the best that the mask allows
+ *     OP_SAMPLE             Merges the lists, and samples if the top-k fits a list
+ *     OP_TOP_K   scores     With `raw`, lists the best of the logits as they are
+ *     OP_SEARCH  each round Reads the last round's tallies, and makes the next (sample_search.h)
+ *     OP_PICK    either     Gives the token, if this rank has it, and its part of the softmax's sum
+ *     OP_SCORE   either     Merges the picks into `sampled` and `scored`
  *
  * Tokens ascend from rank to rank. No result depends on where the vocabulary is cut. */
 typedef struct {
