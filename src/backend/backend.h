@@ -100,7 +100,8 @@ struct backend {
                            infer_error *error);
 
     /* Whether one kernel can do a `first` op, and then a `second` on its result. It may be NULL.
-     * As the second, a router's matmul counts as OP_ROUTE, so other matmuls need not fuse alike. */
+     * As the second, a router's matmul counts as OP_ROUTE, so other matmuls need not fuse alike.
+     * A group's answers never change, as memory is sized by them before any rank attaches. */
     bool (*fuses)(const device_group *group, op_kind first, op_kind second);
 
     /* A step is `begin`, then runs of calls with collectives between them, then `finish`, which

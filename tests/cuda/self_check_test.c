@@ -7,6 +7,7 @@
 #include "backend/cuda/check_cases.h"
 #include "base/numbers.h"
 #include "cuda/kernels.h"
+#include "engine/engine.h"
 #include "sim.h"
 #include "test_engine.h"
 
@@ -45,12 +46,12 @@ static infer_engine_options on_gpus(heard *log) {
     return options;
 }
 
-static heard open_and_close(const char *config, int tp, void (*change)(infer_engine_options *)) {
+static heard open_and_close(const char *model, int tp, void (*change)(infer_engine_options *)) {
     heard log;
     infer_engine_options options = on_gpus(&log);
     if (change)
         change(&options);
-    test_engine llm = test_engine_open(config, tp, &options);
+    test_engine llm = test_engine_open(model, tp, &options);
     test_engine_close(&llm);
     return log;
 }
@@ -99,11 +100,11 @@ static void take_smallest_steps(infer_engine_options *options) {
 TEST(a_right_gpu_passes_with_any_head_size_tiles_and_limits) {
     static const int heads[] = {64, 96, 128};
     for (tile_row = 0; tile_row < (int)COUNT_OF(TILE_TABLE); tile_row++) {
-        char config[512];
-        snprintf(config, sizeof config, "%.*s, \"head_dim\": %d}", (int)strlen(HYBRID) - 1, HYBRID,
+        char model[512];
+        snprintf(model, sizeof model, "%.*s, \"head_dim\": %d}", (int)strlen(HYBRID) - 1, HYBRID,
                  heads[tile_row % (int)COUNT_OF(heads)]);
-        *strstr(config, "head_dim\": 64") = '_'; /* the model's own is then an unknown key */
-        heard log = open_and_close(config, 1, take_smallest_steps);
+        *strstr(model, "head_dim\": 64") = '_'; /* the model's own is then an unknown key */
+        heard log = open_and_close(model, 1, take_smallest_steps);
         assert_int_equal(log.checks, 1);
         assert_int_equal(log.warnings, 0);
     }
@@ -171,7 +172,7 @@ static bool is_captured(const sim_launch *launch) {
 
 typedef struct {
     fast_path path;
-    const char *config, *kernel;
+    const char *model, *kernel;
     bool (*applies)(const sim_launch *launch);
     uint32_t flipped_bits;
 } fault;
@@ -195,6 +196,7 @@ static const fault FAULTS[] = {
     {FAST_WIDE_ATTENTION, DENSE, "attend", is_wide, SIM_SIGN_BIT},
     {FAST_CHUNKED_SCAN, HYBRID, "scan_chunks", is_second_round, QUARTER_BIT},
     {FAST_PDL, DENSE, NULL, is_early, LAST_BIT},
+    {FAST_PDL, DENSE, "score", is_early, LAST_BIT},
     {FAST_GRAPHS, DENSE, NULL, is_captured, LAST_BIT},
 };
 
@@ -220,9 +222,9 @@ static result run_request(test_engine llm, size_t length) {
     return got;
 }
 
-static void assert_right(const result *got, const char *config, size_t length) {
+static void assert_right(const result *got, const char *model, size_t length) {
     infer_engine_options exact = exact_options();
-    result wanted = run_request(test_engine_open(config, 1, &exact), length);
+    result wanted = run_request(test_engine_open(model, 1, &exact), length);
     float largest = 0;
     for (int i = 0; i < TEST_VOCABULARY; i++)
         largest = fmaxf(largest, fabsf(wanted.logits[i]));
@@ -236,7 +238,7 @@ static heard check_fault(const fault *planted, int tp) {
     heard log;
     infer_engine_options options = on_gpus(&log);
     sim_corrupt_kernels(planted->kernel, planted->applies, planted->flipped_bits);
-    test_engine llm = test_engine_open(planted->config, tp, &options);
+    test_engine llm = test_engine_open(planted->model, tp, &options);
     char blame[100];
     snprintf(blame, sizeof blame, "turned off %s,", FAST_PATH_NAMES[planted->path]);
     assert_contains(log.warning.message, blame);
@@ -249,7 +251,7 @@ static heard check_fault(const fault *planted, int tp) {
     assert_int_equal(sim_get_trace().graph_launches == opened.graph_launches,
                      planted->path == FAST_GRAPHS);
     sim_clear_faults();
-    assert_right(&got, planted->config, length);
+    assert_right(&got, planted->model, length);
     return log;
 }
 
@@ -264,6 +266,18 @@ TEST(a_fault_in_each_fast_path_turns_off_that_path) {
 
 TEST(several_faulty_gpus_give_one_warning) {
     check_fault(&FAULTS[0], 2);
+}
+
+/* Fused calls keep their operands apart, so other fusions would need another amount of memory. */
+TEST(a_fault_leaves_the_fusions_that_memory_was_sized_for) {
+    heard log;
+    infer_engine_options options = on_gpus(&log);
+    sim_corrupt_kernels("small_matmul", has_epilogue, QUARTER_BIT);
+    test_engine llm = test_engine_open(DENSE, 1, &options);
+    sim_clear_faults();
+    assert_contains(log.warning.message, FAST_PATH_NAMES[FAST_EPILOGUES]);
+    assert_true(llm.engine->backend->fuses(llm.engine->group, OP_LINEAR, OP_ADD));
+    test_engine_close(&llm);
 }
 
 static bool captured_on_one_gpu(const sim_launch *launch) {
@@ -309,13 +323,13 @@ TEST(a_deterministic_plan_allows_a_fast_path_no_other_bit) {
     test_engine llm = test_engine_open(HYBRID, 1, &options);
     infer_engine_close(llm.engine);
     infer_plan_close(llm.plan);
-    infer_plan_options sharding;
-    infer_plan_options_init(&sharding, sizeof sharding);
-    sharding.deterministic = true;
+    infer_plan_options planning;
+    infer_plan_options_init(&planning, sizeof planning);
+    planning.deterministic = true;
     heard log;
     options = on_gpus(&log);
     infer_error error;
-    assert_ok(!infer_plan_create(llm.model, &sharding, &llm.plan, &error), &error);
+    assert_ok(!infer_plan_create(llm.model, &planning, &llm.plan, &error), &error);
     assert_ok(!infer_engine_open(llm.plan, &options, &llm.engine, &error), &error);
     test_engine_close(&llm);
     sim_clear_faults();
@@ -372,6 +386,7 @@ int main(void) {
         cmocka_unit_test(a_right_gpu_passes_with_any_head_size_tiles_and_limits),
         cmocka_unit_test(a_fault_in_each_fast_path_turns_off_that_path),
         cmocka_unit_test(several_faulty_gpus_give_one_warning),
+        cmocka_unit_test(a_fault_leaves_the_fusions_that_memory_was_sized_for),
         cmocka_unit_test(a_fault_on_one_gpu_turns_the_path_off_on_all),
         cmocka_unit_test(a_fault_that_does_not_come_again_turns_off_all_its_suspects),
         cmocka_unit_test(a_graph_that_cannot_be_captured_turns_graphs_off),

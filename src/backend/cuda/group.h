@@ -44,7 +44,8 @@ typedef struct {
     int gpu_count; /* in use */
     gpu_facts gpus[INFER_MAX_RANKS];
     gpu_switches switches;
-    _Atomic fast_paths fast; /* launch code tests each rank's copy, in its gpu_queue */
+    fast_paths fast; /* as chosen; launch code tests each rank's copy, in its gpu_queue */
+    _Atomic fast_paths differing; /* on any GPU so far; the copies lose them as ranks connect */
     const backend *reference;
     gpu_check checks[INFER_MAX_RANKS]; /* as `gpus` */
     _Atomic double deadline_seconds;   /* for one wait or call, in a step of the usual size */

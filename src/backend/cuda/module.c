@@ -231,7 +231,7 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
 
 static comm *cuda_connect(device *handle, infer_error *error) {
     gpu_rank *self = handle;
-    self->queue.fast &= self->group->fast; /* every GPU has now had its self-check */
+    self->queue.fast &= ~self->group->differing; /* every GPU has now had its self-check */
     self->comm.all_reduce = cuda_all_reduce;
     self->comm.all_gather = cuda_all_gather;
     nvtxRangePushA("connect");

@@ -172,7 +172,7 @@ static bool run_on_rank(checker *c, infer_error *error) {
     self->limits = model;
     self->queue = queue;
     self->watch->deadline_scale = deadline_scale;
-    self->group->fast &= ~c->outcome->differing;
+    self->group->differing |= c->outcome->differing;
     return ran;
 }
 

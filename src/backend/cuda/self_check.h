@@ -1,7 +1,7 @@
 /* The start-up test of a GPU's kernels, on tiny cases of the kinds of op that the model has.
  *
  * The plain kernels must agree with the CPU, or the rank does not attach. The fast paths must then
- * agree with the plain kernels. One that does not is taken out of the group's set. */
+ * agree with the plain kernels. One that does not joins the group's `differing`. */
 #pragma once
 
 #include "rank.h"
@@ -13,7 +13,7 @@ size_t self_check_bytes(const gpu_group *group);
 step_limits with_room_for_self_check(const gpu_group *group, const step_limits *model);
 
 /* Only the first rank on each GPU does anything, and it waits for no other. `api` is this back
- * end's own table. Once all ranks have attached, each must drop the paths that the group lost. */
+ * end's own table. Once all ranks have attached, each must drop those paths. */
 bool run_self_check(gpu_rank *self, const backend *api, infer_error *error);
 
 void cuda_log_checks(const device_group *handle, const infer_callbacks *callbacks);
