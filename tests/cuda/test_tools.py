@@ -91,7 +91,7 @@ class GpuCheck(InScratch):
         kinds = "bandwidth|^qwen3-(mixed|moe)(, | --gpu-tiles| --tp [12].* x )"
         status, report = self.dry_run("--only", kinds)
         self.assertEqual(status, 0, report)
-        self.assertIn("19 passed, 0 failed, 0 skipped", report)
+        self.assertIn("20 passed, 0 failed, 0 skipped", report)
         for line in report.splitlines():
             if "| passed |" in line:
                 self.assertIn("the simulator's own speed", line)
@@ -118,7 +118,7 @@ class GpuCheck(InScratch):
     def test_batches_agree_with_the_cpu(self):
         status, report = self.dry_run("--sections", "batches")
         self.assertEqual(status, 0, report)
-        self.assertIn("6 passed, 0 failed, 0 skipped", report)
+        self.assertIn("5 passed, 0 failed, 0 skipped", report)
 
     def test_deterministic_runs_have_the_same_bits(self):
         status, report = self.dry_run("--only", "same bits of")
