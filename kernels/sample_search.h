@@ -2,11 +2,11 @@
  *
  * A token's key is the bits of its weight, so logits whose weights round alike are tied. From the
  * best key down, top-k ends where the count reaches k, top-p where the mass reaches its share, and
- * the draw where the mass reaches a random share of what they and min-p keep. Each is a radix
+ * the token where the mass reaches a random share of what they and min-p keep. Each is a radix
  * selection: in a round, every rank tallies its tokens in a range of keys into bins, the ranks
  * exchange their tallies, and all narrow the range to the same bin. Tokens of one key have one
  * mass, and go in the order of their ids, so the ranks' last tallies also say which rank has the
- * token. With neither top-k nor top-p, the draw goes through all tokens in that order, and takes
+ * token. With neither top-k nor top-p, sampling goes through all tokens in that order, and takes
  * one round. */
 #pragma once
 
@@ -175,7 +175,7 @@ ON_ANY_DEVICE static inline mass share_of(mass total, float share) {
     return (mass)((double)total * share);
 }
 
-/* A small random number draws an unlikely token. */
+/* A small random number samples an unlikely token. */
 ON_ANY_DEVICE static inline void start_draw(search_state *s, const sampling_params *params,
                                             const mass *coarse) {
     seek(s, SEEK_DRAW, s->kept - share_of(s->kept, params->uniform));

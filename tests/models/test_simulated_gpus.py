@@ -22,7 +22,10 @@ class SimulatedGpus(unittest.TestCase):
         self.check("qwen3-wide-heads", "--tp", 1)
 
     def test_gpus_that_hold_no_head(self):
-        self.check("llama-biases", "--tp", 8)
+        self.check("llama-biases", "--tp", 8, "--allreduce", "nccl")
+
+    def test_gpus_that_hold_no_head_with_one_shot(self):
+        self.check("llama-biases", "--tp", 8, "--step-tokens", 16)
 
     def test_ranks_that_share_a_gpu(self):
         self.check("llama-odd-heads", "--tp", 4, "--gpus", 0)

@@ -25,18 +25,23 @@ inline uint4 load_streaming16(const void *global) {
     return *static_cast<const uint4 *>(global);
 }
 
+/* A thread that sees a sent value runs after the loads that the value was computed from, so it may
+ * overwrite their source. ThreadSanitizer follows no such dependency, so here the first word of a
+ * store releases, and that of a load acquires. A GPU orders no other access by them. */
 inline uint4 load_system16(const void *global) {
     sim::check_global16(global, "a system-scope load");
     auto word = [=](int i) {
         return __atomic_load_n(static_cast<const uint32_t *>(global) + i, __ATOMIC_RELAXED);
     };
-    return {word(0), word(1), word(2), word(3)};
+    return {__atomic_load_n(static_cast<const uint32_t *>(global), __ATOMIC_ACQUIRE), word(1),
+            word(2), word(3)};
 }
 
 inline void store_system16(void *global, uint4 value) {
     sim::check_global16(global, "a system-scope store");
     auto *to = static_cast<uint32_t *>(global);
-    for (uint32_t word : {value.x, value.y, value.z, value.w})
+    __atomic_store_n(to++, value.x, __ATOMIC_RELEASE);
+    for (uint32_t word : {value.y, value.z, value.w})
         __atomic_store_n(to++, word, __ATOMIC_RELAXED);
 }
 
