@@ -188,6 +188,8 @@ __device__ __forceinline__ void sum_share(inbox_access &inbox, const oneshot_sum
             return;
         message_vector parts[ONESHOT_MOST_RANKS];
         inbox.receive(in_share, layout.share_vectors, inbox.links.world, parts);
+        if (inbox.aborted)
+            return;
 #pragma unroll
         for (int sender = 1; sender < ONESHOT_MOST_RANKS; sender++)
 #pragma unroll
@@ -233,7 +235,8 @@ struct row_piece {
                 totals[j].at[i] += sums[j].at[i];
                 squares += totals[j].at[i] * totals[j].at[i];
             }
-            store_vector(sum.values, start + column(j), left, sums[j]);
+            /* Only a sum that arrived shows that its values have been read. */
+            store_vector(sum.values, start + column(j), inbox.aborted ? 0 : left, sums[j]);
             if (sum.total.data)
                 store_vector(sum.total.data, index_of(sum.total, row, column(j)), left, totals[j]);
         }
