@@ -291,73 +291,75 @@ static void bind_sampling(const op_shard *s, const op_memory *at, call *to) {
 const op_traits OP_TABLE[OP_KINDS] = {
     [OP_EMBED] = {
         "embed", RULE_BY_OWNER, no_state, no_workspace, no_cost, bind_embed,
-        .weights = {{"table"}}},
+        .weights = {{.name = "table"}}},
     [OP_NORM] = {
         "norm", RULE_GROUP_BY_GROUP, no_state, no_workspace, no_cost, bind_norm,
-        .inputs = {{"in"}}, .weights = {{"gain"}}},
+        .inputs = {{.name = "in"}}, .weights = {{.name = "gain"}}},
     [OP_LINEAR] = {
         "linear", RULE_BY_ACTION, no_state, linear_workspace, linear_cost, bind_linear,
-        .inputs = {{"in"}}, .weights = {{"matrix"}, {"bias", .optional = true}}},
+        .inputs = {{.name = "in"}}, .weights = {{.name = "matrix"}, {"bias", .optional = true}}},
     [OP_POINTWISE] = {
         "pointwise", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_pointwise,
-        .inputs = {{"x"}, {"y", .optional = true}}},
+        .inputs = {{.name = "x"}, {"y", .optional = true}}},
     [OP_ADD] = {
         "add", RULE_LINEAR, no_state, no_workspace, no_cost, bind_add,
-        .inputs = {{"residual"}, {"change"}}},
+        .inputs = {{.name = "residual"}, {.name = "change"}}},
     [OP_ATTENTION] = {
         "attention", RULE_UNIT_BY_UNIT, attention_state, attention_workspace, attention_cost,
         bind_attention,
-        .inputs = {{"q"}, {"k"}, {"v"}},
+        .inputs = {{.name = "q"}, {.name = "k"}, {.name = "v"}},
         .weights = {{"frequencies", .optional = true}, {"q_norm", .optional = true},
                     {"k_norm", .optional = true}}},
     [OP_SELECT] = {
         "select", RULE_WHOLE, no_state, no_workspace, no_cost, bind_select,
-        .inputs = {{"in"}}},
+        .inputs = {{.name = "in"}}},
     [OP_ROUTE] = {
         "route", RULE_WHOLE, no_state, no_workspace, no_cost, bind_route,
-        .inputs = {{"logits"}}, .weights = {{"bias", .optional = true}}},
+        .inputs = {{.name = "logits"}}, .weights = {{"bias", .optional = true}}},
     [OP_EXPERTS] = {
         "experts", RULE_BY_OWNER, no_state, experts_workspace, experts_cost, bind_experts,
-        .inputs = {{"in"}, {"routes", .whole = true}},
-        .weights = {{"gate", .optional = true, .above_next = true}, {"up"}, {"down"}}},
+        .inputs = {{.name = "in"}, {"routes", .whole = true}},
+        .weights = {{"gate", .optional = true, .above_next = true}, {.name = "up"},
+                    {.name = "down"}}},
     [OP_COMBINE] = {
         "combine", RULE_LINEAR, no_state, no_workspace, no_cost, bind_combine,
-        .inputs = {{"routes", .whole = true}, {"results"}}},
+        .inputs = {{"routes", .whole = true}, {.name = "results"}}},
     [OP_SCAN] = {
         "scan", RULE_UNIT_BY_UNIT, scan_state, scan_workspace, scan_cost, bind_scan,
-        .inputs = {{"z"}, {"x"}, {"b"}, {"c"}, {"dt"}},
-        .weights = {{"a_log"}, {"skip"}, {"dt_bias"}, {"x_taps"}, {"b_taps"}, {"c_taps"},
+        .inputs = {{.name = "z"}, {.name = "x"}, {.name = "b"}, {.name = "c"}, {.name = "dt"}},
+        .weights = {{.name = "a_log"}, {.name = "skip"}, {.name = "dt_bias"}, {.name = "x_taps"},
+                    {.name = "b_taps"}, {.name = "c_taps"},
                     {"x_bias", .optional = true}, {"b_bias", .optional = true},
                     {"c_bias", .optional = true}}},
     [OP_ADJUST] = {
         "adjust", RULE_PLACED, counts_state, no_workspace, no_cost, bind_sampling,
-        .inputs = {{"logits"}}},
+        .inputs = {{.name = "logits"}}},
     [OP_TOP_K] = {
         "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
-        .inputs = {{"logits"}}},
+        .inputs = {{.name = "logits"}}},
     [OP_SAMPLE] = {
         "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
-        .inputs = {{"lists"}}},
+        .inputs = {{.name = "lists"}}},
     [OP_SEARCH] = {
         "search", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
-        .inputs = {{"logits"}, {"tallies"}}},
+        .inputs = {{.name = "logits"}, {.name = "tallies"}}},
     [OP_PICK] = {
         "pick", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
-        .inputs = {{"logits"}, {"tallies"}}},
+        .inputs = {{.name = "logits"}, {.name = "tallies"}}},
     [OP_SCORE] = {
         "score", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
-        .inputs = {{"picks"}}},
+        .inputs = {{.name = "picks"}}},
     [OP_OBSERVE] = {
         "observe", RULE_WHOLE, no_state, no_workspace, no_cost, bind_observe,
-        .inputs = {{"in"}}, .runner = ON_HOST, .in_place = true},
+        .inputs = {{.name = "in"}}, .runner = ON_HOST, .in_place = true},
     [OP_SLICE] = {
         "slice", RULE_PLACED, no_state, no_workspace, no_cost,
-        .inputs = {{"in"}}, .runner = NO_CALL, .in_place = true},
+        .inputs = {{.name = "in"}}, .runner = NO_CALL, .in_place = true},
     [OP_ALL_REDUCE] = {
         "all_reduce", RULE_PLACED, no_state, all_reduce_workspace, all_reduce_cost, bind_all_reduce,
-        .inputs = {{"in"}}, .runner = ON_ALL_RANKS, .in_place = true},
+        .inputs = {{.name = "in"}}, .runner = ON_ALL_RANKS, .in_place = true},
     [OP_ALL_GATHER] = {
         "all_gather", RULE_PLACED, no_state, collective_workspace, all_gather_cost, bind_all_gather,
-        .inputs = {{"in"}}, .runner = ON_ALL_RANKS},
+        .inputs = {{.name = "in"}}, .runner = ON_ALL_RANKS},
 };
 /* clang-format on */
