@@ -15,7 +15,7 @@ size_t state_bytes(const op_state *state, dtype cache_type) {
 
 static op_state no_state(const op_shard *s) {
     (void)s;
-    return (op_state){STATE_NONE};
+    return (op_state){.kind = STATE_NONE};
 }
 
 static void no_workspace(const op_shard *s, step_limits *limits) {
