@@ -92,10 +92,10 @@ struct backend {
     size_t (*matrix_bytes)(const matrix *shape);
     /* These fill `rows` of a matrix, at its full width. Between them they fill each row once, in
      * ascending order. `from` is in host memory. It has the matrix's format, or else a plain one
-     * that choose_format would widen to that. */
+     * that choose_format would widen to that. Unless it is plain, its first column is 0. */
     bool (*load_rows)(device *self, const matrix *to, infer_range rows, const weight_view *from,
                       infer_error *error);
-    /* Row rows.first + r, column c gets random_weight(from, r, c). */
+    /* For a plain matrix. Row rows.first + r, column c gets random_weight(from, r, c). */
     bool (*randomize_rows)(device *self, const matrix *to, infer_range rows, random_block from,
                            infer_error *error);
 

@@ -11,8 +11,18 @@
 #define ON_ANY_DEVICE
 #endif
 
-typedef enum { DTYPE_BF16, DTYPE_F16, DTYPE_F32 } dtype;
-enum { DTYPES = DTYPE_F32 + 1 };
+typedef enum {
+    DTYPE_BF16,
+    DTYPE_F16,
+    DTYPE_F32,
+    /* These are parts of quantized weights. Of two in a byte, the first has the low bits. */
+    DTYPE_E4M3, /* FP8, with no infinity */
+    DTYPE_E8M0, /* 2^(byte - 127) */
+    DTYPE_E2M1, /* FP4 */
+    DTYPE_I8,
+    DTYPE_I4, /* its bits, unsigned, less 8 */
+} dtype;
+enum { PLAIN_DTYPES = DTYPE_F32 + 1, DTYPES = DTYPE_I4 + 1 };
 
 typedef struct {
     const char *name; /* as safetensors spells it */
@@ -20,7 +30,9 @@ typedef struct {
 } dtype_traits;
 
 static inline dtype_traits dtype_traits_of(dtype type) {
-    static const dtype_traits rows[DTYPES] = {{"BF16", 16}, {"F16", 16}, {"F32", 32}};
+    static const dtype_traits rows[DTYPES] = {{"BF16", 16},   {"F16", 16},    {"F32", 32},
+                                              {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"F4", 4},
+                                              {"I8", 8},      {"I4", 4}};
     return rows[type];
 }
 
@@ -71,6 +83,26 @@ ON_ANY_DEVICE static inline float f16_to_float(uint16_t bits) {
     return float_from_bits(sign | float_to_bits(float_from_bits(shifted) * 0x1p112F));
 }
 
+ON_ANY_DEVICE static inline float e4m3_to_float(uint8_t bits) {
+    if ((bits & 0x7f) == 0x7f)
+        return f16_to_float(0x7e00);
+    /* As F16, whose exponent's bias is 8 more. */
+    return f16_to_float((uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7)) * 0x1p8F;
+}
+
+ON_ANY_DEVICE static inline float e8m0_to_float(uint8_t bits) {
+    return bits == 0 ? 0x1p-127F : float_from_bits((uint32_t)bits << 23);
+}
+
+ON_ANY_DEVICE static inline float e2m1_to_float(unsigned bits) {
+    /* As F16, whose exponent's bias is 14 more. */
+    return f16_to_float((uint16_t)((bits & 8) << 12 | (bits & 7) << 9)) * 0x1p14F;
+}
+
+ON_ANY_DEVICE static inline unsigned load_nibble(const void *array, size_t index) {
+    return ((const uint8_t *)array)[index / 2] >> index % 2 * 4 & 0xf;
+}
+
 ON_ANY_DEVICE static inline uint16_t load_unaligned16(const void *array, size_t index) {
     uint16_t bits;
     memcpy(&bits, (const char *)array + index * sizeof bits, sizeof bits);
@@ -87,6 +119,17 @@ ON_ANY_DEVICE static inline float dtype_load(dtype type, const void *array, size
         return f16_to_float(load_unaligned16(array, index));
     case DTYPE_F32:
         memcpy(&number, (const char *)array + index * sizeof number, sizeof number);
+        break;
+    case DTYPE_E4M3:
+        return e4m3_to_float(((const uint8_t *)array)[index]);
+    case DTYPE_E8M0:
+        return e8m0_to_float(((const uint8_t *)array)[index]);
+    case DTYPE_E2M1:
+        return e2m1_to_float(load_nibble(array, index));
+    case DTYPE_I8:
+        return ((const int8_t *)array)[index];
+    case DTYPE_I4:
+        return (float)load_nibble(array, index) - 8;
     }
     return number;
 }

@@ -71,7 +71,7 @@ static bool read_listing(listing *to, arena *memory, const json *from, infer_err
     if (!json_is(type, JSON_STRING))
         return damaged(entry, "has no dtype", error);
     entry->type_name = arena_copy(memory, type->text, type->count, error);
-    for (dtype known = 0; (int)known < DTYPES; known++) {
+    for (dtype known = 0; (int)known < PLAIN_DTYPES; known++) {
         if (json_text_is(type, dtype_name(known))) {
             entry->is_float = true;
             entry->type = known;

@@ -111,7 +111,7 @@ TEST(ranks_give_the_same_bits_in_separate_runtimes) {
 
 /* ---- A format for which no back end has a row. Every cut falls inside one of its blocks. ---- */
 
-enum { BLOCK_ROWS = 3, BLOCK_COLUMNS = 7 };
+enum { BLOCK_COLUMNS = 7 };
 
 static float element_at(int expert, int row, int column) {
     return (float)((row * 31 + column * 17 + expert * 5 + row * column) % 16);
@@ -126,9 +126,9 @@ static float scale_at(int expert, int row, int column) {
 }
 
 static float weight_at(int expert, int row, int column) {
-    int down = row / BLOCK_ROWS, across = column / BLOCK_COLUMNS;
-    return (element_at(expert, row, column) - zero_at(expert, down, across)) *
-           scale_at(expert, down, across);
+    int across = column / BLOCK_COLUMNS;
+    return (element_at(expert, row, column) - zero_at(expert, row, across)) *
+           scale_at(expert, row, across);
 }
 
 static plane make_plane(dtype type, float (*at)(int, int, int), int expert, int rows, int columns,
@@ -138,9 +138,10 @@ static plane make_plane(dtype type, float (*at)(int, int, int), int expert, int 
     assert_ok(data, &error);
     for (int i = 0; i < rows * columns; i++) {
         float number = at(expert, i / columns, i % columns);
-        uint16_t narrow = bf16_from_float(number);
-        memcpy(data + i * dtype_size(type), type == DTYPE_F32 ? (void *)&number : &narrow,
-               dtype_size(type));
+        if (type == DTYPE_F32)
+            memcpy(data + i * sizeof number, &number, sizeof number);
+        else
+            data[i] = (char)number;
     }
     return (plane){data, dtype_bytes(type, (size_t)columns)};
 }
@@ -155,16 +156,15 @@ static weight_view *new_views(weight_source *source, weight_format format, int e
 }
 
 static void in_blocks(weight_source *source, int rows, int columns, int experts, arena *memory) {
-    weight_format format = {DTYPE_BF16, BLOCK_ROWS, BLOCK_COLUMNS, DTYPE_F32, .zeros = true};
+    weight_format format = {DTYPE_I8, BLOCK_COLUMNS, DTYPE_F32, .zeros = true};
     weight_view *views = new_views(source, format, experts, memory);
-    int down = DIVIDE_UP(rows, BLOCK_ROWS), across = DIVIDE_UP(columns, BLOCK_COLUMNS);
+    int across = DIVIDE_UP(columns, BLOCK_COLUMNS);
     for (int expert = 0; expert < experts; expert++)
         views[expert] = (weight_view){
-            format, .elements = make_plane(DTYPE_BF16, element_at, expert, rows, columns, memory),
-            .scales = make_plane(DTYPE_F32, scale_at, expert, down, across, memory),
-            .zeros = make_plane(DTYPE_BF16, zero_at, expert, down, across, memory)};
-    assert_int_equal(format_bytes(format, rows, columns),
-                     2 * rows * columns + (4 + 2) * down * across);
+            format, .elements = make_plane(DTYPE_I8, element_at, expert, rows, columns, memory),
+            .scales = make_plane(DTYPE_F32, scale_at, expert, rows, across, memory),
+            .zeros = make_plane(DTYPE_I8, zero_at, expert, rows, across, memory)};
+    assert_int_equal(format_bytes(format, rows, columns), rows * columns + (4 + 1) * rows * across);
 }
 
 static void in_floats(weight_source *source, int rows, int columns, int experts, arena *memory) {
