@@ -253,11 +253,15 @@ typedef struct {
     matrix_stack down; /* [in.width][width] */
     int first_expert, experts;
     pointwise_fn fn;
+    const float *gate_bias, *up_bias; /* [experts][width], or NULL */
+    const float *down_bias;           /* [experts][in.width], or NULL; the width may then be 0 */
+    bool weights_input;               /* an expert's input is the row times its routing weight */
 } experts_args;
 
 /* out = the sum, in order, of each top-k expert's weight times its result in `in`. */
 typedef struct {
     activation in, routes, out;
+    bool unweighted; /* the experts have applied the weights */
 } combine_args;
 
 /* A causal convolution along each channel, then SiLU. The last tap is for the row itself. */

@@ -29,8 +29,12 @@ bool config_set_defaults(config *self, arena *memory, const char *text) {
 config config_within(const config *self, const json *object) {
     config inner = *self;
     inner.root = object;
-    inner.defaults = NULL;
+    inner.outer = inner.defaults = NULL;
     return inner;
+}
+
+config config_with(const config *self, const char *key) {
+    return json_is_set(json_get(self->outer, key)) ? config_within(self, self->outer) : *self;
 }
 
 void config_refuse(const config *self, infer_status status, const char *key, const char *format,

@@ -11,6 +11,7 @@ enum { CONFIG_MAX_SIZE = 1 << 24 };
 typedef struct {
     const char *path;
     const json *root;
+    const json *outer;    /* the whole file, if `root` is the text model inside it; else NULL */
     const json *defaults; /* for keys that are absent; a null in the file stays null */
     bool *logged;         /* for each of the defaults, whether its use has been logged */
     const infer_callbacks *callbacks;
@@ -25,6 +26,10 @@ bool config_set_defaults(config *self, arena *memory, const char *text);
 
 /* A view of an object inside the config. */
 config config_within(const config *self, const json *object);
+
+/* For a key that may be at either level: a view of the whole file if it is set there, else `self`.
+ */
+config config_with(const config *self, const char *key);
 
 /* Records "PATH:LINE: ...", with the line of `key` if the file has it. */
 void config_refuse(const config *self, infer_status status, const char *key, const char *format,

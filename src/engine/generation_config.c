@@ -180,6 +180,10 @@ bool generation_config_read(infer_model *self, const infer_callbacks *callbacks,
     token_run ends = {self->end_tokens.ids, self->end_tokens.count};
     self->bans = token_bans_read(c, self->info.vocab_size, ends, &self->memory);
     warn_of_unsupported(c, c == &own);
+    if (main.outer) {
+        config outer = config_within(&main, main.outer);
+        read_end_tokens(&outer, &self->end_tokens);
+    }
     /* The family's usual end token is only for a folder that names none. */
     if (self->end_tokens.count > 0)
         main.defaults = NULL;

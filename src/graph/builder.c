@@ -50,7 +50,8 @@ weight_id constant(builder *b, const float *values, int count) {
 }
 
 static weight_id gain(builder *b, const char *name, axis_id channels) {
-    return builder_add_weight(b, builder_tensor(b, WEIGHT_GAIN, name, ".weight", channels, NONE));
+    weight_kind kind = b->gains_less_1 ? WEIGHT_GAIN_LESS_1 : WEIGHT_GAIN;
+    return builder_add_weight(b, builder_tensor(b, kind, name, ".weight", channels, NONE));
 }
 
 static weight matrix_tensor(builder *b, const char *name, axis_id rows, axis_id columns) {

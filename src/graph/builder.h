@@ -16,6 +16,7 @@ typedef struct {
     infer_error *error; /* its status must start as INFER_OK */
     const char *scope;  /* what names start with, such as "model.layers.3." */
     int layer;          /* or NONE */
+    bool gains_less_1;  /* norms multiply by 1 + their weight */
 } builder;
 
 static inline bool builder_ok(const builder *b) {
@@ -29,6 +30,9 @@ value leave(builder *b, const char *outer, value result);
 /* Sets the scope to "STACK.LAYER.". */
 void enter_layer(builder *b, const char *stack, int layer);
 void leave_layers(builder *b);
+
+/* Checkpoints may have tensors that start with this, which text generation does not need. */
+void leave_unused(builder *b, const char *prefix);
 
 axis_id width_axis(builder *b, const char *name, axis_kind kind, int channels);
 axis_id head_axis(builder *b, const char *name, int heads, int head_size, axis_id leader);

@@ -43,7 +43,7 @@ weight builder_tensor(builder *b, weight_kind kind, const char *name, const char
     if (columns != NONE)
         whole.sizes[whole.count++] = builder_channels(b, columns);
     weight fresh = {.kind = kind,
-                    .published = {builder_name(b, name, suffix), whole, 0},
+                    .published = {builder_name(b, name, suffix), .shape = whole},
                     .rows = rows,
                     .columns = columns,
                     .experts = NONE,
@@ -66,6 +66,14 @@ module_id builder_add_module(builder *b, module_kind kind, const char *name, axi
                              axis_id out) {
     module fresh = {builder_name(b, name, ""), NULL, kind, b->layer, in, out};
     return APPEND(b, modules, module_count, fresh);
+}
+
+void builder_add_alias(builder *b, prefix_alias fresh) {
+    APPEND(b, aliases, alias_count, fresh);
+}
+
+void leave_unused(builder *b, const char *prefix) {
+    APPEND(b, unused, unused_count, prefix);
 }
 
 op builder_op(const builder *b, op_kind kind, value x) {

@@ -26,3 +26,5 @@ module_id builder_add_module(builder *b, module_kind kind, const char *name, axi
 /* An op whose result has the shape of its first input, x. */
 op builder_op(const builder *b, op_kind kind, value x);
 value builder_emit(builder *b, op fresh);
+
+void builder_add_alias(builder *b, prefix_alias fresh);

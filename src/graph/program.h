@@ -41,6 +41,7 @@ typedef enum {
     WEIGHT_MATRIX,       /* kept as stored, in the back end's layout */
     WEIGHT_EXACT_MATRIX, /* the same, but held and multiplied in float32 */
     WEIGHT_GAIN,         /* a float32 array, like those below */
+    WEIGHT_GAIN_LESS_1,  /* held as 1 + what is stored */
     WEIGHT_BIAS,
     WEIGHT_ARRAY,
     WEIGHT_CONSTANT, /* computed from the config */
@@ -51,6 +52,9 @@ typedef struct {
     const char *tensor; /* a `*` stands for each expert's number */
     shape shape;
     int first_row;
+    /* If above 0, the weight's rows come in runs of `run_rows`, which start `run_step` apart. */
+    int run_rows, run_step;
+    bool transposed; /* the last two dimensions are columns, then rows; `shape` is as stored */
 } tensor_ref;
 
 /* A run of a tensor's rows. A fused tensor has one weight for each of its parts. */
@@ -144,13 +148,20 @@ typedef struct {
     };
 } op;
 
+/* Another start that a tensor's name may have in a checkpoint. */
+typedef struct {
+    const char *published, *other;
+} prefix_alias;
+
 /* The last op makes the logits. */
 typedef struct {
     axis *axes;
     weight *weights;
     module *modules;
     op *ops;
-    int axis_count, weight_count, module_count, op_count;
+    prefix_alias *aliases;
+    const char **unused; /* prefixes of the tensors that checkpoints have and we do not need */
+    int axis_count, weight_count, module_count, op_count, alias_count, unused_count;
 } program;
 
 /* An op with no inputs, weights or module. */

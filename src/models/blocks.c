@@ -9,7 +9,8 @@ model_ends ends_read(builder *b, const config *c, const char *epsilon_key) {
     model_ends ends = {.epsilon = (float)config_number(c, epsilon_key)};
     ends.hidden = width_axis(b, "hidden channels", AXIS_STREAM, config_size(c, "hidden_size"));
     ends.vocabulary = width_axis(b, "vocabulary", AXIS_VOCABULARY, config_size(c, "vocab_size"));
-    ends.tied = config_flag(c, "tie_word_embeddings");
+    config ties = config_with(c, "tie_word_embeddings");
+    ends.tied = config_flag(&ties, "tie_word_embeddings");
     int positions = config_integer(c, "max_position_embeddings", 1, INT_MAX);
     ends.max_context = MIN(positions, CONFIG_MAX_SIZE);
     return ends;

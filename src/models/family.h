@@ -14,4 +14,11 @@ typedef struct {
     int (*build)(builder *b, const config *c);
 } family;
 
-extern const family LLAMA, MISTRAL, MIXTRAL, NEMOTRON_H, PHI3, QWEN2, QWEN3, QWEN3_MOE;
+extern const family LLAMA;
+extern const family MISTRAL;
+extern const family MIXTRAL;
+extern const family NEMOTRON_H;
+extern const family PHI3;
+extern const family QWEN2;
+extern const family QWEN3;
+extern const family QWEN3_MOE;

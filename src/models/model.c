@@ -3,12 +3,22 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "models/wrapper.h"
 
-static const family *const FAMILIES[] = {&LLAMA, &MISTRAL, &MIXTRAL, &NEMOTRON_H,
-                                         &PHI3,  &QWEN2,   &QWEN3,   &QWEN3_MOE};
+// clang-format off
+static const family *const FAMILIES[] = {
+    &LLAMA,
+    &MISTRAL,
+    &MIXTRAL,
+    &NEMOTRON_H,
+    &PHI3,
+    &QWEN2,
+    &QWEN3,
+    &QWEN3_MOE,
+};
+// clang-format on
 
-static const family *find_family(const config *c) {
-    const char *type = config_text(c, "model_type");
+static const family *find_family(const config *c, const char *type) {
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++)
         if (strcmp(type, FAMILIES[i]->model_type) == 0)
             return FAMILIES[i];
@@ -24,7 +34,8 @@ static const family *find_family(const config *c) {
 
 static void refuse_quantization(const config *c) {
     static const char key[] = "quantization_config";
-    const json *quantization = config_node(c, key);
+    config level = config_with(c, key);
+    const json *quantization = config_node(&level, key);
     const char *method = json_text(json_get(quantization, "quant_method"));
     if (quantization)
         config_refuse(c, INFER_ERROR_UNSUPPORTED, key,
@@ -56,8 +67,15 @@ static void refuse_overrides(const config *c) {
     }
 }
 
+static const json *stored_type_hint(const json *object) {
+    const json *hint = json_get(object, "dtype");
+    return json_is_set(hint) ? hint : json_get(object, "torch_dtype");
+}
+
 static dtype read_stored_type(const config *c) {
-    const json *hint = config_node(c, config_node(c, "dtype") ? "dtype" : "torch_dtype");
+    const json *hint = stored_type_hint(c->root);
+    if (!json_is_set(hint))
+        hint = stored_type_hint(c->outer);
     if (json_text_is(hint, "float32"))
         return DTYPE_F32;
     return json_text_is(hint, "float16") ? DTYPE_F16 : DTYPE_BF16;
@@ -70,16 +88,20 @@ bool model_read(model_spec *self, arena *memory, const char *folder,
     self->folder = arena_copy(memory, folder, strlen(folder), error);
     if (!self->folder || !config_open(&c, memory, folder, "config.json"))
         return false;
-    self->family = find_family(&c);
+    refuse_other_tasks(&c);
+    const wrapper *outer = wrapper_enter(&c);
+    self->family =
+        find_family(&c, outer ? wrapper_text_type(outer, &c) : config_text(&c, "model_type"));
     if (!self->family || !config_set_defaults(&c, memory, self->family->defaults))
         return false;
     refuse_quantization(&c);
-    refuse_other_tasks(&c);
     refuse_overrides(&c);
     self->stored_type = read_stored_type(&c);
 
     builder b = {.memory = memory, .error = error, .scope = "", .layer = NONE};
     self->max_context = self->family->build(&b, &c);
+    if (outer && builder_ok(&b))
+        wrapper_rename(outer, &b, &c);
     self->program = b.program;
     if (builder_ok(&b) && program_parameters(&b.program) > MAX_PARAMETERS)
         config_refuse(&c, INFER_ERROR_UNSUPPORTED, "",

@@ -176,7 +176,7 @@ static void bind_experts(const op_shard *s, const op_memory *at, call *to) {
 
 static void bind_combine(const op_shard *s, const op_memory *at, call *to) {
     (void)s;
-    to->combine = (combine_args){at->in[COMBINE_RESULTS], at->in[COMBINE_ROUTES], at->out};
+    to->combine = (combine_args){at->in[COMBINE_RESULTS], at->in[COMBINE_ROUTES], .out = at->out};
 }
 
 /* ---- Mamba's scan ---- */

@@ -112,10 +112,13 @@ static void fill_row(const loader *l, chunk one, float *floats) {
         weight_view from = stored_view(l, one);
         for (int column = 0; column < columns; column++)
             floats[column] = view_value(&from, 0, column);
+        for (int column = 0; w->kind == WEIGHT_GAIN_LESS_1 && column < columns; column++)
+            floats[column] += 1;
     } else {
         random_block block = random_rows(l, one);
         for (int column = 0; column < columns; column++)
-            floats[column] = random_weight(block, 0, column) + (float)(w->kind == WEIGHT_GAIN);
+            floats[column] = random_weight(block, 0, column) +
+                             (float)(w->kind == WEIGHT_GAIN || w->kind == WEIGHT_GAIN_LESS_1);
     }
 }
 

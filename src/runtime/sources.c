@@ -77,8 +77,26 @@ static tensor_name name_of(const tensor_ref *where, int block) {
     return name;
 }
 
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static int find_tensor(const finder *f, const char *name) {
+    const program *p = f->program;
+    int index = checkpoint_find(f->files, name);
+    for (int i = 0; index == MAP_ABSENT && i < p->alias_count; i++) {
+        if (!starts_with(name, p->aliases[i].published))
+            continue;
+        tensor_name other;
+        snprintf(other.text, sizeof other.text, "%s%s", p->aliases[i].other,
+                 name + strlen(p->aliases[i].published));
+        index = checkpoint_find(f->files, other.text);
+    }
+    return index;
+}
+
 static bool is_stored(const finder *f, const tensor_ref *where) {
-    return where->tensor && checkpoint_find(f->files, name_of(where, 0).text) != MAP_ABSENT;
+    return where->tensor && find_tensor(f, name_of(where, 0).text) != MAP_ABSENT;
 }
 
 /* Either of a tied pair stands in for the other, as savers keep only one. */
@@ -98,7 +116,7 @@ static const tensor_ref *choose_tensor(const finder *f, weight_id id) {
 
 static const tensor *take_tensor(const finder *f, const tensor_ref *where, int block) {
     tensor_name name = name_of(where, block);
-    int index = checkpoint_find(f->files, name.text);
+    int index = find_tensor(f, name.text);
     if (index == MAP_ABSENT) {
         error_set(f->error, INFER_ERROR_FILE, "%s has no tensor %s, which config.json implies",
                   f->files->path, name.text);
@@ -149,15 +167,18 @@ static void check_tie(const program *p, weight_id id, weight_source *sources,
 }
 
 /* Old savers kept RoPE tables, which we compute; `mtp` layers are for speculative decoding. */
-static bool is_known_extra(const char *name) {
-    return strstr(name, "rotary_emb.") || strstr(name, "mtp.") == name;
+static bool is_known_extra(const program *p, const char *name) {
+    for (int i = 0; i < p->unused_count; i++)
+        if (starts_with(name, p->unused[i]))
+            return true;
+    return strstr(name, "rotary_emb.") || starts_with(name, "mtp.");
 }
 
 static void warn_of_unused(const finder *f, const infer_callbacks *callbacks) {
     const tensor *first = NULL;
     int count = 0;
     for (int i = f->files->tensor_count; i-- > 0;) {
-        if (!f->used[i] && !is_known_extra(f->files->tensors[i]->name)) {
+        if (!f->used[i] && !is_known_extra(f->program, f->files->tensors[i]->name)) {
             first = f->files->tensors[i];
             count++;
         }

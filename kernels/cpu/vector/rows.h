@@ -13,8 +13,16 @@ static void add(float *out, const float *a, const float *b, int count) {
     }
 }
 
+static inline vector vector_times_sigmoid(vector x, vector of) {
+    return x / (1 + exponential(-of));
+}
+
 static inline vector vector_silu(vector x) {
-    return x / (1 + exponential(-x));
+    return vector_times_sigmoid(x, x);
+}
+
+static inline vector at_most(float limit, vector x) {
+    return -larger(broadcast(-limit), -x);
 }
 
 static inline vector vector_pointwise(pointwise_fn fn, vector x, vector y) {
@@ -24,6 +32,14 @@ static inline vector vector_pointwise(pointwise_fn fn, vector x, vector y) {
     case FN_RELU2:
         x = larger(broadcast(0), x);
         return x * x;
+    case FN_GEGLU:
+        return vector_times_sigmoid(x, x * (GELU_LINEAR + GELU_CUBIC * x * x)) * y;
+    case FN_CLAMPED_SWIGLU:
+        x = at_most(SWIGLU_LIMIT, x);
+        y = larger(broadcast(-SWIGLU_LIMIT), at_most(SWIGLU_LIMIT, y));
+        return vector_times_sigmoid(x, SWIGLU_SLOPE * x) * (y + 1);
+    case FN_SIGMOID_GATE:
+        return vector_times_sigmoid(y, x);
     }
     return broadcast(NAN);
 }
