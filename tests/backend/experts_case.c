@@ -68,6 +68,18 @@ static matrix_stack make_stack(test_device *dev, const experts_case *test, matri
     return stack;
 }
 
+static tensor make_bias(test_device *dev, const experts_case *test, bool wanted, int width,
+                        uint32_t seed) {
+    if (!wanted || width == 0 || size_of(test->held) == 0)
+        return (tensor){0};
+    tensor made = tensor_new(dev, size_of(test->held), width, false);
+    for (int row = 0; row < made.rows; row++)
+        for (int i = 0; i < width; i++)
+            *tensor_at(&made, row, i) = noise(seed, test->held.first + row, i);
+    tensor_write(dev, &made);
+    return made;
+}
+
 experts_outcome experts_run(test_device *dev, const experts_case *test) {
     int rows = size_of(test->rows);
     experts_outcome made = {
@@ -75,6 +87,9 @@ experts_outcome experts_run(test_device *dev, const experts_case *test) {
         .combined = tensor_new(dev, rows, test->columns, test->ragged),
         .up = test_device_host(dev, size_of(test->held), sizeof(weights)),
         .down = test_device_host(dev, size_of(test->held), sizeof(weights)),
+        .gate_bias = make_bias(dev, test, test->inner_biases && test->gated, test->width, 5),
+        .up_bias = make_bias(dev, test, test->inner_biases, test->width, 6),
+        .down_bias = make_bias(dev, test, test->down_bias, test->columns, 7),
     };
     bool used[MAX_EXPERTS] = {false};
     make_inputs(dev, test, &made, used);
@@ -91,10 +106,15 @@ experts_outcome experts_run(test_device *dev, const experts_case *test) {
         .first_expert = test->held.first,
         .experts = size_of(test->held),
         .fn = test->gated ? FN_SWIGLU : FN_RELU2,
+        .gate_bias = made.gate_bias.on_device.data,
+        .up_bias = made.up_bias.on_device.data,
+        .down_bias = made.down_bias.on_device.data,
+        .weights_input = test->weights_input,
     };
+    combine_args combine = {args.out, args.routes, made.combined.on_device, test->weights_input};
     call calls[] = {
         {OP_EXPERTS, .experts = args},
-        {OP_COMBINE, .combine = {args.out, args.routes, made.combined.on_device}, .fused = true},
+        {OP_COMBINE, .combine = combine, .fused = true},
     };
     batch step = test_device_prompt(dev, rows);
     test_device_step(dev, &step, calls, COUNT_OF(calls));
@@ -111,6 +131,13 @@ static bounded dot(const weights *weight, int row, const bounded *in) {
     return sum;
 }
 
+static bounded with_bias(bounded x, const tensor *bias, int expert, int column) {
+    if (bias->rows == 0)
+        return x;
+    x.value += *tensor_at(bias, expert, column);
+    return with_relative_error(x, F32_ERROR);
+}
+
 /* The values of one row, on their way through one expert. */
 typedef struct {
     bounded *in, *inner;
@@ -120,17 +147,26 @@ typedef struct {
 static void check_result(const experts_case *test, const experts_outcome *got, row_values values,
                          int row, int slot) {
     int expert = (int)*tensor_at(&got->routes, row, slot) - test->held.first;
-    bool held = expert >= 0 && expert < size_of(test->held) && test->width > 0;
+    bool held = expert >= 0 && expert < size_of(test->held);
+    bounded weight = exactly(*tensor_at(&got->routes, row, test->top_k + slot));
+    for (int i = 0; i < test->columns; i++) {
+        values.in[i] = exactly(*tensor_at(&got->in, row, i));
+        if (test->weights_input)
+            values.in[i] = with_relative_error(times(values.in[i], weight), values.rounding);
+    }
     for (int i = 0; held && i < test->width; i++) {
-        const weights *up = &got->up[expert];
-        bounded first = dot(up, i, values.in);
-        bounded inner = test->gated
-                            ? times(bounded_silu(first), dot(up, test->width + i, values.in))
-                            : bounded_relu2(first);
+        const weights *both = &got->up[expert];
+        bounded up = with_bias(dot(both, test->gated ? test->width + i : i, values.in),
+                               &got->up_bias, expert, i);
+        bounded gate = with_bias(dot(both, i, values.in), &got->gate_bias, expert, i);
+        bounded inner = test->gated ? times(bounded_silu(gate), up) : bounded_relu2(up);
         values.inner[i] = with_relative_error(inner, values.rounding);
     }
     for (int i = 0; i < test->columns; i++) {
-        bounded wanted = held ? dot(&got->down[expert], i, values.inner) : exactly(0);
+        bounded wanted = exactly(0);
+        if (held)
+            wanted =
+                with_bias(dot(&got->down[expert], i, values.inner), &got->down_bias, expert, i);
         int column = slot * test->columns + i;
         check_close("experts", row, column, *tensor_at(&got->results, row, column), wanted.value,
                     wanted.error);
@@ -142,7 +178,8 @@ static void check_combined(const experts_case *test, const experts_outcome *got,
         bounded sum = {0};
         for (int slot = 0; slot < test->top_k; slot++) {
             float result = *tensor_at(&got->results, row, slot * test->columns + i);
-            float weight = *tensor_at(&got->routes, row, test->top_k + slot);
+            float weight =
+                test->weights_input ? 1 : *tensor_at(&got->routes, row, test->top_k + slot);
             add_term(&sum, times(exactly(result), exactly(weight)), test->top_k);
         }
         check_close("combine", row, i, *tensor_at(&got->combined, row, i), sum.value, sum.error);
@@ -154,8 +191,6 @@ void experts_check(test_device *dev, const experts_case *test, const experts_out
     row_values values = {test_device_host(dev, test->columns, sizeof(bounded)),
                          test_device_host(dev, test->width, sizeof(bounded)), rounding};
     for (int row = 0; row < size_of(test->rows); row++) {
-        for (int i = 0; i < test->columns; i++)
-            values.in[i] = exactly(*tensor_at(&got->in, row, i));
         for (int slot = 0; slot < test->top_k; slot++)
             check_result(test, got, values, row, slot);
         check_combined(test, got, row);

@@ -12,11 +12,14 @@ typedef struct {
     int columns, width;
     bool gated, ragged;
     dtype stored;
+    bool inner_biases, down_bias;
+    bool weights_input; /* and then they are combined unweighted */
 } experts_case;
 
 typedef struct {
     tensor in, routes, results, combined;
-    weights *up, *down; /* [held experts] */
+    weights *up, *down;                   /* [held experts] */
+    tensor gate_bias, up_bias, down_bias; /* a row for each held expert; no rows if there is none */
 } experts_outcome;
 
 /* No more than the case needs. */

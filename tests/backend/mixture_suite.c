@@ -113,6 +113,26 @@ static void gives_zeros_for_experts_held_elsewhere(void **state) {
     check_experts(*state, cases, COUNT_OF(cases));
 }
 
+static void adds_the_biases_of_experts(void **state) {
+    static const experts_case cases[] = {
+        {{0, 1}, 8, 4, {0, 8}, 64, 32, .inner_biases = true, .down_bias = true},
+        {{0, 5}, 6, 2, {1, 5}, 40, 19, .ragged = true, .inner_biases = true},
+        {{0, 70}, 5, 2, {1, 4}, 35, 18, .ragged = true, .inner_biases = true, .down_bias = true},
+        {{0, 1}, 4, 3, {1, 4}, 24, 0, .down_bias = true},
+        {{0, 40}, 4, 2, {0, 3}, 23, 0, .ragged = true, .inner_biases = true, .down_bias = true},
+    };
+    check_experts(*state, cases, COUNT_OF(cases));
+}
+
+static void weights_the_inputs_of_experts(void **state) {
+    static const experts_case cases[] = {
+        {{0, 1}, 8, 1, {0, 8}, 64, 32, .weights_input = true},
+        {{0, 5}, 6, 2, {1, 5}, 40, 19, .ragged = true, .inner_biases = true, .weights_input = true},
+        {{0, 70}, 3, 2, {0, 3}, 35, 18, .ragged = true, .down_bias = true, .weights_input = true},
+    };
+    check_experts(*state, cases, COUNT_OF(cases));
+}
+
 static void check_scan(const op_suite *suite, scan_case test, const step_schedule *schedule) {
     test_device dev = test_device_open_within(suite->backend, suite->options, scan_limits(&test));
     scan_check(&dev, &test, schedule, scan_run(&dev, &test, schedule));
@@ -168,6 +188,8 @@ int mixture_suite_run(const op_suite *suite) {
         cmocka_unit_test_prestate(runs_the_experts_of_a_few_rows, state),
         cmocka_unit_test_prestate(runs_experts_with_uneven_loads, state),
         cmocka_unit_test_prestate(gives_zeros_for_experts_held_elsewhere, state),
+        cmocka_unit_test_prestate(adds_the_biases_of_experts, state),
+        cmocka_unit_test_prestate(weights_the_inputs_of_experts, state),
         cmocka_unit_test_prestate(scans, state),
         cmocka_unit_test_prestate(scans_large_heads, state),
         cmocka_unit_test_prestate(scans_with_any_taps, state),

@@ -34,22 +34,39 @@ experts_workspace cpu_experts_workspace(const step_limits *limits, workspace *fr
     return made;
 }
 
-/* The expert's number on this rank, or -1 if the rank holds none of it. */
-static int expert_of(const experts_args *args, int row, int slot) {
+/* The expert's number on this rank, or -1 if it is another rank's. */
+static int held_expert(const experts_args *args, int row, int slot) {
     int expert = (int)row_of(args->routes, row)[slot] - args->first_expert;
-    return expert >= 0 && expert < args->experts && args->down.first.columns > 0 ? expert : -1;
+    return expert >= 0 && expert < args->experts ? expert : -1;
+}
+
+/* The same, but -1 too if the rank has none of its width. */
+static int expert_of(const experts_args *args, int row, int slot) {
+    return args->down.first.columns > 0 ? held_expert(args, row, slot) : -1;
+}
+
+static const float *bias_of(const float *biases, int expert, int width) {
+    return biases && expert >= 0 ? biases + (size_t)expert * (size_t)width : NULL;
 }
 
 static float *result_of(const experts_args *args, int row, int slot) {
     return row_of(args->out, row) + (size_t)slot * (size_t)args->in.width;
 }
 
-static void clear_absent(const cpu_device *self, const void *context, int row) {
+/* The results that take no matmul: zeros, or a bias alone. */
+static void fill_absent(const cpu_device *self, const void *context, int row) {
     (void)self;
     const experts_args *args = context;
-    for (int slot = 0; slot < args->routes.width / 2; slot++)
-        if (expert_of(args, row, slot) < 0)
-            memset(result_of(args, row, slot), 0, (size_t)args->in.width * sizeof(float));
+    size_t bytes = (size_t)args->in.width * sizeof(float);
+    for (int slot = 0; slot < args->routes.width / 2; slot++) {
+        if (expert_of(args, row, slot) >= 0)
+            continue;
+        const float *bias = bias_of(args->down_bias, held_expert(args, row, slot), args->in.width);
+        if (bias)
+            memcpy(result_of(args, row, slot), bias, bytes);
+        else
+            memset(result_of(args, row, slot), 0, bytes);
+    }
 }
 
 /* A counting sort. Returns how many assignments go to this rank's experts. */
@@ -86,10 +103,24 @@ static void pack_row(const expert_batch *work, int index, const float *from, int
 }
 
 static void gather_row(const cpu_device *self, const void *context, int index) {
-    (void)self;
     const expert_batch *work = context;
-    activation in = work->args->in;
-    pack_row(work, index, row_of(in, work->sorted[index] / work->top_k), in.width);
+    const experts_args *args = work->args;
+    int row = work->sorted[index] / work->top_k;
+    const float *input = row_of(args->in, row);
+    if (args->weights_input) {
+        float weight = row_of(args->routes, row)[work->top_k + work->sorted[index] % work->top_k];
+        float *weighted = row_of(work->results, index); /* not in use yet */
+        self->kernels->scale(weighted, input, weight, args->in.width);
+        input = weighted;
+    }
+    pack_row(work, index, input, args->in.width);
+}
+
+static void add_bias(const expert_batch *work, int index, float *sums, const float *biases,
+                     int width) {
+    const float *bias = bias_of(biases, work->groups[work->group_of[index]].expert, width);
+    if (bias)
+        work->self->kernels->add(sums, sums, bias, width);
 }
 
 static void activate_row(const cpu_device *self, const void *context, int index) {
@@ -97,8 +128,10 @@ static void activate_row(const cpu_device *self, const void *context, int index)
     int width = work->args->down.first.columns;
     float *inner = row_of(work->inner, index);
     pointwise_fn fn = work->args->fn;
-    self->kernels->pointwise(fn, inner, inner, pointwise_is_gated(fn) ? inner + width : inner,
-                             width);
+    float *up = pointwise_is_gated(fn) ? inner + width : inner;
+    add_bias(work, index, inner, work->args->gate_bias, width);
+    add_bias(work, index, up, work->args->up_bias, width);
+    self->kernels->pointwise(fn, inner, inner, up, width);
     pack_row(work, index, inner, width);
 }
 
@@ -106,8 +139,9 @@ static void scatter_row(const cpu_device *self, const void *context, int index) 
     (void)self;
     const expert_batch *work = context;
     int assignment = work->sorted[index];
-    memcpy(result_of(work->args, assignment / work->top_k, assignment % work->top_k),
-           row_of(work->results, index), (size_t)work->results.width * sizeof(float));
+    float *result = result_of(work->args, assignment / work->top_k, assignment % work->top_k);
+    memcpy(result, row_of(work->results, index), (size_t)work->results.width * sizeof(float));
+    add_bias(work, index, result, work->args->down_bias, work->results.width);
 }
 
 static matmul matmul_of(const expert_batch *work, row_group group, const matrix_stack *weights,
@@ -172,7 +206,7 @@ void cpu_experts(const cpu_device *self, const experts_args *args, int rows) {
     };
     int counts[MAX_EXPERTS] = {0};
     if (sort_by_expert(args, rows, self->experts.sorted, counts) < rows * work.top_k)
-        cpu_each_row(self, clear_absent, args, rows, args->out.width);
+        cpu_each_row(self, fill_absent, args, rows, args->out.width);
     for (int expert = 0; expert < args->experts; expert++) {
         int height = counts[expert] > 0 ? cpu_block_rows(counts[expert]) : 0;
         for (int left = counts[expert]; left > 0; left -= height)

@@ -75,7 +75,7 @@ static void combine_row(const cpu_device *self, const void *context, int row) {
     float *sums = row_of(args->out, row);
     memset(sums, 0, (size_t)width * sizeof(float));
     for (int slot = 0; slot < top_k; slot++, result += width)
-        self->kernels->add_scaled(sums, result, weights[slot], width);
+        self->kernels->add_scaled(sums, result, args->unweighted ? 1 : weights[slot], width);
 }
 
 void cpu_run_call(cpu_device *self, const call *op) {
