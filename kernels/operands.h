@@ -83,15 +83,18 @@ enum { SAMPLE_NOT_FINITE = -1, SAMPLE_ALL_MASKED = -2 };
  * consecutive positions: one row when it decodes, more with drafts or when it reads a prompt. */
 typedef struct {
     int rows, sequences;
-    int outputs;    /* rows that get logits and a sampled token; may be 0 */
-    int logit_rows; /* the first outputs, whose whole logits also go to the host */
-    int page_stride, list_words;
+    int outputs;     /* rows that get logits and a sampled token; may be 0 */
+    int logit_rows;  /* the first outputs, whose whole logits also go to the host */
+    int page_stride; /* at least the pages up to any sequence's last position */
+    int tables;      /* page tables of each sequence */
+    int page_words, list_words;
     sampling_needs needs;            /* the runtime finds them from `sampling` */
     const int32_t *tokens;           /* [rows]; -1 - i for the last step's sample for output i */
     const int32_t *positions;        /* [rows] */
     const int32_t *row_sequences;    /* [rows] */
     const int32_t *sequence_starts;  /* [sequences + 1], first rows */
-    const int32_t *pages;            /* [sequences][page_stride], set up to each last position */
+    const int32_t *table_starts;     /* [sequences][tables]; read both with batch_pages() */
+    const int32_t *pages;            /* [page_words] */
     const int32_t *state_slots;      /* [sequences], distinct, and below the most sequences */
     const int32_t *output_rows;      /* [outputs] */
     const sampling_params *sampling; /* [outputs] */
@@ -105,6 +108,20 @@ typedef struct {
 ON_ANY_DEVICE static inline const uint32_t *batch_mask(const batch *step, int output) {
     infer_range mask = step->sampling[output].mask;
     return mask.end > mask.first ? (const uint32_t *)step->lists + mask.first : NULL;
+}
+
+/* Where an op's paged state is. A page holds several ops' arrays, so an array's part of page p
+ * starts p * page_bytes after its part of page 0. Each is contiguous, and aligned to 32 bytes. */
+typedef struct {
+    int table; /* which of a sequence's page tables lists the op's pages */
+    size_t page_bytes;
+} page_layout;
+
+/* A sequence's page table, to be indexed by position / PAGE_TOKENS. It has entries only for the
+ * positions that the op lets some row of the sequence see. No other entry may be read. */
+ON_ANY_DEVICE static inline const int32_t *batch_pages(const batch *step, page_layout layout,
+                                                       int sequence) {
+    return step->pages + step->table_starts[sequence * step->tables + layout.table];
 }
 
 /* What a token of the batch stands for, given the last step's samples. */
@@ -194,12 +211,13 @@ typedef struct {
     float scale;
 } rope_args;
 
-/* One layer's keys and values on one rank. Each takes pages x PAGE_TOKENS x KV heads x head size
- * elements, in a layout that only the back end knows. A slot holds anything until it is written,
+/* One layer's keys and values on one rank. Each takes PAGE_TOKENS x KV heads x head size elements
+ * of a page, in an order that only the back end knows. A slot holds anything until it is written,
  * NaN included. */
 typedef struct {
     void *keys, *values;
     dtype type; /* BF16; on the CPU, F32 too */
+    page_layout layout;
 } kv_cache;
 
 /* Norms each head of q and k, applies RoPE, and writes k and v to the cache. Then each row attends
@@ -370,7 +388,7 @@ typedef struct {
 /* The most that any step asks of any rank; back ends size their workspace from it. */
 typedef struct {
     int rows, sequences, outputs;
-    int page_stride, mask_words;
+    int page_stride, tables, page_words, mask_words;
     int counted_tokens; /* of the sequences that start their counts; enough for the longest */
     int linear_columns; /* the widest input of a linear op */
     int query_width;    /* the most query heads, times the head size */

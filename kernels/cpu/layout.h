@@ -53,7 +53,7 @@ static inline size_t chunked_index(int rows, int row, int column) {
     return (chunk * (size_t)rows + (size_t)row) * CHUNK_COLUMNS + (size_t)(column % CHUNK_COLUMNS);
 }
 
-/* A cache is [pages][KV heads] of blocks. A block of keys is a panel with a row for each token, and
+/* A page has a block for each KV head. A block of keys is a panel with a row for each token, and
  * a block of values is [PAGE_TOKENS][head size]. */
 _Static_assert((int)PAGE_TOKENS == (int)PANEL_ROWS, "a page of keys is a panel");
 
@@ -61,14 +61,14 @@ _Static_assert((int)PAGE_TOKENS == (int)PANEL_ROWS, "a page of keys is a panel")
 typedef struct {
     kv_cache cache;
     const int32_t *pages;
-    int head, heads, head_size;
+    int head, head_size;
 } kv_view;
 
 /* The byte offset, in keys or values, of the block that holds a position. */
 static inline size_t kv_block(const kv_view *view, int position) {
     size_t page = (size_t)view->pages[position / PAGE_TOKENS];
-    return (page * (size_t)view->heads + (size_t)view->head) *
-           panel_bytes(view->cache.type, view->head_size);
+    return page * view->cache.layout.page_bytes +
+           (size_t)view->head * panel_bytes(view->cache.type, view->head_size);
 }
 
 static inline char *kv_key_panel(const kv_view *view, int position) {

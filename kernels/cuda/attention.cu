@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend(attention_wor
     span keys = {visible_to(group.first).first, visible_to(group.last).last};
     /* One fragment of queries moves into registers, and leaves its buffer to the ring. */
     kv_ring<HEAD, FRAGMENTS == 1 ? BUFFERS : BUFFERS - FRAGMENTS> ring = {
-        {pages_of_row(work.step, group.first_row), group.kv_head, keys},
+        {pages_of_row(work.step, work.args.cache.layout, group.first_row), group.kv_head, keys},
         reinterpret_cast<buffer<HEAD> *>(memory)};
     int first_query = group.first + this_warp() * WARP_QUERIES;
     span earliest = visible_to(first_query);

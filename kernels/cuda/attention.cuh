@@ -107,7 +107,7 @@ struct key_source {
 #pragma unroll
         for (int i = 0; i < KEYS / PAGE_TOKENS; i++) {
             const bf16 *page = static_cast<const bf16 *>(cache) +
-                               cache_index(tile_pages[i], kv_head, work.kv_heads, HEAD);
+                               cache_index(work.args.cache.layout, tile_pages[i], kv_head, HEAD);
 #pragma unroll
             for (int pass = 0; pass < PAGE_ELEMENTS; pass += PASS_ELEMENTS) {
                 int element = pass + static_cast<int>(threadIdx.x % THREADS) * LOAD_ELEMENTS;

@@ -232,13 +232,16 @@ __device__ __forceinline__ bool arrives_last(unsigned *counter, unsigned blocks)
     return __syncthreads_or(last);
 }
 
-/* The cache is [pages][KV heads][PAGE_TOKENS][head size], so a head's share of a page is one run.
- * This is the index of its first element. */
-__device__ __forceinline__ size_t cache_index(int page, int kv_head, int kv_heads, int head_size) {
-    return (static_cast<size_t>(page) * kv_heads + kv_head) * PAGE_TOKENS * head_size;
+/* A page's keys or values are [KV heads][PAGE_TOKENS][head size], so a head's share is one run.
+ * This is the index of its first element, in BF16. */
+__device__ __forceinline__ size_t cache_index(page_layout layout, int page, int kv_head,
+                                              int head_size) {
+    return page * (layout.page_bytes / sizeof(uint16_t)) +
+           static_cast<size_t>(kv_head * PAGE_TOKENS * head_size);
 }
 
 /* The page table of the sequence that `row` belongs to. */
-__device__ __forceinline__ const int32_t *pages_of_row(const batch &step, int row) {
-    return step.pages + static_cast<size_t>(step.row_sequences[row]) * step.page_stride;
+__device__ __forceinline__ const int32_t *pages_of_row(const batch &step, page_layout layout,
+                                                       int row) {
+    return batch_pages(&step, layout, step.row_sequences[row]);
 }

@@ -134,8 +134,8 @@ __device__ __forceinline__ void add_new_row(const attention_work &work, const ke
         uint4 piece = *reinterpret_cast<const uint4 *>((is_key ? made.key : made.value) + channel);
         *reinterpret_cast<uint4 *>((is_key ? tile.keys : tile.values)[slot] + channel) = piece;
         bf16 *cache = static_cast<bf16 *>(is_key ? work.args.cache.keys : work.args.cache.values);
-        cache +=
-            cache_index(source.pages[position / PAGE_TOKENS], source.kv_head, work.kv_heads, HEAD);
+        cache += cache_index(work.args.cache.layout, source.pages[position / PAGE_TOKENS],
+                             source.kv_head, HEAD);
         if (to_cache)
             *reinterpret_cast<uint4 *>(&cache[slot * HEAD + channel]) = piece;
     }
@@ -149,8 +149,9 @@ __device__ __forceinline__ void
 attend_to_pages(const attention_work &work, const query_group &group, span visible,
                 page_split split, warp_memory<HEAD> &own, bool pdl) {
     SHARED(new_row<HEAD>, made, [1]);
-    key_source source = {
-        pages_of_row(work.step, group.first_row), group.kv_head, {visible.first, visible.last - 1}};
+    key_source source = {pages_of_row(work.step, work.args.cache.layout, group.first_row),
+                         group.kv_head,
+                         {visible.first, visible.last - 1}};
     auto start_loading = [&](int page, int buffer) {
         if (page < split.end) {
             const kv_cache &cache = work.args.cache;

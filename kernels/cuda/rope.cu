@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
     int position = step.positions[row];
     if (position < 0 || (decoded && bounds[1] - bounds[0] == 1))
         return;
-    int page = pages_of_row(step, row)[position / PAGE_TOKENS];
+    int page = pages_of_row(step, args.cache.layout, row)[position / PAGE_TOKENS];
     size_t size = args.head_size;
     qk_norm_rope rope(args, position);
     await_prior_kernel(pdl);
@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
         rope.apply(args, head_role::QUERY, q, q);
     }
     for (int head = this_warp(); head < kv_heads; head += block_warps()) {
-        size_t slot =
-            cache_index(page, head, kv_heads, args.head_size) + position % PAGE_TOKENS * size;
+        size_t slot = cache_index(args.cache.layout, page, head, args.head_size) +
+                      position % PAGE_TOKENS * size;
         rope.apply(args, head_role::KEY, row_of(args.k, row) + head * size,
                    static_cast<bf16 *>(args.cache.keys) + slot);
         rope.apply(args, head_role::VALUE, row_of(args.v, row) + head * size,

@@ -6,7 +6,7 @@
 #include "operands.h"
 
 typedef struct {
-    int32_t rows, sequences, outputs, logit_rows, page_stride, list_words;
+    int32_t rows, sequences, outputs, logit_rows, page_stride, tables, page_words, list_words;
 } batch_header;
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 /* Where the arrays start in `data`. The lists are last, so adding one moves nothing. */
 typedef struct {
     size_t tokens, positions, row_sequences, sequence_starts, state_slots, output_rows, sampling;
-    size_t pages, lists, end;
+    size_t table_starts, pages, lists, end;
 } batch_layout;
 
 /* A sequence's outputs share its biases. Only one that has no drafts has bans. */
@@ -29,6 +29,8 @@ static inline batch_header largest_batch(const step_limits *limits) {
                           .sequences = limits->sequences,
                           .outputs = limits->outputs,
                           .page_stride = limits->page_stride,
+                          .tables = limits->tables,
+                          .page_words = limits->page_words,
                           .list_words = (int32_t)MIN(words, INT32_MAX)};
 }
 
@@ -41,8 +43,10 @@ static inline batch_layout batch_lay_out(batch_header counts) {
     at.state_slots = at.sequence_starts + sequences + 1;
     at.output_rows = at.state_slots + sequences;
     at.sampling = at.output_rows + (size_t)counts.outputs;
-    at.pages = at.sampling + (size_t)counts.outputs * sizeof(sampling_params) / sizeof(int32_t);
-    at.lists = at.pages + sequences * (size_t)counts.page_stride;
+    at.table_starts =
+        at.sampling + (size_t)counts.outputs * sizeof(sampling_params) / sizeof(int32_t);
+    at.pages = at.table_starts + sequences * (size_t)counts.tables;
+    at.lists = at.pages + (size_t)counts.page_words;
     at.end = at.lists + (size_t)counts.list_words;
     return at;
 }
@@ -58,11 +62,14 @@ static inline batch batch_view(batch_header counts, const int32_t *data, batch_l
                    .outputs = counts.outputs,
                    .logit_rows = counts.logit_rows,
                    .page_stride = counts.page_stride,
+                   .tables = counts.tables,
+                   .page_words = counts.page_words,
                    .list_words = counts.list_words,
                    .tokens = data + at.tokens,
                    .positions = data + at.positions,
                    .row_sequences = data + at.row_sequences,
                    .sequence_starts = data + at.sequence_starts,
+                   .table_starts = data + at.table_starts,
                    .pages = data + at.pages,
                    .state_slots = data + at.state_slots,
                    .output_rows = data + at.output_rows,

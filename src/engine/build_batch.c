@@ -96,18 +96,20 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
     }
     data[at.sequence_starts + index + 1] = step->rows;
     data[at.state_slots + index] = s->slot;
-    memcpy(data + at.pages + index * (size_t)self->batch->header.page_stride, s->pages,
-           (size_t)s->page_count * sizeof *s->pages);
+    data[at.table_starts + index] = step->page_words;
+    memcpy(data + at.pages + step->page_words, s->pages, (size_t)s->page_count * sizeof *s->pages);
+    step->page_words += s->page_count;
 }
 
 static batch_header count_step(const infer_engine *self) {
-    batch_header counts = {0};
+    batch_header counts = {.tables = 1};
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
         counts.rows += s->rows;
         counts.sequences += s->rows > 0;
         counts.outputs += s->outputs;
         counts.logit_rows += request_needs_logits(request_of(s)) ? s->outputs : 0;
         counts.page_stride = MAX(counts.page_stride, s->page_count);
+        counts.page_words += s->rows > 0 ? s->page_count : 0;
     }
     return counts;
 }

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     step_entry *entries; /* [sequences] */
     int count;
-    int rows, outputs;
+    int rows, outputs, page_words;
     bool is_prefill;       /* it has a token of some prompt */
     infer_range last_mask; /* in the batch's lists */
 } engine_step;

@@ -122,7 +122,7 @@ static void bind_attention(const op_shard *s, const op_memory *at, call *to) {
         .epsilon = s->op->attention.epsilon,
         .rope = {at->arrays[ATTENTION_FREQUENCIES],
                  range_size(s->weights[ATTENTION_FREQUENCIES].rows), s->op->attention.rope_scale},
-        .cache = {at->state[CACHE_KEYS], at->state[CACHE_VALUES], at->cache_type},
+        .cache = {at->state[CACHE_KEYS], at->state[CACHE_VALUES], at->cache_type, at->layout},
     };
 }
 

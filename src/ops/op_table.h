@@ -33,13 +33,15 @@ typedef enum {
     STATE_NONE,
     STATE_PAGED,     /* for each token of a sequence, in pages that sequences can share */
     STATE_WINDOWED,  /* the same, but only the last `window` tokens are read */
-    STATE_RECURRENT, /* for each sequence, in float32; it can be neither shared nor rolled back */
+    STATE_CHUNKED,   /* the same, but only the tokens since the last multiple of `window` */
+    STATE_RECURRENT, /* for each sequence, in float32; it can be copied, but not rolled back */
     STATE_COUNTS,    /* for each sequence, in 32 bits; a batch can make it again from the tokens */
 } state_kind;
 
 enum { MAX_STATE_ARRAYS = 4 };
 
-/* What an op keeps from step to step. */
+/* What an op keeps from step to step. An array that is not paged is [slots][elements], and a slot's
+ * content does not depend on which slot it is. */
 typedef struct {
     state_kind kind;
     int window;
@@ -47,7 +49,8 @@ typedef struct {
 } op_state;
 
 static inline bool state_is_paged(const op_state *state) {
-    return state->kind == STATE_PAGED || state->kind == STATE_WINDOWED;
+    return state->kind == STATE_PAGED || state->kind == STATE_WINDOWED ||
+           state->kind == STATE_CHUNKED;
 }
 
 /* Of all the arrays, for one token or one sequence. Pages hold `cache_type`. */
@@ -68,6 +71,7 @@ typedef struct {
     const float *arrays[MAX_WEIGHTS]; /* NULL where the rank has none */
     void *state[MAX_STATE_ARRAYS];
     dtype cache_type;
+    page_layout layout;            /* of paged state */
     int32_t *sampled;              /* the tokens that a step samples */
     const sampling_args *sampling; /* what the ops of sampling share */
 } op_memory;

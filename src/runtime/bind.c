@@ -15,6 +15,7 @@ typedef struct {
     value_info *values;
     weight_placer weights;
     int call_count;
+    size_t page_bytes, page_taken;
 } binder;
 
 static activation activation_of(const binder *b, value x) {
@@ -23,15 +24,19 @@ static activation activation_of(const binder *b, value x) {
     return (activation){region_address(b->memory, REGION_VALUES, offset), v->width, owner->stride};
 }
 
-static void take_state(const binder *b, const op_state *state, op_memory *at) {
+static void *take_array(binder *b, const op_state *state, size_t elements) {
     const runtime_spec *spec = b->spec;
-    bool paged = state_is_paged(state);
-    size_t bytes = paged ? (size_t)spec->pages * PAGE_TOKENS * dtype_size(spec->cache_type)
-                         : (size_t)spec->limits.sequences * sizeof(float);
-    region unpaged = state->kind == STATE_RECURRENT ? REGION_STATE : REGION_VALUES;
+    if (!state_is_paged(state))
+        return region_take(b->memory, state->kind == STATE_RECURRENT ? REGION_STATE : REGION_VALUES,
+                           (size_t)spec->limits.sequences * elements * sizeof(float));
+    void *first = region_address(b->memory, REGION_CACHE, b->page_taken);
+    b->page_taken += PAGE_TOKENS * elements * dtype_size(spec->cache_type);
+    return first;
+}
+
+static void take_state(binder *b, const op_state *state, op_memory *at) {
     for (int i = 0; i < MAX_STATE_ARRAYS; i++)
-        at->state[i] =
-            region_take(b->memory, paged ? REGION_CACHE : unpaged, bytes * state->elements[i]);
+        at->state[i] = take_array(b, state, state->elements[i]);
 }
 
 static double matrix_bytes(const op_shard *shard, const op_memory *at) {
@@ -53,6 +58,7 @@ static call *add_call(binder *b, op_kind kind, const op_shard *shard, op_memory 
     take_state(b, &info->state, &at);
     memcpy(info->arrays, at.state, sizeof at.state);
     at.cache_type = b->spec->cache_type;
+    at.layout = (page_layout){0, b->page_bytes};
     at.sampled = b->binding->sampled;
     *made = (call){kind, .on_outputs = !shard->op || shard->op->rows == ROWS_OUTPUTS};
     traits->bind(shard, &at, made);
@@ -209,6 +215,15 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
     if (!self->loads || !self->calls || !self->infos || !b.weights.placed || !ranges ||
         !lay_out_values(&b, memory, error))
         return false;
+    for (value x = 0; x < p->op_count; x++) {
+        op_shard shard = plan_shard(spec->plan, x, rank);
+        op_state state = OP_TABLE[shard.op->kind].state(&shard);
+        if (state_is_paged(&state))
+            b.page_bytes += PAGE_TOKENS * state_bytes(&state, spec->cache_type);
+    }
+    region_take(device_memory, REGION_CACHE, (size_t)spec->pages * b.page_bytes);
+    self->cache = device_memory->bases[REGION_CACHE];
+    self->page_bytes = b.page_bytes;
     self->sampled = take_for_outputs(&b, sizeof(int32_t));
     value logits = logits_value(p);
     self->forward = bind_ops(&b, 0, logits + 1, observed);

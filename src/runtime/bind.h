@@ -20,6 +20,8 @@ typedef struct {
     /* Runs of the calls. A step ends with `to_logits` if the host needs some outputs' logits. */
     infer_range forward, to_logits;
     infer_range adjust, from_lists, raw_lists, search, from_picks; /* of sampling */
+    char *cache;                                                   /* [pages][page_bytes] */
+    size_t page_bytes;
     activation logits;
     int32_t *sampled;
     scored_token *scored;

@@ -21,6 +21,8 @@ static step_limits find_limits(const sharding *p, const budget_request *request)
     step_limits limits = {.rows = (int)MIN(request->step_tokens, most_tokens)};
     limits.sequences = MIN(request->max_sequences, limits.rows);
     limits.page_stride = DIVIDE_UP(request->max_context, PAGE_TOKENS);
+    limits.tables = 1;
+    limits.page_words = (int)MIN((int64_t)limits.sequences * limits.page_stride, INT32_MAX);
     size_t vocabulary = (size_t)code->axes[code->ops[code->op_count - 1].axis].channels;
     limits.mask_words = (int)mask_words((int)vocabulary);
     int logit_rows = (int)(LOGITS_BYTES / sizeof(float) / vocabulary);

@@ -149,16 +149,10 @@ const char *runtime_transport(const runtime *self) {
 }
 
 void runtime_discard_pages(runtime *self, infer_range pages) {
-    size_t element_bytes = dtype_size(self->options.spec.cache_type);
     for (const worker *w = self->workers; w < self->workers + self->worker_count; w++) {
-        const binding *bound = &w->binding;
-        for (const call_info *c = bound->infos; c < bound->infos + bound->forward.end; c++) {
-            for (int i = 0; i < MAX_STATE_ARRAYS && state_is_paged(&c->state); i++) {
-                size_t page = PAGE_TOKENS * c->state.elements[i] * element_bytes;
-                if (page > 0)
-                    self->api->discard((char *)c->arrays[i] + (size_t)pages.first * page,
-                                       (size_t)range_size(pages) * page);
-            }
-        }
+        size_t page = w->binding.page_bytes;
+        if (page > 0)
+            self->api->discard(w->binding.cache + (size_t)pages.first * page,
+                               (size_t)range_size(pages) * page);
     }
 }

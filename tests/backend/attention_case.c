@@ -84,7 +84,8 @@ static attention_args make_layer(test_device *dev, const attention_case *test) {
                  ROPE_SCALE},
         .cache = {test->keys ? test->keys : test_device_upload_garbage(dev, bytes),
                   test->values ? test->values : test_device_upload_garbage(dev, bytes),
-                  test->cache},
+                  test->cache,
+                  {.page_bytes = attention_page_bytes(test)}},
     };
 }
 

@@ -51,7 +51,6 @@ static bool begin(rank_state *self) {
         .positions = counting,
         .row_sequences = zeros,
         .sequence_starts = starts,
-        .pages = zeros,
         .state_slots = zeros,
         .output_rows = zeros,
     };

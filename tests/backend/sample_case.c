@@ -238,7 +238,6 @@ static batch make_batch(test_device *dev, const sample_case *c) {
     batch step = test_device_prompt(dev, CASE_ROWS);
     const int32_t *counting = step.positions;
     step.positions = step.tokens;
-    step.pages = test_device_host(dev, (size_t)CASE_ROWS * TEST_PAGE_STRIDE, sizeof(int32_t));
     step.sequences = step.outputs = CASE_ROWS;
     step.row_sequences = step.sequence_starts = step.output_rows = counting;
     step.state_slots = slots;

@@ -30,7 +30,6 @@ batch schedule_batch(test_device *dev, const step_schedule *schedule, int step) 
         .positions = positions,
         .row_sequences = row_sequences,
         .sequence_starts = starts,
-        .pages = pages,
         .state_slots = slots,
         .output_rows = starts,
     };
@@ -53,6 +52,7 @@ batch schedule_batch(test_device *dev, const step_schedule *schedule, int step) 
         slots[made.sequences] = (sequence * SLOT_SHUFFLE + TEST_SEQUENCES - 1) % TEST_SEQUENCES;
         starts[++made.sequences] = made.rows;
     }
+    test_device_set_pages(dev, &made, pages);
     return made;
 }
 

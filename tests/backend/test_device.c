@@ -12,6 +12,8 @@ step_limits test_device_limits(int head_size) {
         .sequences = TEST_SEQUENCES,
         .outputs = TEST_SEQUENCES,
         .page_stride = TEST_PAGE_STRIDE,
+        .tables = 1,
+        .page_words = TEST_SEQUENCES * TEST_PAGE_STRIDE,
         .mask_words = TEST_MASK_WORDS,
         .linear_columns = TEST_COLUMNS,
         .query_width = 64 * head_size,
@@ -218,14 +220,27 @@ batch test_device_prompt(test_device *self, int rows) {
         .rows = rows,
         .sequences = 1,
         .page_stride = TEST_PAGE_STRIDE,
+        .tables = 1,
+        .page_words = TEST_PAGE_STRIDE,
         .tokens = zeros,
         .positions = counting,
         .row_sequences = zeros,
         .sequence_starts = starts,
+        .table_starts = zeros,
         .pages = counting,
         .state_slots = zeros,
         .output_rows = zeros,
     };
+}
+
+void test_device_set_pages(test_device *self, batch *step, const int32_t *pages) {
+    int32_t *starts = test_device_host(self, step->sequences + 1, sizeof *starts);
+    for (int sequence = 0; sequence < step->sequences; sequence++)
+        starts[sequence] = sequence * TEST_PAGE_STRIDE;
+    step->tables = 1;
+    step->page_words = step->sequences * TEST_PAGE_STRIDE;
+    step->table_starts = starts;
+    step->pages = pages;
 }
 
 void test_device_step(test_device *self, const batch *step, const call *calls, int count) {

@@ -78,6 +78,8 @@ void weights_randomize(test_device *self, const weights *to, random_block from);
 
 /* One sequence's prompt of `rows` tokens, all 0, with no outputs. */
 batch test_device_prompt(test_device *self, int rows);
+/* Gives each of the batch's sequences one table, from [sequences][TEST_PAGE_STRIDE]. */
+void test_device_set_pages(test_device *self, batch *step, const int32_t *pages);
 /* A whole step. The calls are copied, so that they last as long as the device. */
 void test_device_step(test_device *self, const batch *step, const call *calls, int count);
 

@@ -128,7 +128,6 @@ static double deadline_for(int rows, int32_t position) {
                   .positions = positions,
                   .row_sequences = zeros,
                   .sequence_starts = (int32_t[]){0, rows},
-                  .pages = zeros,
                   .state_slots = zeros};
     infer_error error;
     const backend *cuda = cuda_backend(&error);

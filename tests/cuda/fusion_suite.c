@@ -246,7 +246,9 @@ static void attention_block(script *run) {
         .group_offset = 2,
         .rope = {vector(run, PAIRS), PAIRS, 1},
         .cache = {test_device_upload_garbage(dev, cache_bytes),
-                  test_device_upload_garbage(dev, cache_bytes), DTYPE_BF16},
+                  test_device_upload_garbage(dev, cache_bytes),
+                  DTYPE_BF16,
+                  {.page_bytes = cache_bytes / PAGES}},
     };
     activation mixed = append(run, (call){OP_ATTENTION, .attention = args}, qkv);
     linear(run, transient(run, mixed), run->size.width, false);
@@ -270,7 +272,7 @@ static void attention_block(script *run) {
     run->step.positions = positions;
     run->step.row_sequences = owners;
     run->step.sequence_starts = starts;
-    run->step.pages = pages;
+    test_device_set_pages(dev, &run->step, pages);
 }
 
 static script perform(test_device *dev, pattern *build, shape size) {

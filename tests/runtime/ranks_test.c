@@ -27,7 +27,7 @@ typedef struct {
 } host;
 
 static flat_batch *make_prompt(const step_limits *limits, arena *memory, infer_error *error) {
-    batch_header counts = {PROMPT, 1, 1, 1, limits->page_stride, 0};
+    batch_header counts = {PROMPT, 1, 1, 1, limits->page_stride, .tables = 1, .page_words = 1};
     flat_batch *step = arena_array(memory, 1, flat_batch_bytes(counts), error);
     if (!step)
         return NULL;

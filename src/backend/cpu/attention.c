@@ -82,15 +82,14 @@ static work_item item_of(const attention_job *job, int index) {
     int kv_head = index / self->span_count;
     infer_range rows = self->spans[index % self->span_count];
     int group_start = kv_head * args->group_size - args->group_offset;
-    size_t sequence = (size_t)self->step.row_sequences[rows.first];
+    int sequence = self->step.row_sequences[rows.first];
     return (work_item){
         .rows = rows,
         .heads = {MAX(group_start, 0),
                   MIN(group_start + args->group_size, args->q.width / args->head_size)},
         .view = {.cache = args->cache,
-                 .pages = self->step.pages + sequence * (size_t)self->step.page_stride,
+                 .pages = batch_pages(&self->step, args->cache.layout, sequence),
                  .head = kv_head,
-                 .heads = args->k.width / args->head_size,
                  .head_size = args->head_size},
     };
 }

@@ -100,6 +100,7 @@ static void build_attention(check_program *p) {
     args.k_norm = check_random(p, head, 2);
     args.rope = (rope_args){check_random(p, head / 2, 1), head / 2, 1};
     args.cache.type = DTYPE_BF16;
+    args.cache.layout.page_bytes = sizeof(uint16_t) * PAGE_TOKENS * (size_t)head;
     args.cache.keys = check_blank(p, cache_floats);
     args.cache.values = check_blank(p, cache_floats);
     for (int position = 0; position <= PROMPT_ROWS; position += PROMPT_ROWS) {
@@ -364,6 +365,8 @@ step_limits check_limits(const step_limits *model) {
                           .sequences = 1,
                           .outputs = OUTPUTS,
                           .page_stride = CHECK_PAGES,
+                          .tables = 1,
+                          .page_words = CHECK_PAGES,
                           .query_width = QUERY_HEADS * model->head_size,
                           .head_size = model->head_size};
     limits.linear_columns = MAX(MATMUL_COLUMNS, limits.query_width);

@@ -22,6 +22,8 @@ step_limits with_room_for_self_check(const gpu_group *group, const step_limits *
     RAISE(rows);
     RAISE(outputs);
     RAISE(page_stride);
+    RAISE(tables);
+    RAISE(page_words);
     RAISE(linear_columns);
     RAISE(query_width);
     RAISE(experts);

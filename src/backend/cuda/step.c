@@ -28,6 +28,8 @@ static void copy_arrays(int32_t *pinned, batch_layout at, const batch *step) {
     copy_values(pinned + at.row_sequences, step->row_sequences, step->rows);
     copy_values(pinned + at.sequence_starts, step->sequence_starts, step->sequences + 1);
     copy_values(pinned + at.state_slots, step->state_slots, step->sequences);
+    copy_values(pinned + at.table_starts, step->table_starts, step->sequences * step->tables);
+    copy_values(pinned + at.pages, step->pages, step->page_words);
     copy_values(pinned + at.output_rows, step->output_rows, step->outputs);
     if (step->sampling)
         memcpy(pinned + at.sampling, step->sampling,
@@ -44,23 +46,11 @@ static void add_padding(int32_t *pinned, batch_layout at, const batch *step, int
         pinned[at.row_sequences + row] = sequence;
         pinned[at.sequence_starts + sequence + 1] = row + 1;
         pinned[at.state_slots + sequence] = 0;
+        for (int table = 0; table < step->tables; table++)
+            pinned[at.table_starts + (size_t)(sequence * step->tables + table)] = 0;
         pinned[at.output_rows + output] = row;
         ((sampling_params *)(pinned + at.sampling))[output] = GREEDY;
     }
-}
-
-/* Copies the entries that are set, and returns the end of the last of them. */
-static size_t copy_pages(int32_t *pages, int stride, const batch *step) {
-    size_t end = 0;
-    for (int sequence = 0; sequence < step->sequences; sequence++) {
-        size_t table = (size_t)sequence * (size_t)stride;
-        int last_position = step->positions[step->sequence_starts[sequence + 1] - 1];
-        int count = MIN(last_position / PAGE_TOKENS + 1, step->page_stride);
-        copy_values(pages + table, step->pages + (size_t)sequence * (size_t)step->page_stride,
-                    count);
-        end = table + (size_t)count;
-    }
-    return end;
 }
 
 /* Lists the tiles of the sequences that decode, or of the others, and returns their number. */
@@ -93,9 +83,10 @@ static bool upload_batch(gpu_rank *self, const batch *step, int padding, int32_t
     int32_t *arrays = pinned + start;
     copy_arrays(arrays, at, step);
     add_padding(arrays, at, step, padding);
-    size_t end = start + at.pages + copy_pages(arrays + at.pages, counts.page_stride, step);
+    size_t end = start + at.pages + (size_t)step->page_words;
     copy_values(arrays + at.lists, step->lists, step->list_words);
 
+    counts.tables = step->tables;
     counts.rows = step->rows + padding;
     counts.sequences = step->sequences + padding;
     counts.outputs = step->outputs + padding;
