@@ -77,23 +77,38 @@ value norm(builder *b, const char *name, value x, float epsilon) {
     return builder_emit(b, fresh);
 }
 
-void fused_linear(builder *b, const char *name, value x, int parts, const axis_id *outs, bool bias,
-                  value *results) {
+/* The part starts at row `first` of each of the tensor's groups. */
+static weight_id add_grouped_part(builder *b, weight part, int first, int tensor_rows, int groups) {
+    if (groups > 1) {
+        part.published.run_rows = builder_channels(b, part.rows) / groups;
+        part.published.run_step = tensor_rows / groups;
+    }
+    return builder_add_part(b, part, first, tensor_rows);
+}
+
+void grouped_linear(builder *b, const char *name, value x, int groups, int parts,
+                    const axis_id *outs, bool bias, value *results) {
     op fresh = builder_op(b, OP_LINEAR, x);
     axis_id in = fresh.axis;
     fresh.module = builder_add_module(b, MODULE_PROJECTION, name, in, outs[0]);
     int rows = 0;
     for (int i = 0; i < parts; i++)
         rows += builder_channels(b, outs[i]);
-    for (int i = 0, first = 0; i < parts; first += builder_channels(b, outs[i++])) {
+    for (int i = 0, first = 0; i < parts; first += builder_channels(b, outs[i++]) / groups) {
         fresh.axis = outs[i];
         fresh.weights[LINEAR_MATRIX] =
-            builder_add_part(b, matrix_tensor(b, name, outs[i], in), first, rows);
+            add_grouped_part(b, matrix_tensor(b, name, outs[i], in), first, rows, groups);
         if (bias)
-            fresh.weights[LINEAR_BIAS] = builder_add_part(
-                b, builder_tensor(b, WEIGHT_BIAS, name, ".bias", outs[i], NONE), first, rows);
+            fresh.weights[LINEAR_BIAS] =
+                add_grouped_part(b, builder_tensor(b, WEIGHT_BIAS, name, ".bias", outs[i], NONE),
+                                 first, rows, groups);
         results[i] = builder_emit(b, fresh);
     }
+}
+
+void fused_linear(builder *b, const char *name, value x, int parts, const axis_id *outs, bool bias,
+                  value *results) {
+    grouped_linear(b, name, x, 1, parts, outs, bias, results);
 }
 
 value linear(builder *b, const char *name, value x, axis_id out, bool bias) {

@@ -62,6 +62,10 @@ value linear(builder *b, const char *name, value x, axis_id out, bool bias);
 /* One tensor whose rows are several projections, one after the other. */
 void fused_linear(builder *b, const char *name, value x, int parts, const axis_id *outs, bool bias,
                   value *results);
+/* The same, but the rows come in `groups`, such as heads. Each has its share of every part in turn.
+ */
+void grouped_linear(builder *b, const char *name, value x, int groups, int parts,
+                    const axis_id *outs, bool bias, value *results);
 /* `y` is NONE unless `fn` is gated. */
 value pointwise(builder *b, pointwise_fn fn, value x, value y);
 /* The add can be fused with the op that makes `change`, so that should be the newer input. */
