@@ -203,13 +203,23 @@ typedef struct {
     bool raw, first_round;
 } sampling_args;
 
-/* Rotates channels i and i + pairs of each head by the float32 angle position * frequencies[i],
- * and multiplies them by `scale`. Channels from 2 * pairs on are left alone. */
+/* Rotates channels i and i + pairs of each head, or 2 i and 2 i + 1 if `interleaved`, by the
+ * float32 angle position * frequencies[i], and multiplies them by `scale`. Channels from 2 * pairs
+ * on are left alone. */
 typedef struct {
     const float *frequencies; /* [pairs] */
     int pairs;                /* 0 for no RoPE */
     float scale;
+    bool interleaved;
 } rope_args;
+
+/* A score is a dot product times `scale`, times
+ * 1 + growth ln(1 + floor((the query's position + offset) / period)). */
+typedef struct {
+    float scale;  /* 0 for 1 / sqrt(head size) */
+    float growth; /* if 0, the rest is unused */
+    int period, offset;
+} score_scaling;
 
 /* One layer's keys and values on one rank. Each takes PAGE_TOKENS x KV heads x head size elements
  * of a page, in an order that only the back end knows. A slot holds anything until it is written,
@@ -221,8 +231,7 @@ typedef struct {
 } kv_cache;
 
 /* Norms each head of q and k, applies RoPE, and writes k and v to the cache. Then each row attends
- * to its sequence's cache, up to its own position, with scores scaled by 1 / sqrt(head_size).
- * It may overwrite q and k.
+ * to its sequence's cache, up to its own position. It may overwrite q and k. v may be k.
  *
  * Query head h reads KV head (h + group_offset) / group_size: a rank's first query head can fall
  * in the middle of a group, and its last group can be short. */
@@ -235,7 +244,28 @@ typedef struct {
     float epsilon;
     rope_args rope;
     kv_cache cache;
+    score_scaling scores;
+    bool chunked;       /* a window does not slide, but starts at a multiple of its size */
+    bool v_norm;        /* each head of v gets an RMS norm with no weight */
+    const float *sinks; /* [query heads], or NULL: one more score, whose value is zeros */
 } attention_args;
+
+/* The first position that a row sees. */
+ON_ANY_DEVICE static inline int first_visible(const attention_args *args, int position) {
+    if (args->window == 0 || position < args->window)
+        return 0;
+    return args->chunked ? position - position % args->window : position + 1 - args->window;
+}
+
+/* Kernels multiply a query by this, and then divide its scores by sqrt(head size). */
+ON_ANY_DEVICE static inline float query_factor(const attention_args *args, int position) {
+    score_scaling s = args->scores;
+    float factor = s.scale == 0.0F ? 1.0F : s.scale * sqrtf((float)args->head_size);
+    if (s.growth == 0.0F)
+        return factor;
+    int periods = (position + s.offset) / s.period;
+    return factor * (1.0F + s.growth * logf((float)(1 + periods)));
+}
 
 /* Chooses experts for each row. An expert's score is a softmax, or a sigmoid, of the logits.
  * Experts are ranked by score + bias, and a tie goes to the lower index. With several groups (equal
@@ -392,7 +422,7 @@ typedef struct {
     int counted_tokens; /* of the sequences that start their counts; enough for the longest */
     int linear_columns; /* the widest input of a linear op */
     int query_width;    /* the most query heads, times the head size */
-    int head_size;
+    int head_size;      /* the largest */
     /* These are 0 in a model without such blocks, as the two above are without attention. */
     int experts, experts_per_token; /* of the whole layer */
     int expert_columns;             /* the width of an expert's input */

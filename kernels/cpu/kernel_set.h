@@ -78,6 +78,7 @@ typedef struct {
     void (*pointwise)(pointwise_fn fn, float *out, const float *x, const float *y, int count);
     void (*scale)(float *out, const float *in, float factor, int count);
     void (*add_scaled)(float *sums, const float *in, float scale, int count);
+    /* `weight` may be NULL. */
     void (*norm)(float *out, const float *in, const float *weight, int count, float epsilon);
     /* `cos_sin` is [pairs] cosines, then [pairs] sines. */
     void (*rotate)(float *head, const float *cos_sin, int pairs);

@@ -31,7 +31,7 @@ static void norm(float *out, const float *in, const float *weight, int count, fl
         squares += (double)in[i] * in[i];
     float scale = 1 / sqrtf((float)(squares / count) + epsilon);
     for (int i = 0; i < count; i++)
-        out[i] = in[i] * scale * weight[i];
+        out[i] = in[i] * scale * (weight ? weight[i] : 1);
 }
 
 static void rotate(float *head, const float *cos_sin, int pairs) {

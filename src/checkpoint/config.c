@@ -65,7 +65,7 @@ static const json *take_default(const config *self, const char *key) {
     else if (node->kind == JSON_BOOL)
         shown = node->boolean ? "true" : "false";
     else
-        shown = node->text;
+        shown = json_text(node) ? node->text : "used";
     log_line(self->callbacks, INFER_LOG_DETAIL, "%s has no %s; the family's default is %s",
              self->path, key, shown);
     return node;

@@ -1,5 +1,7 @@
 #include "graph/builder.h"
 
+#include <string.h>
+
 #include "graph/parts.h"
 
 /* Widths are cut in runs that keep every slice aligned for vector loads. */
@@ -45,6 +47,24 @@ axis_id head_axis(builder *b, const char *name, int heads, int head_size, axis_i
 weight_id constant(builder *b, const float *values, int count) {
     axis_id rows = builder_whole_axis(b, "constants", count);
     weight fresh = builder_tensor(b, WEIGHT_CONSTANT, "", "", rows, NONE);
+    fresh.constant = values;
+    return builder_add_weight(b, fresh);
+}
+
+weight_id uniform_constant(builder *b, axis_id channels, float number) {
+    static const char name[] = "uniform";
+    for (weight_id id = 0; id < b->program.weight_count; id++) {
+        const weight *w = &b->program.weights[id];
+        if (w->kind == WEIGHT_CONSTANT && w->published.tensor == name && w->rows == channels &&
+            w->constant[0] == number)
+            return id;
+    }
+    int count = builder_channels(b, channels);
+    float *values = builder_ok(b) ? ARENA_NEW(b->memory, float, (size_t)count, b->error) : NULL;
+    for (int i = 0; values && i < count; i++)
+        values[i] = number;
+    weight fresh = builder_tensor(b, WEIGHT_CONSTANT, "", "", channels, NONE);
+    fresh.published.tensor = name;
     fresh.constant = values;
     return builder_add_weight(b, fresh);
 }
@@ -130,19 +150,45 @@ value add(builder *b, value x, value change) {
     return builder_emit(b, fresh);
 }
 
+/* One channel for each head of `heads`, split as they are. Layers share it. */
+static axis_id sink_axis(builder *b, axis_id heads) {
+    static const char name[] = "sinks";
+    for (axis_id id = 0; id < b->program.axis_count; id++)
+        if (b->program.axes[id].leader == heads && strcmp(b->program.axes[id].name, name) == 0)
+            return id;
+    return head_axis(b, name, axis_units(&b->program.axes[heads]), 1, heads);
+}
+
+static void add_head_norms(builder *b, op *to, const attention_options *options) {
+    axis_id head = builder_whole_axis(b, "head channels", b->program.axes[to->axis].unit);
+    if (options->q_norm) {
+        to->weights[ATTENTION_Q_NORM] = gain(b, options->q_norm, head);
+        to->weights[ATTENTION_K_NORM] = gain(b, options->k_norm, head);
+        return;
+    }
+    /* A rotation keeps a head's length, so the norm may come first. It cancels RoPE's scale. */
+    to->weights[ATTENTION_Q_NORM] = to->weights[ATTENTION_K_NORM] = uniform_constant(b, head, 1);
+    to->attention.epsilon /= options->rope.scale * options->rope.scale;
+    to->attention.rope_scale = 1;
+}
+
 value attend(builder *b, qkv heads, attention_options options) {
     op fresh = builder_op(b, OP_ATTENTION, heads.q);
     fresh.inputs[ATTENTION_K] = heads.k;
     fresh.inputs[ATTENTION_V] = heads.v;
     fresh.weights[ATTENTION_FREQUENCIES] = options.rope.frequencies;
-    if (options.q_norm && builder_ok(b)) {
-        axis_id head = builder_whole_axis(b, "head channels", b->program.axes[fresh.axis].unit);
-        fresh.weights[ATTENTION_Q_NORM] = gain(b, options.q_norm, head);
-        fresh.weights[ATTENTION_K_NORM] = gain(b, options.k_norm, head);
-    }
     fresh.attention.window = options.window;
     fresh.attention.epsilon = options.epsilon;
     fresh.attention.rope_scale = options.rope.scale;
+    fresh.attention.scores = options.scores;
+    fresh.attention.chunked = options.chunked;
+    fresh.attention.interleaved = options.rope.interleaved;
+    fresh.attention.v_norm = options.v_norm;
+    if ((options.q_norm || options.norm_after_rope) && builder_ok(b))
+        add_head_norms(b, &fresh, &options);
+    if (options.sinks && builder_ok(b))
+        fresh.weights[ATTENTION_SINKS] = builder_add_weight(
+            b, builder_tensor(b, WEIGHT_ARRAY, options.sinks, "", sink_axis(b, fresh.axis), NONE));
     return builder_emit(b, fresh);
 }
 

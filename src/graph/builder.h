@@ -40,9 +40,15 @@ axis_id head_axis(builder *b, const char *name, int heads, int head_size, axis_i
 typedef struct {
     weight_id frequencies; /* NONE for no RoPE */
     float scale;
+    bool interleaved;   /* it pairs neighbours, and not a head's halves; the family sets this */
+    float score_factor; /* YaRN's for the whole score, which only some families apply */
 } rope;
 
+#define NO_ROPE ((rope){NONE, .scale = 1, .score_factor = 1})
+
 weight_id constant(builder *b, const float *values, int count);
+/* A constant with the same number in each channel of an axis. Layers share it. */
+weight_id uniform_constant(builder *b, axis_id channels, float number);
 
 typedef struct {
     value q, k, v;
@@ -53,6 +59,11 @@ typedef struct {
     int window;                  /* 0 for none */
     const char *q_norm, *k_norm; /* the modules of an RMS norm on each head, or both NULL */
     float epsilon;
+    score_scaling scores;
+    bool chunked;         /* the window does not slide, but starts at a multiple of its size */
+    bool norm_after_rope; /* with no weight, in place of those two; RoPE must turn all of a head */
+    bool v_norm;          /* an RMS norm with no weight on each value head */
+    const char *sinks;    /* the tensor with one more score for each query head, or NULL */
 } attention_options;
 
 value embed(builder *b, const char *name, axis_id vocabulary, axis_id hidden);
@@ -70,6 +81,7 @@ void grouped_linear(builder *b, const char *name, value x, int groups, int parts
 value pointwise(builder *b, pointwise_fn fn, value x, value y);
 /* The add can be fused with the op that makes `change`, so that should be the newer input. */
 value add(builder *b, value x, value change);
+/* `heads.v` may be `heads.k`. */
 value attend(builder *b, qkv heads, attention_options options);
 value select_outputs(builder *b, value x);
 value output_head(builder *b, const char *name, value x, bool tied);

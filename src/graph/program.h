@@ -67,6 +67,9 @@ typedef struct {
     weight_id tied_to;     /* what the config says that this is a copy of, or NONE */
     module_id module;      /* of a matrix */
     const float *constant;
+    /* If not NULL, this is the constant where sequences may be longer than `short_context`. */
+    const float *long_constant;
+    int short_context;
 } weight;
 
 typedef enum {
@@ -92,7 +95,7 @@ enum { LINEAR_MATRIX, LINEAR_BIAS };
 enum { POINTWISE_X, POINTWISE_Y };
 enum { ADD_RESIDUAL, ADD_CHANGE };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V };
-enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM };
+enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM, ATTENTION_SINKS };
 enum { EXPERTS_IN, EXPERTS_ROUTES };
 enum { EXPERTS_GATE, EXPERTS_UP, EXPERTS_DOWN };
 enum { COMBINE_ROUTES, COMBINE_RESULTS };
@@ -138,6 +141,8 @@ typedef struct {
         struct {
             int window;
             float epsilon, rope_scale;
+            score_scaling scores;
+            bool chunked, interleaved, v_norm;
         } attention;
         struct {
             float least_step, most_step;

@@ -2,7 +2,7 @@
 
 attention_shape attention_read(builder *b, const config *c, axis_id hidden,
                                const char *head_size_key) {
-    attention_shape a = {.hidden = hidden, .rope = {NONE, 1}};
+    attention_shape a = {.hidden = hidden, .rope = NO_ROPE};
     int heads = config_size(c, "num_attention_heads");
     int kv_heads = config_size_or(c, "num_key_value_heads", heads);
     if (heads % kv_heads != 0)
@@ -24,8 +24,8 @@ void attention_read_bias(attention_shape *a, const config *c) {
     a->qkv_bias = a->output_bias = config_flag(c, "attention_bias");
 }
 
-static value attention_with(builder *b, const char *name, const attention_shape *a,
-                            attention_options options, value x) {
+value attention_with(builder *b, const char *name, const attention_shape *a,
+                     attention_options options, value x) {
     const char *outer = enter(b, name);
     value q = linear(b, "q_proj", x, a->q_heads, a->qkv_bias);
     value k = linear(b, "k_proj", x, a->kv_heads, a->qkv_bias);
@@ -40,6 +40,6 @@ value attention(builder *b, const char *name, const attention_shape *a, int wind
 
 value qk_norm_attention(builder *b, const char *name, const attention_shape *a, int window,
                         float epsilon, value x) {
-    attention_options options = {a->rope, window, "q_norm", "k_norm", epsilon};
+    attention_options options = {a->rope, window, "q_norm", "k_norm", .epsilon = epsilon};
     return attention_with(b, name, a, options, x);
 }

@@ -23,3 +23,6 @@ value attention(builder *b, const char *name, const attention_shape *a, int wind
 /* The same, with an RMS norm on each query and key head. */
 value qk_norm_attention(builder *b, const char *name, const attention_shape *a, int window,
                         float epsilon, value x);
+/* The same projections, around any attention. Its RoPE is that of `options`. */
+value attention_with(builder *b, const char *name, const attention_shape *a,
+                     attention_options options, value x);

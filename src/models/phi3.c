@@ -40,6 +40,7 @@ const family PHI3 = {
     .defaults = "{\"vocab_size\": 32064, \"hidden_size\": 3072, \"intermediate_size\": 8192, "
                 "\"num_hidden_layers\": 32, \"num_attention_heads\": 32, "
                 "\"max_position_embeddings\": 4096, \"rms_norm_eps\": 1e-05, "
+                "\"original_max_position_embeddings\": 4096, "
                 "\"rope_theta\": 10000, \"eos_token_id\": 32000}",
     .plan = "{qkv_proj: colwise, o_proj: rowwise, gate_up_proj: colwise, down_proj: rowwise}",
     .build = build,

@@ -10,9 +10,11 @@
 typedef struct {
     const config *top;
     config scaling; /* rope_scaling or rope_parameters */
+    rope_quirks quirks;
     double theta, factor;
     int pairs;
     float *frequencies;
+    float *long_frequencies; /* longrope's, for contexts past the original one; else NULL */
     float scale;
     int max_context;
 } table;
@@ -21,8 +23,9 @@ typedef struct {
 static const char *const LOOSE_KEYS[] = {"rope_theta", "partial_rotary_factor",
                                          "original_max_position_embeddings"};
 static const char *const SCALING_KEYS[] = {
-    "factor",         "low_freq_factor", "high_freq_factor", "attention_factor", "mscale",
-    "mscale_all_dim", "beta_fast",       "beta_slow",        "truncate"};
+    "factor",   "low_freq_factor", "high_freq_factor", "attention_factor",
+    "mscale",   "mscale_all_dim",  "beta_fast",        "beta_slow",
+    "truncate", "short_factor",    "long_factor",      "llama_4_scaling_beta"};
 
 static const json *kind_of(const config *scaling) {
     return config_node(scaling, config_either(scaling, "rope_type", "type"));
@@ -37,14 +40,24 @@ static void check_hidden(const config *c, const json *hidden, const json *used) 
                       hidden->key);
 }
 
+/* A null counts as absent, and takes the family's default. */
+static config object_at(const config *c, const char *key) {
+    const json *node = config_node(c, key);
+    if (node && !json_is(node, JSON_OBJECT))
+        config_refuse(c, INFER_ERROR_FILE, key, "%s must be an object", key);
+    return config_within(c, node ? node : json_get(c->defaults, key));
+}
+
+static bool is_empty(const config *object) {
+    return !object->root || object->root->count == 0;
+}
+
 static config find_scaling(const config *c) {
-    config old = config_within(c, config_node(c, "rope_scaling"));
-    config fresh = config_within(c, config_node(c, "rope_parameters"));
-    if (old.root && !json_is(old.root, JSON_OBJECT))
-        config_refuse(c, INFER_ERROR_FILE, "rope_scaling", "rope_scaling must be an object");
-    if (fresh.root && !json_is(fresh.root, JSON_OBJECT))
-        config_refuse(c, INFER_ERROR_FILE, "rope_parameters", "rope_parameters must be an object");
-    if (!old.root || old.root->count == 0)
+    config old = object_at(c, "rope_scaling");
+    if (!is_empty(&old) && !json_is_set(json_get(c->root, "rope_parameters")))
+        return old;
+    config fresh = object_at(c, "rope_parameters");
+    if (is_empty(&old))
         return fresh;
     check_hidden(c, kind_of(&fresh), kind_of(&old));
     for (size_t i = 0; i < COUNT_OF(SCALING_KEYS); i++)
@@ -146,64 +159,177 @@ static void scale_yarn(table *t) {
     stretch_context(t, context * t->factor);
 }
 
-static const char *read_kind(const table *t, rope_quirks quirks) {
+/* Only the first pairs turn, at the frequencies that they have in the whole head. */
+static void scale_proportional(table *t, double share) {
+    t->factor = config_node(&t->scaling, "factor") ? config_positive(&t->scaling, "factor") : 1;
+    for (int i = 0; i < t->pairs; i++)
+        t->frequencies[i] = i < (int)(share * t->pairs) ? t->frequencies[i] / (float)t->factor : 0;
+}
+
+static void divide_by_list(const table *t, const char *key, float *frequencies) {
+    const json *list = config_node(&t->scaling, key);
+    bool valid = json_is(list, JSON_ARRAY) && list->count == (uint32_t)t->pairs;
+    for (int i = 0; valid && i < t->pairs; i++) {
+        const json *entry = &list->items[i];
+        valid = json_is(entry, JSON_NUMBER) && isnormal((float)entry->number) && entry->number > 0;
+        frequencies[i] = valid ? 1 / ((float)entry->number * period(t, i)) : 0;
+    }
+    if (!valid)
+        config_refuse(&t->scaling, INFER_ERROR_FILE, key,
+                      "longrope needs %s, as a list of %d numbers above 0", key, t->pairs);
+}
+
+static void scale_longrope(table *t, builder *b) {
+    static const char *const unknown[] = {"short_mscale", "long_mscale"};
+    for (size_t i = 0; i < COUNT_OF(unknown); i++)
+        if (config_node(&t->scaling, unknown[i]))
+            config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, unknown[i],
+                          "longrope's %s is not supported", unknown[i]);
+    /* Where the family has a default, transformers prefers even that to the scaling's own. */
+    static const char key[] = "original_max_position_embeddings";
+    int context = original_context(t);
+    if (config_size_or(t->top, key, context) != context)
+        config_refuse(&t->scaling, INFER_ERROR_FILE, key,
+                      "%s must also be given beside the RoPE parameters", key);
+    t->long_frequencies = ARENA_NEW(b->memory, float, (size_t)t->pairs, b->error);
+    if (!t->long_frequencies)
+        return;
+    divide_by_list(t, "short_factor", t->frequencies);
+    divide_by_list(t, "long_factor", t->long_frequencies);
+    t->factor = config_number_or(&t->scaling, "factor", (double)t->max_context / context);
+    double derived = t->factor > 1 && context > 1 ? sqrt(1 + log(t->factor) / log(context)) : 1;
+    t->scale = (float)config_number_or(&t->scaling, "attention_factor", derived);
+}
+
+static const char *read_kind(const table *t) {
     JSON_EACH (member, t->scaling.root)
         if (json_is(member, JSON_OBJECT))
             config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, member->key,
-                          "RoPE parameters for each layer type (%s) are not supported",
+                          "this family has no RoPE parameters for each layer type (%s)",
                           member->key);
     const json *named = kind_of(&t->scaling);
     const char *kind = named ? config_text(&t->scaling, named->key) : "default";
     bool renamed = strcmp(kind, "yarn") == 0 || strcmp(kind, "su") == 0;
-    if (quirks.yarn_is_longrope && renamed)
-        config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, named->key,
-                      "RoPE type \"%s\" means \"longrope\" in this family, which is not supported",
-                      kind);
-    return kind;
+    return t->quirks.yarn_is_longrope && renamed ? "longrope" : kind;
 }
 
-static int read_pairs(const table *t, int head_size, rope_quirks quirks) {
-    static const char key[] = "partial_rotary_factor";
-    const config *holder = holder_of(t, key);
-    double share = config_number_or(holder, key, 1);
-    if (share != 1 && !quirks.partial)
-        config_refuse(holder, INFER_ERROR_UNSUPPORTED, key, "this family has no %s", key);
-    int channels = (int)(head_size * fmin(share, 1));
+static const char SHARE_KEY[] = "partial_rotary_factor";
+
+static double read_share(const table *t) {
+    const config *holder = holder_of(t, SHARE_KEY);
+    double share = config_number_or(holder, SHARE_KEY, 1);
     if (share > 1)
-        config_refuse(holder, INFER_ERROR_FILE, key, "%s must be at most 1, not %g", key, share);
-    else if (channels == 0 || channels % 2 != 0)
-        config_refuse(holder, INFER_ERROR_UNSUPPORTED, key,
+        config_refuse(holder, INFER_ERROR_FILE, SHARE_KEY, "%s must be at most 1, not %g",
+                      SHARE_KEY, share);
+    return fmin(share, 1);
+}
+
+static int read_pairs(const table *t, int head_size) {
+    const config *holder = holder_of(t, SHARE_KEY);
+    double share = read_share(t), channels = head_size * share;
+    if (share != 1 && !t->quirks.partial)
+        config_refuse(holder, INFER_ERROR_UNSUPPORTED, SHARE_KEY, "this family has no %s",
+                      SHARE_KEY);
+    if (t->quirks.rotary_dim && config_node(t->top, "rotary_dim")) {
+        int given = config_integer(t->top, "rotary_dim", 1, head_size);
+        if (config_node(holder, SHARE_KEY) && given != (int)channels)
+            config_refuse(t->top, INFER_ERROR_FILE, "rotary_dim",
+                          "rotary_dim and %s conflict; keep one of them", SHARE_KEY);
+        channels = given;
+    }
+    if ((int)channels == 0 || (int)channels % 2 != 0)
+        config_refuse(holder, INFER_ERROR_UNSUPPORTED, SHARE_KEY,
                       "RoPE needs an even number of a head's channels, not %g of head_dim %d",
-                      head_size * share, head_size);
-    return channels / 2;
+                      channels, head_size);
+    return (int)channels / 2;
+}
+
+static void apply_kind(table *t, builder *b, const char *kind) {
+    if (strcmp(kind, "linear") == 0)
+        scale_linear(t);
+    else if (strcmp(kind, "llama3") == 0)
+        scale_llama3(t);
+    else if (strcmp(kind, "yarn") == 0)
+        scale_yarn(t);
+    else if (strcmp(kind, "longrope") == 0)
+        scale_longrope(t, b);
+    else if (strcmp(kind, "proportional") == 0)
+        scale_proportional(t, read_share(t));
+    else if (strcmp(kind, "default") != 0)
+        config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, kind_of(&t->scaling)->key,
+                      "RoPE type \"%s\" is not supported, only default, linear, llama3, yarn, "
+                      "longrope and proportional",
+                      kind);
+}
+
+/* The caller has found the table's scaling and theta. */
+static rope make_rope(table *t, builder *b, int head_size) {
+    const char *kind = read_kind(t);
+    t->factor = t->scale = 1;
+    t->pairs = strcmp(kind, "proportional") == 0 ? head_size / 2 : read_pairs(t, head_size);
+    t->frequencies = builder_ok(b) ? ARENA_NEW(b->memory, float, (size_t)t->pairs, b->error) : NULL;
+    if (!t->frequencies)
+        return NO_ROPE;
+    for (int i = 0; i < t->pairs; i++)
+        t->frequencies[i] = 1 / period(t, i);
+    apply_kind(t, b, kind);
+
+    double gain = yarn_gain(t->factor, config_number_or(&t->scaling, "mscale_all_dim", 0));
+    rope made = {constant(b, t->frequencies, t->pairs), t->scale,
+                 .score_factor = (float)(gain * gain)};
+    if (!builder_ok(b))
+        return NO_ROPE;
+    if (t->long_frequencies) {
+        b->program.weights[made.frequencies].long_constant = t->long_frequencies;
+        b->program.weights[made.frequencies].short_context = original_context(t);
+    }
+    log_line(t->top->callbacks, INFER_LOG_DETAIL,
+             "RoPE: %s, theta %.10g, factor %g, %d channels, scale %g", kind, t->theta, t->factor,
+             2 * t->pairs, t->scale);
+    return made;
 }
 
 rope rope_read(builder *b, const config *c, int head_size, rope_quirks quirks, int *max_context) {
-    table t = {.top = c, .factor = 1, .scale = 1, .max_context = *max_context};
-    t.scaling = find_scaling(c);
-    const char *kind = read_kind(&t, quirks);
+    table t = {c, find_scaling(c), quirks, .max_context = *max_context};
     t.theta = config_positive(holder_of(&t, "rope_theta"), "rope_theta");
-    t.pairs = read_pairs(&t, head_size, quirks);
-    t.frequencies = builder_ok(b) ? ARENA_NEW(b->memory, float, (size_t)t.pairs, b->error) : NULL;
-    if (!t.frequencies)
-        return (rope){NONE, 1};
-
-    for (int i = 0; i < t.pairs; i++)
-        t.frequencies[i] = 1 / period(&t, i);
-    if (strcmp(kind, "linear") == 0)
-        scale_linear(&t);
-    else if (strcmp(kind, "llama3") == 0)
-        scale_llama3(&t);
-    else if (strcmp(kind, "yarn") == 0)
-        scale_yarn(&t);
-    else if (strcmp(kind, "default") != 0)
-        config_refuse(&t.scaling, INFER_ERROR_UNSUPPORTED, kind_of(&t.scaling)->key,
-                      "RoPE type \"%s\" is not supported, only default, linear, llama3 and yarn",
-                      kind);
-    if (builder_ok(b))
-        log_line(c->callbacks, INFER_LOG_DETAIL,
-                 "RoPE: %s, theta %.10g, factor %g, %d channels, scale %g", kind, t.theta, t.factor,
-                 2 * t.pairs, t.scale);
+    rope made = make_rope(&t, b, head_size);
     *max_context = t.max_context;
-    return (rope){constant(b, t.frequencies, t.pairs), t.scale};
+    return made;
+}
+
+/* transformers lays rope_scaling over a layer type's parameters, which may then give only theta. */
+static config overlay_scaling(const config *c, const config *own) {
+    config old = object_at(c, "rope_scaling");
+    if (is_empty(&old))
+        return *own;
+    if (!json_text_is(kind_of(own), "default"))
+        config_refuse_conflict(c, kind_of(own), kind_of(&old));
+    config_refuse_conflict(c, config_node(own, "rope_theta"), config_node(&old, "rope_theta"));
+    for (size_t i = 0; i < COUNT_OF(SCALING_KEYS); i++)
+        check_hidden(c, config_node(own, SCALING_KEYS[i]), config_node(&old, SCALING_KEYS[i]));
+    return old;
+}
+
+rope rope_read_layer_type(builder *b, const config *c, int head_size, rope_layer_type type) {
+    config all = object_at(c, "rope_parameters");
+    JSON_EACH (member, all.root)
+        if (json_is_set(member) && !json_is(member, JSON_OBJECT))
+            config_refuse(&all, INFER_ERROR_FILE, member->key,
+                          "this family's rope_parameters must be keyed by layer type, such as %s",
+                          type.name);
+    config own = object_at(&all, type.name);
+    table t = {c, type.has_scaling ? overlay_scaling(c, &own) : own,
+               .max_context = config_integer(c, "max_position_embeddings", 1, INT32_MAX)};
+    const config *holder = config_node(&own, "rope_theta") ? &own : &t.scaling;
+    const json *theta = config_node(holder, "rope_theta");
+    config_refuse_conflict(c, theta, json_get(c->root, type.theta_key));
+    t.theta = theta ? config_positive(holder, "rope_theta") : config_positive(c, type.theta_key);
+    return make_rope(&t, b, head_size);
+}
+
+score_scaling rope_read_growth(const config *c) {
+    table t = {c, find_scaling(c),
+               .max_context = config_integer(c, "max_position_embeddings", 1, INT32_MAX)};
+    return (score_scaling){.growth = (float)config_number(&t.scaling, "llama_4_scaling_beta"),
+                           .period = original_context(&t)};
 }

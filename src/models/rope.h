@@ -6,8 +6,22 @@
 
 typedef struct {
     bool partial;          /* the family honours partial_rotary_factor */
-    bool yarn_is_longrope; /* the family's old name for a kind that we do not support */
+    bool rotary_dim;       /* and rotary_dim, which gives the same in channels */
+    bool yarn_is_longrope; /* as is "su": these are the family's old names for it */
 } rope_quirks;
 
 /* Also raises `*max_context` to what the scaling stretches it to. */
 rope rope_read(builder *b, const config *c, int head_size, rope_quirks quirks, int *max_context);
+
+/* The layers that share a RoPE, in a family whose rope_parameters are keyed by layer type. */
+typedef struct {
+    const char *name;
+    const char *theta_key; /* beside the parameters, if they have no rope_theta */
+    bool has_scaling;      /* rope_scaling applies to them */
+} rope_layer_type;
+
+/* Such a family's longest context is its config's own. */
+rope rope_read_layer_type(builder *b, const config *c, int head_size, rope_layer_type type);
+
+/* The growth of the scores that llama_4_scaling_beta asks for, among RoPE's parameters. */
+score_scaling rope_read_growth(const config *c);

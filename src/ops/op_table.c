@@ -99,7 +99,7 @@ static op_state attention_state(const op_shard *s) {
 
 static void attention_workspace(const op_shard *s, step_limits *limits) {
     limits->query_width = MAX(limits->query_width, range_size(s->in[ATTENTION_Q]));
-    limits->head_size = input_axis(s, ATTENTION_Q)->unit;
+    limits->head_size = MAX(limits->head_size, input_axis(s, ATTENTION_Q)->unit);
 }
 
 static op_cost attention_cost(const op_shard *s) {
@@ -121,8 +121,13 @@ static void bind_attention(const op_shard *s, const op_memory *at, call *to) {
         .k_norm = at->arrays[ATTENTION_K_NORM],
         .epsilon = s->op->attention.epsilon,
         .rope = {at->arrays[ATTENTION_FREQUENCIES],
-                 range_size(s->weights[ATTENTION_FREQUENCIES].rows), s->op->attention.rope_scale},
+                 range_size(s->weights[ATTENTION_FREQUENCIES].rows), s->op->attention.rope_scale,
+                 s->op->attention.interleaved},
         .cache = {at->state[CACHE_KEYS], at->state[CACHE_VALUES], at->cache_type, at->layout},
+        .scores = s->op->attention.scores,
+        .chunked = s->op->attention.chunked,
+        .v_norm = s->op->attention.v_norm,
+        .sinks = at->arrays[ATTENTION_SINKS],
     };
 }
 
@@ -309,7 +314,7 @@ const op_traits OP_TABLE[OP_KINDS] = {
         bind_attention,
         .inputs = {{.name = "q"}, {.name = "k"}, {.name = "v"}},
         .weights = {{"frequencies", .optional = true}, {"q_norm", .optional = true},
-                    {"k_norm", .optional = true}}},
+                    {"k_norm", .optional = true}, {"sinks", .optional = true}}},
     [OP_SELECT] = {
         "select", RULE_WHOLE, no_state, no_workspace, no_cost, bind_select,
         .inputs = {{.name = "in"}}},

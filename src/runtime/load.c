@@ -107,7 +107,8 @@ static void fill_row(const loader *l, chunk one, float *floats) {
     const weight *w = weight_of(l, one.item);
     int columns = range_size(one.item->slice.columns);
     if (w->kind == WEIGHT_CONSTANT) {
-        *floats = w->constant[one.item->slice.rows.first + one.row];
+        bool is_long = w->long_constant && l->spec->max_context > w->short_context;
+        *floats = (is_long ? w->long_constant : w->constant)[one.item->slice.rows.first + one.row];
     } else if (is_stored(l, one.item)) {
         weight_view from = stored_view(l, one);
         for (int column = 0; column < columns; column++)

@@ -11,6 +11,7 @@ typedef struct {
     const backend *backend;
     device_group *group;
     step_limits limits;
+    int max_context; /* as asked for, whatever fits; it chooses among a model's constants */
     dtype cache_type;
     int pages;
 } runtime_spec;

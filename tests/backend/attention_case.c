@@ -81,7 +81,7 @@ static attention_args make_layer(test_device *dev, const attention_case *test) {
         .k_norm = make_norm(dev, test, KEY),
         .epsilon = EPSILON,
         .rope = {test_device_upload(dev, frequencies, test->pairs * sizeof(float)), test->pairs,
-                 ROPE_SCALE},
+                 .scale = ROPE_SCALE},
         .cache = {test->keys ? test->keys : test_device_upload_garbage(dev, bytes),
                   test->values ? test->values : test_device_upload_garbage(dev, bytes),
                   test->cache,

@@ -244,7 +244,7 @@ static void attention_block(script *run) {
         .head_size = HEAD_SIZE,
         .group_size = 3,
         .group_offset = 2,
-        .rope = {vector(run, PAIRS), PAIRS, 1},
+        .rope = {vector(run, PAIRS), PAIRS, .scale = 1},
         .cache = {test_device_upload_garbage(dev, cache_bytes),
                   test_device_upload_garbage(dev, cache_bytes),
                   DTYPE_BF16,

@@ -155,7 +155,7 @@ class Mistakes(FolderCase):
         self.check("gptq", quantization_config={"quant_method": "gptq", "bits": 4})
         self.check("gelu", hidden_act="gelu")
         self.check("chunked_attention", layer_types=["full_attention", "chunked_attention"])
-        for kind in ("dynamic", "longrope", "helix"):
+        for kind in ("dynamic", "helix"):
             self.check(kind, rope_scaling={"type": kind, "factor": 2.0})
             self.check(kind, fixture="qwen3-mixed", rope_parameters={"rope_type": kind})
 

@@ -74,7 +74,10 @@ static void norm(float *out, const float *in, const float *weight, int count, fl
     float scale = 1 / sqrtf(lane_sum(squares) / (float)count + epsilon);
     for (int i = 0; i < count; i += LANES) {
         int left = count - i;
-        store_some(out + i, load_some(in + i, left) * scale * load_some(weight + i, left), left);
+        vector normed = load_some(in + i, left) * scale;
+        if (weight)
+            normed *= load_some(weight + i, left);
+        store_some(out + i, normed, left);
     }
 }
 

@@ -10,7 +10,6 @@
 
 enum {
     SPAN_ROWS = 24,
-    SINE_COST = 16,               /* in elements of a simple op */
     ITEMS_PER_THREAD = 8,         /* enough to keep threads evenly busy */
     SPLIT_THREAD_FLOATS = 1 << 18 /* the most room for split-KV partials, for each thread */
 };
@@ -50,32 +49,6 @@ void cpu_attention_begin(cpu_device *self) {
     }
 }
 
-static float *cos_sin_of(const rope_table *table, int row) {
-    return table->cos_sin + (size_t)row * 2 * (size_t)table->pairs;
-}
-
-static void fill_cos_sin(const cpu_device *self, const void *context, int row) {
-    const rope_table *table = context;
-    float *cos_sin = cos_sin_of(table, row);
-    for (int i = 0; i < table->pairs; i++) {
-        float angle = (float)self->step.positions[row] * table->frequencies[i];
-        cos_sin[i] = cosf(angle) * table->scale;
-        cos_sin[table->pairs + i] = sinf(angle) * table->scale;
-    }
-}
-
-static void update_rope_table(cpu_device *self, const rope_args *rope) {
-    rope_table *table = &self->rope;
-    size_t bytes = (size_t)rope->pairs * sizeof(float);
-    if (table->pairs == rope->pairs && table->scale == rope->scale &&
-        memcmp(table->frequencies, rope->frequencies, bytes) == 0)
-        return;
-    memcpy(table->frequencies, rope->frequencies, bytes);
-    table->pairs = rope->pairs;
-    table->scale = rope->scale;
-    cpu_each_row(self, fill_cos_sin, table, self->step.rows, rope->pairs * SINE_COST);
-}
-
 static work_item item_of(const attention_job *job, int index) {
     const cpu_device *self = job->self;
     const attention_args *args = job->args;
@@ -103,7 +76,32 @@ static void norm_and_rotate(const cpu_device *self, const attention_args *args, 
     if (norm)
         self->kernels->norm(head, head, norm, args->head_size, args->epsilon);
     if (args->rope.pairs > 0)
-        self->kernels->rotate(head, cos_sin_of(&self->rope, row), args->rope.pairs);
+        cpu_rope_rotate(self, &args->rope, head, row);
+}
+
+static void prepare_queries(const cpu_device *self, const attention_args *args, int row,
+                            infer_range heads) {
+    float factor = query_factor(args, self->step.positions[row]);
+    for (int head = heads.first; head < heads.end; head++) {
+        float *query = head_of(args->q, row, head, args->head_size);
+        norm_and_rotate(self, args, query, args->q_norm, row);
+        if (factor != 1)
+            self->kernels->scale(query, query, factor, args->head_size);
+    }
+}
+
+static void cache_row(const cpu_device *self, const attention_args *args, const kv_view *view,
+                      int row, float *scratch) {
+    int size = args->head_size;
+    float *key = head_of(args->k, row, view->head, size);
+    /* The value is set aside first, as it may be the key. */
+    const float *given = head_of(args->v, row, view->head, size);
+    if (args->v_norm)
+        self->kernels->norm(scratch, given, NULL, size, args->epsilon);
+    else
+        memcpy(scratch, given, (size_t)size * sizeof(float));
+    norm_and_rotate(self, args, key, args->k_norm, row);
+    pack_key_and_value(view, self->step.positions[row], key, scratch);
 }
 
 /* A work item's rows lie too far apart for the hardware prefetcher. */
@@ -113,7 +111,6 @@ static void prefetch_heads(activation values, int row, infer_range heads, int he
 }
 
 static void prepare_item(const void *context, int index, int thread) {
-    (void)thread;
     const attention_job *job = context;
     const attention_args *args = job->args;
     work_item work = item_of(job, index);
@@ -125,22 +122,18 @@ static void prepare_item(const void *context, int index, int thread) {
             prefetch_heads(args->k, row + 1, kv_head, size);
             prefetch_heads(args->v, row + 1, kv_head, size);
         }
-        for (int head = work.heads.first; head < work.heads.end; head++)
-            norm_and_rotate(job->self, args, head_of(args->q, row, head, size), args->q_norm, row);
-        float *key = head_of(args->k, row, work.view.head, size);
-        norm_and_rotate(job->self, args, key, args->k_norm, row);
-        pack_key_and_value(&work.view, job->self->step.positions[row], key,
-                           head_of(args->v, row, work.view.head, size));
+        prepare_queries(job->self, args, row, work.heads);
+        cache_row(job->self, args, &work.view, row, cpu_scratch(job->self, thread));
     }
 }
 
 static attention_query query_of(const attention_job *job, int row, int head) {
     const attention_args *args = job->args;
-    int end = job->self->step.positions[row] + 1;
+    int position = job->self->step.positions[row];
     return (attention_query){
         .query = head_of(args->q, row, head, args->head_size),
-        .first = args->window > 0 ? MAX(end - args->window, 0) : 0,
-        .end = end,
+        .first = first_visible(args, position),
+        .end = position + 1,
     };
 }
 
@@ -160,8 +153,10 @@ static void merge(const kernel_set *kernels, float *merged, const float *partial
 
 static void write_head(const attention_job *job, int row, int head, const float *merged) {
     int size = job->args->head_size;
-    job->self->kernels->scale(head_of(job->args->out, row, head, size), merged, 1 / merged[size],
-                              size);
+    float total = merged[size];
+    if (job->args->sinks)
+        total += expf(job->args->sinks[head] - merged[size + 1]);
+    job->self->kernels->scale(head_of(job->args->out, row, head, size), merged, 1 / total, size);
 }
 
 /* Leaves each query's merged partials at the start of `scratch`. */
@@ -274,7 +269,7 @@ static int kv_splits(const attention_job *job, int items) {
 
 void cpu_attention(cpu_device *self, const attention_args *args) {
     if (args->rope.pairs > 0)
-        update_rope_table(self, &args->rope);
+        cpu_rope_prepare(self, &args->rope);
     int items = args->k.width / args->head_size * self->span_count;
     attention_job job = {.self = self, .args = args};
     job.blocks = kv_splits(&job, items);

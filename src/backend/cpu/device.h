@@ -115,6 +115,12 @@ void cpu_matmul(const cpu_device *self, const matmul *matmuls, int count);
 size_t cpu_linear_input_floats(const step_limits *limits, int threads);
 void cpu_linear(const cpu_device *self, const linear_args *args, int rows);
 
+/* rope.c */
+/* Fills the table for this step's rows. `pairs` is from 1 to half of step_limits.head_size. */
+void cpu_rope_prepare(cpu_device *self, const rope_args *rope);
+/* Rotates one head of a row in place, on any thread. `rope` is the last that was prepared. */
+void cpu_rope_rotate(const cpu_device *self, const rope_args *rope, float *head, int row);
+
 /* attention.c */
 size_t cpu_attention_scratch_floats(int head_size);
 size_t cpu_attention_split_floats(const step_limits *limits, int threads);

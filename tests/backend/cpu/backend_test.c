@@ -74,7 +74,7 @@ static call rotating_layer(test_device *dev, const tensor *out, float frequency,
         .out = out->on_device,
         .head_size = HEAD_SIZE,
         .group_size = 1,
-        .rope = {test_device_upload(dev, &frequency, sizeof frequency), 1, scale},
+        .rope = {test_device_upload(dev, &frequency, sizeof frequency), 1, .scale = scale},
         .cache = {test_device_upload(dev, page, sizeof page),
                   test_device_upload(dev, page, sizeof page), DTYPE_F32},
     };

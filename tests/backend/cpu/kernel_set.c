@@ -293,7 +293,7 @@ static void gives_known_values(void **state) {
         .out = out.on_device,
         .head_size = 2,
         .group_size = 1,
-        .rope = {row_with(&dev, (float[]){1.5707963268F}, 1).data, 1, 1},
+        .rope = {row_with(&dev, (float[]){1.5707963268F}, 1).data, 1, .scale = 1},
         .cache = {test_device_upload(&dev, empty_page, sizeof empty_page),
                   test_device_upload(&dev, empty_page, sizeof empty_page), DTYPE_F32},
     };
