@@ -92,15 +92,15 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
                    chunks_in(args.in.width));
     float first = products.finish(in);
     float second = __shfl_down_sync(FULL_WARP, first, 1);
-    size_t pitch = padded_columns(args.down.first.columns);
     if (this_lane() == 0)
-        activate(args, inner + assignment * pitch, pair, first, second);
+        activator(args, inner, expert, assignment).store_pair(pair, first, second);
 }
 
 /* The block's channels of one assignment's result. They are zeros unless the rank holds the expert.
  */
 struct down_result {
     dot_products<2, DOWN_CHANNELS> products;
+    float bias = 0.0F;
 
     __device__ __forceinline__ down_result(const experts_args &args, int slot) {
         int expert = held_expert(args, early_route(args, this_row(), slot));
@@ -108,15 +108,18 @@ struct down_result {
 #pragma unroll
         for (int i = 0; i < DOWN_CHANNELS; i++)
             rows[i] = min(static_cast<int>(blockIdx.y) * DOWN_CHANNELS + i, args.in.width - 1);
-        if (expert >= 0)
-            products.start(chunks_of(args.down, expert), rows, chunks_in(args.down.first.columns));
+        if (expert < 0)
+            return;
+        products.start(chunks_of(args.down, expert), rows, chunks_in(args.down.first.columns));
+        int channel = static_cast<int>(blockIdx.y) * DOWN_CHANNELS + this_lane() % DOWN_CHANNELS;
+        bias = expert_bias(args.down_bias, expert, args.in.width, channel);
     }
 
     /* Lane i gets the block's channel i % DOWN_CHANNELS. */
     __device__ __forceinline__ float finish(const experts_args &args, const uint4 *inner,
                                             int slot) {
         size_t assignment = this_row() * top_k_of(args.routes) + slot;
-        return products.finish(inner + assignment * chunks_in(args.down.first.columns));
+        return products.finish(inner + assignment * chunks_in(args.down.first.columns)) + bias;
     }
 };
 
@@ -130,7 +133,8 @@ __device__ __forceinline__ sum_operands load_operands(const experts_args &args,
                                                       const combine_chain &chain, int channel) {
     int top_k = top_k_of(args.routes);
     bool has_channel = this_lane() < DOWN_CHANNELS && channel < args.in.width;
-    return {this_lane() < top_k ? early_route(args, this_row(), top_k + this_lane()) : 0.0F,
+    bool has_weight = this_lane() < top_k && !chain.combine.unweighted;
+    return {has_weight ? early_route(args, this_row(), top_k + this_lane()) : 1.0F,
             has_channel && chain.add.out.data ? __ldcg(row_of(chain.add.a, this_row()) + channel)
                                               : 0.0F,
             has_channel && chain.norm.out.data ? chain.norm.weight[channel] : 0.0F};
@@ -191,6 +195,17 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     store_combined(then, channel, sum, operands[this_lane()]);
 }
 
+/* For a rank that has none of its experts' width. */
+__global__ void only_biases(experts_args args, bool pdl) {
+    await_prior_kernel(pdl);
+    int width = args.in.width;
+    for (int column = first_column(); column < args.out.width; column += column_step()) {
+        int expert = held_expert(args, this_row(), column / width);
+        row_of(args.out, this_row())[column] =
+            expert < 0 ? 0.0F : expert_bias(args.down_bias, expert, width, column % width);
+    }
+}
+
 /* With a norm, a block takes a whole row. */
 __global__ void __launch_bounds__(ROW_THREADS, 1)
     combine(combine_chain chain, dtype out_type, bool pdl) {
@@ -205,7 +220,8 @@ __global__ void __launch_bounds__(ROW_THREADS, 1)
         float sum = 0.0F;
 #pragma unroll 8
         for (int slot = 0; slot < top_k; slot++)
-            sum = fmaf(weights[slot], in[slot * args.out.width + column], sum);
+            sum = fmaf(args.unweighted ? 1.0F : weights[slot], in[slot * args.out.width + column],
+                       sum);
         store_as(chain.add.out.data ? DTYPE_F32 : out_type, args.out, this_row(), column, sum);
         if (chain.add.out.data)
             store_as(out_type, chain.add.out, this_row(), column, sum + addend);
@@ -225,7 +241,11 @@ __global__ void __launch_bounds__(ROW_THREADS, 1)
 } // namespace
 
 cudaError_t gpu_preload_experts() {
-    return preload(project_up, project_down, combine);
+    return preload(project_up, project_down, only_biases, combine);
+}
+
+cudaError_t gpu_empty_experts(const experts_args *args, int rows, const gpu_queue *queue) {
+    return launch_early_on_rows(only_biases, rows, args->out.width, *queue, *args);
 }
 
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue) {

@@ -49,20 +49,48 @@ struct row_pairs {
     }
 };
 
-__device__ __forceinline__ void store_inner(bf16 *inner, int width, int channel, float value) {
-    if (channel < padded_columns(width))
-        inner[channel] = __float2bfloat16(channel < width ? value : 0.0F);
+/* One of `biases`, which are [experts][width] or NULL. Past the width it is 0. */
+__device__ __forceinline__ float expert_bias(const float *biases, int expert, int width,
+                                             int channel) {
+    return biases && channel < width ? biases[static_cast<size_t>(expert) * width + channel] : 0.0F;
 }
 
-/* Applies the activation to a pair's two results, and stores it in an assignment's inner values. */
-__device__ __forceinline__ void activate(const experts_args &args, bf16 *inner, int pair,
-                                         float first, float second) {
-    int width = args.down.first.columns;
-    store_inner(inner, width, pair, pointwise_value(args.fn, first, second));
-    if (!pointwise_is_gated(args.fn))
-        store_inner(inner, width, pair + row_pairs(args.up.first, false).apart,
-                    pointwise_value(args.fn, second, second));
-}
+/* Makes an assignment's inner values from the sums of its up projection. That is linear, so a
+ * routing weight that belongs on the input scales the sums instead. */
+struct activator {
+    const experts_args &args;
+    bf16 *inner;
+    int expert;
+    float scale = 1.0F;
+
+    __device__ __forceinline__ activator(const experts_args &of, void *all_inner, int held,
+                                         int assignment)
+        : args(of), inner(static_cast<bf16 *>(all_inner) +
+                          static_cast<size_t>(assignment) * padded_columns(of.down.first.columns)),
+          expert(held) {
+        int top_k = top_k_of(args.routes);
+        if (args.weights_input)
+            scale = row_of(args.routes, assignment / top_k)[top_k + assignment % top_k];
+    }
+
+    /* `gate` counts only if the function is gated. */
+    __device__ __forceinline__ void store(int channel, float gate, float up) const {
+        int width = args.down.first.columns;
+        up = up * scale + expert_bias(args.up_bias, expert, width, channel);
+        gate = gate * scale + expert_bias(args.gate_bias, expert, width, channel);
+        float value = pointwise_value(args.fn, pointwise_is_gated(args.fn) ? gate : up, up);
+        if (channel < padded_columns(width))
+            inner[channel] = __float2bfloat16(channel < width ? value : 0.0F);
+    }
+
+    /* From the two results of one of row_pairs. */
+    __device__ __forceinline__ void store_pair(int pair, float first, float second) const {
+        bool gated = pointwise_is_gated(args.fn);
+        store(pair, first, gated ? second : first);
+        if (!gated)
+            store(pair + row_pairs(args.up.first, false).apart, second, second);
+    }
+};
 
 /* The block writes one row of `in` as a padded BF16 row. */
 __device__ __forceinline__ void round_row(activation in, int row, bf16 *out) {

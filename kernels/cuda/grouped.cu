@@ -117,15 +117,19 @@ using light_shape = block_shape<1, 4, 2, 4>; /* bound by reading the weights */
  * else 0. */
 template <class Shape, bool UP>
 __device__ __forceinline__ void store_assignment(const grouped_work &work, row_pairs pairs,
-                                                 int assignment, const float (&sums)[2][2][4],
-                                                 int lower) {
+                                                 int expert, int assignment,
+                                                 const float (&sums)[2][2][4], int lower) {
     const experts_args &args = work.args;
     int top_k = top_k_of(args.routes);
     int width = args.in.width;
-    size_t inner_chunks = chunks_in(args.down.first.columns);
-    auto *inner = reinterpret_cast<bf16 *>(work.inner + assignment * inner_chunks);
+    activator inner(args, work.inner, expert, assignment);
     float *result =
         row_of(args.out, assignment / top_k) + static_cast<size_t>(assignment % top_k) * width;
+    auto store_results = [&](int channel, const float(&own)[4]) {
+        store_two(result, width, channel,
+                  own[lower] + expert_bias(args.down_bias, expert, width, channel),
+                  own[lower + 1] + expert_bias(args.down_bias, expert, width, channel + 1));
+    };
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         int pair = static_cast<int>(blockIdx.x) * Shape::SIDE_ROWS + Shape::first_weight() +
@@ -135,11 +139,11 @@ __device__ __forceinline__ void store_assignment(const grouped_work &work, row_p
         const float(&first)[4] = sums[0][half];
         const float(&second)[4] = sums[1][half];
         if (UP) {
-            activate(args, inner, pair, first[lower], second[lower]);
-            activate(args, inner, pair + 1, first[lower + 1], second[lower + 1]);
+            inner.store_pair(pair, first[lower], second[lower]);
+            inner.store_pair(pair + 1, first[lower + 1], second[lower + 1]);
         } else {
-            store_two(result, width, pair, first[lower], first[lower + 1]);
-            store_two(result, width, pair + pairs.apart, second[lower], second[lower + 1]);
+            store_results(pair, first);
+            store_results(pair + pairs.apart, second);
         }
     }
 }
@@ -165,7 +169,8 @@ __device__ __forceinline__ void project_tile(const grouped_work &work, int exper
     for (int i = 0; i < 2 * Shape::FRAGMENTS; i++) {
         int index = Shape::first_input(i / 2) + i % 2 * 8 + this_lane() / 4;
         if (index < count)
-            store_assignment<Shape, UP>(work, pairs, assignments[index], sums[i / 2], i % 2 * 2);
+            store_assignment<Shape, UP>(work, pairs, expert, assignments[index], sums[i / 2],
+                                        i % 2 * 2);
     }
 }
 

@@ -222,6 +222,9 @@ typedef struct {
     matmul_input rounded_out; /* if it has values, they take the norm's output */
 } combine_chain;
 
+/* For a rank with no experts, or none of their width. */
+cudaError_t gpu_empty_experts(const experts_args *args, int rows, const gpu_queue *queue);
+
 /* Whether there are so few rows that each reads its experts' weights for itself, as matrix-vector
  * products. */
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue);

@@ -18,6 +18,8 @@ enum { EXPERTS = 9, TOP_K = 2 };
 typedef struct {
     int rows, width, inner;
     bool ragged;
+    pointwise_fn fn; /* of gated MLPs and experts */
+    bool variants;   /* experts have biases, and weight their inputs */
 } shape;
 
 /* A run of calls that is being built. */
@@ -85,10 +87,10 @@ static activation window(activation whole, int first, int width) {
     return (activation){whole.data + first, width, whole.stride};
 }
 
-static activation swiglu(script *run, activation in) {
+static activation gate(script *run, activation in) {
     int half = in.width / 2;
     pointwise_args args = {window(in, 0, half), window(in, half, half), next_output(run, half),
-                           FN_SWIGLU};
+                           run->size.fn};
     return append(run, (call){OP_POINTWISE, .pointwise = args}, in);
 }
 
@@ -111,7 +113,7 @@ static void gated_mlp(script *run) {
     shape size = run->size;
     activation x = input(run, size.width).on_device;
     activation both = linear(run, transient(run, norm(run, x, size.width)), 2 * size.inner, true);
-    activation inner = swiglu(run, transient(run, both));
+    activation inner = gate(run, transient(run, both));
     add(run, x, transient(run, linear(run, transient(run, inner), size.width, false)));
 }
 
@@ -122,7 +124,7 @@ static void squared_mlp(script *run) {
 
 static void activations_that_are_kept(script *run) {
     activation x = input(run, run->size.width).on_device;
-    activation inner = swiglu(run, transient(run, linear(run, x, 2 * run->size.inner, false)));
+    activation inner = gate(run, transient(run, linear(run, x, 2 * run->size.inner, false)));
     relu2(run, transient(run, linear(run, inner, run->size.width, false)));
 }
 
@@ -151,7 +153,7 @@ static void near_misses(script *run) {
     int width = run->size.width;
     activation x = input(run, width).on_device;
     activation normed = norm(run, add(run, x, linear(run, x, width, false)), width);
-    activation inner = swiglu(run, linear(run, normed, 4 * width, false));
+    activation inner = gate(run, linear(run, normed, 4 * width, false));
     activation up = transient(run, linear(run, window(inner, width, width), width, false));
     append(run, (call){OP_POINTWISE, .pointwise = {x, up, next_output(run, width), FN_SWIGLU}}, up);
 }
@@ -194,13 +196,19 @@ static activation mixture(script *run, activation in, infer_range held) {
     activation routes = route(run, in);
     int count = held.end - held.first;
     experts_args args = {
-        in,    routes,   next_output(run, TOP_K * in.width), .first_expert = held.first,
-        count, FN_SWIGLU};
+        in,    routes,      next_output(run, TOP_K * in.width), .first_expert = held.first,
+        count, run->size.fn};
+    if (run->size.variants) {
+        args.gate_bias = vector(run, count * run->size.inner);
+        args.up_bias = vector(run, count * run->size.inner);
+        args.down_bias = vector(run, count * in.width);
+        args.weights_input = true;
+    }
     args.up = stack(run, count, 2 * run->size.inner, in.width);
     args.down = stack(run, count, in.width, run->size.inner);
     activation results = append(run, (call){OP_EXPERTS, .experts = args}, routes);
-    return append(run, (call){OP_COMBINE, .combine = {results, routes, next_output(run, in.width)}},
-                  results);
+    combine_args sum = {results, routes, next_output(run, in.width), args.weights_input};
+    return append(run, (call){OP_COMBINE, .combine = sum}, results);
 }
 
 /* From an add to the next layer's matmul. */
@@ -340,8 +348,9 @@ static void check_shapes(void **state, pattern *build, const shape *shapes, size
 
 static void check(void **state, pattern *build) {
     static const shape shapes[] = {
-        {1, 64, 96, false}, {1, 37, 531, true},   {3, 136, 45, false}, {8, 72, 40, false},
-        {9, 67, 33, true},  {16, 40, 300, false}, {17, 43, 29, true},  {35, 64, 48, false},
+        {1, 64, 96, .ragged = false}, {1, 37, 531, .ragged = true},  {3, 136, 45, .ragged = false},
+        {8, 72, 40, .ragged = false}, {9, 67, 33, .ragged = true},   {16, 40, 300, .ragged = false},
+        {17, 43, 29, .ragged = true}, {35, 64, 48, .ragged = false},
     };
     check_shapes(state, build, shapes, COUNT_OF(shapes));
 }
@@ -364,16 +373,26 @@ static void fuses_attention_with_its_projection(void **state) {
 
 static void fuses_routers_and_experts(void **state) {
     static const shape shapes[] = {
-        {1, 64, 24, false}, {3, 37, 9, true},  {7, 139, 70, true},
-        {64, 24, 8, false}, {65, 19, 8, true},
+        {1, 64, 24, .ragged = false}, {3, 37, 9, .ragged = true},  {7, 139, 70, .ragged = true},
+        {64, 24, 8, .ragged = false}, {65, 19, 8, .ragged = true},
     };
     check_shapes(state, experts_between_norms, shapes, COUNT_OF(shapes));
     check_shapes(state, experts_with_less_to_fuse, shapes, 3);
 }
 
+static void fuses_each_gated_function(void **state) {
+    static const shape shapes[] = {{1, 40, 19, .ragged = true, FN_GEGLU},
+                                   {3, 37, 9, .ragged = false, FN_CLAMPED_SWIGLU, true},
+                                   {7, 24, 11, .ragged = true, FN_CLAMPED_SWIGLU, true},
+                                   {2, 24, 8, .ragged = false, FN_SIGMOID_GATE, true}};
+    check_shapes(state, gated_mlp, shapes, COUNT_OF(shapes));
+    check_shapes(state, experts_between_norms, shapes, COUNT_OF(shapes));
+}
+
 /* More columns than the threads of a router or of a weighted sum take at once. */
 static void fuses_routers_of_wide_rows(void **state) {
-    check_shapes(state, wide_router, (const shape[]){{1, 4101, 1, true}, {5, 4101, 1, false}}, 2);
+    check_shapes(state, wide_router,
+                 (const shape[]){{1, 4101, 1, .ragged = true}, {5, 4101, 1, .ragged = false}}, 2);
 }
 
 static void stores_what_is_read_later(void **state) {
@@ -382,8 +401,8 @@ static void stores_what_is_read_later(void **state) {
 
 /* Many chunks for each warp, the widest blocks, and more channels than a norm's threads hold. */
 static void fuses_at_the_widths_of_real_models(void **state) {
-    check_shapes(state, gated_mlp, &(shape){2, 24, 4203, false}, 1);
-    check_shapes(state, after_an_all_reduce, &(shape){10, 8301, 24, true}, 1);
+    check_shapes(state, gated_mlp, &(shape){2, 24, 4203, .ragged = false}, 1);
+    check_shapes(state, after_an_all_reduce, &(shape){10, 8301, 24, .ragged = true}, 1);
 }
 
 /* Sequences of one, two and many splits, the first of which starts inside a page. */
@@ -471,6 +490,7 @@ int fusion_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(fuses_residuals_and_norms, state),
         cmocka_unit_test_prestate(fuses_attention_with_its_projection, state),
         cmocka_unit_test_prestate(fuses_routers_and_experts, state),
+        cmocka_unit_test_prestate(fuses_each_gated_function, state),
         cmocka_unit_test_prestate(fuses_routers_of_wide_rows, state),
         cmocka_unit_test_prestate(stores_what_is_read_later, state),
         cmocka_unit_test_prestate(fuses_at_the_widths_of_real_models, state),

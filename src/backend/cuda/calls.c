@@ -77,7 +77,7 @@ static bool launch_experts(gpu_rank *self, cursor *at, infer_error *error) {
     const void *rounded = at->held.values;
     at->held = (matmul_input){0};
     if (args->experts == 0 || args->down.first.columns == 0)
-        return RANK_OK(gpu_fill_rows(args->out, DTYPE_F32, NULL, at->rows, &self->queue));
+        return RANK_OK(gpu_empty_experts(args, at->rows, &self->queue));
     if (gpu_experts_are_few(args, at->rows, &self->queue))
         return launch_few_experts(self, at, error);
     return RANK_OK(gpu_grouped_experts(args, rounded, at->rows, self->limits.experts, self->scratch,
