@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/edit_distance.h"
 #include "base/file.h"
+#include "base/vocabulary_files.h"
 #include "cli/console.h"
 #include "frontend/format.h"
 
@@ -142,11 +143,8 @@ bool loader_open_tokenizer(loader *llm, bool required, infer_error *error) {
         return true;
     if (!fetch(llm, required ? HUB_TOKENIZER : HUB_TOKENIZER_IF_ANY, error))
         return false;
-    const char *path = arena_format(&llm->memory, error, "%s/tokenizer.json", llm->folder);
-    if (!path)
-        return false;
     double start = clock_seconds();
-    bool ok = (!required && !file_exists(path)) ||
+    bool ok = (!required && vocabulary_file_in(llm->folder) == VOCABULARY_NONE) ||
               infer_tokenizer_open(llm->folder, &llm->tokenizer, error) == INFER_OK;
     llm->encoder.tokenizer = llm->tokenizer;
     llm->encoder.callbacks = console_callbacks();

@@ -205,10 +205,12 @@ bool fetch_file(hub_model *hub, const char *file, file_need need, infer_error *e
     return fetch_from_hub(hub, file, need, error);
 }
 
-bool fetch_commit(hub_model *hub, const char *file, infer_error *error) {
+bool fetch_commit(hub_model *hub, const char *file, const char *other, infer_error *error) {
+    const char *const files[] = {file, other};
     http_reply reply;
-    if (!hub->cache.commit && !hub->offline && !look_up(hub, file, FILE_REQUIRED, &reply, error))
-        return false;
+    for (size_t i = 0; i < 2 && !hub->cache.commit && !hub->offline; i++)
+        if (!look_up(hub, files[i], FILE_REQUIRED, &reply, error))
+            return false;
     return hub->cache.commit || fail_missing(hub, file, error);
 }
 

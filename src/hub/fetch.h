@@ -28,8 +28,9 @@ typedef enum {
 /* Asks the hub only if the cache neither has the file nor knows that it is absent. */
 bool fetch_file(hub_model *hub, const char *file, file_need need, infer_error *error);
 
-/* Makes sure that the commit is known, by asking about a file that the model must have. */
-bool fetch_commit(hub_model *hub, const char *file, infer_error *error);
+/* Makes sure that the commit is known, by asking about two files, of which the model must
+ * have one. */
+bool fetch_commit(hub_model *hub, const char *file, const char *other, infer_error *error);
 
 /* Logs one warning for the files that were skipped since the last call. */
 bool fetch_warn_of_skipped(hub_model *hub, infer_error *error);

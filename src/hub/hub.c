@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/vocabulary_files.h"
 #include "checkpoint/weight_files.h"
 #include "hub/environment.h"
 #include "hub/fetch.h"
 
 #define CONFIG "config.json"
-#define TOKENIZER "tokenizer.json"
 #define TOKENIZER_CONFIG "tokenizer_config.json"
 #define TOKENS_MAP "special_tokens_map.json"
 #define TEMPLATE "chat_template.jinja"
@@ -66,7 +66,7 @@ void hub_close(hub_model *hub) {
  * template or the end token could be lost with it. */
 static bool fetch_side_files(hub_model *hub, const json *config, infer_error *error) {
     const hub_cache *cache = &hub->cache;
-    bool cached = cache_has(cache, TOKENIZER);
+    bool cached = vocabulary_file_in(cache->snapshot) != VOCABULARY_NONE;
     bool has_template =
         json_is_set(json_get(config, "chat_template")) || cache_has(cache, JSON_TEMPLATE);
     bool has_end_token = json_is_set(json_get(config, "eos_token"));
@@ -81,12 +81,27 @@ static bool fetch_side_files(hub_model *hub, const json *config, infer_error *er
            fetch_file(hub, "added_tokens.json", cached ? FILE_REDUNDANT : FILE_EXPECTED, error);
 }
 
-/* The files that infer_tokenizer_open and infer_chat_open read. tokenizer.json comes last, so that
+/* Kimi has a tiktoken.model, and a Mistral release with no tokenizer_config.json a tekken.json. */
+static bool fetch_vocabulary(hub_model *hub, const json *config, file_need need,
+                             infer_error *error) {
+    bool is_kimi = json_text_is(json_get(config, "tokenizer_class"), TIKTOKEN_CLASS);
+    const char *other = is_kimi ? TIKTOKEN_FILE : TEKKEN_FILE;
+    if (config && !is_kimi)
+        return fetch_file(hub, TOKENIZER_FILE, need, error);
+    if (vocabulary_file_in(hub->cache.snapshot) != VOCABULARY_NONE)
+        return true;
+    if (!fetch_file(hub, TOKENIZER_FILE, FILE_EXPECTED, error) ||
+        (!cache_has(&hub->cache, TOKENIZER_FILE) && !fetch_file(hub, other, FILE_EXPECTED, error)))
+        return false;
+    return cache_has(&hub->cache, other) || fetch_file(hub, TOKENIZER_FILE, need, error);
+}
+
+/* The files that infer_tokenizer_open and infer_chat_open read. The vocabulary comes last, so that
  * a download that was cut short does not pass for a whole one. */
 static bool fetch_tokenizer(hub_model *hub, file_need need, infer_error *error) {
-    if (!fetch_commit(hub, TOKENIZER, error))
+    if (!fetch_commit(hub, TOKENIZER_FILE, CONFIG, error))
         return false;
-    if (need != FILE_REQUIRED && cache_state_of(&hub->cache, TOKENIZER) == CACHE_ABSENT)
+    if (need != FILE_REQUIRED && cache_state_of(&hub->cache, TOKENIZER_FILE) == CACHE_ABSENT)
         return true;
     const char *path =
         arena_format(&hub->memory, error, "%s/" TOKENIZER_CONFIG, hub->cache.snapshot);
@@ -94,9 +109,10 @@ static bool fetch_tokenizer(hub_model *hub, file_need need, infer_error *error) 
         return false;
     arena scratch = {0};
     infer_error ignored; /* a damaged file is the tokenizer's to report */
-    bool ok = fetch_side_files(hub, json_read(&scratch, path, MAX_CONFIG_BYTES, &ignored), error);
+    const json *config = json_read(&scratch, path, MAX_CONFIG_BYTES, &ignored);
+    bool ok = fetch_side_files(hub, config, error) && fetch_vocabulary(hub, config, need, error);
     arena_free(&scratch);
-    return ok && fetch_file(hub, TOKENIZER, need, error);
+    return ok;
 }
 
 /* The name goes into a URL and into the cache, so no part of it may be empty, "." or "..". */

@@ -17,6 +17,7 @@ typedef struct merge {
 typedef struct symbol {
     int32_t token; /* NO_TOKEN once dropped */
     int32_t previous, next;
+    int32_t offset;  /* in the word, if the character has a token */
     bool starts_run; /* no merge can join it to the symbol before */
 } symbol;
 
@@ -98,7 +99,7 @@ static bool read_merge(bpe *self, const reader *in, const json *node, uint32_t r
     return true;
 }
 
-static bool read_merges(bpe *self, const reader *in, const json *model) {
+bool bpe_read_merges(bpe *self, const reader *in, const json *model) {
     const json *list = read_member(in, model, "merges", JSON_ARRAY);
     if (!list)
         return false;
@@ -118,8 +119,18 @@ static bool read_merges(bpe *self, const reader *in, const json *model) {
     return ok;
 }
 
-bool bpe_read(bpe *self, const reader *in, const json *model, const json *options,
-              const token_table *tokens) {
+bool bpe_merge_by_rank(bpe *self, const reader *in, const json *model) {
+    if (json_get(model, "vocab")->count != self->tokens->ids.count)
+        return FAIL(in->error, INFER_ERROR_FILE, "%s has a token twice", in->path);
+    for (int byte = 0; byte < BYTE_VALUES; byte++)
+        if (self->character_tokens[character_from_byte((unsigned char)byte)] == NO_TOKEN)
+            return FAIL(in->error, INFER_ERROR_FILE, "%s has no token for the byte 0x%02X",
+                        in->path, byte);
+    memset(self->joined_bytes, true, sizeof self->joined_bytes);
+    return true;
+}
+
+bool bpe_read(bpe *self, const reader *in, const json *options, const token_table *tokens) {
     self->tokens = tokens;
     bool byte_fallback = false;
     if (!read_flag(in, options, "byte_fallback", &byte_fallback) ||
@@ -137,7 +148,7 @@ bool bpe_read(bpe *self, const reader *in, const json *model, const json *option
         span name = {text, (size_t)snprintf(text, sizeof text, "<0x%02X>", byte)};
         self->byte_tokens[byte] = byte_fallback ? token_table_find(tokens, name) : NO_TOKEN;
     }
-    return read_merges(self, in, model);
+    return true;
 }
 
 /* ---- The queue of merges, a binary heap ---- */
@@ -219,8 +230,9 @@ static bool add_symbols(const bpe *self, bpe_work *work, span word, infer_error 
                 add_symbol(work, unknown);
             unknown = NO_TOKEN;
             const unsigned char *boundary = (const unsigned char *)character.data;
-            add_symbol(work, token)->starts_run =
-                after_known && !self->joined_bytes[boundary[-1]][boundary[0]];
+            symbol *added = add_symbol(work, token);
+            added->offset = (int32_t)at;
+            added->starts_run = after_known && !self->joined_bytes[boundary[-1]][boundary[0]];
         } else if (!add_byte_symbols(self, work, character) && self->unknown_text.data) {
             if (unknown != NO_TOKEN && !self->fuse_unknown)
                 add_symbol(work, unknown);
@@ -242,28 +254,37 @@ static bool may_make(const bpe *self, const bpe_work *work, int32_t token) {
     return !(work->avoids_special && entry->special) && !(work->avoids_added && entry->added);
 }
 
-/* The merge of the symbol at `position` with the next one, or NULL. */
-static const merge *merge_at(const bpe *self, const bpe_work *work, int32_t position) {
+static merge merge_by_rank(const bpe *self, const bpe_work *work, const symbol *left,
+                           const symbol *right) {
+    size_t end = (size_t)right->offset + self->tokens->entries[right->token].length;
+    int32_t id = token_table_find(self->tokens, span_part(work->word, (size_t)left->offset, end));
+    return (merge){left->token, right->token, id, id == NO_TOKEN ? 0 : (uint32_t)id + 1};
+}
+
+/* The merge of the symbol at `position` with the next one. Its rank is 0 if there is none. */
+static merge merge_at(const bpe *self, const bpe_work *work, int32_t position) {
     const symbol *left = &work->symbols[position];
     if (left->token == NO_TOKEN || left->next == NO_SYMBOL)
-        return NULL;
-    const merge *found = find_merge(self, left->token, work->symbols[left->next].token);
-    return found->rank && may_make(self, work, found->result) ? found : NULL;
+        return (merge){0};
+    const symbol *right = &work->symbols[left->next];
+    merge found = self->merges ? *find_merge(self, left->token, right->token)
+                               : merge_by_rank(self, work, left, right);
+    return found.rank && may_make(self, work, found.result) ? found : (merge){0};
 }
 
 static void queue_merge(const bpe *self, bpe_work *work, int32_t position) {
-    const merge *found = position == NO_SYMBOL ? NULL : merge_at(self, work, position);
-    if (found)
+    merge found = position == NO_SYMBOL ? (merge){0} : merge_at(self, work, position);
+    if (found.rank)
         queue_push(work,
-                   (candidate){(uint64_t)found->rank << 32 | (uint32_t)position, found->result});
+                   (candidate){(uint64_t)found.rank << 32 | (uint32_t)position, found.result});
 }
 
 static void drain_queue(const bpe *self, bpe_work *work) {
     while (work->queue_count) {
         candidate best = queue_pop(work);
         int32_t position = (int32_t)(best.priority & UINT32_MAX);
-        const merge *current = merge_at(self, work, position);
-        if (!current || current->result != best.result)
+        merge current = merge_at(self, work, position);
+        if (!current.rank || current.result != best.result)
             continue;
         symbol *left = &work->symbols[position], *right = &work->symbols[left->next];
         left->token = best.result;
@@ -296,6 +317,7 @@ bool bpe_encode(const bpe *self, bpe_work *work, span word, buffer *ids, infer_e
     }
     if (!reserve(work, word.length, error))
         return false;
+    work->word = word;
     work->symbol_count = 0;
     work->queue_count = 0;
     if (!add_symbols(self, work, word, error))

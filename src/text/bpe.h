@@ -5,8 +5,8 @@
 
 typedef struct {
     const token_table *tokens;
-    struct merge *merges;                        /* a hash table of token pairs */
-    int merge_bits;                              /* its size, as a power of two */
+    struct merge *merges; /* a hash table of token pairs; NULL to merge by rank */
+    int merge_bits;       /* its size, as a power of two */
     bool joined_bytes[BYTE_VALUES][BYTE_VALUES]; /* whether any merge puts these side by side */
     int32_t character_tokens[BYTE_ALPHABET_END];
     int32_t byte_tokens[BYTE_VALUES]; /* <0x00> and on, with byte_fallback */
@@ -16,15 +16,18 @@ typedef struct {
 
 /* Refuses a model of another type, before anything else is read from it. */
 bool bpe_check_model(const reader *in, const json *model);
-/* Takes the merges from `model`, and byte_fallback and the like from `options`. Borrows `tokens`.
- * Everything else lives in the reader's memory. */
-bool bpe_read(bpe *self, const reader *in, const json *model, const json *options,
-              const token_table *tokens);
+/* Takes byte_fallback and the like from `options`, and borrows `tokens`. One of the next two must
+ * follow. Everything else lives in the reader's memory. */
+bool bpe_read(bpe *self, const reader *in, const json *options, const token_table *tokens);
+bool bpe_read_merges(bpe *self, const reader *in, const json *model);
+/* As in tiktoken, any two tokens that spell a third merge, and its id is their rank. */
+bool bpe_merge_by_rank(bpe *self, const reader *in, const json *model);
 
 /* One thread's working memory, ready when zeroed. */
 typedef struct {
     struct symbol *symbols;
     struct candidate *queue;
+    span word;
     size_t capacity; /* the longest word that fits, in bytes */
     size_t symbol_count, queue_count;
     bool avoids_special; /* set by the caller: no special token is made from its parts */

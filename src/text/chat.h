@@ -19,6 +19,7 @@ typedef struct infer_chat {
     arena memory;
     chat_template usual, for_tools;
     dict special_tokens; /* bos_token and the like */
+    bool sorts_tools;
 } chat;
 
 /* As infer_chat_open. */

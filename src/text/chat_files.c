@@ -109,6 +109,7 @@ static void load_files(job *j, void *user) {
     if (!tokenizer_config_read(&load->config, load->folder, &load->documents, j->error))
         jinja_abandon(j);
     copy_special_tokens(j, self, &load->config);
+    self->sorts_tools = load->config.kind->sorts_tools;
 
     const char *jinja_path = path_of(j, load, "chat_template.jinja");
     const char *tools_path = path_of(j, load, "additional_chat_templates/tool_use.jinja");

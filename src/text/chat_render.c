@@ -47,6 +47,24 @@ value chat_value(job *j, const json *from, char marks) {
     }
 }
 
+static value with_sorted_keys(job *j, value v) {
+    if (v.kind == VALUE_LIST) {
+        list items = {0};
+        for (size_t i = 0; i < v.items.count; i++)
+            jinja_push(j, &items, with_sorted_keys(j, v.items.items[i]));
+        return list_value(VALUE_LIST, items);
+    }
+    if (v.kind != VALUE_DICT)
+        return v;
+    list keys = jinja_iterate(j, v);
+    keys = jinja_sort(j, keys, keys, false);
+    dict *sorted = JINJA_NEW(j, dict, 1);
+    for (size_t i = 0; i < keys.count; i++)
+        jinja_put(j, sorted, keys.items[i],
+                  with_sorted_keys(j, jinja_get(j, v.members, keys.items[i])));
+    return dict_value(sorted);
+}
+
 /* ---- Rendering ---- */
 
 /* NULL if it is absent or null. */
@@ -102,7 +120,9 @@ void chat_run_template(job *j, void *user) {
     bool needs_tools = !json_text_is(json_get(r->request, "tool_choice"), "none");
     dict variables = {0};
     put_all(j, &variables, &r->self->special_tokens);
-    jinja_put(j, &variables, KEY("tools"), convert_objects(j, r, "tools", needs_tools));
+    value tools = convert_objects(j, r, "tools", needs_tools);
+    jinja_put(j, &variables, KEY("tools"),
+              r->self->sorts_tools ? with_sorted_keys(j, tools) : tools);
     jinja_put(j, &variables, KEY("documents"), convert_objects(j, r, "documents", true));
     jinja_put(j, &variables, KEY("add_generation_prompt"),
               boolean_value(!prompts || prompts->boolean));

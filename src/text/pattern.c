@@ -10,6 +10,13 @@
 /* PCRE2's own \s also takes U+180E, which Unicode no longer counts as a space. */
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
 
+/* From 10.40 on, a script's bare name also takes the characters that others share with it. */
+#if PCRE2_MAJOR > 10 || PCRE2_MINOR >= 40
+#define HAN "\\p{sc=Han}"
+#else
+#define HAN "\\p{Han}"
+#endif
+
 /* The most steps in one search: enough for any linear pattern, while runaway backtracking fails. */
 enum { BASE_STEPS = 10 * 1000 * 1000, STEPS_PER_BYTE = 64 };
 enum { REASON_BYTES = 128, QUOTED_BYTES = 12 };
@@ -18,7 +25,11 @@ static bool is_one_of(char letter, const char *letters) {
     return letter && strchr(letters, letter);
 }
 
-/* \p{L} or \P{Lu}. Scripts are left out, as PCRE2 takes them to include their extensions. */
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* \p{L} or \P{Lu} */
 static size_t category_length(const char *escape) {
     if (escape[2] != '{' || !is_one_of(escape[3], "CLMNPSZ"))
         return 0;
@@ -34,6 +45,9 @@ static size_t translate_escape(const char *escape, bool in_class, buffer *out) {
         buffer_append_text(out, in_class ? SPACES : "[" SPACES "]");
     } else if (letter == 'S') {
         buffer_append_text(out, in_class ? "\\S\\x{180e}" : "[^" SPACES "]");
+    } else if (starts_with(escape, "\\p{Han}")) {
+        buffer_append_text(out, HAN);
+        length = strlen("\\p{Han}");
     } else if (letter == 'u' && strspn(escape + 2, "0123456789abcdefABCDEF") >= 4) {
         buffer_format(out, "\\x{%.4s}", escape + 2);
         length = strlen("\\u0000");
@@ -67,8 +81,36 @@ static bool means_something_else(const char *at, bool in_class) {
            is_optional_count(at) || (at[0] == '(' && at[1] == '*');
 }
 
-static size_t translate_plain(const char *at, bool *in_class, buffer *out) {
-    if (means_something_else(at, *in_class))
+/* [A&&[^B]], which is A less B, becomes (?:[A](?<![B])). */
+#define EXCEPT "&&[^"
+typedef enum { OUTSIDE, IN_CLASS, BEFORE_EXCEPTION, IN_EXCEPTION } class_state;
+
+static bool has_exception(const char *opening) {
+    if (is_one_of(opening[1], "^]"))
+        return false;
+    for (const char *at = opening + 1; *at && *at != ']'; at += *at == '\\' && at[1] ? 2 : 1)
+        if (starts_with(at, EXCEPT))
+            return !is_one_of(at[strlen(EXCEPT)], "^]");
+    return false;
+}
+
+static size_t translate_plain(const char *at, class_state *state, buffer *out) {
+    if (*state == OUTSIDE && *at == '[' && has_exception(at)) {
+        *state = BEFORE_EXCEPTION;
+        buffer_append_text(out, "(?:[");
+        return 1;
+    }
+    if (*state == BEFORE_EXCEPTION && starts_with(at, EXCEPT)) {
+        *state = IN_EXCEPTION;
+        buffer_append_text(out, "](?<![");
+        return strlen(EXCEPT);
+    }
+    if (*state == IN_EXCEPTION && *at == ']') {
+        *state = OUTSIDE;
+        buffer_append_text(out, "]))");
+        return at[1] == ']' ? 2 : 0;
+    }
+    if (means_something_else(at, *state != OUTSIDE))
         return 0;
     size_t length = 1;
     if (*at == '[') {
@@ -76,16 +118,16 @@ static size_t translate_plain(const char *at, bool *in_class, buffer *out) {
         length += at[length] == ']';
     }
     if (*at == '[' || *at == ']')
-        *in_class = *at == '[';
+        *state = *at == '[' ? IN_CLASS : OUTSIDE;
     buffer_append(out, at, length);
     return length;
 }
 
 static bool translate(const reader *in, const json *node, span regex, buffer *out) {
-    bool in_class = false;
+    class_state state = OUTSIDE;
     for (const char *at = regex.data; at < regex.data + regex.length;) {
-        size_t length =
-            *at == '\\' ? translate_escape(at, in_class, out) : translate_plain(at, &in_class, out);
+        size_t length = *at == '\\' ? translate_escape(at, state != OUTSIDE, out)
+                                    : translate_plain(at, &state, out);
         if (!length) {
             span quoted = {at, strnlen(at, QUOTED_BYTES)};
             return FAIL_UNSUPPORTED(in, node, "the pattern's syntax at \"%.*s\" is not supported",

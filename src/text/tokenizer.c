@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/vocabulary_files.h"
+#include "text/ranked_vocabulary.h"
 #include "text/tokenizer_parts.h"
 
 /* What fix_mistral_regex puts in place of the first pre-tokenizer. */
@@ -16,6 +18,7 @@ enum { SMALL_VOCABULARY = 100000 };
 
 typedef struct {
     json_file file; /* tokenizer.json; its reader has the tokenizer's memory */
+    bool ranked;    /* that was made from another file, and has no merges */
     tokenizer_config config;
     const json *rebuilt; /* the parts that the class replaces, or NULL */
     token_list added;
@@ -31,7 +34,7 @@ static const json *part_of(const loader *load, const char *key) {
  * transformers exempts them by their names on the hub, which a folder does not have. */
 static bool choose_pipeline(loader *load) {
     const tokenizer_class *kind = load->config.kind;
-    if (!kind->pipeline || !load->config.model.root)
+    if (!kind->pipeline || !load->config.model.root || load->ranked)
         return true;
     step_list steps = {0};
     if (!read_steps(&load->file.in, part_of(load, "pre_tokenizer"), "pretokenizers", &steps))
@@ -55,7 +58,8 @@ static bool read_pipeline(tokenizer *self, loader *load) {
            decoder_read(&self->decoding, in, part_of(load, "decoder")) &&
            token_list_read(&load->added, &load->config, &load->file, load->rebuilt) &&
            token_table_read(&self->tokens, in, model, load->added.count) &&
-           bpe_read(&self->model, in, model, part_of(load, "model"), &self->tokens) &&
+           bpe_read(&self->model, in, part_of(load, "model"), &self->tokens) &&
+           (load->ranked ? bpe_merge_by_rank : bpe_read_merges)(&self->model, in, model) &&
            added_tokens_build(&self->added, in, &load->added, &self->normalizing, &self->tokens);
 }
 
@@ -98,12 +102,25 @@ static bool use_named_tokens(tokenizer *self, const loader *load) {
     return buffer_check(&self->post_processing.before, load->file.in.error);
 }
 
+static const json *read_vocabulary(loader *load, const char *folder, arena *trees) {
+    reader *in = &load->file.in;
+    int kind = vocabulary_file_in(folder);
+    load->ranked = kind == VOCABULARY_TIKTOKEN || kind == VOCABULARY_TEKKEN;
+    in->path = arena_format(trees, in->error, "%s/%s", folder, vocabulary_file_name(kind));
+    if (!in->path)
+        return NULL;
+    if (kind == VOCABULARY_TIKTOKEN)
+        return tiktoken_read(in, &load->config, trees);
+    if (kind == VOCABULARY_TEKKEN)
+        return tekken_read(in, trees);
+    return json_read(trees, in->path, MAX_TOKENIZER_FILE_BYTES, in->error);
+}
+
 static bool read_files(tokenizer *self, const char *folder, arena *trees, infer_error *error) {
-    const char *path = arena_format(trees, error, "%s/tokenizer.json", folder);
-    const json *root = path ? json_read(trees, path, MAX_TOKENIZER_FILE_BYTES, error) : NULL;
-    loader load = {.file = {{path, &self->memory, error}, root}};
-    bool ok = root && tokenizer_config_read(&load.config, folder, trees, error) &&
-              read_pipeline(self, &load) && fix_mistral_regex(self, &load) &&
+    loader load = {.file.in = {NULL, &self->memory, error}};
+    if (tokenizer_config_read(&load.config, folder, trees, error))
+        load.file.root = read_vocabulary(&load, folder, trees);
+    bool ok = load.file.root && read_pipeline(self, &load) && fix_mistral_regex(self, &load) &&
               use_named_tokens(self, &load);
     token_list_free(&load.added);
     tokenizer_config_free(&load.config);

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/numbers.h"
+#include "base/vocabulary_files.h"
 
 #define QUOTE(...) #__VA_ARGS__
 #define END_OF_TEXT "<|endoftext|>"
@@ -19,7 +20,13 @@
 
 static const tokenizer_class GENERIC = {.name = "TokenizersBackend"};
 
+const tokenizer_class TEKKEN_CLASS = {
+    .name = "TokenizersBackend",
+    .tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}};
+
 static const tokenizer_class CLASSES[] = {
+    {.name = TIKTOKEN_CLASS, .sorts_tools = true},
+
     {.name = "LlamaTokenizer",
      .tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}},
      .add_prefix_space = true,
@@ -111,9 +118,17 @@ typedef struct {
 } model_class;
 
 static const model_class MODEL_CLASSES[] = {
-    {"mistral", "TokenizersBackend", true}, {"mixtral", "TokenizersBackend", true},
-    {"phi3", "TokenizersBackend", true},    {"qwen2", "Qwen2Tokenizer", true},
-    {"qwen3", "Qwen2Tokenizer", false},     {"qwen3_moe", "Qwen2Tokenizer", false},
+    {"deepseek_v3", "TokenizersBackend", true}, {"deepseek_v32", "TokenizersBackend", true},
+    {"gemma3", "GemmaTokenizer", false},        {"gemma3_text", "GemmaTokenizer", false},
+    {"glm4_moe", "TokenizersBackend", true},    {"glm4_moe_lite", "TokenizersBackend", true},
+    {"kimi_k25", "TokenizersBackend", true},    {"minimax_m2", "TokenizersBackend", true},
+    {"ministral3", "TokenizersBackend", true},  {"mistral", "TokenizersBackend", true},
+    {"mistral3", "TokenizersBackend", true},    {"mixtral", "TokenizersBackend", true},
+    {"phi3", "TokenizersBackend", true},        {"qwen2", "Qwen2Tokenizer", true},
+    {"qwen3", "Qwen2Tokenizer", false},         {"qwen3_5", "Qwen3_5Tokenizer", false},
+    {"qwen3_5_moe", "Qwen3_5Tokenizer", false}, {"qwen3_5_text", "Qwen3_5Tokenizer", false},
+    {"qwen3_moe", "Qwen2Tokenizer", false},     {"qwen3_next", "Qwen2Tokenizer", false},
+    {"qwen3_vl", "Qwen2Tokenizer", false},      {"qwen3_vl_moe", "Qwen2Tokenizer", false},
 };
 
 /* ---- Choosing ---- */
@@ -194,17 +209,25 @@ static const json *custom_code(const json *config) {
     return json_is_set(entry) ? entry : NULL;
 }
 
+/* Other makers give their own code the name of Kimi's class, with another pattern. */
+static bool is_foreign_tiktoken(const json *code, const char *name) {
+    const char *path = json_text(json_is(code, JSON_ARRAY) && code->count ? code->items : code);
+    return name && is_class(name, TIKTOKEN_CLASS) &&
+           !(path &&
+             (strstr(path, "tokenization_kimi.") || strstr(path, "tokenization_moonshot.")));
+}
+
 const tokenizer_class *tokenizer_class_choose(const json_file *config, const json_file *model) {
     const model_class *usual = find_model_class(json_get(model->root, "model_type"));
     const json *code = custom_code(config->root);
     const char *name = json_text(json_get(config->root, "tokenizer_class"));
-    if (code && !usual && !(name && find_class(name))) {
+    if (code && ((!usual && !(name && find_class(name))) || is_foreign_tiktoken(code, name))) {
         FAIL_UNSUPPORTED(&config->in, code,
                          "auto_map names a tokenizer in Python code, which is not supported; "
                          "remove auto_map to use tokenizer.json as it is");
         return NULL;
     }
-    if (usual && usual->overrides && !code)
+    if (usual && usual->overrides && !code && !(name && is_class(name, TIKTOKEN_CLASS)))
         return find_class(usual->class_name);
     if (names_class(config))
         return read_class(config);

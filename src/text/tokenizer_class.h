@@ -23,7 +23,11 @@ typedef struct {
     bool adds_bos_token;       /* in place of the post-processor */
     bool resets_special_flags; /* special tokens lose lstrip and the like */
     bool infills;              /* fill_token rearranges a text, which is not supported */
+    bool sorts_tools;          /* a chat template gets the tools with their keys in order */
 } tokenizer_class;
+
+/* For a folder whose tekken.json stands alone. */
+extern const tokenizer_class TEKKEN_CLASS;
 
 /* Chooses as AutoTokenizer does, from tokenizer_config.json and config.json. */
 const tokenizer_class *tokenizer_class_choose(const json_file *config, const json_file *model);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/vocabulary_files.h"
+
 static const char *const STANDARD_NAMES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
 
@@ -179,8 +181,9 @@ static bool may_need_mistral_fix(const json *model) {
     const char *version = json_text(json_get(model, "transformers_version"));
     if (!version)
         return model;
+    const json *type = json_get(model, "model_type");
     return strtol(version, NULL, DECIMAL) < FIXED_IN_VERSION &&
-           json_text_is(json_get(model, "model_type"), "mistral");
+           (json_text_is(type, "mistral") || json_text_is(type, "mistral3"));
 }
 
 static bool read_options(tokenizer_config *self) {
@@ -217,7 +220,9 @@ bool tokenizer_config_read(tokenizer_config *self, const char *folder, arena *me
         (!self->added_tokens_decoder &&
          !read_optional_file(&tokens_map, folder, "special_tokens_map.json", memory, error)))
         return false;
-    self->kind = tokenizer_class_choose(&self->file, &self->model);
+    self->kind = !self->file.root && vocabulary_file_in(folder) == VOCABULARY_TEKKEN
+                     ? &TEKKEN_CLASS
+                     : tokenizer_class_choose(&self->file, &self->model);
     return self->kind && set_defaults(self) && read_standard_tokens(self, &tokens_map) &&
            read_custom_tokens(self, &self->file, is_typed_token_or_null) &&
            read_custom_tokens(self, &tokens_map, is_token_or_null) &&

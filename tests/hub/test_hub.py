@@ -1,5 +1,6 @@
 """Downloads, against a hub on the loopback interface."""
 
+import base64
 import itertools
 import json
 import os
@@ -48,6 +49,17 @@ class Cache(HubCase):
         self.hub.requests.clear()
         self.succeed(*GENERATE)
         self.assertEqual(self.hub.downloaded(), {"generation_config.json", WEIGHTS})
+
+    def test_a_vocabulary_in_another_file_is_fetched_once(self):
+        del self.hub.files["tokenizer.json"]
+        self.hub.files["tokenizer_config.json"] = b'{"tokenizer_class": "TikTokenTokenizer"}'
+        lines = (base64.b64encode(bytes([byte])) + b" %d\n" % byte for byte in range(256))
+        self.hub.files["tiktoken.model"] = b"".join(lines)
+        self.succeed("tokenize")
+        self.assert_cached("tiktoken.model")
+        self.hub.requests.clear()
+        self.succeed("tokenize")
+        self.assertEqual(self.hub.requests, [])
 
     def test_every_chat_file_is_fetched_once(self):
         self.hub.files["chat_template.jinja"] = b"plain"

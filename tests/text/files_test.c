@@ -78,11 +78,13 @@ TEST(what_is_not_supported_is_named) {
         {"'decoder': {'type': 'WordPiece'}", "WordPiece"},
         {"'decoder': {'type': 'Sequence', 'decoders': [{'type': 'Fuse'}, {'type': 'ByteLevel'}]}",
          "\"ByteLevel\" is not supported as step 2"},
+        {SPLIT("[^a-z&&[^b]]"), "&&[^b]]"},
+        {SPLIT("[a-z&&[^b]c]"), "]c]"},
         {SPLIT("[a-z&&b]"), "&&b]"},
         {SPLIT("a{1,3}+"), "}+"},
         {SPLIT("a{2}?"), "{2}?"},
         {SPLIT("\\\\h"), "\\h"},
-        {SPLIT("\\\\p{Han}"), "\\p{Han}"},
+        {SPLIT("\\\\p{Thai}"), "\\p{Thai}"},
     };
     check_refusals(cases, COUNT_OF(cases), INFER_ERROR_UNSUPPORTED);
 }

@@ -196,6 +196,9 @@ TEST(loops_know_where_they_are) {
         {"{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x == 3 %}{% break %}{% endif "
          "%}{{ x }}{% endfor %}",
          "02"},
+        {"{% set n = namespace(a=[1]) %}{% set _ = n.a.append(2) %}{% set _ = n.a.append(3) %}"
+         "{{ n.a.pop(0) }}{{ n.a.pop() }}{% set _ = n.a.append(4) %}{{ n.a }}",
+         "13[2, 4]"},
         {"{% set n = namespace(done=false) %}{% for x in 'ab' if not n.done %}{{ x }}{% set n.done "
          "= true %}{% endfor %}",
          "a"},
@@ -242,6 +245,8 @@ TEST(errors_give_their_position) {
         {"{% break %}", "inside a loop"},
         {"{{ a.b }}", "t:1:6: \"a\" is undefined"},
         {"{{ 'a' + none }}", "t:1:8: this operator cannot take a string and None"},
+        {"{% set n = namespace(a=[1, 2, 3]) %}{{ n.a.pop(1) }}", "only the first or the last"},
+        {"{% set n = {'a': []} %}{{ n.a.append(1) }}", "this call of \"append\""},
         {"{{ [].append(1) }}", "no method \"append\""},
         {"{{ 1 // 0 }}", "division by zero"},
         {"{{ 2 ** 64 }}", "64 bits"},

@@ -102,7 +102,39 @@ static value call_macro(job *j, const value *macro, const call *c) {
     return jinja_evaluate(j, inner, definition->b);
 }
 
+static bool changes_a_member(const node *callee) {
+    return callee->kind == NODE_ATTRIBUTE && callee->a->kind == NODE_ATTRIBUTE &&
+           (string_is(callee->name, "append") || string_is(callee->name, "pop"));
+}
+
+/* ns.items.append(x), ns.items.pop() or ns.items.pop(0): the namespace gets a changed list. */
+static value change_member(job *j, const scope *s, const node *n) {
+    value owner = jinja_evaluate(j, s, n->a->a->a), key = string_value(n->a->a->name);
+    call c = {0};
+    evaluate_arguments(j, s, n, &c);
+    value held = owner.kind == VALUE_NAMESPACE ? jinja_get(j, owner.members, key) : none_value();
+    bool appends = string_is(n->a->name, "append");
+    if (held.kind != VALUE_LIST || c.keywords.count || c.positional.count > 1 ||
+        (appends && !c.positional.count))
+        jinja_refuse(j, "this call of \"%.*s\" is not supported", QUOTED(n->a->name));
+    value result = none_value(), none = result;
+    if (appends) {
+        jinja_push(j, &held.items, c.positional.items[0]);
+    } else {
+        int64_t at = c.positional.count ? jinja_expect_integer(j, c.positional.items[0]) : -1;
+        if (!held.items.count || (at != 0 && at != -1))
+            jinja_refuse(j, "\"pop\" takes only the first or the last item of a list");
+        result = held.items.items[at ? held.items.count - 1 : 0];
+        held =
+            jinja_slice(j, held, at ? none : integer_value(1), at ? integer_value(-1) : none, none);
+    }
+    jinja_put(j, owner.members, key, held);
+    return result;
+}
+
 static value call_function(job *j, const scope *s, const node *n) {
+    if (changes_a_member(n->a))
+        return change_member(j, s, n);
     value callee = jinja_evaluate(j, s, n->a);
     if (callee.kind == VALUE_UNDEFINED && n->a->kind == NODE_ATTRIBUTE)
         jinja_refuse(j, "this value has no method \"%.*s\"", QUOTED(n->a->name));
