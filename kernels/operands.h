@@ -231,7 +231,7 @@ typedef struct {
 } kv_cache;
 
 /* Norms each head of q and k, applies RoPE, and writes k and v to the cache. Then each row attends
- * to its sequence's cache, up to its own position. It may overwrite q and k. v may be k.
+ * to its sequence's cache, up to its own position. It may overwrite q. v may be k.
  *
  * Query head h reads KV head (h + group_offset) / group_size: a rank's first query head can fall
  * in the middle of a group, and its last group can be short. */

@@ -1,32 +1,53 @@
-/* Attention for prompts. A block's warps share each tile of keys, and each warp takes 32 queries,
- * or 16 if the larger blocks would be too few to fill the GPU.
+/* Attention for prompts. A block's warps share each tile of keys. Each warp takes 32 queries, or 16
+ * if the heads are wide, or if the larger blocks would be too few to fill the GPU.
  *
- * Tiles start at multiples of TILE_KEYS, so a row's bits do not depend on its block, its step, or
+ * Tiles start at multiples of their size, so a row's bits do not depend on its block, its step, or
  * the heads beside it. That is why --deterministic decodes here too. */
 #include "attention.cuh"
 
 namespace {
 
-constexpr int TILE_KEYS = 64;
 constexpr int WARPS = 4;
 constexpr int THREADS = WARPS * WARP_SIZE;
 constexpr int RESIDENT_BLOCKS = 2; /* aiming for more, the compiler spills registers */
 
-/* Shared memory is four buffers, each for a tile's keys, a tile's values, or a fragment of queries
- * of every warp. The queries start in the last ones. */
-constexpr int BUFFERS = 4;
-template <int HEAD> using buffer = head_row<HEAD>[TILE_KEYS];
-static_assert(WARPS * FRAGMENT_QUERIES == TILE_KEYS, "the queries fill whole buffers");
+/* How a block works on heads of HEAD channels or, if PADDED, of any size up to that.
+ *
+ * Shared memory is a ring of tiles of keys or values, and then the queries. Those that move into
+ * registers start in the ring's last slot. Wide heads take shorter tiles, to fit in 99 KiB. */
+template <int HEAD_, int FRAGMENTS_, bool PADDED_ = false> struct block_shape {
+    static constexpr int HEAD = HEAD_, FRAGMENTS = FRAGMENTS_;
+    static constexpr bool PADDED = PADDED_;
+    static constexpr int TILE_KEYS = 64 / DIVIDE_UP(HEAD, NARROW_HEAD);
+    using warp = flash_warp<HEAD, TILE_KEYS, FRAGMENTS>;
+    static constexpr int WARP_QUERIES = FRAGMENTS * FRAGMENT_QUERIES;
+    static constexpr int QUERIES = WARPS / SLICES<HEAD> * WARP_QUERIES;
+    static constexpr int SLOTS = FRAGMENTS == 1 ? 4 : 2;
+    static constexpr int QUERIES_START = (SLOTS - warp::HOLDS_QUERIES) * TILE_KEYS;
+    static constexpr size_t SHARED_BYTES = (QUERIES_START + QUERIES) * sizeof(head_row<HEAD>);
+    static_assert(!warp::HOLDS_QUERIES || QUERIES == TILE_KEYS, "held queries fill one slot");
 
-constexpr int queries_in_block(int fragments) {
-    return fragments * WARPS * FRAGMENT_QUERIES;
-}
+    __device__ static int head_size(const attention_work &work) {
+        return PADDED ? work.args.head_size : HEAD;
+    }
 
-/* The keys of a tile, then its values, then the next tile's keys, in a ring of SLOTS buffers. While
- * one is in use, the others load. */
-template <int HEAD, int SLOTS> struct kv_ring {
+    /* This warp's, within the block's queries and within a head. */
+    __device__ static int first_query() {
+        return this_warp() / SLICES<HEAD> * WARP_QUERIES;
+    }
+
+    __device__ static int first_channel() {
+        return this_warp() % SLICES<HEAD> * warp::CHANNELS;
+    }
+};
+
+/* The keys of a tile, then its values, then the next tile's keys, in a ring of slots. While one is
+ * in use, the others load. */
+template <class Shape> struct kv_ring {
+    static constexpr int HEAD = Shape::HEAD, TILE_KEYS = Shape::TILE_KEYS, SLOTS = Shape::SLOTS;
+
     key_source source;
-    buffer<HEAD> *slots;
+    head_row<HEAD> *memory;
 
     __device__ __forceinline__ void start(const attention_work &work, int first_tile) const {
 #pragma unroll
@@ -46,59 +67,75 @@ template <int HEAD, int SLOTS> struct kv_ring {
 
   private:
     __device__ __forceinline__ head_row<HEAD> *slot_of(int tile, int part) const {
-        return slots[(2 * (tile - source.written.first / TILE_KEYS) + part) & (SLOTS - 1)];
+        int slot = (2 * (tile - source.written.first / TILE_KEYS) + part) & (SLOTS - 1);
+        return &memory[slot * TILE_KEYS];
     }
 
     /* `part` counts on into later tiles. Past the last it commits an empty group, so that every
      * wait counts the same number of groups. */
     __device__ __forceinline__ void start_loading(const attention_work &work, int tile,
                                                   int part) const {
-        const kv_cache &cache = work.args.cache;
+        const void *cache = part % 2 ? work.args.cache.values : work.args.cache.keys;
         int position = (tile + part / 2) * TILE_KEYS;
-        if (position <= source.written.last)
-            source.start_loading<THREADS, HEAD, TILE_KEYS>(
-                work, part % 2 ? cache.values : cache.keys, position, slot_of(tile, part));
+        if (position <= source.written.last) {
+            head_row<HEAD> *slot = slot_of(tile, part);
+            if constexpr (Shape::PADDED)
+                source.load_padded<THREADS, HEAD, TILE_KEYS>(work, cache, position, slot);
+            else
+                source.start_loading<THREADS, HEAD, TILE_KEYS>(work, cache, position, slot);
+        }
         cp_async_commit();
     }
 };
 
-/* The warp rounds its queries into shared memory. Spare rows repeat the block's last query. */
-template <int HEAD, int FRAGMENTS>
+/* The warp rounds its slice of its queries into shared memory. Spare rows repeat the block's last
+ * query. */
+template <class Shape>
 __device__ __forceinline__ void round_queries(const attention_work &work, const query_group &group,
-                                              int first_query, head_row<HEAD> *rounded) {
+                                              head_row<Shape::HEAD> *rounded) {
+    int size = Shape::head_size(work);
 #pragma unroll
-    for (int side = 0; side < 2 * FRAGMENTS; side++) {
-        int query = MIN(first_query + query_of_lane(side), group.last);
+    for (int side = 0; side < Shape::warp::SIDES; side++) {
+        int query = MIN(group.first + Shape::first_query() + query_of_lane(side), group.last);
         const float *q =
-            row_of(work.args.q, group.row(query)) + static_cast<size_t>(group.head(query)) * HEAD;
-#pragma unroll
-        for (int i = 0; i < HEAD; i += MMA_COLUMNS) {
-            int channel = i + column_of_lane();
-            store_pair(&rounded[query_of_lane(side)][channel], q[channel], q[channel + 1]);
+            row_of(work.args.q, group.row(query)) + static_cast<size_t>(group.head(query)) * size;
+#pragma unroll 16
+        for (int i = 0; i < Shape::warp::CHANNELS; i += MMA_COLUMNS) {
+            int channel = Shape::first_channel() + i + column_of_lane();
+            bool real = !Shape::PADDED || channel < size;
+            store_pair(&rounded[query_of_lane(side)][channel], real ? q[channel] : 0.0F,
+                       real ? q[channel + 1] : 0.0F);
         }
     }
     __syncwarp();
 }
 
-template <int HEAD, int FRAGMENTS>
+template <class Shape>
 __device__ __forceinline__ void write_results(const attention_work &work, const query_group &group,
-                                              const flash_warp<HEAD, TILE_KEYS, FRAGMENTS> &warp) {
-    int first_query = group.first + this_warp() * FRAGMENTS * FRAGMENT_QUERIES;
+                                              const typename Shape::warp &warp) {
+    activation out = work.args.out;
+    int size = Shape::head_size(work);
+    int channels = Shape::PADDED ? size - Shape::first_channel() : Shape::warp::CHANNELS;
 #pragma unroll
-    for (int side = 0; side < 2 * FRAGMENTS; side++) {
+    for (int side = 0; side < Shape::warp::SIDES; side++) {
         float total = warp_sum<QUERY_LANES>(warp.totals[side]);
-        float factor = total == 0.0F ? 0.0F : 1.0F / total; /* padding sees no keys */
-        int query = first_query + query_of_lane(side);
+        int query = group.first + Shape::first_query() + query_of_lane(side);
         if (query > group.last)
             continue;
+        int head = group.head(query);
+        total += sink_weight(work, head, warp.max_scores[side]);
+        float factor = total == 0.0F ? 0.0F : 1.0F / total; /* padding sees no keys */
         size_t row = group.row(query);
-        size_t channel = static_cast<size_t>(group.head(query)) * HEAD;
-        if (work.rounded)
-            warp.write_sums(side, factor,
-                            static_cast<bf16 *>(work.rounded) + row * work.args.out.width +
-                                channel);
+        int channel = head * size + Shape::first_channel();
+        bf16 *rounded = static_cast<bf16 *>(work.rounded);
+        if (rounded)
+            warp.write_sums(side, factor, rounded + row * padded_columns(out.width) + channel,
+                            channels);
         else
-            warp.write_sums(side, factor, row_of(work.args.out, row) + channel);
+            warp.write_sums(side, factor, row_of(out, row) + channel, channels);
+        if (Shape::PADDED && head == work.q_heads - 1 && Shape::first_channel() == 0)
+            for (int i = this_lane() % QUERY_LANES; i < ROW_PADDING; i += QUERY_LANES)
+                store_result(out, rounded, row, out.width + i, 0.0F);
     }
 }
 
@@ -110,31 +147,29 @@ __device__ __forceinline__ query_group group_of_block(const attention_work &work
     return {work, block, tile, {starts[0], starts[1] - 1}, queries};
 }
 
-template <int HEAD, int FRAGMENTS>
+template <class Shape>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend(attention_work work, bool pdl) {
-    using prompt_warp = flash_warp<HEAD, TILE_KEYS, FRAGMENTS>;
-    constexpr int WARP_QUERIES = FRAGMENTS * FRAGMENT_QUERIES;
+    using prompt_warp = typename Shape::warp;
+    constexpr int HEAD = Shape::HEAD, TILE_KEYS = Shape::TILE_KEYS;
     DYN_SHARED(head_row<HEAD>, memory);
-    query_group group = group_of_block(work, WARPS * WARP_QUERIES);
+    query_group group = group_of_block(work, Shape::QUERIES);
     if (group.first > group.last)
         return;
     auto visible_to = [&](int query) {
         return visible_from(work, group.row(MIN(query, group.last)));
     };
     span keys = {visible_to(group.first).first, visible_to(group.last).last};
-    /* One fragment of queries moves into registers, and leaves its buffer to the ring. */
-    kv_ring<HEAD, FRAGMENTS == 1 ? BUFFERS : BUFFERS - FRAGMENTS> ring = {
+    kv_ring<Shape> ring = {
         {pages_of_row(work.step, work.args.cache.layout, group.first_row), group.kv_head, keys},
-        reinterpret_cast<buffer<HEAD> *>(memory)};
-    int first_query = group.first + this_warp() * WARP_QUERIES;
+        memory};
+    int first_query = group.first + Shape::first_query();
     span earliest = visible_to(first_query);
-    span latest = visible_to(first_query + WARP_QUERIES - 1);
+    span latest = visible_to(first_query + Shape::WARP_QUERIES - 1);
     await_prior_kernel(pdl);
 
     ring.start(work, keys.first / TILE_KEYS);
-    head_row<HEAD> *queries =
-        &memory[(BUFFERS - FRAGMENTS) * TILE_KEYS + this_warp() * WARP_QUERIES];
-    round_queries<HEAD, FRAGMENTS>(work, group, first_query, queries);
+    head_row<HEAD> *queries = &memory[Shape::QUERIES_START + Shape::first_query()];
+    round_queries<Shape>(work, group, queries);
     prompt_warp warp(queries[this_lane() % FRAGMENT_QUERIES]);
 #pragma unroll
     for (int side = 0; side < prompt_warp::SIDES; side++)
@@ -149,25 +184,27 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend(attention_wor
             typename prompt_warp::tile_scores scores = {};
             warp.multiply_keys(tile_keys, scores);
             if (position < latest.first || position + TILE_KEYS - 1 > earliest.last)
-                warp.mask(position, work.args.window, scores);
+                warp.mask(position, work.args.window, scores, work.args.chunked);
             warp.online_softmax(work.scale, scores, weights);
         }
         const head_row<HEAD> *tile_values = ring.take(work, tile, 1);
         if (position <= last_seen)
-            warp.multiply_values(tile_values, weights);
+            warp.multiply_values(tile_values, weights, Shape::first_channel());
     }
     /* Finding the group again takes no registers in the loop. */
-    write_results(work, group_of_block(work, WARPS * WARP_QUERIES), warp);
+    write_results<Shape>(work, group_of_block(work, Shape::QUERIES), warp);
 }
 
-template <int HEAD> constexpr size_t SHARED_BYTES = BUFFERS * sizeof(buffer<HEAD>);
+template <class Shape> cudaError_t preload_prompts() {
+    return preload_with_shared(Shape::SHARED_BYTES, attend<Shape>);
+}
 
-template <int HEAD, int FRAGMENTS>
+template <class Shape>
 cudaError_t launch_prompts(attention_work work, int tiles, const gpu_queue &queue) {
     int queries = MIN(work.step.rows, QUERY_TILE_ROWS) * MIN(work.args.group_size, work.q_heads);
-    work.parts = DIVIDE_UP(queries, queries_in_block(FRAGMENTS));
-    return launch_early(attend<HEAD, FRAGMENTS>, tiles * work.parts * work.kv_heads, THREADS,
-                        SHARED_BYTES<HEAD>, queue, work);
+    work.parts = DIVIDE_UP(queries, Shape::QUERIES);
+    return launch_early(attend<Shape>, tiles * work.parts * work.kv_heads, THREADS,
+                        Shape::SHARED_BYTES, queue, work);
 }
 
 /* Whether blocks of 32 queries a warp would be many enough, and mostly full. */
@@ -177,19 +214,29 @@ bool fills_large_blocks(const attention_work &work, const tiled_batch &step,
     int64_t prompts = step.batch.sequences - step.decode_tiles;
     int64_t blocks = MAX(queue.sizes->prompt_blocks, prompts * work.kv_heads);
     return is_on(queue.fast, FAST_WIDE_ATTENTION) &&
-           (queue.sizes->prompt_blocks == 0 || rows * work.q_heads >= blocks * queries_in_block(2));
+           (queue.sizes->prompt_blocks == 0 ||
+            rows * work.q_heads >= blocks * block_shape<NARROW_HEAD, 2>::QUERIES);
 }
+
+using narrow_padded = block_shape<NARROW_HEAD, 1, true>;
+using wide_padded = block_shape<WIDEST_HEAD, 1, true>;
 
 } // namespace
 
-bool gpu_attention_supports(int head_size) {
+bool gpu_decode_supports(int head_size) {
     return with_head_size(head_size, [](auto) { return cudaSuccess; }) == cudaSuccess;
 }
 
-cudaError_t gpu_preload_attention(int head_size) {
-    return with_head_size(head_size, [](auto head) {
+cudaError_t gpu_preload_attention() {
+    for (auto *load : {preload_prompts<narrow_padded>, preload_prompts<wide_padded>})
+        if (cudaError_t status = load())
+            return status;
+    return with_each_head_size([](auto head) {
         constexpr int HEAD = decltype(head)::value;
-        return preload_with_shared(SHARED_BYTES<HEAD>, attend<HEAD, 1>, attend<HEAD, 2>);
+        if constexpr (HEAD <= NARROW_HEAD)
+            if (cudaError_t status = preload_prompts<block_shape<HEAD, 2>>())
+                return status;
+        return preload_prompts<block_shape<HEAD, 1>>();
     });
 }
 
@@ -197,10 +244,15 @@ cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *st
                                const gpu_queue *queue) {
     attention_work work = describe_work(*args, *step, rounded);
     work.tiles += step->decode_tiles;
+    if (!gpu_decode_supports(args->head_size))
+        return args->head_size <= NARROW_HEAD
+                   ? launch_prompts<narrow_padded>(work, step->prefill_tiles, *queue)
+                   : launch_prompts<wide_padded>(work, step->prefill_tiles, *queue);
     return with_head_size(args->head_size, [&](auto head) {
         constexpr int HEAD = decltype(head)::value;
-        auto *start = fills_large_blocks(work, *step, *queue) ? launch_prompts<HEAD, 2>
-                                                              : launch_prompts<HEAD, 1>;
-        return start(work, step->prefill_tiles, *queue);
+        if constexpr (HEAD <= NARROW_HEAD)
+            if (fills_large_blocks(work, *step, *queue))
+                return launch_prompts<block_shape<HEAD, 2>>(work, step->prefill_tiles, *queue);
+        return launch_prompts<block_shape<HEAD, 1>>(work, step->prefill_tiles, *queue);
     });
 }

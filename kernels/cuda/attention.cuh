@@ -30,18 +30,24 @@ inline attention_work describe_work(const attention_args &args, const tiled_batc
     return work;
 }
 
-/* Calls `visit` with the head size as a constant of its argument's type. */
-template <class Visit> cudaError_t with_head_size(int head_size, Visit visit) {
-    switch (head_size) {
-    case 64:
-        return visit(std::integral_constant<int, 64>());
-    case 96:
-        return visit(std::integral_constant<int, 96>());
-    case 128:
-        return visit(std::integral_constant<int, 128>());
-    default:
+/* The head sizes that have kernels of their own. */
+constexpr int HEAD_SIZES[] = {64, 96, 128, 256, 512};
+
+/* Calls `visit` with one of those, as a constant of its argument's type. */
+template <size_t INDEX = 0, class Visit> cudaError_t with_head_size(int head_size, Visit visit) {
+    if constexpr (INDEX == COUNT_OF(HEAD_SIZES))
         return cudaErrorInvalidValue;
-    }
+    else if (head_size == HEAD_SIZES[INDEX])
+        return visit(std::integral_constant<int, HEAD_SIZES[INDEX]>());
+    else
+        return with_head_size<INDEX + 1>(head_size, visit);
+}
+
+template <class Visit> cudaError_t with_each_head_size(Visit visit) {
+    for (int head_size : HEAD_SIZES)
+        if (cudaError_t status = with_head_size(head_size, visit))
+            return status;
+    return cudaSuccess;
 }
 
 /* The queries of a sequence that read one KV head, numbered head by head within each row. They are
@@ -81,7 +87,15 @@ struct query_group {
 
 __device__ __forceinline__ span visible_from(const attention_work &work, int row) {
     int position = work.step.positions[row];
-    return {work.args.window ? MAX(position - work.args.window + 1, 0) : 0, position};
+    return {first_visible(&work.args, position), position};
+}
+
+/* What a head's sink adds to the total of its weights, given its highest score in powers of two. */
+__device__ __forceinline__ float sink_weight(const attention_work &work, int head,
+                                             float max_score) {
+    if (!work.args.sinks)
+        return 0.0F;
+    return fast_exp2(fmaf(work.args.sinks[head], static_cast<float>(M_LOG2E), -max_score));
 }
 
 /* One KV head of one sequence. Slots outside `written` may hold NaN, which a zero weight would not
@@ -91,12 +105,13 @@ struct key_source {
     int kv_head;
     span written;
 
-    /* THREADS threads, the block or a warp, load a tile of `cache`: the keys or the values. The
-     * caller commits. */
-    template <int THREADS, int HEAD, int KEYS>
+    /* THREADS threads, the block or a warp, load a tile of `cache`: the keys or the values. It has
+     * WIDTH channels, from `first_channel` on. The caller commits. */
+    template <int THREADS, int HEAD, int KEYS, int WIDTH = HEAD>
     __device__ __forceinline__ void start_loading(const attention_work &work, const void *cache,
-                                                  int first_position, head_row<HEAD> *tile) const {
-        constexpr int PAGE_ELEMENTS = PAGE_TOKENS * HEAD;
+                                                  int first_position, head_row<WIDTH> *tile,
+                                                  int first_channel = 0) const {
+        constexpr int PAGE_ELEMENTS = PAGE_TOKENS * WIDTH;
         constexpr int PASS_ELEMENTS = THREADS * LOAD_ELEMENTS;
         int tile_pages[KEYS / PAGE_TOKENS]; /* read together, as no load can pass a copy */
 #pragma unroll
@@ -113,10 +128,32 @@ struct key_source {
                 int element = pass + static_cast<int>(threadIdx.x % THREADS) * LOAD_ELEMENTS;
                 if (PAGE_ELEMENTS % PASS_ELEMENTS != 0 && element >= PAGE_ELEMENTS)
                     break;
-                int key = i * PAGE_TOKENS + element / HEAD;
-                cp_async16(&tile[key][element % HEAD], page + element,
+                int key = i * PAGE_TOKENS + element / WIDTH;
+                int skipped = first_channel + element / WIDTH * (HEAD - WIDTH);
+                cp_async16(&tile[key][element % WIDTH], page + skipped + element,
                            written.holds(first_position + key));
             }
         }
+    }
+
+    /* The same for a head of any size up to HEAD, which it pads with zeros. Such a head is aligned
+     * only to a pair of channels, so these are plain loads. */
+    template <int THREADS, int HEAD, int KEYS>
+    __device__ __forceinline__ void load_padded(const attention_work &work, const void *cache,
+                                                int first_position, head_row<HEAD> *tile) const {
+        int size = work.args.head_size;
+        auto load = [&](int i) {
+            int position = first_position + i / HEAD;
+            if (i % HEAD >= size || !written.holds(position))
+                return 0U;
+            size_t index =
+                cache_index(work.args.cache.layout, pages[position / PAGE_TOKENS], kv_head, size) +
+                (position % PAGE_TOKENS * size + i % HEAD);
+            return *reinterpret_cast<const uint32_t *>(static_cast<const bf16 *>(cache) + index);
+        };
+        for_each_loaded(2 * static_cast<int>(threadIdx.x), KEYS * HEAD, 2 * THREADS, load,
+                        [&](int i, uint32_t pair) {
+                            *reinterpret_cast<uint32_t *>(&tile[i / HEAD][i % HEAD]) = pair;
+                        });
     }
 };

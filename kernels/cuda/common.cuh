@@ -170,10 +170,10 @@ __device__ __forceinline__ void for_each_loaded(int first, int end, int stride, 
                                                 Use use) {
     constexpr int BATCH = 8;
     for (; first < end; first += BATCH * stride) {
-        float values[BATCH];
+        decltype(load(first)) values[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-            values[i] = first + i * stride < end ? load(first + i * stride) : 0.0F;
+            values[i] = first + i * stride < end ? load(first + i * stride) : 0;
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
             if (first + i * stride < end)

@@ -4,30 +4,43 @@
  * block's pages between its warps. The warps' results merge in shared memory, and the block that
  * ends last merges the blocks'. Each block applies the norm and RoPE to its own queries. The one
  * with the last page also makes the new key and value, and puts them in the cache and in its copy
- * of the page. */
+ * of the page. Each slice of a wide head has a block of its own, next to the others so that they
+ * find the keys in L2. */
 #include "attention.cuh"
 #include "rope.cuh"
 
 namespace {
 
-constexpr int MOST_WARPS = 4;
-constexpr int RESIDENT_BLOCKS = 3;      /* what an H100's shared memory holds */
-constexpr int MOST_SPLITS = WARP_SIZE;  /* the merge has a lane for each split */
-constexpr int LANE_CHANNELS = 4;        /* likewise */
+constexpr int MOST_SPLITS = WARP_SIZE; /* the merge has a lane for each split */
+constexpr int LANE_CHANNELS = 4;       /* a warp merges this many for each lane at a time */
+constexpr int PIECE_CHANNELS = WARP_SIZE * LANE_CHANNELS;
 constexpr int BLOCKS_FOR_EACH_PAGE = 4; /* a busier GPU gains less from short splits */
 constexpr int MOST_LEAST_PAGES = 64;
-constexpr int BUFFERS = 2; /* one page loads while another is in use */
 
-template <int HEAD> struct kv_page { head_row<HEAD> keys[PAGE_TOKENS], values[PAGE_TOKENS]; };
+/* A block must fit in 99 KiB of shared memory, and an H100's holds RESIDENT_BLOCKS. With two
+ * buffers, one page loads while another is in use. With one, the other warps fill that time. */
+template <int HEAD> constexpr int MOST_WARPS = SLICES<HEAD> == 1 ? 4 : 3;
+template <int HEAD> constexpr int BUFFERS = HEAD <= NARROW_HEAD ? 2 : 1;
+template <int HEAD> constexpr int RESIDENT_BLOCKS = HEAD <= NARROW_HEAD ? 3 : 2;
+
+/* Of this block's slice. */
+template <int HEAD> __device__ __forceinline__ int first_channel() {
+    return static_cast<int>(blockIdx.x % SLICES<HEAD>) * SLICE_CHANNELS<HEAD>;
+}
+
+template <int HEAD> struct kv_page {
+    head_row<HEAD> keys[PAGE_TOKENS];
+    head_row<SLICE_CHANNELS<HEAD>> values[PAGE_TOKENS];
+};
 
 /* One query's softmax over some of the positions. */
 template <int HEAD> struct alignas(sizeof(float4)) partial_result {
-    float sums[HEAD];
+    float sums[SLICE_CHANNELS<HEAD>];
     float max_score, total;
 };
 
 template <int HEAD> union warp_memory {
-    kv_page<HEAD> buffers[BUFFERS];
+    kv_page<HEAD> buffers[BUFFERS<HEAD>];
     partial_result<HEAD> results[FRAGMENT_QUERIES];
 };
 
@@ -58,17 +71,23 @@ struct page_split {
     }
 };
 
-/* A lane's channels of the merge of `count` results, which the whole warp makes. */
+/* A lane's channels of one piece of the merge of `count` results, which the whole warp makes. */
 template <int HEAD> struct merged_result {
+    static constexpr int CHANNELS = SLICE_CHANNELS<HEAD>;
+    static constexpr int PIECES = DIVIDE_UP(CHANNELS, PIECE_CHANNELS);
+
+    int channel;
     float4 sums = {};
     float max_score, total = 0.0F;
 
-    template <class Results> __device__ __forceinline__ merged_result(int count, Results result) {
+    template <class Results>
+    __device__ __forceinline__ merged_result(int piece, int count, Results result)
+        : channel(piece * PIECE_CHANNELS + this_lane() * LANE_CHANNELS) {
         max_score = warp_max(this_lane() < count ? result(this_lane())->max_score : -FLT_MAX);
 #pragma unroll 8
         for (int i = 0; i < count; i++) {
             const partial_result<HEAD> *from = result(i);
-            float4 more = *reinterpret_cast<const float4 *>(&from->sums[channel() % HEAD]);
+            float4 more = *reinterpret_cast<const float4 *>(&from->sums[channel % CHANNELS]);
             float weight = fast_exp2(from->max_score - max_score);
             sums = {sums.x + weight * more.x, sums.y + weight * more.y, sums.z + weight * more.z,
                     sums.w + weight * more.w};
@@ -76,14 +95,10 @@ template <int HEAD> struct merged_result {
         }
     }
 
-    __device__ static int channel() {
-        return this_lane() * LANE_CHANNELS;
-    }
-
     __device__ __forceinline__ void save(partial_result<HEAD> *to) const {
-        if (channel() < HEAD)
-            *reinterpret_cast<float4 *>(&to->sums[channel()]) = sums;
-        if (this_lane() == 0) {
+        if (channel < CHANNELS)
+            *reinterpret_cast<float4 *>(&to->sums[channel]) = sums;
+        if (channel == 0) {
             to->max_score = max_score;
             to->total = total;
         }
@@ -91,18 +106,20 @@ template <int HEAD> struct merged_result {
 
     __device__ __forceinline__ void write(const attention_work &work, int row, int head) const {
         const float values[LANE_CHANNELS] = {sums.x, sums.y, sums.z, sums.w};
+        float divisor = total + sink_weight(work, head, max_score);
+        int column = head * HEAD + first_channel<HEAD>() + channel;
 #pragma unroll
         for (int i = 0; i < LANE_CHANNELS; i++)
-            if (channel() < HEAD)
-                store_result(work.args.out, work.rounded, row, head * HEAD + channel() + i,
-                             __fdividef(values[i], total));
+            if (channel < CHANNELS)
+                store_result(work.args.out, work.rounded, row, column + i,
+                             __fdividef(values[i], divisor));
     }
 };
 
 /* The warps take the queries in turn, and then the key and the value if `with_cache`. */
 template <int HEAD>
 __device__ __forceinline__ void prepare_row(const attention_work &work, const query_group &group,
-                                            const qk_norm_rope &rope, bool with_cache,
+                                            const qk_norm_rope<HEAD> &rope, bool with_cache,
                                             new_row<HEAD> &made) {
     const attention_args &args = work.args;
     int queries = group.last + 1 - group.first;
@@ -128,16 +145,20 @@ __device__ __forceinline__ void add_new_row(const attention_work &work, const ke
                                             kv_page<HEAD> &tile) {
     int position = source.written.last + 1;
     int slot = position % PAGE_TOKENS;
-    int channel = this_lane() / 2 * LOAD_ELEMENTS;
     bool is_key = this_lane() % 2 == 0;
-    if (channel < HEAD) {
-        uint4 piece = *reinterpret_cast<const uint4 *>((is_key ? made.key : made.value) + channel);
-        *reinterpret_cast<uint4 *>((is_key ? tile.keys : tile.values)[slot] + channel) = piece;
-        bf16 *cache = static_cast<bf16 *>(is_key ? work.args.cache.keys : work.args.cache.values);
-        cache += cache_index(work.args.cache.layout, source.pages[position / PAGE_TOKENS],
-                             source.kv_head, HEAD);
+    bf16 *cache = static_cast<bf16 *>(is_key ? work.args.cache.keys : work.args.cache.values) +
+                  cache_index(work.args.cache.layout, source.pages[position / PAGE_TOKENS],
+                              source.kv_head, HEAD);
+    bf16 *held = is_key ? tile.keys[slot] : tile.values[slot];
+    span channels = {0, HEAD - 1};
+    if (!is_key)
+        channels = {first_channel<HEAD>(), first_channel<HEAD>() + SLICE_CHANNELS<HEAD> - 1};
+    for (int i = this_lane() / 2 * LOAD_ELEMENTS; i < HEAD; i += WARP_SIZE / 2 * LOAD_ELEMENTS) {
+        uint4 piece = *reinterpret_cast<const uint4 *>((is_key ? made.key : made.value) + i);
+        if (channels.holds(i))
+            *reinterpret_cast<uint4 *>(&held[i - channels.first]) = piece;
         if (to_cache)
-            *reinterpret_cast<uint4 *>(&cache[slot * HEAD + channel]) = piece;
+            *reinterpret_cast<uint4 *>(&cache[slot * HEAD + i]) = piece;
     }
     __syncwarp();
 }
@@ -158,16 +179,16 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
             kv_page<HEAD> &to = own.buffers[buffer];
             int position = page * PAGE_TOKENS;
             source.start_loading<WARP_SIZE, HEAD, PAGE_TOKENS>(work, cache.keys, position, to.keys);
-            source.start_loading<WARP_SIZE, HEAD, PAGE_TOKENS>(work, cache.values, position,
-                                                               to.values);
+            source.start_loading<WARP_SIZE, HEAD, PAGE_TOKENS, SLICE_CHANNELS<HEAD>>(
+                work, cache.values, position, to.values, first_channel<HEAD>());
         }
         cp_async_commit();
     };
     int page = split.first + this_warp();
     int last_page = visible.last / PAGE_TOKENS;
-    for (int buffer = 0; buffer < BUFFERS; buffer++)
+    for (int buffer = 0; buffer < BUFFERS<HEAD>; buffer++)
         start_loading(page + buffer * block_warps(), buffer);
-    qk_norm_rope rope(work.args, visible.last);
+    qk_norm_rope<HEAD> rope(work.args, visible.last);
     await_prior_kernel(pdl);
     prepare_row(work, group, rope, split.end > last_page, made[0]);
     __syncthreads();
@@ -176,19 +197,21 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
     using page_warp = flash_warp<HEAD, PAGE_TOKENS>;
     page_warp warp(made[0].queries[MIN(this_lane() % FRAGMENT_QUERIES, queries - 1)]);
     warp.positions[0] = warp.positions[1] = visible.last;
-    for (int buffer = 0; page < split.end; page += block_warps(), buffer = (buffer + 1) % BUFFERS) {
-        cp_async_wait<BUFFERS - 1>();
+    for (int buffer = 0; page < split.end;
+         page += block_warps(), buffer = (buffer + 1) % BUFFERS<HEAD>) {
+        cp_async_wait<BUFFERS<HEAD> - 1>();
         __syncwarp();
         if (page == last_page)
-            add_new_row(work, source, made[0], group.first == 0, own.buffers[buffer]);
+            add_new_row(work, source, made[0], group.first == 0 && first_channel<HEAD>() == 0,
+                        own.buffers[buffer]);
         typename page_warp::tile_scores scores = {};
         warp.multiply_keys(own.buffers[buffer].keys, scores);
-        warp.mask(page * PAGE_TOKENS, work.args.window, scores);
+        warp.mask(page * PAGE_TOKENS, work.args.window, scores, work.args.chunked);
         typename page_warp::tile_weights weights;
         warp.online_softmax(work.scale, scores, weights);
         warp.multiply_values(own.buffers[buffer].values, weights);
         __syncwarp();
-        start_loading(page + BUFFERS * block_warps(), buffer);
+        start_loading(page + BUFFERS<HEAD> * block_warps(), buffer);
     }
 #pragma unroll
     for (int side = 0; side < 2; side++) {
@@ -211,8 +234,11 @@ __device__ __forceinline__ void merge_results(const decode_work &work, const que
         return static_cast<partial_result<HEAD> *>(work.partials) +
                (blockIdx.x * FRAGMENT_QUERIES + query) * gridDim.y + split;
     };
-    for (int query = this_warp(); query < queries; query += block_warps()) {
-        merged_result<HEAD> merged(block_warps(), [&](int i) { return &warps[i].results[query]; });
+    constexpr int PIECES = merged_result<HEAD>::PIECES;
+    for (int task = this_warp(); task < queries * PIECES; task += block_warps()) {
+        int query = task / PIECES;
+        merged_result<HEAD> merged(task % PIECES, block_warps(),
+                                   [&](int i) { return &warps[i].results[query]; });
         if (splits == 1)
             merged.write(work, group.first_row, group.first_head + group.first + query);
         else
@@ -220,10 +246,11 @@ __device__ __forceinline__ void merge_results(const decode_work &work, const que
     }
     if (splits == 1 || !arrives_last(&work.arrivals[blockIdx.x], splits))
         return;
-    for (int query = this_warp(); query < queries; query += block_warps())
-        merged_result<HEAD>(splits, [&](int i) {
-            return partial(query, i);
-        }).write(work, group.first_row, group.first_head + group.first + query);
+    for (int task = this_warp(); task < queries * PIECES; task += block_warps()) {
+        int query = task / PIECES;
+        merged_result<HEAD> merged(task % PIECES, splits, [&](int i) { return partial(query, i); });
+        merged.write(work, group.first_row, group.first_head + group.first + query);
+    }
 }
 
 template <int HEAD>
@@ -232,15 +259,15 @@ __device__ __forceinline__ void write_zeros(const attention_work &work, const qu
     await_prior_kernel(pdl);
     int end = (group.first_head + group.last + 1) * HEAD;
     int i = (group.first_head + group.first) * HEAD + static_cast<int>(threadIdx.x);
-    for (; i < end; i += static_cast<int>(blockDim.x))
+    for (; i < end && first_channel<HEAD>() == 0; i += static_cast<int>(blockDim.x))
         store_result(work.args.out, work.rounded, group.first_row, i, 0.0F);
 }
 
 template <int HEAD>
-__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, RESIDENT_BLOCKS)
+__global__ void __launch_bounds__(MOST_WARPS<HEAD> *WARP_SIZE, RESIDENT_BLOCKS<HEAD>)
     decode(decode_work work, bool pdl) {
     DYN_SHARED(warp_memory<HEAD>, warps);
-    int block = static_cast<int>(blockIdx.x);
+    int block = static_cast<int>(blockIdx.x / SLICES<HEAD>);
     int tile = query_group::tile_of(work, block);
     int row = work.tiles ? work.tiles[tile].first_row : tile;
     query_group group(work, block, {row, 1}, {row, row}, FRAGMENT_QUERIES);
@@ -259,15 +286,15 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, RESIDENT_BLOCKS)
 
 } // namespace
 
-cudaError_t gpu_preload_decode(int head_size) {
-    return with_head_size(head_size, [](auto head) {
+cudaError_t gpu_preload_decode() {
+    return with_each_head_size([](auto head) {
         constexpr int HEAD = decltype(head)::value;
-        return preload_with_shared(MOST_WARPS * sizeof(warp_memory<HEAD>), decode<HEAD>);
+        return preload_with_shared(MOST_WARPS<HEAD> * sizeof(warp_memory<HEAD>), decode<HEAD>);
     });
 }
 
 size_t gpu_decode_scratch_bytes(int head_size) {
-    size_t partial_bytes = sizeof(float) * head_size + sizeof(float4);
+    size_t partial_bytes = sizeof(float) * MIN(head_size, MOST_CHANNELS) + sizeof(float4);
     return partial_bytes * MOST_SPLIT_BLOCKS * FRAGMENT_QUERIES;
 }
 
@@ -278,14 +305,16 @@ cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void
     if (step->prefill_tiles == 0)
         work.tiles = nullptr; /* tile i is row i, which saves waiting for a load */
     work.parts = DIVIDE_UP(MIN(args->group_size, work.q_heads), FRAGMENT_QUERIES);
-    int blocks = step->decode_tiles * work.parts * work.kv_heads;
+    int blocks =
+        step->decode_tiles * work.parts * work.kv_heads * DIVIDE_UP(args->head_size, MOST_CHANNELS);
     work.least_pages = MAX(sizes.split_pages, MIN(blocks / BLOCKS_FOR_EACH_PAGE, MOST_LEAST_PAGES));
     int splits = MIN(DIVIDE_UP(work.step.page_stride, work.least_pages), MOST_SPLITS);
     int most_blocks = is_on(queue->fast, FAST_SPLIT_DECODE) ? sizes.split_blocks : 0;
     splits = MAX(1, MIN(splits, most_blocks / blocks));
     return with_head_size(args->head_size, [&](auto head) {
         constexpr int HEAD = decltype(head)::value;
-        return launch_early(decode<HEAD>, dim3(blocks, splits), sizes.decode_warps * WARP_SIZE,
-                            sizes.decode_warps * sizeof(warp_memory<HEAD>), *queue, work);
+        int warps = MIN(sizes.decode_warps, MOST_WARPS<HEAD>);
+        return launch_early(decode<HEAD>, dim3(blocks, splits), warps * WARP_SIZE,
+                            warps * sizeof(warp_memory<HEAD>), *queue, work);
     });
 }

@@ -17,6 +17,12 @@ constexpr int MMA_DEPTH = 16;        /* of the sums in one MMA */
  */
 template <int HEAD> using head_row = bf16[HEAD + LOAD_ELEMENTS];
 
+/* A warp has registers for the sums of this many channels. A wider head is cut into slices, whose
+ * warps each compute all the scores. */
+constexpr int MOST_CHANNELS = 256;
+template <int HEAD> constexpr int SLICE_CHANNELS = MIN(HEAD, MOST_CHANNELS);
+template <int HEAD> constexpr int SLICES = HEAD / SLICE_CHANNELS<HEAD>;
+
 /* The positions, or rows, from `first` to `last`, both included. */
 struct span {
     int first, last;
@@ -49,6 +55,8 @@ __device__ __forceinline__ void store_pair(bf16 *to, float first, float second) 
  * loop over an array is unrolled. */
 template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
     static constexpr int SIDES = 2 * FRAGMENTS;
+    static constexpr int CHANNELS = SLICE_CHANNELS<HEAD>;
+    static constexpr bool HOLDS_QUERIES = FRAGMENTS == 1 && HEAD < MOST_CHANNELS;
     using tile_scores = float[FRAGMENTS][KEYS / MMA_COLUMNS][4];
     using tile_weights = uint32_t[FRAGMENTS][KEYS / MMA_DEPTH][4]; /* left operands of MMAs */
 
@@ -56,15 +64,15 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
     float totals[SIDES] = {}; /* of this lane's weights */
     float max_scores[SIDES];  /* so far */
 
-    /* Lane i names query i % FRAGMENT_QUERIES, in shared memory. With several fragments there are
-     * no registers for the queries, so they must stay there, each fragment after the last. */
+    /* Lane i names query i % FRAGMENT_QUERIES, in shared memory. Unless there are registers to
+     * hold the queries, they must stay there, each fragment after the last. */
     __device__ __forceinline__ explicit flash_warp(const head_row<HEAD> &query)
         : query_row(&query[this_lane() / FRAGMENT_QUERIES * LOAD_ELEMENTS]) {
 #pragma unroll
         for (float &max_score : max_scores)
             max_score = -FLT_MAX; /* finite, so that a tile that hides all its keys gives no NaN */
 #pragma unroll
-        for (size_t step = 0; FRAGMENTS == 1 && step < HEAD / MMA_DEPTH; step++)
+        for (size_t step = 0; HOLDS_QUERIES && step < HEAD / MMA_DEPTH; step++)
             ldmatrix_x4(held_queries[step], &query_row[step * MMA_DEPTH]);
     }
 
@@ -76,9 +84,9 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
 #pragma unroll
         for (int step = 0; step < HEAD / MMA_DEPTH; step++) {
             uint32_t loaded[FRAGMENTS][4];
-            const uint32_t(*a)[4] = FRAGMENTS > 1 ? &loaded[0] : &held_queries[step];
+            const uint32_t(*a)[4] = HOLDS_QUERIES ? &held_queries[step] : &loaded[0];
 #pragma unroll
-            for (int i = 0; FRAGMENTS > 1 && i < FRAGMENTS; i++)
+            for (int i = 0; !HOLDS_QUERIES && i < FRAGMENTS; i++)
                 ldmatrix_x4(loaded[i], &query_row[i * FRAGMENT_ELEMENTS + step * MMA_DEPTH]);
 #pragma unroll
             for (int block = 0; block < KEYS / MMA_COLUMNS; block += 2) {
@@ -94,11 +102,11 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
     }
 
     /* Hides the keys that are later than a query, or outside its `window`, unless that is 0. */
-    __device__ __forceinline__ void mask(int first_position, int window,
-                                         tile_scores &scores) const {
-        unsigned reach = window ? window : INT32_MAX;
+    __device__ __forceinline__ void mask(int first_position, int window, tile_scores &scores,
+                                         bool chunked = false) const {
 #pragma unroll
         for (int side = 0; side < SIDES; side++) {
+            unsigned reach = !window ? INT32_MAX : chunked ? positions[side] % window + 1 : window;
             int back = positions[side] - first_position - column_of_lane();
 #pragma unroll
             for (int i = 0; i < KEYS / MMA_COLUMNS * 2; i++)
@@ -122,7 +130,7 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
             float fade = fast_exp2(max_scores[side] - max_score);
             max_scores[side] = max_score;
 #pragma unroll
-            for (int i = 0; i < HEAD / MMA_COLUMNS * 2; i++)
+            for (int i = 0; i < CHANNELS / MMA_COLUMNS * 2; i++)
                 of_side(sums, side, i) *= fade;
             float total = 0.0F;
 #pragma unroll
@@ -138,14 +146,16 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
         }
     }
 
-    __device__ __forceinline__ void multiply_values(const head_row<HEAD> *values,
-                                                    const tile_weights &weights) {
+    /* The warp's slice starts at `first_channel` of each row. */
+    template <class Row>
+    __device__ __forceinline__ void multiply_values(const Row *values, const tile_weights &weights,
+                                                    int first_channel = 0) {
         int key = this_lane() % 16;
-        int channel = this_lane() / 16 * 8;
+        int channel = first_channel + this_lane() / 16 * 8;
 #pragma unroll
         for (int step = 0; step < KEYS / MMA_DEPTH; step++) {
 #pragma unroll
-            for (int block = 0; block < HEAD / MMA_COLUMNS; block += 2) {
+            for (int block = 0; block < CHANNELS / MMA_COLUMNS; block += 2) {
                 uint32_t b[4];
                 ldmatrix_x4_trans(b,
                                   &values[step * MMA_DEPTH + key][block * MMA_COLUMNS + channel]);
@@ -159,11 +169,13 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
     }
 
     template <class Element>
-    __device__ __forceinline__ void write_sums(int side, float factor, Element *out) const {
+    __device__ __forceinline__ void write_sums(int side, float factor, Element *out,
+                                               int channels = CHANNELS) const {
 #pragma unroll
-        for (int i = 0; i < HEAD / MMA_COLUMNS * 2; i += 2)
-            store_pair(&out[i / 2 * MMA_COLUMNS + column_of_lane()],
-                       of_side(sums, side, i) * factor, of_side(sums, side, i + 1) * factor);
+        for (int i = 0; i < CHANNELS / MMA_COLUMNS * 2; i += 2)
+            if (channels >= CHANNELS || i / 2 * MMA_COLUMNS + column_of_lane() < channels)
+                store_pair(&out[i / 2 * MMA_COLUMNS + column_of_lane()],
+                           of_side(sums, side, i) * factor, of_side(sums, side, i + 1) * factor);
     }
 
   private:
@@ -171,7 +183,7 @@ template <int HEAD, int KEYS, int FRAGMENTS = 1> struct flash_warp {
 
     const bf16 *query_row;
     uint32_t held_queries[HEAD / MMA_DEPTH][4];
-    float sums[FRAGMENTS][HEAD / MMA_COLUMNS][4] = {}; /* of weight * value */
+    float sums[FRAGMENTS][CHANNELS / MMA_COLUMNS][4] = {}; /* of weight * value */
 
     /* The i-th of the results of MMAs that this lane has for one side. */
     template <class Results>

@@ -28,8 +28,8 @@ cudaError_t gpu_preload_search(void);
 cudaError_t gpu_preload_rope(void);
 cudaError_t gpu_preload_matmul(void);
 cudaError_t gpu_preload_tiled_matmul(void);
-cudaError_t gpu_preload_attention(int head_size);
-cudaError_t gpu_preload_decode(int head_size);
+cudaError_t gpu_preload_attention(void);
+cudaError_t gpu_preload_decode(void);
 cudaError_t gpu_preload_collectives(void);
 cudaError_t gpu_preload_route(void);
 cudaError_t gpu_preload_experts(void);
@@ -174,7 +174,8 @@ typedef struct {
     int decode_tiles, prefill_tiles;
 } tiled_batch;
 
-bool gpu_attention_supports(int head_size);
+/* Heads up to the first size leave a warp registers to spare. */
+enum { NARROW_HEAD = 128, WIDEST_HEAD = 512 };
 
 /* The attention op for the prefill tiles, in two halves. The first applies the norm and RoPE to q
  * in place, and fills the cache. */
@@ -183,6 +184,8 @@ cudaError_t gpu_rope_and_cache(const attention_args *args, const tiled_batch *st
 cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *step, void *rounded,
                                const gpu_queue *queue);
 
+/* With any other head size, every row must take the prompts' kernels. */
+bool gpu_decode_supports(int head_size);
 size_t gpu_decode_scratch_bytes(int head_size);
 /* The whole op for the decode tiles, in a launch whose shape depends on no position. A row at
  * position -1 pads the batch: it touches neither its page table nor the cache, and gives zeros.

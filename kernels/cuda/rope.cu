@@ -1,4 +1,4 @@
-/* The q/k norm, RoPE and the cache write for prompts: one block for each row. */
+/* The head norms, RoPE and the cache write for prompts: one block for each row. */
 #include "rope.cuh"
 
 namespace {
@@ -6,6 +6,7 @@ namespace {
 constexpr int MOST_WARPS = 8;
 
 /* If `decoded`, gpu_decode does the sequences of one row. */
+template <int MOST_HEAD>
 __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
     rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads, bool decoded,
                    bool pdl) {
@@ -16,7 +17,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
         return;
     int page = pages_of_row(step, args.cache.layout, row)[position / PAGE_TOKENS];
     size_t size = args.head_size;
-    qk_norm_rope rope(args, position);
+    qk_norm_rope<MOST_HEAD> rope(args, position);
     await_prior_kernel(pdl);
     for (int head = this_warp(); head < q_heads; head += block_warps()) {
         float *q = row_of(args.q, row) + head * size;
@@ -35,13 +36,15 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
 } // namespace
 
 cudaError_t gpu_preload_rope() {
-    return preload(rope_and_cache);
+    return preload(rope_and_cache<NARROW_HEAD>, rope_and_cache<WIDEST_HEAD>);
 }
 
 cudaError_t gpu_rope_and_cache(const attention_args *args, const tiled_batch *step,
                                const gpu_queue *queue) {
     int q_heads = args->q.width / args->head_size;
     int kv_heads = args->k.width / args->head_size;
-    return launch_early(rope_and_cache, step->batch.rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0,
-                        *queue, *args, step->batch, q_heads, kv_heads, step->decode_tiles > 0);
+    auto *kernel =
+        args->head_size <= NARROW_HEAD ? rope_and_cache<NARROW_HEAD> : rope_and_cache<WIDEST_HEAD>;
+    return launch_early(kernel, step->batch.rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0, *queue,
+                        *args, step->batch, q_heads, kv_heads, step->decode_tiles > 0);
 }

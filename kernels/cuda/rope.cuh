@@ -1,4 +1,4 @@
-/* The q/k norm and RoPE, by one warp for each head. */
+/* The head norms and RoPE, by one warp for each head. */
 #pragma once
 
 #include "common.cuh"
@@ -15,20 +15,22 @@ __device__ __forceinline__ void sine_and_cosine(float angle, float *sine, float 
 
 enum class head_role { QUERY, KEY, VALUE };
 
-/* The norm's gains and RoPE's angles, which all the heads of a row share. A lane has two pairs of
- * channels, enough for a head of 128. Channels that RoPE leaves alone pair with their
+/* The norm's gains and RoPE's angles, which all the heads of a row share. The lanes have enough
+ * pairs of channels for a head of up to MOST. Channels that RoPE leaves alone pair with their
  * neighbours. */
-class qk_norm_rope {
+template <int MOST> class qk_norm_rope {
   public:
     /* Reads only weights. */
-    __device__ __forceinline__ qk_norm_rope(const attention_args &args, int position) {
+    __device__ __forceinline__ qk_norm_rope(const attention_args &args, int position)
+        : query_gain(query_factor(&args, position)) {
 #pragma unroll
         for (int j = 0; j < LANE_PAIRS; j++) {
             int index = this_lane() + j * WARP_SIZE;
             bool rotated = index < args.rope.pairs;
-            int first = rotated ? index : 2 * index;
+            bool halves = rotated && !args.rope.interleaved;
+            int first = halves ? index : 2 * index;
             pair &own = pairs[j];
-            own = {first, rotated ? index + args.rope.pairs : first + 1, 0.0F, 1.0F, {}, {}};
+            own = {first, halves ? index + args.rope.pairs : first + 1, 0.0F, 1.0F, {}, {}};
             if (args.q_norm && own.y < args.head_size) {
                 own.q_gain = {args.q_norm[own.x], args.q_norm[own.y]};
                 own.k_gain = {args.k_norm[own.x], args.k_norm[own.y]};
@@ -42,7 +44,7 @@ class qk_norm_rope {
         }
     }
 
-    /* A value head is only copied. `out` may be `in`. */
+    /* A value head is not rotated. `out` may be `in`. */
     template <class Element>
     __device__ __forceinline__ void apply(const attention_args &args, head_role role,
                                           const float *in, Element *out) const {
@@ -51,7 +53,7 @@ class qk_norm_rope {
         for (int j = 0; j < LANE_PAIRS; j++)
             if (pairs[j].y < args.head_size)
                 values[j] = {in[pairs[j].x], in[pairs[j].y]};
-        if (args.q_norm && role != head_role::VALUE)
+        if (role == head_role::VALUE ? args.v_norm : args.q_norm != nullptr)
             norm(args, role, values);
 #pragma unroll
         for (int j = 0; j < LANE_PAIRS; j++) {
@@ -59,6 +61,8 @@ class qk_norm_rope {
             float2 at = values[j];
             if (role != head_role::VALUE)
                 at = {at.x * own.cosine - at.y * own.sine, at.y * own.cosine + at.x * own.sine};
+            if (role == head_role::QUERY)
+                at = {at.x * query_gain, at.y * query_gain};
             if (own.y < args.head_size) {
                 out[own.x] = static_cast<Element>(at.x);
                 out[own.y] = static_cast<Element>(at.y);
@@ -67,8 +71,9 @@ class qk_norm_rope {
     }
 
   private:
-    static constexpr int LANE_PAIRS = 2;
+    static constexpr int LANE_PAIRS = DIVIDE_UP(MOST, 2 * WARP_SIZE);
 
+    float query_gain;
     struct pair {
         int x, y; /* channels; past the head if the lane has no such pair */
         float sine, cosine;
@@ -85,9 +90,9 @@ class qk_norm_rope {
 #pragma unroll
         for (int j = 0; j < LANE_PAIRS; j++) {
             float2 query = pairs[j].q_gain;
-            float2 key = pairs[j].k_gain;
-            values[j].x *= scale * (role == head_role::QUERY ? query.x : key.x);
-            values[j].y *= scale * (role == head_role::QUERY ? query.y : key.y);
+            float2 other = role == head_role::KEY ? pairs[j].k_gain : float2{1.0F, 1.0F};
+            values[j].x *= scale * (role == head_role::QUERY ? query.x : other.x);
+            values[j].y *= scale * (role == head_role::QUERY ? query.y : other.y);
         }
     }
 };

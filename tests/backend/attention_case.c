@@ -7,15 +7,17 @@
 typedef enum { QUERY, KEY, VALUE, ROLES } role;
 
 enum {
-    MAX_HEAD_SIZE = 256,
+    MAX_HEAD_SIZE = 512,
     MAX_POSITIONS = TEST_PAGE_STRIDE * PAGE_TOKENS,
     NORM_SEED = 99,
+    SINK_SEED = 98,
 };
 
 static const float EPSILON = 1e-2F; /* large enough to matter */
 static const float ROPE_SCALE = 1.125F;
 
 static float input(const attention_case *test, role kind, int sequence, int position, int channel) {
+    kind = kind == VALUE && test->v_is_k ? KEY : kind;
     if (test->poisoned && kind == QUERY && position == 2 && channel == 1)
         return NAN;
     if (test->poisoned && kind == KEY && position == 17 && channel == test->head_size)
@@ -25,7 +27,12 @@ static float input(const attention_case *test, role kind, int sequence, int posi
 }
 
 static float norm_weight(role kind, int channel) {
-    return 1 + noise(NORM_SEED, (int)kind, channel) / 2;
+    return kind == VALUE ? 1 : 1 + noise(NORM_SEED, (int)kind, channel) / 2;
+}
+
+/* Far above every score in head 2, and far below in head 3. */
+static float sink(int head) {
+    return head == 2 ? 150 : head == 3 ? -150 : 2 + 2 * noise(SINK_SEED, 0, head);
 }
 
 static float frequency(const attention_case *test, int pair) {
@@ -63,6 +70,14 @@ static const float *make_norm(test_device *dev, const attention_case *test, role
     return test->norm ? test_device_upload(dev, weight, test->head_size * sizeof(float)) : NULL;
 }
 
+static const float *make_sinks(test_device *dev, const attention_case *test) {
+    int count = test->heads.end - test->heads.first;
+    float *sinks = test_device_host(dev, count, sizeof *sinks);
+    for (int i = 0; i < count; i++)
+        sinks[i] = sink(test->heads.first + i);
+    return test->sinks ? test_device_upload(dev, sinks, count * sizeof *sinks) : NULL;
+}
+
 size_t attention_page_bytes(const attention_case *test) {
     return dtype_size(test->cache) * PAGE_TOKENS * width_of(test, KEY);
 }
@@ -81,7 +96,11 @@ static attention_args make_layer(test_device *dev, const attention_case *test) {
         .k_norm = make_norm(dev, test, KEY),
         .epsilon = EPSILON,
         .rope = {test_device_upload(dev, frequencies, test->pairs * sizeof(float)), test->pairs,
-                 .scale = ROPE_SCALE},
+                 ROPE_SCALE, test->interleaved},
+        .scores = test->scores,
+        .chunked = test->chunked,
+        .v_norm = test->v_norm,
+        .sinks = make_sinks(dev, test),
         .cache = {test->keys ? test->keys : test_device_upload_garbage(dev, bytes),
                   test->values ? test->values : test_device_upload_garbage(dev, bytes),
                   test->cache,
@@ -109,7 +128,7 @@ const float *attention_run(test_device *dev, const attention_case *test,
         tensor out = tensor_new(dev, step.rows, width, test->ragged);
         args.q = make_input(dev, test, QUERY, &step);
         args.k = make_input(dev, test, KEY, &step);
-        args.v = make_input(dev, test, VALUE, &step);
+        args.v = test->v_is_k ? args.k : make_input(dev, test, VALUE, &step);
         args.out = out.on_device;
         test_device_step(dev, &step, &(call){OP_ATTENTION, .attention = args}, 1);
         schedule_collect(dev, schedule, &step, &out, results);
@@ -133,8 +152,10 @@ static void apply_norm(exact_head *head, int size, role kind) {
 }
 
 static void apply_rope(exact_head *head, const attention_case *test, int position) {
-    for (int i = 0, j = test->pairs; i < test->pairs; i++, j++) {
-        double angle = (float)position * frequency(test, i);
+    for (int pair = 0; pair < test->pairs; pair++) {
+        int i = test->interleaved ? 2 * pair : pair;
+        int j = i + (test->interleaved ? 1 : test->pairs);
+        double angle = (float)position * frequency(test, pair);
         double x = head->value[i] * ROPE_SCALE;
         double y = head->value[j] * ROPE_SCALE;
         head->value[i] = x * cos(angle) - y * sin(angle);
@@ -142,6 +163,20 @@ static void apply_rope(exact_head *head, const attention_case *test, int positio
         /* Two roundings in the sine, and one each in the scale, the product and the sum. */
         head->error[i] = head->error[j] =
             (head->error[i] + head->error[j]) * ROPE_SCALE + 5 * F32_ERROR * (fabs(x) + fabs(y));
+    }
+}
+
+/* Beyond the usual division by the root of the head's size. */
+static void apply_scaling(exact_head *query, const attention_case *test, int position) {
+    score_scaling s = test->scores;
+    if (s.scale == 0 && s.growth == 0)
+        return;
+    double factor = s.scale == 0 ? 1 : s.scale * sqrt(test->head_size);
+    if (s.growth != 0)
+        factor *= 1 + s.growth * log1p(floor((double)(position + s.offset) / s.period));
+    for (int i = 0; i < test->head_size; i++) {
+        query->value[i] *= factor;
+        query->error[i] = query->error[i] * factor + 8 * F32_ERROR * fabs(query->value[i]);
     }
 }
 
@@ -162,19 +197,20 @@ static void prepare(exact_head *out, const attention_case *test, role kind, int 
         out->value[i] = input(test, kind, sequence, position, head * size + i);
         out->error[i] = 0;
     }
-    if (kind == VALUE)
-        return;
-    if (test->norm)
+    if (kind == VALUE ? test->v_norm : test->norm)
         apply_norm(out, size, kind);
-    apply_rope(out, test, position);
-    if (kind == KEY && test->cache == DTYPE_BF16)
+    if (kind != VALUE)
+        apply_rope(out, test, position);
+    if (kind == QUERY)
+        apply_scaling(out, test, position);
+    else if (test->cache == DTYPE_BF16)
         apply_bf16(out, size);
 }
 
 /* Fills in each position's probability, and the relative error of its weight before they are
- * normalised. */
+ * normalised. The sink's come last; a score of -infinity is none. */
 static void weigh(const exact_head *query, const exact_head *keys, int count, int size,
-                  double rounding, double *weights_out, double *errors) {
+                  double rounding, double sink_score, double *weights_out, double *errors) {
     double highest = -INFINITY;
     for (int key = 0; key < count; key++) {
         double score = 0;
@@ -190,6 +226,10 @@ static void weigh(const exact_head *query, const exact_head *keys, int count, in
         errors[key] = error / sqrt(size);
         highest = fmax(highest, weights_out[key]);
     }
+    if (sink_score > -INFINITY) {
+        errors[count] = 2 * F32_ERROR * (fabs(sink_score) + fabs(highest));
+        weights_out[count++] = sink_score;
+    }
     double total = 0;
     for (int key = 0; key < count; key++) {
         errors[key] = expm1(errors[key] + exp_error(weights_out[key] - highest));
@@ -201,12 +241,14 @@ static void weigh(const exact_head *query, const exact_head *keys, int count, in
 }
 
 static void expect(exact_head *out, const exact_head *query, const exact_head *keys,
-                   const exact_head *values, int count, int size, double rounding) {
-    double shares[MAX_POSITIONS];
-    double errors[MAX_POSITIONS];
-    weigh(query, keys, count, size, rounding, shares, errors);
+                   const exact_head *values, int count, int size, double rounding,
+                   double sink_score) {
+    double shares[MAX_POSITIONS + 1];
+    double errors[MAX_POSITIONS + 1];
+    shares[count] = errors[count] = 0;
+    weigh(query, keys, count, size, rounding, sink_score, shares, errors);
     double least_total = 0;
-    for (int key = 0; key < count; key++)
+    for (int key = 0; key <= count; key++)
         least_total += shares[key] / (1 + errors[key]);
     double summing = 2 * (rounding + (count + 4) * F32_ERROR); /* numerator and denominator */
     for (int i = 0; i < size; i++) {
@@ -214,9 +256,11 @@ static void expect(exact_head *out, const exact_head *query, const exact_head *k
         for (int key = 0; key < count; key++)
             wanted += shares[key] * values[key].value[i];
         double bound = 0x1p-120; /* weights may underflow */
+        bound += shares[count] * errors[count] * fabs(wanted);
         for (int key = 0; key < count; key++) {
             double value = values[key].value[i];
-            bound += shares[key] * (errors[key] * fabs(value - wanted) + summing * fabs(value));
+            bound += shares[key] * (errors[key] * fabs(value - wanted) + summing * fabs(value) +
+                                    (1 + errors[key]) * values[key].error[i]);
         }
         out->value[i] = wanted;
         out->error[i] = bound / least_total;
@@ -245,8 +289,10 @@ void attention_check(test_device *dev, const attention_case *test, const step_sc
                 prepare(&values[position], test, VALUE, sequence, position,
                         head / test->group_size);
                 int first = test->window > 0 ? MAX(position + 1 - test->window, 0) : 0;
+                if (test->chunked)
+                    first = position / test->window * test->window;
                 expect(&wanted, &query, keys + first, values + first, position + 1 - first, size,
-                       rounding);
+                       rounding, test->sinks ? sink(head) : -INFINITY);
                 for (int i = 0; i < size; i++)
                     check_close(what, position, i, result[i], wanted.value[i], wanted.error[i]);
             }

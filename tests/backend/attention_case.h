@@ -12,6 +12,9 @@ typedef struct {
     int group_size, window, pairs;
     dtype cache;
     bool norm, ragged;
+    bool chunked, interleaved, v_norm, sinks;
+    bool v_is_k;
+    score_scaling scores;
     bool sharp;    /* scores in the hundreds */
     bool poisoned; /* a query and a key have a NaN */
     /* The caller's own cache, if any, of which POOL_PAGES pages from `first_page` on are used. */

@@ -359,15 +359,44 @@ static void attention_keeps_nan(void **state) {
 }
 
 static void attends_with_any_head_size(void **state) {
+    static const int sizes[] = {2, 8, 22, 40, 80, 130, 258};
+    static const step_schedule schedule = {{{19, 1}, {1, 2}, {1, 1}}};
     const op_suite *suite = *state;
-    if (!suite->any_head_size)
-        skip();
-    static const int sizes[] = {2, 8, 22, 40, 80, 256};
     attention_case test = {.heads = {1, 5}, .group_size = 3, .norm = true, .ragged = true};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         test.head_size = sizes[i];
         test.pairs = sizes[i] / 2;
-        check_attention(suite, test, &MIXED);
+        check_attention(suite, test, suite->small && sizes[i] != 22 ? &schedule : &MIXED);
+    }
+}
+
+/* The long sequence is split for decoding, and passes through the whole ring of a prompt's tiles.
+ */
+static void attends_with_wide_heads(void **state) {
+    static const step_schedule longer = {{{130, 2}, {1, 1}}};
+    for (int size = 256; size <= 512; size *= 2) {
+        attention_case test = {size, {0, 1}, .group_size = 1, .pairs = size / 8, .sinks = true};
+        check_attention(*state, test, &longer);
+        test = (attention_case){size,         {1, 20},        .group_size = 18, .pairs = size / 2,
+                                .norm = true, .v_norm = true, .v_is_k = true};
+        check_attention(*state, test, &BRIEF);
+    }
+}
+
+static void attends_with_each_variant(void **state) {
+    static const attention_case cases[] = {
+        {.window = 8, .chunked = true, .pairs = 32, .interleaved = true},
+        {.window = 20, .chunked = true, .scores = {.growth = 0.5F, .period = 4, .offset = 1}},
+        {.window = 5, .sinks = true, .pairs = 9, .interleaved = true, .norm = true},
+        {.pairs = 32, .v_is_k = true, .scores = {0.3F, 0.25F, 7, 0}},
+        {.v_norm = true, .scores = {.scale = 1}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        attention_case test = cases[i];
+        test.head_size = 64;
+        test.heads = (infer_range){1, 5};
+        test.group_size = 3;
+        check_attention(*state, test, &MIXED);
     }
 }
 
@@ -390,6 +419,8 @@ int op_suite_run(const op_suite *suite) {
         cmocka_unit_test_prestate(attends_with_scores_beyond_exp, state),
         cmocka_unit_test_prestate(attention_keeps_nan, state),
         cmocka_unit_test_prestate(attends_with_any_head_size, state),
+        cmocka_unit_test_prestate(attends_with_wide_heads, state),
+        cmocka_unit_test_prestate(attends_with_each_variant, state),
     };
     int failures =
         cmocka_run_group_tests_name(suite->name, tests, NULL, NULL) + sample_suite_run(suite);

@@ -17,7 +17,6 @@ typedef struct {
     double attention_rounding;
     double experts_rounding; /* the same, for the values between an expert's two matmuls */
     bool float32;            /* it also takes an F32 cache, and F32 matrices from any source */
-    bool any_head_size;      /* any even one, not just 64, 96 and 128 */
     bool small;              /* leaves out the largest cases, for a slow device */
 } op_suite;
 

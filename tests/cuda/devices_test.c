@@ -225,17 +225,6 @@ TEST(the_callers_device_stays_set) {
     assert_int_equal(gpu, 6);
 }
 
-TEST(other_head_sizes_are_refused_by_name) {
-    infer_error error;
-    device_group *group = cuda()->open(&(group_options){.ranks = 1}, &error);
-    assert_ok(group, &error);
-    step_limits limits = test_device_limits(80);
-    assert_null(cuda()->attach(group, 0, &limits, &error));
-    assert_int_equal(error.status, INFER_ERROR_UNSUPPORTED);
-    assert_contains(error.message, "head size is 80");
-    cuda()->close(group);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(ranks_take_the_gpus_in_order, reset),
@@ -251,7 +240,6 @@ int main(void) {
         cmocka_unit_test_setup(blocking_launches_are_refused_where_kernels_wait_for_each_other,
                                reset),
         cmocka_unit_test_setup(the_callers_device_stays_set, reset),
-        cmocka_unit_test_setup(other_head_sizes_are_refused_by_name, reset),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

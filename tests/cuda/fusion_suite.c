@@ -430,6 +430,12 @@ static void attends_to_prompts_with_the_same_bits_in_any_block(void **state) {
         {.head_size = 64, .heads = {1, 7}, .group_size = 5, .window = 70, .cache = DTYPE_BF16},
         {.head_size = 96, .heads = {0, 2}, .group_size = 1, .pairs = 18, .cache = DTYPE_BF16},
         {.head_size = 128, .heads = {0, 2}, .group_size = 2, .ragged = true, .cache = DTYPE_BF16},
+        {.head_size = 256,
+         .heads = {0, 1},
+         .group_size = 1,
+         .window = 50,
+         .chunked = true,
+         .cache = DTYPE_BF16},
     };
     for (const attention_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         test_device wide =

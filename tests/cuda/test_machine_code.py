@@ -26,7 +26,7 @@ READ_ONLY_LOAD = r"LDG\S*\.CONSTANT"  # ptxas takes its data as final, and may m
 EARLY_LOADS = (
     (r"small_matmulI.*Li8E", 2, WIDE_LOAD, 4),  # a whole chunk of weights
     (r"small_matmulI.*Li(16|32)E", 4, WIDE_LOAD, 8),
-    (r"6decodeILi", 3, COPY, 8),  # a page of keys and values
+    (r"6decodeILi", 5, COPY, 8),  # a page of keys and values
     (r"8rms_norm", 2, LOAD, 8),  # gains
     (r"multiply_fewILi1E", 1, LOAD, 16),  # a router's weights, and gains
     (r"multiply_fewILi4E", 1, LOAD, 20),

@@ -66,8 +66,5 @@ class SimulatedGpus(unittest.TestCase):
             said = ON_SIMULATOR.run(*flags, "--json").stderr
             self.assertEqual("F16 weights as BF16" in said, narrowed, said)
 
-    def test_a_head_size_with_no_kernel_is_refused(self):
-        folder = fixtures.named("llama-small-heads").folder
-        done = ON_SIMULATOR.attempt("--model", folder, "--tokens", commas([5, 6]))
-        self.assertEqual((done.returncode, done.stdout), (1, ""), done.stderr)
-        self.assertRegex(done.stderr, r"head.*\b20\b")
+    def test_a_head_size_with_no_kernel_of_its_own_token_by_token(self):
+        self.check("llama-small-heads", "--tp", 2, "--step-tokens", 1)

@@ -93,15 +93,13 @@ static void prepare_queries(const cpu_device *self, const attention_args *args, 
 static void cache_row(const cpu_device *self, const attention_args *args, const kv_view *view,
                       int row, float *scratch) {
     int size = args->head_size;
-    float *key = head_of(args->k, row, view->head, size);
-    /* The value is set aside first, as it may be the key. */
+    float *key = scratch, *normed = scratch + size;
+    memcpy(key, head_of(args->k, row, view->head, size), (size_t)size * sizeof(float));
+    norm_and_rotate(self, args, key, args->k_norm, row);
     const float *given = head_of(args->v, row, view->head, size);
     if (args->v_norm)
-        self->kernels->norm(scratch, given, NULL, size, args->epsilon);
-    else
-        memcpy(scratch, given, (size_t)size * sizeof(float));
-    norm_and_rotate(self, args, key, args->k_norm, row);
-    pack_key_and_value(view, self->step.positions[row], key, scratch);
+        self->kernels->norm(normed, given, NULL, size, args->epsilon);
+    pack_key_and_value(view, self->step.positions[row], key, args->v_norm ? normed : given);
 }
 
 /* A work item's rows lie too far apart for the hardware prefetcher. */

@@ -107,20 +107,22 @@ static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
            took(at, chain.calls);
 }
 
+static tiled_batch as_prompts(tiled_batch step) {
+    step.prefill_tiles += step.decode_tiles;
+    step.decode_tiles = 0;
+    return step;
+}
+
 /* Decoding has kernels of its own, which sum in another order. To be deterministic, every row takes
  * the prompts'. */
 static tiled_batch tiles_of_step(const gpu_rank *self) {
-    tiled_batch step = self->step;
-    if (self->queue.deterministic) {
-        step.prefill_tiles += step.decode_tiles;
-        step.decode_tiles = 0;
-    }
-    return step;
+    return self->queue.deterministic ? as_prompts(self->step) : self->step;
 }
 
 static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
     const attention_args *args = &at->next->attention;
-    tiled_batch step = tiles_of_step(self);
+    tiled_batch step =
+        gpu_decode_supports(args->head_size) ? tiles_of_step(self) : as_prompts(self->step);
     void *rounded = rounded_output(self, at);
     if (step.decode_tiles > 0 && !RANK_OK(gpu_decode(args, &step, rounded, self->scratch,
                                                      self->split_arrivals, &self->queue)))

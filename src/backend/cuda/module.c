@@ -123,10 +123,9 @@ static bool start_cublas(gpu_rank *self, infer_error *error) {
 }
 
 static bool preload_attention(gpu_rank *self, infer_error *error) {
-    int head_size = self->limits.head_size;
     return self->limits.query_width == 0 ||
-           (RANK_OK(gpu_preload_rope()) && RANK_OK(gpu_preload_attention(head_size)) &&
-            RANK_OK(gpu_preload_decode(head_size)));
+           (RANK_OK(gpu_preload_rope()) && RANK_OK(gpu_preload_attention()) &&
+            RANK_OK(gpu_preload_decode()));
 }
 
 static bool preload_kernels(gpu_rank *self, infer_error *error) {
@@ -193,12 +192,6 @@ static const backend cuda;
 static device *cuda_attach(device_group *handle, int rank, const step_limits *limits,
                            infer_error *error) {
     gpu_group *group = handle;
-    if (limits->query_width > 0 && !gpu_attention_supports(limits->head_size)) {
-        error_set(error, INFER_ERROR_UNSUPPORTED,
-                  "the head size is %d, and on a GPU it must be 64, 96 or 128; use --device cpu",
-                  limits->head_size);
-        return NULL;
-    }
     /* The grouped experts' kernels count their inputs' 16-byte chunks in 32 bits. */
     int64_t row_chunks = (int64_t)limits->experts_per_token *
                          DIVIDE_UP(MAX(limits->expert_width, limits->expert_columns), ROW_PADDING);

@@ -395,7 +395,6 @@ int main(int argc, char **argv) {
         .backend = cpu_backend(),
         .options = {.ranks = 1, .threads = 2, .kernels = argv[1]},
         .float32 = true,
-        .any_head_size = true,
     };
     infer_error error;
     device_group *group = suite.backend->open(&suite.options, &error);
