@@ -86,6 +86,8 @@ struct backend {
     /* Waits for the work before it. */
     bool (*read)(device *self, void *to, const void *from, size_t bytes, infer_error *error);
 
+    /* May be NULL. The rank's threads on the host, which the readers of weights then use. */
+    struct pool *(*workers)(device *self);
     /* Chooses how to hold a matrix stored in this format: as it is, or else widened to a plain
      * format. So a new format gives the right answer before a back end has kernels for it. */
     matrix (*choose_format)(int rows, int columns, weight_format stored, matrix_use use);

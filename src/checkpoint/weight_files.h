@@ -6,6 +6,9 @@
 
 #define SINGLE_WEIGHTS_FILE "model.safetensors"
 #define WEIGHTS_INDEX_FILE "model.safetensors.index.json"
+/* Two quantizers keep their settings beside config.json. */
+#define MODELOPT_FILE "hf_quant_config.json"
+#define GPTQ_FILE "quantize_config.json"
 
 /* Names relative to the model's folder. */
 typedef struct {

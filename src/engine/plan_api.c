@@ -46,7 +46,7 @@ static bool read_factory(infer_plan *self, const infer_callbacks *callbacks, rul
 static bool build(infer_plan *self, const plan_request *request, infer_error *error) {
     const model_spec *m = &self->model->model;
     return plan_build(&self->plan, &self->memory, &m->program, request, error) &&
-           plan_summarize(&self->plan, m->stored_type, &self->memory, &self->info, error);
+           plan_summarize(&self->plan, &self->memory, &self->info, error);
 }
 
 static uint64_t kv_bytes(const infer_plan_info *info) {
@@ -56,11 +56,14 @@ static uint64_t kv_bytes(const infer_plan_info *info) {
     return bytes;
 }
 
-static uint64_t parameters_of(const infer_module_info *m) {
-    uint64_t count = 0;
-    for (const infer_part_info *part = m->parts; part < m->parts + m->part_count; part++)
-        count += (uint64_t)part->rows * (uint64_t)part->columns * (uint64_t)MAX(part->experts, 1);
-    return count;
+static uint64_t module_bytes(const program *p, module_id id) {
+    uint64_t bytes = 0;
+    for (const weight *w = p->weights; w < p->weights + p->weight_count; w++)
+        if (w->module == id)
+            bytes += format_bytes(w->format, (size_t)p->axes[w->rows].channels,
+                                  (size_t)weight_columns(p, w)) *
+                     (uint64_t)weight_blocks(p, w);
+    return bytes;
 }
 
 /* Both plans list the model's modules in the same order. */
@@ -68,18 +71,19 @@ static void note_left_whole(const infer_plan *self, const infer_plan_info *usual
                             const infer_callbacks *callbacks) {
     const infer_module_info *largest = NULL;
     size_t count = 0;
-    uint64_t parameters = 0;
+    uint64_t bytes = 0, most_bytes = 0;
     for (size_t i = 0; usual->tp > 1 && i < usual->module_count; i++) {
         const infer_module_info *own = &self->info.modules[i];
         if (strcmp(own->source, "default") != 0 ||
             strcmp(usual->modules[i].action, "replicate") == 0)
             continue;
         count++;
-        parameters += parameters_of(own);
-        if (!largest || parameters_of(own) > parameters_of(largest))
+        uint64_t own_bytes = module_bytes(&self->plan.program, (module_id)i);
+        bytes += own_bytes;
+        if (own_bytes > most_bytes)
             largest = own;
+        most_bytes = MAX(most_bytes, own_bytes);
     }
-    uint64_t bytes = parameters * dtype_size(self->model->model.stored_type);
     if (largest)
         log_line(callbacks, INFER_LOG_NOTE,
                  "no rule reaches %zu of the modules that the default splits, so every rank holds "

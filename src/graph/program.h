@@ -8,6 +8,10 @@
 typedef int axis_id, weight_id, module_id, value;
 enum { NONE = -1 };
 
+static inline int range_size(infer_range range) {
+    return range.end - range.first;
+}
+
 typedef enum {
     AXIS_HEADS,      /* inside a block, cut between heads */
     AXIS_EXPERTS,    /* a layer's routed experts */
@@ -66,6 +70,7 @@ typedef struct {
     axis_id experts;       /* it has one such block for each; or NONE */
     weight_id tied_to;     /* what the config says that this is a copy of, or NONE */
     module_id module;      /* of a matrix */
+    weight_format format;  /* as the config files have it; at load, its tensors decide */
     const float *constant;
     /* If not NULL, this is the constant where sequences may be longer than `short_context`. */
     const float *long_constant;

@@ -1,1 +1,1 @@
-infer_layer(models USES infer_graph infer_checkpoint)
+infer_layer(models USES infer_readers)

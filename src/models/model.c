@@ -32,17 +32,6 @@ static const family *find_family(const config *c, const char *type) {
     return NULL;
 }
 
-static void refuse_quantization(const config *c) {
-    static const char key[] = "quantization_config";
-    config level = config_with(c, key);
-    const json *quantization = config_node(&level, key);
-    const char *method = json_text(json_get(quantization, "quant_method"));
-    if (quantization)
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, key,
-                      "quantized weights (%s) are not supported; use a BF16, F16 or F32 checkpoint",
-                      method ? method : key);
-}
-
 /* The same weights under a classifier's head would generate nonsense. */
 static void refuse_other_tasks(const config *c) {
     static const char key[] = "architectures";
@@ -94,9 +83,10 @@ bool model_read(model_spec *self, arena *memory, const char *folder,
         find_family(&c, outer ? wrapper_text_type(outer, &c) : config_text(&c, "model_type"));
     if (!self->family || !config_set_defaults(&c, memory, self->family->defaults))
         return false;
-    refuse_quantization(&c);
     refuse_overrides(&c);
     self->stored_type = read_stored_type(&c);
+    if (!quantization_read(&self->quantization, memory, &c, folder, self->stored_type))
+        return false;
 
     builder b = {.memory = memory, .error = error, .scope = "", .layer = NONE};
     self->max_context = self->family->build(&b, &c);
@@ -109,5 +99,6 @@ bool model_read(model_spec *self, arena *memory, const char *folder,
     self->config = c;
     self->config.callbacks = NULL;
     self->config.error = NULL;
-    return builder_ok(&b);
+    return builder_ok(&b) &&
+           quantization_declare(&self->quantization, &self->program, self->stored_type, error);
 }

@@ -4,10 +4,6 @@
 
 #include "graph/program.h"
 
-static inline int range_size(infer_range range) {
-    return range.end - range.first;
-}
-
 /* What a rank holds of a weight. It may be empty. */
 typedef struct {
     infer_range rows, columns;

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "plan/plan.h"
+#include "readers/formats.h"
 
 /* Shares that differ by less than this are equal. */
 #define TOLERANCE 1e-9
@@ -169,11 +170,30 @@ static bool deal_experts(const dealer *d, sharding *self, arena *memory, infer_e
     return true;
 }
 
+/* Widths are cut between the blocks of the quantized matrices that they feed. Heads and the stream
+ * keep their finer cuts, and a block that one falls in gives both ranks its scale. */
+static bool cut_between_blocks(program *p, arena *memory, infer_error *error) {
+    axis *axes = ARENA_NEW(memory, axis, (size_t)p->axis_count, error);
+    if (!axes)
+        return false;
+    p->axes = memcpy(axes, p->axes, (size_t)p->axis_count * sizeof *axes);
+    for (const weight *w = p->weights; w < p->weights + p->weight_count; w++) {
+        int block = w->format.indexed_blocks ? 0 : w->format.block;
+        if (block == 0 || axes[w->columns].kind != AXIS_INNER)
+            continue;
+        axis *width = &axes[w->columns];
+        int64_t cut = (int64_t)width->cut / greatest_common_divisor(width->cut, block) * block;
+        if (cut < width->channels)
+            width->cut = (int)cut;
+    }
+    return true;
+}
+
 bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error *error) {
     const program *p = &self->program;
     self->ranges = ARENA_NEW(memory, infer_range, (size_t)p->axis_count * self->ranks, error);
     self->experts = ARENA_NEW(memory, expert_layout, (size_t)p->module_count, error);
-    if (!self->ranges || !self->experts)
+    if (!self->ranges || !self->experts || !cut_between_blocks(&self->program, memory, error))
         return false;
     dealer d = {.program = p, .ranks = self->ranks, .ranges = self->ranges};
     double total = 0;

@@ -1,10 +1,10 @@
 #include "plan/summary.h"
 
 #include "base/numbers.h"
+#include "readers/formats.h"
 
 typedef struct {
     const sharding *plan;
-    dtype stored_type;
     arena *memory;
     infer_error *error;
 } summarizer;
@@ -14,14 +14,20 @@ static infer_range in_units(infer_range channels, int unit) {
 }
 
 static uint64_t weight_bytes(const summarizer *s, const op_shard *shard) {
-    uint64_t count = 0;
+    uint64_t bytes = 0;
     for (int i = 0; i < MAX_WEIGHTS; i++) {
         weight_id id = shard->op->weights[i];
-        if (id != NONE && shard->program->weights[id].kind != WEIGHT_CONSTANT &&
-            !plan_reuses_embedding(s->plan, shard->op, id))
-            count += slice_elements(shard->weights[i]);
+        weight_slice slice = shard->weights[i];
+        if (id == NONE || slice_elements(slice) == 0 ||
+            shard->program->weights[id].kind == WEIGHT_CONSTANT ||
+            plan_reuses_embedding(s->plan, shard->op, id))
+            continue;
+        weight_format format = format_of_slice(shard->program->weights[id].format, slice.columns);
+        bytes += format_bytes(format, (size_t)range_size(slice.rows),
+                              (size_t)range_size(slice.columns)) *
+                 (uint64_t)range_size(slice.experts);
     }
-    return count * dtype_size(s->stored_type);
+    return bytes;
 }
 
 static void keep_wider(infer_range *widest, infer_range range) {
@@ -89,10 +95,10 @@ static infer_module_info describe_module(const module *m, const decision *made) 
     };
 }
 
-bool plan_summarize(const sharding *self, dtype stored_type, arena *memory, infer_plan_info *info,
+bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
                     infer_error *error) {
     const program *p = &self->program;
-    summarizer s = {self, stored_type, memory, error};
+    summarizer s = {self, memory, error};
     infer_rank_info *ranks = ARENA_NEW(memory, infer_rank_info, (size_t)self->ranks, error);
     infer_module_info *modules = ARENA_NEW(memory, infer_module_info, p->module_count, error);
     infer_collective_info *collectives =

@@ -3,5 +3,4 @@
 
 #include "plan/plan.h"
 
-bool plan_summarize(const sharding *self, dtype stored_type, arena *memory, infer_plan_info *info,
-                    infer_error *error);
+bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info, infer_error *error);

@@ -2,19 +2,20 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "graph/program.h"
+#include "readers/quantization.h"
 
 typedef struct {
-    weight_format format;
-    /* What is stored, for each of its experts or else just once. NULL for a constant, or a random
-     * weight. */
-    weight_view *views;
-    bool tied; /* it is the weight that the program ties it to */
+    weight_format format; /* it holds what is stored for all of its experts */
+    /* For each of its experts, or else just one. NULL for a constant, or a random weight. */
+    const struct reader **readers;
+    bool tied;       /* it is the weight that the program ties it to */
+    int index_class; /* neighbours with indexed blocks have the same one if their indices are equal
+                      */
 } weight_source;
 
-/* One source for each weight, as if it were stored as `type`. */
-weight_source *sources_random(const program *p, dtype type, arena *memory, infer_error *error);
+/* One source for each weight, as if it were stored in the format that the program gives it. */
+weight_source *sources_random(const program *p, arena *memory, infer_error *error);
 
 /* One source for each weight, with every tensor checked against the program. */
-weight_source *sources_find(const program *p, const checkpoint *files, arena *memory,
-                            const infer_callbacks *callbacks, infer_error *error);
+weight_source *sources_find(const program *p, const quantization *declared, const checkpoint *files,
+                            arena *memory, const infer_callbacks *callbacks, infer_error *error);

@@ -1,5 +1,6 @@
 #include "runtime/weights.h"
 
+#include "readers/formats.h"
 #include "runtime/fusion.h"
 
 /* Slices that are concatenated by rows, and held as one matrix or array. */
@@ -24,8 +25,22 @@ weight_format weights_held_format(const runtime_spec *spec, weight_id id) {
 }
 
 bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b) {
+    weight_format held = weights_held_format(spec, a);
     return use_of(weight_of(spec, a)) == use_of(weight_of(spec, b)) &&
-           formats_equal(weights_held_format(spec, a), weights_held_format(spec, b));
+           formats_equal(held, weights_held_format(spec, b)) &&
+           (!held.indexed_blocks || spec->sources[a].index_class == spec->sources[b].index_class);
+}
+
+/* An expert's gate and up must be one matrix, even if they are stored differently. */
+static weight_format joint_format(const runtime_spec *spec, const concatenation *whole) {
+    weight_id a = whole->parts[0].weight, b = whole->parts[whole->count - 1].weight;
+    const weight_source *first = &spec->sources[a], *last = &spec->sources[b];
+    if (weights_are_held_alike(spec, a, b))
+        return first->format;
+    if (first->index_class != last->index_class)
+        return plain_format(DTYPE_F32);
+    return format_covering(first->format, last->format,
+                           weight_columns(&spec->plan->program, weight_of(spec, a)));
 }
 
 static void add_loads(weight_placer *self, const concatenation *whole, load to) {
@@ -49,9 +64,7 @@ static matrix_stack place_matrices(weight_placer *self, const op *user,
         plan_reuses_embedding(spec->plan, user, first->weight))
         return self->placed[table]->matrices;
 
-    /* An expert's gate and up must be one matrix, even if they are stored differently. */
-    bool alike = weights_are_held_alike(spec, first->weight, whole->parts[whole->count - 1].weight);
-    weight_format stored = alike ? spec->sources[first->weight].format : plain_format(DTYPE_F32);
+    weight_format stored = format_of_slice(joint_format(spec, whole), first->slice.columns);
     matrix held = spec->backend->choose_format(whole->rows, range_size(first->slice.columns),
                                                stored, use_of(weight_of(spec, first->weight)));
     matrix_stack stack = {held, ROUND_UP(spec->backend->matrix_bytes(&held), DEVICE_ALIGNMENT)};
@@ -63,13 +76,14 @@ static matrix_stack place_matrices(weight_placer *self, const op *user,
 
 static const float *place_floats(weight_placer *self, const concatenation *whole) {
     const load *first = &whole->parts[0];
-    if (whole->rows == 0)
+    if (whole->rows == 0 || range_size(first->slice.experts) == 0)
         return NULL;
     if (self->placed[first->weight])
         return self->placed[first->weight]->floats;
-    size_t count = (size_t)whole->rows * (size_t)range_size(first->slice.columns);
+    size_t count = (size_t)whole->rows * (size_t)range_size(first->slice.columns) *
+                   (size_t)range_size(first->slice.experts);
     float *floats = region_take(self->memory, REGION_WEIGHTS, count * sizeof(float));
-    add_loads(self, whole, (load){.floats = floats});
+    add_loads(self, whole, (load){.floats = floats, .array_rows = whole->rows});
     return floats;
 }
 

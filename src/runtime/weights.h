@@ -11,6 +11,7 @@ typedef struct {
     matrix_stack matrices; /* one for each of the slice's experts */
     int first_row;
     float *floats;
+    int array_rows; /* of all that is in `floats`, for each expert */
 } load;
 
 typedef struct {

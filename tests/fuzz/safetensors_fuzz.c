@@ -8,6 +8,8 @@
 #include "base/numbers.h"
 #include "harness.h"
 #include "models/model.h"
+#include "readers/formats.h"
+#include "readers/reader.h"
 #include "runtime/sources.h"
 
 #define INDEX "model.safetensors.index.json"
@@ -55,25 +57,40 @@ static void check_bounds(const safetensors *file) {
     }
 }
 
-static bool is_in_a_tensor(const checkpoint *files, const char *data, size_t bytes, dtype type) {
-    for (int i = 0; i < files->tensor_count; i++) {
-        const tensor *entry = files->tensors[i];
+static const checkpoint *mapped;
+
+static void check_pages(const void *data, size_t bytes) {
+    bool inside = false;
+    for (int i = 0; i < mapped->tensor_count; i++) {
+        const tensor *entry = mapped->tensors[i];
         size_t offset = (uintptr_t)data - (uintptr_t)entry->data;
-        if (offset < entry->bytes)
-            return entry->is_float && entry->type == type && bytes <= entry->bytes - offset;
+        inside |= offset < entry->bytes && bytes <= entry->bytes - offset;
     }
-    return false;
+    require(inside, "all that a reader reads of a plane is in one tensor");
+}
+
+/* As a rank does, from a column that may be inside a block. */
+static void check_reader(const reader *from, weight_format format, int rows) {
+    slice_request wanted = {{0, rows}, {from->columns / 3, from->columns}, from->format};
+    from->visit_pages(from, wanted.rows, (infer_range){0, from->columns}, check_pages);
+    if (!format_is_plain(from->format))
+        wanted.format = format_of_slice(format, wanted.columns);
+    slice_buffer memory = {0};
+    weight_view view;
+    infer_error error = {0};
+    if (accepted(reader_slice(from, wanted, NULL, &memory, &view, &error), &error)) {
+        volatile float last = view_value(&view, rows - 1, range_size(wanted.columns) - 1);
+        (void)last;
+    }
+    free(memory.data);
 }
 
 static void check_sources(const program *p, const checkpoint *files, const weight_source *sources) {
+    mapped = files;
     for (weight_id id = 0; id < p->weight_count; id++) {
         const weight *w = &p->weights[id];
-        dtype type = sources[id].format.element;
-        size_t bytes =
-            (size_t)p->axes[w->rows].channels * dtype_bytes(type, (size_t)weight_columns(p, w));
         for (int block = 0; w->kind != WEIGHT_CONSTANT && block < weight_blocks(p, w); block++)
-            require(is_in_a_tensor(files, view_row(&sources[id].views[block], 0), bytes, type),
-                    "all that the loader reads of a weight is in one tensor of its type");
+            check_reader(sources[id].readers[block], sources[id].format, p->axes[w->rows].channels);
     }
 }
 
@@ -82,7 +99,8 @@ static void find_weights(const checkpoint *files) {
     model_spec model = {0};
     infer_error error = {0};
     if (accepted(model_read(&model, &memory, scratch_folder(), NULL, &error), &error)) {
-        const weight_source *sources = sources_find(&model.program, files, &memory, NULL, &error);
+        const weight_source *sources =
+            sources_find(&model.program, &model.quantization, files, &memory, NULL, &error);
         if (accepted(sources, &error))
             check_sources(&model.program, files, sources);
     }

@@ -152,7 +152,7 @@ class Mistakes(FolderCase):
 
     def test_what_is_not_supported_is_named(self):
         self.check("gemma9", model_type="gemma9", architectures=["Gemma9ForCausalLM"])
-        self.check("gptq", quantization_config={"quant_method": "gptq", "bits": 4})
+        self.check("hqq", quantization_config={"quant_method": "hqq", "nbits": 4})
         self.check("gelu", hidden_act="gelu")
         self.check("chunked_attention", layer_types=["full_attention", "chunked_attention"])
         for kind in ("dynamic", "helix"):

@@ -29,13 +29,14 @@ ALLOWED = {
     "src/checkpoint/": BASE,
     "src/text/": BASE,
     "src/graph/": (*BASE, "kernels/operands.h"),
+    "src/readers/": (*BASE, "src/checkpoint/", "src/graph/", "kernels/random_weight.h"),
     "src/ops/": (*BASE, "src/graph/"),
-    "src/models/": (*BASE, "src/graph/", "src/checkpoint/"),
-    "src/plan/": (*BASE, "src/graph/", "src/ops/"),
+    "src/models/": (*BASE, "src/graph/", "src/checkpoint/", "src/readers/quantization.h"),
+    "src/plan/": (*BASE, "src/graph/", "src/ops/", "src/readers/formats.h"),
     "src/backend/": (*BASE, "kernels/"),
     "src/runtime/": (
         *BASE,
-        *("src/graph/", "src/plan/", "src/checkpoint/", "src/backend/"),
+        *("src/graph/", "src/plan/", "src/checkpoint/", "src/readers/", "src/backend/"),
         "kernels/sample_search.h",
     ),
     "src/engine/": (
@@ -52,7 +53,7 @@ ALLOWED = {
 LIBRARY_USERS = {
     "cjson": ("src/base/json.c",),
     "yaml": ("src/plan/",),
-    "pcre2": ("src/text/",),
+    "pcre2": ("src/text/", "src/readers/names.c"),
     "microhttpd": ("src/server/",),
     "curl": ("src/hub/",),
     "histedit": ("src/cli/generate/",),

@@ -70,8 +70,7 @@ static void check_plan(const infer_model *model, int tp, const char *text) {
     infer_plan *plan = NULL;
     arena memory = {0};
     assert_ok(!infer_plan_create(model, &options, &plan, &error), &error);
-    runtime_spec spec = {&plan->plan,
-                         sources_random(&plan->plan.program, DTYPE_BF16, &memory, &error), &fusing,
+    runtime_spec spec = {&plan->plan, sources_random(&plan->plan.program, &memory, &error), &fusing,
                          .limits = {.rows = 4, .outputs = 2}};
     assert_ok(spec.sources, &error);
     for (int rank = 0; rank < tp; rank++)

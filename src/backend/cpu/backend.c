@@ -181,6 +181,10 @@ static bool finish(device *handle, infer_error *error) {
     return cpu_still_running(self->group, error);
 }
 
+static pool *workers_of(device *handle) {
+    return ((cpu_device *)handle)->workers;
+}
+
 const backend *cpu_backend(void) {
     static const backend table = {
         .name = "cpu",
@@ -198,6 +202,7 @@ const backend *cpu_backend(void) {
         .discard = cpu_discard,
         .write = copy,
         .read = copy,
+        .workers = workers_of,
         .choose_format = cpu_choose_format,
         .matrix_bytes = cpu_matrix_bytes,
         .load_rows = cpu_load_rows,
