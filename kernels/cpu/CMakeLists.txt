@@ -2,9 +2,9 @@ infer_layer(cpu_kernels USES m)
 # Only the FMAs that the source spells out, so that no loop's tail rounds unlike its body.
 target_compile_options(infer_cpu_kernels PUBLIC -ffp-contract=off)
 
-# The vector kernels have one source, which is compiled for each instruction set.
-function(infer_vector_kernels name)
-  add_library(infer_cpu_${name} OBJECT vector/kernels.c)
+# The vector kernels have sources that are each compiled for several instruction sets.
+function(infer_vector_kernels name source)
+  add_library(infer_cpu_${name} OBJECT vector/${source})
   target_compile_options(infer_cpu_${name} PRIVATE -ffp-contract=off ${ARGN})
   if(INFER_SANITIZE)
     target_compile_definitions(infer_cpu_${name} PRIVATE SANITIZED)
@@ -14,6 +14,13 @@ function(infer_vector_kernels name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  infer_vector_kernels(avx2 -mavx2 -mfma -mf16c)
-  infer_vector_kernels(avx512 -mavx512f -mfma)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 -mavx512f -mavx512bw -mfma)
+  infer_vector_kernels(avx2 kernels.c ${avx2})
+  infer_vector_kernels(avx2_integers integers.c ${avx2})
+  infer_vector_kernels(avx2_vnni integers.c ${avx2} -mavxvnni)
+  infer_vector_kernels(avx512 kernels.c ${avx512})
+  infer_vector_kernels(avx512_integers integers.c ${avx512})
+  infer_vector_kernels(avx512_vnni integers.c ${avx512} -mavx512vnni)
+  infer_vector_kernels(avx512_bf16 bf16.c ${avx512} -mavx512bf16)
 endif()

@@ -4,12 +4,17 @@
 
 #include "cpu/compact.h"
 #include "cpu/packing.h"
+#include "cpu/quantized.h"
 
 const cpu_format CPU_FORMATS[] = {
     [LAYOUT_COMPACT] = {DTYPE_BF16, false, compact_bytes, compact_pack, compact_widen},
     [LAYOUT_BF16] = {DTYPE_BF16, false, panels_bytes, panels_pack, panels_widen},
     [LAYOUT_F16] = {DTYPE_F16, false, panels_bytes, panels_pack, panels_widen},
     [LAYOUT_F32] = {DTYPE_F32, false, panels_bytes, panels_pack, panels_widen},
+    [LAYOUT_I4] = {DTYPE_I4, true, quantized_bytes, quantized_pack, quantized_widen},
+    [LAYOUT_I8] = {DTYPE_I8, true, quantized_bytes, quantized_pack, quantized_widen},
+    [LAYOUT_E4M3] = {DTYPE_E4M3, true, quantized_bytes, quantized_pack, quantized_widen},
+    [LAYOUT_E2M1] = {DTYPE_E2M1, true, quantized_bytes, quantized_pack, quantized_widen},
 };
 
 matrix cpu_matrix(int rows, int columns, weight_format stored) {

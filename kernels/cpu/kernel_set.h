@@ -8,13 +8,33 @@
 
 /* Some rows of a linear op, over some of its columns. */
 typedef struct {
-    const float *input; /* those rows and columns, in chunks (layout.h) */
+    float *input; /* room for those rows and columns as floats, with the columns rounded up... */
     int rows;
-    int first_column, columns; /* the first starts a chunk */
+    int first_column, columns; /* ...to a multiple of INPUT_COLUMNS, as the first is */
     matrix weight;
     activation out;    /* past column 0, it holds the sums so far */
     const float *bias; /* added last, or NULL */
 } matmul;
+
+/* At most `most` of its columns, from `done` on. Each such span has its own part of the input. */
+static inline matmul matmul_span(const matmul *work, int done, int most) {
+    matmul span = *work;
+    span.input += (size_t)done * (size_t)work->rows;
+    span.first_column += done;
+    span.columns = MIN(most, work->columns - done);
+    span.bias = done + most >= work->columns ? work->bias : NULL;
+    return span;
+}
+
+/* One way to multiply. */
+typedef struct {
+    /* Writes one row of the input, in a layout of its own. `from` starts at the first column. */
+    void (*pack_input)(const matmul *work, int row, const float *from);
+    /* A matmul comes in independent parts, which are fastest in ascending order. */
+    int (*parts)(const matmul *work);
+    void (*multiply)(const matmul *work, int part, float *scratch);
+    bool narrow_input; /* it rounds the input, which then takes less of the cache */
+} matmul_kernels;
 
 /* One head of one row. It sees positions [first, end). */
 typedef struct {
@@ -31,7 +51,7 @@ enum {
     FEW_MATMUL_ROWS = 24,  /* a matmul of more rows is fastest on... */
     MATMUL_ROW_UNIT = 6,   /* ...a multiple of this many, */
     MATMUL_COLUMNS = 1024, /* and on at most this many columns */
-    MATMUL_SCRATCH_FLOATS = 4 * PANEL_ROWS * MATMUL_COLUMNS,
+    MATMUL_SCRATCH_FLOATS = 7 * PANEL_ROWS * MATMUL_COLUMNS,
 };
 
 enum {
@@ -83,9 +103,9 @@ typedef struct {
     /* `cos_sin` is [pairs] cosines, then [pairs] sines. */
     void (*rotate)(float *head, const float *cos_sin, int pairs);
 
-    /* A matmul comes in independent parts, which are fastest in ascending order. */
-    int (*matmul_parts)(const matmul *work);
-    void (*multiply)(const matmul *work, int part, float *scratch);
+    const matmul_kernels *float_matmul; /* for any format */
+    /* These round their inputs, to 8 bits and to BF16. Either may be NULL. */
+    const matmul_kernels *integer_matmul, *bf16_matmul;
     /* Prefetches, a step at a time, the first weights that `thread` will read in a matmul of this
      * `matrix` with one row. False after the last step. It may be NULL. */
     bool (*prefetch_matrix)(const void *weight, int step, int thread, int threads);
@@ -100,8 +120,14 @@ typedef struct {
     void (*scan)(const scan_head *head, const scan_row *rows, int count);
 } kernel_set;
 
+/* What the sets are made of. These tables lack a name, and the matmuls that round. */
 extern const kernel_set reference_kernels;
-extern const kernel_set avx2_kernels, avx512_kernels; /* on x86-64 only */
+extern const kernel_set avx2_kernels, avx512_kernels; /* on x86-64 only, as are the rest */
+extern const matmul_kernels avx2_integer_matmul, avx2_vnni_matmul;
+extern const matmul_kernels avx512_integer_matmul, avx512_vnni_matmul, avx512_bf16_matmul;
 
-/* The sets that this CPU can run, fastest first; NULL past the last. */
-const kernel_set *supported_kernel_set(int index);
+/* The sets that this CPU can run, fastest first; false past the last. */
+bool supported_kernel_set(int index, kernel_set *found);
+
+/* The fastest that the set has for this matrix. The choice does not depend on its rows. */
+const matmul_kernels *matmul_kernels_for(const kernel_set *set, const matrix *weight);

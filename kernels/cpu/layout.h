@@ -14,6 +14,10 @@
 
 enum { PANEL_ROWS = 16, CHUNK_COLUMNS = 16, LINE_BYTES = 64 };
 
+/* The most columns that share a scale when a matmul's input is rounded to 8 bits, and the fewest.
+ */
+enum { INPUT_COLUMNS = 32, INTEGER_COLUMNS = 16 };
+
 /* Prefetch into the L1 cache, and into L2. The addresses need not be mapped. */
 static inline __attribute__((always_inline)) void prefetch_near(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr)
@@ -34,8 +38,17 @@ static inline size_t panel_index(dtype type, int row, int column) {
     return (size_t)column * PANEL_ROWS + (size_t)row;
 }
 
-/* The first rows of CPU_FORMATS: those that the vector kernels multiply. */
-enum { LAYOUT_COMPACT, LAYOUT_BF16, LAYOUT_F16, LAYOUT_F32, VECTOR_LAYOUTS };
+/* The rows of CPU_FORMATS. */
+enum {
+    LAYOUT_COMPACT,
+    LAYOUT_BF16,
+    LAYOUT_F16,
+    LAYOUT_F32,
+    LAYOUT_I4,
+    LAYOUT_I8,
+    LAYOUT_E4M3,
+    LAYOUT_E2M1
+};
 
 static inline char *panel_of(const matrix *weight, int panel) {
     return (char *)weight->data +
@@ -46,8 +59,8 @@ static inline float *row_of(activation values, int row) {
     return values.data + (size_t)row * (size_t)values.stride;
 }
 
-/* The input of a matmul is [chunks of columns][rows][CHUNK_COLUMNS], padded with zeros. Rows that
- * lie a power of two apart, as activations do, would evict each other from the cache. */
+/* A float input of a matmul is [chunks of columns][rows][CHUNK_COLUMNS], padded with zeros. Rows
+ * that lie a power of two apart, as activations do, would evict each other from the cache. */
 static inline size_t chunked_index(int rows, int row, int column) {
     size_t chunk = (size_t)(column / CHUNK_COLUMNS);
     return (chunk * (size_t)rows + (size_t)row) * CHUNK_COLUMNS + (size_t)(column % CHUNK_COLUMNS);

@@ -76,6 +76,10 @@ void pack_input_row(float *chunks, int rows, int row, const float *from, int col
         last[i] = column + i < columns ? from[column + i] : 0;
 }
 
+void pack_float_input(const matmul *work, int row, const float *from) {
+    pack_input_row(work->input, work->rows, row, from, work->columns);
+}
+
 static void narrow_to_bf16(uint16_t *to, const float *from, int count) {
     for (int i = 0; i < count; i++)
         to[i] = bf16_from_float(from[i]);

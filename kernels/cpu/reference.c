@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cpu/formats.h"
+#include "cpu/packing.h"
 
 static void add(float *out, const float *a, const float *b, int count) {
     for (int i = 0; i < count; i++)
@@ -73,6 +74,9 @@ static void multiply(const matmul *work, int part, float *scratch) {
     }
 }
 
+static const matmul_kernels FLOAT_MATMUL = {pack_float_input, matmul_parts, multiply,
+                                            .narrow_input = false};
+
 static float score(const kv_view *view, const float *query, int position) {
     dtype type = view->cache.type;
     const char *keys = kv_key_panel(view, position);
@@ -133,15 +137,13 @@ static void scan(const scan_head *head, const scan_row *rows, int count) {
 }
 
 const kernel_set reference_kernels = {
-    .name = "reference",
     .add = add,
     .pointwise = pointwise,
     .scale = scale_by,
     .add_scaled = add_scaled,
     .norm = norm,
     .rotate = rotate,
-    .matmul_parts = matmul_parts,
-    .multiply = multiply,
+    .float_matmul = &FLOAT_MATMUL,
     .attend = attend,
     .convolve = convolve,
     .scan = scan,

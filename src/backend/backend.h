@@ -20,6 +20,7 @@ typedef struct {
     int ranks;
     int threads;         /* CPU: in all, raised to one a rank; 0 for the usable cores */
     const char *kernels; /* CPU: a kernel set's name; NULL for the fastest */
+    bool float32;        /* CPU: no matmul rounds its input */
     const int *gpus;     /* CUDA: device numbers; none for all */
     int gpu_count;
     const infer_callbacks *callbacks; /* for notes during `open` */

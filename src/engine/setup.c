@@ -80,6 +80,7 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
     group_options wanted = {.ranks = plan->plan.ranks,
                             .threads = o->threads,
                             .kernels = o->cpu_kernels,
+                            .float32 = o->float32,
                             .gpus = o->gpus,
                             .gpu_count = o->gpu_count,
                             .callbacks = &o->callbacks,

@@ -1,22 +1,14 @@
 /* AVX2 with FMA and F16C, as vector.h describes. */
 #pragma once
 
-#define SET_NAME "avx2"
 #define SET_TABLE avx2_kernels
 
 typedef __m256 vector;
+typedef uint32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 
 enum { LANES = 8, TILE_ROWS = 6, REGISTERS = 16 };
 
-#define WITH_CONSTANT_ROWS(rows, ...)                                                              \
-    switch (rows) {                                                                                \
-        ROWS_CASE(1, __VA_ARGS__)                                                                  \
-        ROWS_CASE(2, __VA_ARGS__)                                                                  \
-        ROWS_CASE(3, __VA_ARGS__)                                                                  \
-        ROWS_CASE(4, __VA_ARGS__)                                                                  \
-        ROWS_CASE(5, __VA_ARGS__)                                                                  \
-        ROWS_CASE(6, __VA_ARGS__)                                                                  \
-    }
+#define WITH_CONSTANT_ROWS WITH_SIX_ROWS
 
 #define load _mm256_loadu_ps
 #define store _mm256_storeu_ps
@@ -64,3 +56,54 @@ static inline float lane_largest(vector values) {
     __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
     return two[0] > two[1] ? two[0] : two[1];
 }
+
+static inline vector_bits load_bytes(const void *from) {
+    return (vector_bits)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+
+static inline vector_bits load_table(const void *from) {
+    return (vector_bits)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
+static inline vector_bits look_up(vector_bits table, vector_bits indices) {
+    return (vector_bits)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
+static inline void store_bytes(void *to, vector_bits lanes) {
+    __m256i fours = (__m256i)look_up(lanes, (vector_bits)_mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64(
+        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+}
+
+enum { DOT_ROWS = 4 };
+#define WITH_DOT_ROWS WITH_FOUR_ROWS
+
+static inline vector_bits add_short_sums(vector_bits sums) {
+    return (vector_bits)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}
+
+#ifdef __AVXVNNI__
+#define INTEGER_TABLE avx2_vnni_matmul
+enum { SIGNED_DOTS = false, SHORT_SUMS = false };
+
+static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
+    return (vector_bits)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)inputs);
+}
+
+#define dot_small dot_bytes
+#else
+#define INTEGER_TABLE avx2_integer_matmul
+enum { SIGNED_DOTS = true, SHORT_SUMS = true };
+
+/* Two products of whole bytes saturate 16 bits, so the inputs take the weights' signs. */
+static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights),
+                                         _mm256_sign_epi8((__m256i)inputs, (__m256i)weights));
+    return sums + add_short_sums((vector_bits)pairs);
+}
+
+static inline vector_bits dot_small(vector_bits sums, vector_bits weights, vector_bits inputs) {
+    return (vector_bits)_mm256_add_epi16((__m256i)sums,
+                                         _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+}
+#endif

@@ -1,10 +1,10 @@
-/* AVX-512, as vector.h describes. */
+/* AVX-512 F and BW, as vector.h describes. */
 #pragma once
 
-#define SET_NAME "avx512"
 #define SET_TABLE avx512_kernels
 
 typedef __m512 vector;
+typedef uint32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 
 enum { LANES = 16, TILE_ROWS = 12, REGISTERS = 32 };
 
@@ -56,3 +56,53 @@ static inline vector load_f16(const void *from) {
 static inline vector load_bf16(const void *from) {
     return (vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
 }
+
+static inline vector_bits load_bytes(const void *from) {
+    return (vector_bits)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
+static inline vector_bits load_table(const void *from) {
+    return (vector_bits)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+
+static inline vector_bits look_up(vector_bits table, vector_bits indices) {
+    return (vector_bits)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
+static inline void store_bytes(void *to, vector_bits lanes) {
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)lanes));
+}
+
+enum { DOT_ROWS = 6 };
+#define WITH_DOT_ROWS WITH_SIX_ROWS
+
+static inline vector_bits add_short_sums(vector_bits sums) {
+    return (vector_bits)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
+}
+
+#ifdef __AVX512VNNI__
+#define INTEGER_TABLE avx512_vnni_matmul
+enum { SIGNED_DOTS = false, SHORT_SUMS = false };
+
+static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
+    return (vector_bits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+}
+
+#define dot_small dot_bytes
+#else
+#define INTEGER_TABLE avx512_integer_matmul
+enum { SIGNED_DOTS = true, SHORT_SUMS = true };
+
+/* Two products of whole bytes saturate 16 bits, so the inputs take the weights' signs. */
+static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
+    __m512i signs = _mm512_mask_sub_epi8((__m512i)inputs, _mm512_movepi8_mask((__m512i)weights),
+                                         (__m512i){0}, (__m512i)inputs);
+    __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8((__m512i)weights), signs);
+    return sums + add_short_sums((vector_bits)pairs);
+}
+
+static inline vector_bits dot_small(vector_bits sums, vector_bits weights, vector_bits inputs) {
+    return (vector_bits)_mm512_add_epi16((__m512i)sums,
+                                         _mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs));
+}
+#endif

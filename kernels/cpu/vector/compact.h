@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/compact.h"
+#include "cpu/kernel_set.h"
 #include "cpu/vector/tile.h"
 
 enum { OVERFLOW_AHEAD = 8 };
@@ -48,11 +49,18 @@ typedef struct {
     size_t first[MAX_PANELS];
 } compact_source;
 
+static inline compact_source compact_source_of(const matmul *work, const int panels[MAX_PANELS]) {
+    compact_source source = {.groups = compact_groups_of(&work->weight)};
+    for (int i = 0; i < MAX_PANELS; i++)
+        source.first[i] = compact_index(&work->weight, panels[i], work->first_column);
+    return source;
+}
+
 SPECIALIZED void run_compact_tile_of(int rows, const tile *work, const compact_source *from) {
     const int vectors = tile_panels(rows) * PANEL_VECTORS;
     const compact_groups groups = from->groups;
     vector sums[TILE_ROWS][MAX_VECTORS];
-    start_sums(rows, work, sums);
+    start_sums(rows, tile_panels(rows), work, sums);
     for (size_t step = 0; step < (size_t)work->pairs / GROUP_PAIRS; step++) {
         const float *input = work->input + step / 2 * work->chunk_stride + step % 2 * GROUP_COLUMNS;
         size_t ahead = step * GROUP_PAIRS * work->ahead_step;
@@ -74,15 +82,15 @@ SPECIALIZED void run_compact_tile_of(int rows, const tile *work, const compact_s
             add_column(rows, input + column, weights, sums);
         }
     }
-    store_sums(rows, work, sums);
+    store_sums(rows, tile_panels(rows), work, sums);
 }
 
-static void run_compact_tile(int rows, const tile *work, const compact_source *from) {
+static inline void run_compact_tile(int rows, const tile *work, const compact_source *from) {
     WITH_CONSTANT_ROWS(rows, run_compact_tile_of, work, from)
 }
 
 /* Writes `count` groups as an F32 panel. */
-static void widen_groups(float *panel, compact_groups from, size_t first, int count) {
+static inline void widen_groups(float *panel, compact_groups from, size_t first, int count) {
     for (size_t group = first; group < first + (size_t)count; group++) {
         prefetch_overflow(from, group);
         UNROLLED

@@ -5,15 +5,13 @@
 #include "cpu/vector/scan.h"
 
 const kernel_set SET_TABLE = {
-    .name = SET_NAME,
     .add = add,
     .pointwise = pointwise,
     .scale = scale_by,
     .add_scaled = add_scaled,
     .norm = norm,
     .rotate = rotate,
-    .matmul_parts = matmul_parts,
-    .multiply = multiply,
+    .float_matmul = &FLOAT_MATMUL,
     .prefetch_matrix = prefetch_matrix,
     .attend = attend,
     .convolve = convolve,

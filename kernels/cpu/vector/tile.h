@@ -81,8 +81,9 @@ SPECIALIZED void add_pair(int rows, dtype type, const tile *work, const float *i
     }
 }
 
-SPECIALIZED void start_sums(int rows, const tile *work, vector sums[TILE_ROWS][MAX_VECTORS]) {
-    const int vectors = tile_panels(rows) * PANEL_VECTORS;
+SPECIALIZED void start_sums(int rows, int panels, const tile *work,
+                            vector sums[TILE_ROWS][MAX_VECTORS]) {
+    const int vectors = panels * PANEL_VECTORS;
     UNROLLED
     for (int i = 0; i < vectors; i++) {
         const tile_panel *panel = &work->panels[i / PANEL_VECTORS];
@@ -96,8 +97,9 @@ SPECIALIZED void start_sums(int rows, const tile *work, vector sums[TILE_ROWS][M
     }
 }
 
-SPECIALIZED void store_sums(int rows, const tile *work, vector sums[TILE_ROWS][MAX_VECTORS]) {
-    const int vectors = tile_panels(rows) * PANEL_VECTORS;
+SPECIALIZED void store_sums(int rows, int panels, const tile *work,
+                            vector sums[TILE_ROWS][MAX_VECTORS]) {
+    const int vectors = panels * PANEL_VECTORS;
     const size_t stride = work->out_stride;
     UNROLLED
     for (int i = 0; i < vectors; i++) {
@@ -143,7 +145,7 @@ SPECIALIZED void prefetch_for_chunk(int rows, const tile *work, size_t ahead, in
 
 SPECIALIZED void run_tile_of(int rows, dtype type, const tile *work) {
     vector sums[TILE_ROWS][MAX_VECTORS];
-    start_sums(rows, work, sums);
+    start_sums(rows, tile_panels(rows), work, sums);
     const float *input = work->input;
     uintptr_t next_input = 0;
     size_t ahead = 0;
@@ -162,10 +164,10 @@ SPECIALIZED void run_tile_of(int rows, dtype type, const tile *work) {
         next_input += LINE_BYTES;
         ahead += work->ahead_step;
     }
-    store_sums(rows, work, sums);
+    store_sums(rows, tile_panels(rows), work, sums);
 }
 
-static void run_tile(int rows, dtype type, const tile *work) {
+static inline void run_tile(int rows, dtype type, const tile *work) {
     if (type == DTYPE_BF16) {
         WITH_CONSTANT_ROWS(rows, run_tile_of, DTYPE_BF16, work)
     } else if (type == DTYPE_F16) {

@@ -8,11 +8,23 @@
  *   broadcast, multiply_add
  *   larger                        the second operand if either is NaN, and so for `smaller`
  *   lane_sum, lane_largest
- *   WITH_CONSTANT_ROWS            a switch with a case for each tile height */
+ *   WITH_CONSTANT_ROWS            a switch with a case for each tile height
+ *
+ * And for quantized weights, on vector_bits, whose lanes are four bytes each:
+ *
+ *   load_bytes, store_bytes       LANES signed bytes, widened; the low byte of each lane
+ *   load_table, look_up           16 bytes, repeated; of those, byte i, or 0 for an i of 128
+ *   dot_bytes                     adds to each lane the products of its weights and signed inputs
+ *   SIGNED_DOTS                   whether those weights are signed
+ *   dot_small                     the same, for unsigned weights below 32
+ *   SHORT_SUMS, add_short_sums    whether its lanes are two 16-bit sums each; their total
+ *   DOT_ROWS, WITH_DOT_ROWS       the most rows in a tile of those, and its switch */
 #pragma once
 
 #include <immintrin.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 /* For functions whose loops must unroll around constant arguments, to keep arrays in registers.
  * With a sanitizer's checks in every copy, that would take minutes to compile. */
@@ -29,20 +41,55 @@
         function(constant, __VA_ARGS__);                                                           \
         break;
 
+#define WITH_FOUR_ROWS(rows, ...)                                                                  \
+    switch (rows) {                                                                                \
+        ROWS_CASE(1, __VA_ARGS__)                                                                  \
+        ROWS_CASE(2, __VA_ARGS__)                                                                  \
+        ROWS_CASE(3, __VA_ARGS__)                                                                  \
+        ROWS_CASE(4, __VA_ARGS__)                                                                  \
+    }
+
+#define WITH_SIX_ROWS(rows, ...)                                                                   \
+    switch (rows) {                                                                                \
+        ROWS_CASE(1, __VA_ARGS__)                                                                  \
+        ROWS_CASE(2, __VA_ARGS__)                                                                  \
+        ROWS_CASE(3, __VA_ARGS__)                                                                  \
+        ROWS_CASE(4, __VA_ARGS__)                                                                  \
+        ROWS_CASE(5, __VA_ARGS__)                                                                  \
+        ROWS_CASE(6, __VA_ARGS__)                                                                  \
+    }
+
 #ifdef __AVX512F__
 #include "cpu/vector/avx512.h"
 #else
 #include "cpu/vector/avx2.h"
 #endif
 
-typedef uint32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 typedef int32_t vector_ints __attribute__((vector_size(sizeof(vector))));
 
 /* sum + a x b, in the sum's own register. With the intrinsic, GCC moves a tile's sums from one
  * register to another, and runs out of them. */
 static inline vector accumulate(vector sum, vector a, vector b) {
+#ifdef EMULATED
+    return multiply_add(a, b, sum);
+#else
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
+#endif
+}
+
+/* Keeps the compiler from regrouping a tile's sums, for which it has too few registers. */
+static inline vector_bits pinned(vector_bits sum) {
+#ifndef EMULATED
+    __asm__ volatile("" : "+v"(sum));
+#endif
+    return sum;
+}
+
+static inline vector_bits broadcast_word(const void *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (vector_bits){0} + word;
 }
 
 /* The first and the second BF16 of each lane. */

@@ -7,24 +7,24 @@
 
 enum { DEFAULT_STEP_TOKENS = 512, MIXED_STEP_TOKENS = 32, MOST_PREFETCHING_ROWS = 2 };
 
-static const kernel_set *choose_kernels(const char *name, infer_error *error) {
-    char names[64] = "";
-    for (int i = 0; supported_kernel_set(i); i++) {
-        const kernel_set *kernels = supported_kernel_set(i);
+static bool choose_kernels(const char *name, kernel_set *kernels, infer_error *error) {
+    char names[128] = "";
+    for (int i = 0; supported_kernel_set(i, kernels); i++) {
         if (!name || strcmp(name, kernels->name) == 0)
-            return kernels;
+            return true;
         size_t used = strlen(names);
         snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", kernels->name);
     }
-    error_set(error, INFER_ERROR_ARGUMENT, "this CPU has no kernel set \"%s\"; choose from %s",
-              name, names);
-    return NULL;
+    return FAIL(error, INFER_ERROR_ARGUMENT, "this CPU has no kernel set \"%s\"; choose from %s",
+                name, names);
 }
 
 static device_group *open_group(const group_options *options, infer_error *error) {
-    const kernel_set *kernels = choose_kernels(options->kernels, error);
-    if (!kernels)
+    kernel_set kernels;
+    if (!choose_kernels(options->kernels, &kernels, error))
         return NULL;
+    if (options->float32)
+        kernels.integer_matmul = kernels.bf16_matmul = NULL;
     size_t bytes = sizeof(cpu_group) + (size_t)options->ranks * sizeof(rank_buffers);
     cpu_group *group = aligned_alloc(CACHE_LINE, bytes);
     if (!group) {
@@ -55,7 +55,7 @@ static void describe(const device_group *handle, int rank, device_facts *facts) 
     };
     char processor[128];
     resources_cpu_name("", processor, sizeof processor);
-    snprintf(facts->name, sizeof facts->name, "%s (%s)", processor, group->kernels->name);
+    snprintf(facts->name, sizeof facts->name, "%s (%s)", processor, group->kernels.name);
 }
 
 static void abort_group(device_group *handle) {
@@ -119,7 +119,7 @@ static device *attach(device_group *handle, int rank, const step_limits *limits,
     *self = (cpu_device){
         .comm = {.rank = rank, .world = group->ranks},
         .group = group,
-        .kernels = group->kernels,
+        .kernels = &group->kernels,
         .host = pthread_self(),
         .threads = threads,
         .workers = pool_create(threads, group->barrier.spin, error),
@@ -155,8 +155,7 @@ static bool begin(device *handle, const batch *step, infer_error *error) {
 static const call *look_ahead(const cpu_device *self, const call *next, const call *end) {
     while (next < end && (next->kind != OP_LINEAR || next->linear.weight.columns == 0))
         next++;
-    bool pays = next < end && self->step.rows <= MOST_PREFETCHING_ROWS &&
-                next->linear.weight.layout < VECTOR_LAYOUTS;
+    bool pays = next < end && self->step.rows <= MOST_PREFETCHING_ROWS;
     pool_idle_task *prefetch = self->kernels->prefetch_matrix;
     if (prefetch)
         pool_set_idle_task(self->workers, prefetch, pays ? &next->linear.weight : NULL);

@@ -35,7 +35,7 @@ static void reduce_piece(const reduce_job *job, size_t first) {
     int count = (int)MIN(PIECE_FLOATS, job->count - first);
     float *sum = group->buffers[0].out + first;
     for (int rank = 1; rank < group->ranks; rank++)
-        group->kernels->add(sum, sum, group->buffers[rank].out + first, count);
+        group->kernels.add(sum, sum, group->buffers[rank].out + first, count);
     for (int rank = 1; rank < group->ranks; rank++)
         memcpy(group->buffers[rank].out + first, sum, (size_t)count * sizeof(float));
 }

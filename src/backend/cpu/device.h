@@ -16,7 +16,7 @@ typedef struct {
 } rank_buffers;
 
 typedef struct {
-    const kernel_set *kernels;
+    kernel_set kernels;
     int ranks, threads;
     barrier barrier;
     rank_buffers buffers[]; /* [ranks] */
@@ -75,9 +75,9 @@ static inline float *cpu_scratch(const cpu_device *self, int thread) {
     return self->scratch + (size_t)thread * self->scratch_floats;
 }
 
-/* The most rows and floats in a block of a matmul's input, which stays in the L2 cache while
- * the weights stream by. */
-enum { MATMUL_ROWS = 44 * MATMUL_ROW_UNIT, MATMUL_INPUT_FLOATS = 180 * MATMUL_COLUMNS };
+/* The most rows in a block of a matmul's input, and the room for one. It stays in the L2 cache
+ * while the weights stream by. */
+enum { MATMUL_ROWS = 44 * MATMUL_ROW_UNIT, MATMUL_INPUT_FLOATS = MATMUL_ROWS * MATMUL_COLUMNS };
 
 /* The fewest elements that are worth handing to another thread as a task. */
 enum { TASK_ELEMENTS = 1 << 14 };
@@ -107,8 +107,8 @@ void cpu_run_call(cpu_device *self, const call *op);
 /* matmul.c */
 /* The size of the blocks that a matmul is cut into: its rows, then the columns for such rows. */
 int cpu_block_rows(int rows);
-int cpu_block_columns(int rows, int columns);
-/* Runs matmuls whose outputs do not overlap, on all threads. */
+int cpu_block_columns(const cpu_device *self, int rows, const matrix *weight);
+/* Runs matmuls of one format and shape of weights, whose outputs do not overlap, on all threads. */
 void cpu_matmul(const cpu_device *self, const matmul *matmuls, int count);
 
 /* linear.c */

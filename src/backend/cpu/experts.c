@@ -2,7 +2,6 @@
  * and cut into groups, which each read one expert's weights once. Groups run in batches, so that a
  * decode step divides all its experts' panels among the threads at once. */
 #include "backend/cpu/device.h"
-#include "cpu/packing.h"
 
 enum { BATCH_ROWS = MATMUL_ROWS * 3 / 2 };
 
@@ -29,7 +28,7 @@ experts_workspace cpu_experts_workspace(const step_limits *limits, workspace *fr
     size_t width = (size_t)limits->expert_width;
     experts_workspace made;
     made.sorted = workspace_take(from, assignments * sizeof(int));
-    made.inputs = workspace_take(from, batch_bytes * ROUND_UP(MAX(columns, width), CHUNK_COLUMNS));
+    made.inputs = workspace_take(from, batch_bytes * ROUND_UP(MAX(columns, width), INPUT_COLUMNS));
     made.outputs = workspace_take(from, batch_bytes * MAX(columns, 2 * width));
     return made;
 }
@@ -92,14 +91,34 @@ static int sort_by_expert(const experts_args *args, int rows, int *sorted,
     return total;
 }
 
-static float *input_of(const expert_batch *work, row_group group, int columns) {
-    return work->self->experts.inputs +
-           (size_t)group.first * ROUND_UP((size_t)columns, CHUNK_COLUMNS);
+/* A group's matmul over all the columns. It runs in spans of depth_of() them. */
+static matmul matmul_of(const expert_batch *work, row_group group, const matrix_stack *weights,
+                        activation out) {
+    matrix weight = weights->first;
+    weight.data = (char *)weight.data + (size_t)group.expert * weights->stride;
+    return (matmul){
+        .input = work->self->experts.inputs +
+                 (size_t)group.first * ROUND_UP((size_t)weight.columns, INPUT_COLUMNS),
+        .rows = group.count,
+        .columns = weight.columns,
+        .weight = weight,
+        .out = {row_of(out, group.first), out.width, out.stride},
+    };
 }
 
-static void pack_row(const expert_batch *work, int index, const float *from, int columns) {
+static int depth_of(const expert_batch *work, const matrix_stack *weights) {
+    return cpu_block_columns(work->self, work->tallest, &weights->first);
+}
+
+static void pack_row(const expert_batch *work, int index, const float *from,
+                     const matrix_stack *weights, activation out) {
     row_group group = work->groups[work->group_of[index]];
-    pack_input_row(input_of(work, group, columns), group.count, index - group.first, from, columns);
+    matmul whole = matmul_of(work, group, weights, out);
+    const matmul_kernels *kernels = matmul_kernels_for(work->self->kernels, &whole.weight);
+    for (int column = 0, depth = depth_of(work, weights); column < whole.columns; column += depth) {
+        matmul span = matmul_span(&whole, column, depth);
+        kernels->pack_input(&span, index - group.first, from + column);
+    }
 }
 
 static void gather_row(const cpu_device *self, const void *context, int index) {
@@ -113,7 +132,7 @@ static void gather_row(const cpu_device *self, const void *context, int index) {
         self->kernels->scale(weighted, input, weight, args->in.width);
         input = weighted;
     }
-    pack_row(work, index, input, args->in.width);
+    pack_row(work, index, input, &args->up, work->inner);
 }
 
 static void add_bias(const expert_batch *work, int index, float *sums, const float *biases,
@@ -132,7 +151,7 @@ static void activate_row(const cpu_device *self, const void *context, int index)
     add_bias(work, index, inner, work->args->gate_bias, width);
     add_bias(work, index, up, work->args->up_bias, width);
     self->kernels->pointwise(fn, inner, inner, up, width);
-    pack_row(work, index, inner, width);
+    pack_row(work, index, inner, &work->args->down, work->results);
 }
 
 static void scatter_row(const cpu_device *self, const void *context, int index) {
@@ -144,30 +163,15 @@ static void scatter_row(const cpu_device *self, const void *context, int index) 
     add_bias(work, index, result, work->args->down_bias, work->results.width);
 }
 
-static matmul matmul_of(const expert_batch *work, row_group group, const matrix_stack *weights,
-                        activation out, infer_range columns) {
-    matrix weight = weights->first;
-    weight.data = (char *)weight.data + (size_t)group.expert * weights->stride;
-    return (matmul){
-        .input =
-            input_of(work, group, weight.columns) + chunked_index(group.count, 0, columns.first),
-        .rows = group.count,
-        .first_column = columns.first,
-        .columns = columns.end - columns.first,
-        .weight = weight,
-        .out = {row_of(out, group.first), out.width, out.stride},
-    };
-}
-
 static void multiply_groups(const expert_batch *work, const matrix_stack *weights, activation out) {
-    int columns = weights->first.columns;
-    int depth = cpu_block_columns(work->tallest, columns);
-    for (int column = 0; column < columns; column += depth) {
-        infer_range some = {column, MIN(column + depth, columns)};
-        matmul matmuls[BATCH_ROWS];
-        for (int i = 0; i < work->group_count; i++)
-            matmuls[i] = matmul_of(work, work->groups[i], weights, out, some);
-        cpu_matmul(work->self, matmuls, work->group_count);
+    int depth = depth_of(work, weights);
+    for (int column = 0; column < weights->first.columns; column += depth) {
+        matmul spans[BATCH_ROWS];
+        for (int i = 0; i < work->group_count; i++) {
+            matmul whole = matmul_of(work, work->groups[i], weights, out);
+            spans[i] = matmul_span(&whole, column, depth);
+        }
+        cpu_matmul(work->self, spans, work->group_count);
     }
 }
 

@@ -1,7 +1,6 @@
 /* A linear op, cut into matmuls whose input fits the L2 cache. Sums carry on from one block of
  * columns to the next, so the cuts do not change the result's bits. */
 #include "backend/cpu/device.h"
-#include "cpu/packing.h"
 
 enum { MOST_BLOCKS_AT_ONCE = 4 };
 
@@ -28,9 +27,9 @@ static float *block_input(const cpu_device *self, int block) {
 
 static void pack_row(const cpu_device *self, const void *context, int row) {
     const macro_block *job = context;
-    int block = row / job->height;
-    pack_input_row(block_input(self, block), job->blocks[block].rows, row % job->height,
-                   row_of(job->in, row), job->in.width);
+    const matmul *block = &job->blocks[row / job->height];
+    matmul_kernels_for(self->kernels, &block->weight)
+        ->pack_input(block, row % job->height, row_of(job->in, row));
 }
 
 static void run_macro_block(const cpu_device *self, const linear_args *args, infer_range rows,
@@ -70,7 +69,7 @@ void cpu_linear(const cpu_device *self, const linear_args *args, int rows) {
         return;
     }
     int height = MIN(cpu_block_rows(rows), rows);
-    int depth = cpu_block_columns(height, columns);
+    int depth = cpu_block_columns(self, height, &args->weight);
     int macro_rows = height * blocks_at_once(self->threads);
     for (int row = 0; row < rows; row += macro_rows)
         for (int column = 0; column < columns; column += depth)

@@ -187,7 +187,8 @@ static bool allocate_target(checker *c, check_target *target, infer_error *error
 
 static bool run_against_cpu(checker *c, infer_error *error) {
     const backend *cpu = c->rank->group->reference;
-    device_group *group = cpu->open(&(group_options){.ranks = 1, .threads = 1}, error);
+    device_group *group =
+        cpu->open(&(group_options){.ranks = 1, .threads = 1, .float32 = true}, error);
     c->on_cpu = (check_target){cpu, group,
                                .device = group ? cpu->attach(group, 0, &c->limits, error) : NULL};
     bool ran = c->on_cpu.device && allocate_target(c, &c->on_cpu, error) &&

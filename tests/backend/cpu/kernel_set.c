@@ -164,7 +164,8 @@ static void check_one_hot(test_device *dev, matrix weight, const uint16_t *numbe
 /* Exponents up to 15 apart are held in 12 bits, and others as they are. */
 static void keeps_every_bf16_weight_exactly(void **state) {
     static const int spreads[] = {0, 15, 16, 127};
-    test_device dev = open_rig(*state, 2);
+    group_options options = {.threads = 2, .kernels = *state, .float32 = true};
+    test_device dev = test_device_open(cpu_backend(), options, HEAD_SIZE);
     uint16_t *numbers = test_device_host(&dev, (size_t)EVERY_ROWS * EVERY_COLUMNS, sizeof *numbers);
     for (size_t i = 0; i < 2 * COUNT_OF(spreads); i++) {
         for (int j = 0; j < EVERY_ROWS * EVERY_COLUMNS; j++)
@@ -394,6 +395,7 @@ int main(int argc, char **argv) {
         .name = argv[1],
         .backend = cpu_backend(),
         .options = {.ranks = 1, .threads = 2, .kernels = argv[1]},
+        .experts_rounding = strstr(argv[1], "bf16") ? BF16_ERROR : 0,
         .float32 = true,
     };
     infer_error error;
