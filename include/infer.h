@@ -159,7 +159,7 @@ typedef struct {
 typedef struct {
     uint64_t weight_bytes;             /* at the precision that config.json names */
     uint64_t kv_bytes_per_token;       /* with a 16-bit cache */
-    uint64_t state_bytes_per_sequence; /* of Mamba layers */
+    uint64_t state_bytes_per_sequence; /* of Mamba and DeltaNet layers */
     uint64_t sent_bytes_per_token;     /* in float32; a GPU's prompts send most sums as BF16 */
     infer_range q_heads, kv_heads;     /* the most that it holds in any layer */
 } infer_rank_info;
@@ -175,9 +175,10 @@ typedef struct {
 } infer_part_info;
 
 typedef struct {
-    const char *name;   /* "model.layers.0.self_attn.q_proj"; a routed expert's number is `*` */
-    int layer;          /* -1 outside the layers */
-    const char *action; /* "colwise", "rowwise", "gather", "replicate", "mamba" or "expert" */
+    const char *name; /* "model.layers.0.self_attn.q_proj"; a routed expert's number is `*` */
+    int layer;        /* -1 outside the layers */
+    const char
+        *action; /* "colwise", "rowwise", "gather", "replicate", "mamba", "delta" or "expert" */
     const char *source; /* "manual", "factory", "heuristic" or "default" */
     const char *rule;   /* the key that chose the action; NULL when none did */
     int line;           /* of a manual rule; otherwise 0 */
@@ -421,7 +422,7 @@ infer_status infer_generate(infer_engine *engine, const infer_request_options *o
 typedef struct {
     const char *name; /* NULL for an unused entry */
     double seconds;   /* the mean of the ranks; 0 where it was not timed */
-    double bytes;     /* of matrices, KV cache and Mamba state that were read */
+    double bytes;     /* of matrices, KV cache and recurrent state that were read */
     double flops;
 } infer_op_work;
 

@@ -312,6 +312,9 @@ typedef struct {
     bool unweighted; /* the experts have applied the weights */
 } combine_args;
 
+/* A mixer convolves this many of its inputs. */
+enum { CONVOLUTIONS = 3 };
+
 /* A causal convolution along each channel, then SiLU. The last tap is for the row itself. */
 typedef struct {
     activation in;
@@ -340,6 +343,37 @@ typedef struct {
     float *state; /* out.width x state_size floats for each slot */
 } scan_args;
 
+#define DELTA_NORM_EPSILON 1e-6F
+
+/* A Gated DeltaNet mixer, from after its projections to before out_proj. q, k and v are convolved
+ * first, and each head of q and k is divided by sqrt(its sum of squares + DELTA_NORM_EPSILON). Then
+ * each value head, with its state S [key_size][value_size], takes its sequence's rows in order:
+ *
+ *     S   = exp(-exp(a_log) softplus(a + dt_bias)) S
+ *     S   = S + sigmoid(b) k (v - S^T k)^T
+ *     out = rms_norm(S^T q / sqrt(key_size)) * gain * silu(z)
+ *
+ * Value head h reads key head (h + group_offset) / group_size. Slots are as in scan_args. */
+typedef struct {
+    conv_args q, k, v;
+    activation z, b, a, out;
+    const float *a_log, *dt_bias; /* [value heads] */
+    const float *gain;            /* [value_size] */
+    float epsilon;
+    int taps, key_size, value_size;
+    int group_size, group_offset;
+    float *state; /* out.width x delta_padded(key_size) floats for each slot; aligned to 16 bytes */
+} delta_args;
+
+/* A whole number of 16-byte loads. */
+ON_ANY_DEVICE static inline int delta_padded(int floats) {
+    return (floats + 3) / 4 * 4;
+}
+
+typedef struct {
+    int key_heads, value_heads, key_size, value_size;
+} delta_sizes;
+
 /* Each rank's `in` holds the channels held[rank] of `out`. Those ranges ascend and cover `out`,
  * but may be uneven, empty or overlapping; the lowest rank that holds a channel supplies it. */
 typedef struct {
@@ -367,6 +401,7 @@ typedef enum {
     OP_EXPERTS,
     OP_COMBINE,
     OP_SCAN,
+    OP_DELTA,
     OP_ADJUST,
     OP_TOP_K,
     OP_SAMPLE,
@@ -399,6 +434,7 @@ typedef struct {
         experts_args experts;
         combine_args combine;
         scan_args scan;
+        delta_args delta;
         sampling_args sampling;
         observe_args observe;
         activation all_reduce; /* summed in place; its stride is its width */
@@ -428,6 +464,7 @@ typedef struct {
     int expert_columns;             /* the width of an expert's input */
     int expert_width;               /* the most of an expert's own width */
     int scan_width;                 /* the most channels of x, b and c together */
+    delta_sizes delta;              /* the most of each */
     int sum_width;                  /* the widest rows of an all-reduce */
     size_t collective_floats;       /* the largest result of a collective */
     bool recurrent;                 /* some op has state that is not in the pages */

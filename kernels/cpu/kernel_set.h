@@ -57,6 +57,7 @@ enum {
 enum {
     FILTER_CHANNELS = 256, /* in one call of `convolve` */
     SCAN_ROWS = 4,         /* in one call of `scan` */
+    DELTA_ROWS = 6,        /* in one call of `delta` */
 };
 
 /* Some channels of a convolution. */
@@ -79,6 +80,20 @@ typedef struct {
     float *out;
     float step, decay;
 } scan_row;
+
+/* One DeltaNet value head of one sequence. Each set has its own layout of the state. */
+typedef struct {
+    float *state; /* key_size x value_size floats */
+    int key_size, value_size;
+} delta_head;
+
+/* What such a head takes from one row, after the convolution. `out` gets the result before its
+ * norm. */
+typedef struct {
+    const float *q, *k, *v; /* q and k are not yet normalized */
+    float *out;
+    float decay, beta;
+} delta_row;
 
 /* A query's partial softmax over some positions: their values' weighted sum, [head size], then the
  * sum of the weights, then the highest score. A weight is exp(its score - the highest). */
@@ -118,6 +133,8 @@ typedef struct {
     /* One row, with its SiLU. `inputs` has a row for each tap. */
     void (*convolve)(float *out, const float *const *inputs, const filter *block);
     void (*scan)(const scan_head *head, const scan_row *rows, int count);
+    /* The exception to the rule on bits: DELTA_ROWS rows may round otherwise than fewer do. */
+    void (*delta)(const delta_head *head, const delta_row *rows, int count);
 } kernel_set;
 
 /* What the sets are made of. These tables lack a name, and the matmuls that round. */

@@ -136,6 +136,29 @@ static void scan(const scan_head *head, const scan_row *rows, int count) {
     }
 }
 
+static float dot(const float *a, const float *b, int count) {
+    float sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+static void delta(const delta_head *head, const delta_row *rows, int count) {
+    int size = head->key_size;
+    for (const delta_row *row = rows; row < rows + count; row++) {
+        float k_scale = 1 / sqrtf(dot(row->k, row->k, size) + DELTA_NORM_EPSILON);
+        float q_scale = 1 / sqrtf((dot(row->q, row->q, size) + DELTA_NORM_EPSILON) * (float)size);
+        for (int channel = 0; channel < head->value_size; channel++) {
+            float *state = head->state + (size_t)channel * (size_t)size;
+            float recalled = dot(state, row->k, size) * k_scale * row->decay;
+            float change = row->beta * (row->v[channel] - recalled) * k_scale;
+            for (int i = 0; i < size; i++)
+                state[i] = state[i] * row->decay + row->k[i] * change;
+            row->out[channel] = dot(state, row->q, size) * q_scale;
+        }
+    }
+}
+
 const kernel_set reference_kernels = {
     .add = add,
     .pointwise = pointwise,
@@ -147,4 +170,5 @@ const kernel_set reference_kernels = {
     .attend = attend,
     .convolve = convolve,
     .scan = scan,
+    .delta = delta,
 };

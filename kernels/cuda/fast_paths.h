@@ -17,7 +17,7 @@ typedef enum {
     FAST_FEW_EXPERTS,      /* each of a few rows reads its own experts; else the grouped matmul */
     FAST_SPLIT_DECODE,     /* decode attention splits a sequence's pages between blocks */
     FAST_WIDE_ATTENTION,   /* a warp takes 32 of a prompt's queries; else 16 */
-    FAST_CHUNKED_SCAN,     /* chunks of a prompt's scan run side by side */
+    FAST_CHUNKED_SCAN,     /* a prompt's scan or DeltaNet runs in chunks; else row by row */
     FAST_PDL,              /* programmatic dependent launch; only if gpu_supports_pdl */
     FAST_GRAPHS,
     FAST_PATH_COUNT

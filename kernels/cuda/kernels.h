@@ -35,6 +35,8 @@ cudaError_t gpu_preload_route(void);
 cudaError_t gpu_preload_experts(void);
 cudaError_t gpu_preload_grouped(void);
 cudaError_t gpu_preload_scan(void);
+cudaError_t gpu_preload_delta(void);
+cudaError_t gpu_preload_delta_chunks(void);
 
 typedef struct {
     cudaStream_t stream;
@@ -255,6 +257,21 @@ size_t gpu_scan_scratch_bytes(int rows, int width);
 /* It takes a counter for each sequence. A row at position -1 gets zeros, and touches no state. */
 cudaError_t gpu_scan(const scan_args *args, const tiled_batch *step, void *scratch,
                      unsigned *arrivals, const gpu_queue *queue);
+
+/* ---- delta.cu and delta_chunks.cu ---- */
+
+/* The sequences of one row, or `with_prompts` all of them. Counters and padding are as for a scan.
+ */
+cudaError_t gpu_delta_rows(const delta_args *args, const batch *step, bool with_prompts,
+                           void *rounded, unsigned *arrivals, const gpu_queue *queue);
+
+/* The longest keys that gpu_delta_chunks takes. */
+enum { DELTA_CHUNK_KEYS = 128 };
+
+size_t gpu_delta_scratch_bytes(int rows, delta_sizes sizes);
+/* The sequences of several rows. */
+cudaError_t gpu_delta_chunks(const delta_args *args, const tiled_batch *step, void *rounded,
+                             void *scratch, const gpu_queue *queue);
 
 /* ---- collectives.cu ---- */
 

@@ -1,9 +1,8 @@
 /* Mamba-2's convolution and scan, in float32.
  *
  * A block keeps the state of 32 channels of one head in registers: a lane has a channel, and a warp
- * has WARP_CELLS of its cells. In memory a slot's state is [head][cell][channel]. Its `past` is a
- * ring, [taps - 1][channel], with position p at p % (taps - 1). */
-#include "common.cuh"
+ * has WARP_CELLS of its cells. In memory a slot's state is [head][cell][channel]. */
+#include "mixer.cuh"
 
 namespace {
 
@@ -16,94 +15,6 @@ constexpr int CONVOLVING_THREADS = 128;
 /* With too few heads to fill the GPU, prompts are cut into chunks that run side by side.
  * That does most of the work twice, so it pays only with several chunks. */
 constexpr int LEAST_CHUNKS = 4;
-
-/* One sequence's rows in this step. */
-struct sequence_rows {
-    int first, end, first_position, slot;
-};
-
-__device__ sequence_rows rows_of(const batch &step, int sequence) {
-    int first = step.sequence_starts[sequence];
-    return {first, step.sequence_starts[sequence + 1], step.positions[first],
-            step.state_slots[sequence]};
-}
-
-/* ---- The convolution ---- */
-
-__device__ __forceinline__ float *past_of(const conv_args &conv, int taps, int slot, int place) {
-    return conv.past + (static_cast<size_t>(slot) * (taps - 1) + place) * conv.in.width;
-}
-
-/* One result of a convolution, which lacks only its own row. */
-struct conv_start {
-    float sum, weight;
-
-    __device__ __forceinline__ float finish(float value) const {
-        return silu(fmaf(value, weight, sum));
-    }
-};
-
-/* One channel's convolution, as its window slides along a sequence. */
-struct conv_window {
-    int taps;
-    float bias;
-    float weights[MAX_TAPS] = {}, values[MAX_TAPS] = {}; /* by how many rows back they are */
-
-    /* Loads the rows before `row`. */
-    __device__ __forceinline__ conv_window(const conv_args &conv, int tap_count, sequence_rows rows,
-                                           int row, int channel)
-        : taps(tap_count), bias(conv.bias ? conv.bias[channel] : 0.0F) {
-        int position = rows.first_position + row - rows.first;
-        int place = position % (taps - 1);
-#pragma unroll
-        for (int back = 0; back < MAX_TAPS && back < taps; back++) {
-            weights[back] = conv.weight[(channel + 1) * taps - 1 - back];
-            if (back == 0 || back > position)
-                continue;
-            place = place == 0 ? taps - 2 : place - 1;
-            values[back] =
-                (row - back >= rows.first ? row_of(conv.in, row - back)
-                                          : past_of(conv, taps, rows.slot, place))[channel];
-        }
-    }
-
-    /* The part of the next result that comes from earlier rows. */
-    __device__ __forceinline__ conv_start start() const {
-        float sum = bias;
-#pragma unroll
-        for (int back = MAX_TAPS - 1; back > 0; back--)
-            sum = back < taps ? fmaf(values[back], weights[back], sum) : sum;
-        return {sum, weights[0]};
-    }
-
-    __device__ __forceinline__ float take(float value) {
-        float result = start().finish(value);
-        values[0] = value;
-#pragma unroll
-        for (int back = MAX_TAPS - 1; back > 0; back--)
-            values[back] = values[back - 1];
-        return result;
-    }
-};
-
-/* It reads only weights and what earlier steps left. */
-__device__ __forceinline__ conv_start start_first_row(const conv_args &conv, int taps,
-                                                      sequence_rows rows, int channel) {
-    return conv_window(conv, taps, rows, rows.first, channel).start();
-}
-
-/* Saves the sequence's last rows as the convolution's state, for every `stride`-th channel from
- * `first` to `end`. */
-__device__ __forceinline__ void save_conv_state(const conv_args &conv, int taps, sequence_rows rows,
-                                                int first, int end, int stride) {
-    for (int row = max(rows.first, rows.end - (taps - 1)); row < rows.end; row++) {
-        int position = rows.first_position + row - rows.first;
-        float *past = past_of(conv, taps, rows.slot, position % (taps - 1));
-        for_each_loaded(
-            first, end, stride, [&](int channel) { return row_of(conv.in, row)[channel]; },
-            [&](int channel, float value) { past[channel] = value; });
-    }
-}
 
 /* ---- A block's share of the state ---- */
 
@@ -155,8 +66,7 @@ struct alignas(float4) row_inputs {
     /* By one warp. */
     __device__ __forceinline__ void set_step(const scan_args &args, float biased_dt, float rate,
                                              float x) {
-        constexpr float LINEAR_FROM = 20.0F; /* softplus is its argument, in float32 */
-        float step = biased_dt > LINEAR_FROM ? biased_dt : log1pf(expf(biased_dt));
+        float step = softplus(biased_dt);
         step = step < args.least_step ? args.least_step : step; /* these keep a NaN */
         step = step > args.most_step ? args.most_step : step;
         stepped_x[this_lane()] = step * x;
@@ -387,15 +297,6 @@ __device__ __forceinline__ float scan_rows(const prefill_work &work, const threa
     return decay;
 }
 
-/* The blocks of a sequence's first chunk divide the channels among them. */
-__device__ __forceinline__ void save_conv_states(const scan_args &args, sequence_rows rows) {
-    int thread = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
-    int threads = static_cast<int>(gridDim.x * blockDim.x);
-    save_conv_state(args.x, args.taps, rows, thread, args.x.in.width, threads);
-    save_conv_state(args.b, args.taps, rows, thread, args.b.in.width, threads);
-    save_conv_state(args.c, args.taps, rows, thread, args.c.in.width, threads);
-}
-
 /* There are blocks for every tile; those of a chunk's first tile do the chunk. The first round does
  * each sequence's first chunk, and finds the effects of its middle ones, from a state of zeros. The
  * second does every chunk but the first, starting from the effects of those before it. */
@@ -421,7 +322,9 @@ __global__ void __launch_bounds__(MOST_THREADS)
     state_cells state;
     if (opens) {
         state.load(work.args, share, rows);
-        save_conv_states(work.args, rows);
+        save_conv_state_together(work.args.x, work.args.taps, rows);
+        save_conv_state_together(work.args.b, work.args.taps, rows);
+        save_conv_state_together(work.args.c, work.args.taps, rows);
     }
     for (int back = tiles_before; second_round && back > 0; back -= work.chunk_tiles) {
         const chunk_effect &effect = work.effect_before(tile - back + work.chunk_tiles);

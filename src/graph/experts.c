@@ -86,3 +86,24 @@ value run_experts(builder *b, const char *other_scope, const experts_shape *e, v
     combined.axis = stream;
     return builder_emit(b, combined);
 }
+
+value route_to_shared_expert(builder *b, const char *name, axis_id logits, value x) {
+    op logit = builder_op(b, OP_LINEAR, x);
+    axis_id stream = logit.axis;
+    logit.axis = logits;
+    logit.module = builder_add_module(b, MODULE_ROUTER, name, stream, logit.axis);
+    logit.weights[LINEAR_MATRIX] = builder_add_weight(
+        b, builder_tensor(b, WEIGHT_EXACT_MATRIX, name, ".weight", logit.axis, stream));
+
+    op routes = builder_op(b, OP_ROUTE, builder_emit(b, logit));
+    routes.axis = builder_whole_axis(b, "routes", 2);
+    routes.route = (routing){.sigmoid = true, .top_k = 1, .groups = 1, .top_groups = 1, .scale = 1};
+    return builder_emit(b, routes);
+}
+
+value weigh_shared_expert(builder *b, value routes, value result) {
+    op weighted = builder_op(b, OP_COMBINE, result);
+    weighted.inputs[COMBINE_ROUTES] = routes;
+    weighted.inputs[COMBINE_RESULTS] = result;
+    return builder_emit(b, weighted);
+}

@@ -20,3 +20,8 @@ experts_shape experts_axes(builder *b, int count, int width);
 value route(builder *b, const char *other_scope, const experts_shape *e, value x);
 value run_experts(builder *b, const char *other_scope, const experts_shape *e, value x,
                   value routes);
+
+/* A shared expert's gate is a router with one expert and a sigmoid score. So its result, like the
+ * routed experts', stays a partial sum once it is weighted. `logits` has one channel. */
+value route_to_shared_expert(builder *b, const char *name, axis_id logits, value x);
+value weigh_shared_expert(builder *b, value routes, value result);

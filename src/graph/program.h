@@ -84,6 +84,7 @@ typedef enum {
     MODULE_ROUTER,
     MODULE_EXPERT,      /* one projection of all of a layer's routed experts */
     MODULE_MIXER_INPUT, /* the next module is the mixer's output */
+    MODULE_DELTA_INPUT, /* a DeltaNet has several in a row, and then its output */
 } module_kind;
 
 /* What a plan's rules give actions to. */
@@ -107,6 +108,9 @@ enum { COMBINE_ROUTES, COMBINE_RESULTS };
 enum { SCAN_Z, SCAN_X, SCAN_B, SCAN_C, SCAN_DT };
 /* The taps and the biases are those of x, b and c in turn. */
 enum { SCAN_A_LOG, SCAN_SKIP, SCAN_DT_BIAS, SCAN_TAPS, SCAN_CONV_BIASES = SCAN_TAPS + 3 };
+enum { DELTA_Q, DELTA_K, DELTA_V, DELTA_Z, DELTA_B, DELTA_A, DELTA_INPUTS };
+/* The taps are those of q, k and v in turn. */
+enum { DELTA_A_LOG, DELTA_DT_BIAS, DELTA_GAIN, DELTA_TAPS };
 /* The place of an op's only input, or only weight. */
 enum { SOLE = 0 };
 
@@ -152,6 +156,9 @@ typedef struct {
         struct {
             float least_step, most_step;
         } scan;
+        struct {
+            float epsilon;
+        } delta;
         routing route;
         pointwise_fn fn;  /* of OP_POINTWISE and OP_EXPERTS */
         const char *name; /* of OP_OBSERVE */

@@ -12,19 +12,19 @@ scan_shape scan_axes(builder *b, int heads, int head_size, int groups, int state
     return s;
 }
 
-/* conv1d has the channels of x, B and C, one after the other, as [channels][1][taps]. */
-static void add_convolution(builder *b, const scan_shape *s, weight_id *weights) {
-    const axis_id parts[] = {s->inner, s->groups, s->groups};
-    axis_id taps = builder_whole_axis(b, "taps", s->taps);
-    int rows = builder_channels(b, s->inner) + 2 * builder_channels(b, s->groups);
-    for (size_t i = 0, first = 0; i < COUNT_OF(parts); first += builder_channels(b, parts[i++])) {
-        weight filter = builder_tensor(b, WEIGHT_ARRAY, "conv1d", ".weight", parts[i], taps);
-        filter.published.shape = (shape){3, {rows, 1, s->taps}};
-        weights[SCAN_TAPS + i] = builder_add_part(b, filter, (int)first, rows);
-        if (s->conv_bias)
-            weights[SCAN_CONV_BIASES + i] = builder_add_part(
-                b, builder_tensor(b, WEIGHT_BIAS, "conv1d", ".bias", parts[i], NONE), (int)first,
-                rows);
+void add_convolution(builder *b, const axis_id parts[CONVOLUTIONS], int taps, weight_id *filters,
+                     weight_id *biases) {
+    axis_id tap_axis = builder_whole_axis(b, "taps", taps);
+    int rows = 0;
+    for (int i = 0; i < CONVOLUTIONS; i++)
+        rows += builder_channels(b, parts[i]);
+    for (int i = 0, first = 0; i < CONVOLUTIONS; first += builder_channels(b, parts[i++])) {
+        weight filter = builder_tensor(b, WEIGHT_ARRAY, "conv1d", ".weight", parts[i], tap_axis);
+        filter.published.shape = (shape){3, {rows, 1, taps}};
+        filters[i] = builder_add_part(b, filter, first, rows);
+        if (biases)
+            biases[i] = builder_add_part(
+                b, builder_tensor(b, WEIGHT_BIAS, "conv1d", ".bias", parts[i], NONE), first, rows);
     }
 }
 
@@ -46,7 +46,8 @@ value project_and_scan(builder *b, const scan_shape *s, value x) {
     for (size_t i = 0; i < COUNT_OF(head_tensors); i++)
         fresh.weights[i] = builder_add_weight(
             b, builder_tensor(b, WEIGHT_ARRAY, head_tensors[i], "", s->heads, NONE));
-    add_convolution(b, s, fresh.weights);
+    add_convolution(b, outs + SCAN_X, s->taps, fresh.weights + SCAN_TAPS,
+                    s->conv_bias ? fresh.weights + SCAN_CONV_BIASES : NULL);
     fresh.scan.least_step = s->least_step;
     fresh.scan.most_step = s->most_step;
     return builder_emit(b, fresh);

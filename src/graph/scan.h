@@ -15,5 +15,10 @@ typedef struct {
 /* Makes the axes. The caller sets the rest. `groups` divides `heads`. */
 scan_shape scan_axes(builder *b, int heads, int head_size, int groups, int state_size);
 
+/* The weights of conv1d, whose channels are the parts', one after the other. `biases` may be NULL.
+ */
+void add_convolution(builder *b, const axis_id parts[CONVOLUTIONS], int taps, weight_id *filters,
+                     weight_id *biases);
+
 /* in_proj, the convolution, the scan and the gate, with their tensors in the mixer's scope. */
 value project_and_scan(builder *b, const scan_shape *s, value x);

@@ -56,6 +56,23 @@ experts_shape experts_read(builder *b, const config *c, const char *count_key,
     return e;
 }
 
+void experts_read_layers(bool *sparse, int layers, const config *c) {
+    static const char key[] = "mlp_only_layers";
+    int step = config_size(c, "decoder_sparse_step");
+    for (int layer = 0; layer < layers; layer++)
+        sparse[layer] = (layer + 1) % step == 0;
+    const json *dense = config_node(c, key);
+    bool valid = !dense || json_is(dense, JSON_ARRAY);
+    JSON_EACH (entry, dense) {
+        int64_t layer = 0;
+        valid &= json_integer(entry, 0, INT64_MAX, &layer);
+        if (layer < layers)
+            sparse[layer] = false;
+    }
+    if (!valid)
+        config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of layer numbers", key);
+}
+
 value sparse_moe(builder *b, const char *name, const experts_shape *e, value x) {
     const char *outer = enter(b, "mlp"), *stacked_scope = b->scope;
     b->scope = outer;

@@ -31,5 +31,7 @@ value mlp(builder *b, const char *name, const mlp_shape *m, value x);
 /* Softmax routing with no groups, to SwiGLU experts that have gate_proj, up_proj and down_proj. */
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
                            const char *width_key);
+/* Qwen's way to say which layers have experts in place of their MLP. */
+void experts_read_layers(bool *sparse, int layers, const config *c);
 /* The router and its experts, in the module `name`. Saves that stack the experts call it "mlp". */
 value sparse_moe(builder *b, const char *name, const experts_shape *e, value x);

@@ -22,3 +22,6 @@ extern const family PHI3;
 extern const family QWEN2;
 extern const family QWEN3;
 extern const family QWEN3_MOE;
+extern const family QWEN3_NEXT;
+extern const family QWEN3_5;
+extern const family QWEN3_5_MOE;

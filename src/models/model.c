@@ -15,6 +15,9 @@ static const family *const FAMILIES[] = {
     &QWEN2,
     &QWEN3,
     &QWEN3_MOE,
+    &QWEN3_NEXT,
+    &QWEN3_5,
+    &QWEN3_5_MOE,
 };
 // clang-format on
 

@@ -1,24 +1,6 @@
 /* Qwen3-MoE: Qwen3's attention, with a mixture of experts in place of most MLPs. */
 #include "models/stack.h"
 
-/* Which layers have experts in place of their MLP. */
-static void read_sparse_layers(bool *sparse, int layers, const config *c) {
-    static const char key[] = "mlp_only_layers";
-    int step = config_size(c, "decoder_sparse_step");
-    for (int layer = 0; layer < layers; layer++)
-        sparse[layer] = (layer + 1) % step == 0;
-    const json *dense = config_node(c, key);
-    bool valid = !dense || json_is(dense, JSON_ARRAY);
-    JSON_EACH (entry, dense) {
-        int64_t layer = 0;
-        valid &= json_integer(entry, 0, INT64_MAX, &layer);
-        if (layer < layers)
-            sparse[layer] = false;
-    }
-    if (!valid)
-        config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of layer numbers", key);
-}
-
 static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
@@ -29,7 +11,7 @@ static int build(builder *b, const config *c) {
                                          "moe_intermediate_size");
     experts.routing.normalize = config_flag(c, "norm_topk_prob");
     bool sparse[MAX_LAYERS] = {0};
-    read_sparse_layers(sparse, s.layers, c);
+    experts_read_layers(sparse, s.layers, c);
 
     value x = ends_embed(b, "model.embed_tokens", &s.ends);
     for (int layer = 0; layer < s.layers; layer++) {

@@ -101,3 +101,8 @@ void wrapper_rename(const wrapper *self, builder *b, const config *c) {
         !json_is_set(json_get(c->outer, "tie_word_embeddings")))
         let_embedding_stand_in(p);
 }
+
+void allow_wrapped_names(builder *b, const config *c) {
+    if (!c->outer)
+        builder_add_alias(b, (prefix_alias){"model.", INSIDE.body});
+}

@@ -13,3 +13,6 @@ const char *wrapper_text_type(const wrapper *self, const config *c);
 
 /* Gives a finished program the names that the wrapper's checkpoints have. */
 void wrapper_rename(const wrapper *self, builder *b, const config *c);
+
+/* For a family that transformers may save alone, yet with the names that it has in its wrapper. */
+void allow_wrapped_names(builder *b, const config *c);

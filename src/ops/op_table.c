@@ -1,8 +1,8 @@
 #include "ops/op_table.h"
 
 #include "base/numbers.h"
-
-enum { MULTIPLY_ADD_FLOPS = 2 };
+#include "ops/recurrent.h"
+#include "ops/shard.h"
 
 size_t state_bytes(const op_state *state, dtype cache_type) {
     size_t elements = 0;
@@ -25,20 +25,6 @@ static void no_workspace(const op_shard *s, step_limits *limits) {
 static op_cost no_cost(const op_shard *s) {
     (void)s;
     return (op_cost){0};
-}
-
-static const axis *input_axis(const op_shard *s, int input) {
-    return &s->program->axes[s->program->ops[s->op->inputs[input]].axis];
-}
-
-/* How many heads of one input read each head of another. */
-static int group_size(const op_shard *s, int heads, int groups) {
-    return axis_units(input_axis(s, heads)) / axis_units(input_axis(s, groups));
-}
-
-/* How far into its group this rank's first head is. */
-static int group_offset(const op_shard *s, int heads, int groups) {
-    return s->in[heads].first / input_axis(s, heads)->unit % group_size(s, heads, groups);
 }
 
 /* ---- Ops that work row by row ---- */
@@ -184,63 +170,6 @@ static void bind_combine(const op_shard *s, const op_memory *at, call *to) {
     to->combine = (combine_args){at->in[COMBINE_RESULTS], at->in[COMBINE_ROUTES], .out = at->out};
 }
 
-/* ---- Mamba's scan ---- */
-
-/* Its state is the past rows of each convolution, and then the heads' own. */
-enum { CONVOLUTIONS = 3, HEAD_STATE = CONVOLUTIONS };
-
-static int scan_taps(const op_shard *s) {
-    return range_size(s->weights[SCAN_TAPS].columns);
-}
-
-static size_t head_state_elements(const op_shard *s) {
-    return (size_t)range_size(s->out) * (size_t)input_axis(s, SCAN_B)->unit;
-}
-
-static op_state scan_state(const op_shard *s) {
-    op_state state = {STATE_RECURRENT, .elements[HEAD_STATE] = head_state_elements(s)};
-    for (int i = 0; i < CONVOLUTIONS; i++)
-        state.elements[i] = (size_t)range_size(s->in[SCAN_X + i]) * (size_t)(scan_taps(s) - 1);
-    return state;
-}
-
-static void scan_workspace(const op_shard *s, step_limits *limits) {
-    int width = range_size(s->in[SCAN_X]) + range_size(s->in[SCAN_B]) + range_size(s->in[SCAN_C]);
-    limits->scan_width = MAX(limits->scan_width, width);
-}
-
-/* Each element of a head's state is decayed, added to, and read out. */
-static op_cost scan_cost(const op_shard *s) {
-    return (op_cost){.row_flops = (double)head_state_elements(s) * (1 + 2 * MULTIPLY_ADD_FLOPS)};
-}
-
-static conv_args convolution(const op_memory *at, int i) {
-    return (conv_args){at->in[SCAN_X + i], at->arrays[SCAN_TAPS + i],
-                       at->arrays[SCAN_CONV_BIASES + i], at->state[i]};
-}
-
-static void bind_scan(const op_shard *s, const op_memory *at, call *to) {
-    to->scan = (scan_args){
-        .x = convolution(at, 0),
-        .b = convolution(at, 1),
-        .c = convolution(at, 2),
-        .z = at->in[SCAN_Z],
-        .dt = at->in[SCAN_DT],
-        .out = at->out,
-        .a_log = at->arrays[SCAN_A_LOG],
-        .skip = at->arrays[SCAN_SKIP],
-        .dt_bias = at->arrays[SCAN_DT_BIAS],
-        .taps = scan_taps(s),
-        .head_size = input_axis(s, SCAN_X)->unit,
-        .state_size = input_axis(s, SCAN_B)->unit,
-        .group_size = group_size(s, SCAN_X, SCAN_B),
-        .group_offset = group_offset(s, SCAN_X, SCAN_B),
-        .least_step = s->op->scan.least_step,
-        .most_step = s->op->scan.most_step,
-        .state = at->state[HEAD_STATE],
-    };
-}
-
 /* ---- Collectives ---- */
 
 static void collective_workspace(const op_shard *s, step_limits *limits) {
@@ -336,6 +265,12 @@ const op_traits OP_TABLE[OP_KINDS] = {
                     {.name = "b_taps"}, {.name = "c_taps"},
                     {"x_bias", .optional = true}, {"b_bias", .optional = true},
                     {"c_bias", .optional = true}}},
+    [OP_DELTA] = {
+        "delta", RULE_UNIT_BY_UNIT, delta_state, delta_workspace, delta_cost, bind_delta,
+        .inputs = {{.name = "q"}, {.name = "k"}, {.name = "v"}, {.name = "z"}, {.name = "b"},
+                   {.name = "a"}},
+        .weights = {{.name = "a_log"}, {.name = "dt_bias"}, {.name = "gain"}, {.name = "q_taps"},
+                    {.name = "k_taps"}, {.name = "v_taps"}}},
     [OP_ADJUST] = {
         "adjust", RULE_PLACED, counts_state, no_workspace, no_cost, bind_sampling,
         .inputs = {{.name = "logits"}}},

@@ -16,6 +16,7 @@ static const struct {
     {"gather", ACTION_GATHER},
     {"replicate", ACTION_REPLICATE},
     {"mamba", ACTION_MAMBA},
+    {"delta", ACTION_DELTA},
     {"expert", ACTION_EXPERT},
     {"local_colwise", ACTION_COLWISE},
     {"packed_colwise", ACTION_COLWISE},
@@ -35,7 +36,6 @@ static const struct {
     {"all_reduce", ACTION_IMPLIED},
     {"sequence_parallel", ACTION_IMPLIED},
     {"mla", ACTION_FOREIGN},
-    {"delta", ACTION_FOREIGN},
 };
 
 bool word_is(const char *typed, const char *word) {

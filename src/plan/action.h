@@ -9,6 +9,7 @@ typedef enum {
     ACTION_ROWWISE,
     ACTION_GATHER,
     ACTION_MAMBA,
+    ACTION_DELTA,
     ACTION_EXPERT,
     ACTION_REPLICATE_ROUTER, /* `replicate`, for routers alone */
     ACTION_IMPLIED,          /* asks for what the planner does anyway */

@@ -25,7 +25,8 @@ static bool may_guess(const decider *d, heuristic which) {
 }
 
 static bool is_projection(const module *m) {
-    return m->kind == MODULE_PROJECTION || m->kind == MODULE_MIXER_INPUT;
+    return m->kind == MODULE_PROJECTION || m->kind == MODULE_MIXER_INPUT ||
+           m->kind == MODULE_DELTA_INPUT;
 }
 
 /* ---- One module ---- */
@@ -55,6 +56,8 @@ static bool prefers_whole_experts(const decider *d, const module *m) {
 static action guess(const decider *d, const module *m) {
     if (m->kind == MODULE_MIXER_INPUT)
         return may_guess(d, HEURISTIC_SSM) ? ACTION_MAMBA : ACTION_REPLICATE;
+    if (m->kind == MODULE_DELTA_INPUT)
+        return may_guess(d, HEURISTIC_SSM) ? ACTION_DELTA : ACTION_REPLICATE;
     if (m->kind == MODULE_EXPERT && prefers_whole_experts(d, m))
         return ACTION_EXPERT;
     if (!may_guess(d, HEURISTIC_TP))
@@ -141,16 +144,23 @@ static void unify_experts(decider *d, const op *block) {
     }
 }
 
-/* `mamba` claims the mixer's output too, unless a rule as strong says otherwise. */
-static void unify_mixer(decider *d, module_id input) {
-    const decision *in = &d->plan->decisions[input];
-    decision *out = &d->plan->decisions[input + 1];
-    if (in->action != ACTION_MAMBA)
+/* `mamba` or `delta` on one of a mixer's inputs claims the others, and the output that follows
+ * them, unless a rule as strong says otherwise. */
+static void unify_mixer(decider *d, action split, module_id first_input, module_id last_input) {
+    decision *first = &d->plan->decisions[first_input], *out = &d->plan->decisions[last_input + 1];
+    const decision *in = NULL;
+    for (const decision *made = first; made < out; made++)
+        if (made->action == split && (!in || is_earlier(made, in)))
+            in = made;
+    if (!in)
         return;
+    for (decision *made = first; made < out; made++)
+        if (in->source < made->source)
+            *made = *in;
     if (in->source < out->source)
         *out = (decision){ACTION_ROWWISE, in->source, in->rule};
     else if (out->action != ACTION_ROWWISE)
-        warn_of_conflict(d, in, out, &d->program->modules[input + 1],
+        warn_of_conflict(d, in, out, &d->program->modules[last_input + 1],
                          "the split mixer is gathered for it");
 }
 
@@ -200,7 +210,11 @@ bool plan_decide(sharding *self, arena *memory, const plan_request *request, inf
         if (o->kind == OP_EXPERTS)
             unify_experts(&d, o);
         else if (o->kind == OP_SCAN)
-            unify_mixer(&d, p->ops[o->inputs[SCAN_Z]].module);
+            unify_mixer(&d, ACTION_MAMBA, p->ops[o->inputs[SCAN_Z]].module,
+                        p->ops[o->inputs[SCAN_DT]].module);
+        else if (o->kind == OP_DELTA)
+            unify_mixer(&d, ACTION_DELTA, p->ops[o->inputs[DELTA_Q]].module,
+                        p->ops[o->inputs[DELTA_A]].module);
     }
     /* No sum may depend on the cuts. The embedding's does not: all ranks but one add zeros. */
     for (module_id id = 0; request->deterministic && id < p->module_count; id++)

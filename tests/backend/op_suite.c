@@ -5,6 +5,7 @@
 
 #include "attention_case.h"
 #include "base/numbers.h"
+#include "delta_suite.h"
 #include "mixture_suite.h"
 #include "sample_suite.h"
 
@@ -424,5 +425,5 @@ int op_suite_run(const op_suite *suite) {
     };
     int failures =
         cmocka_run_group_tests_name(suite->name, tests, NULL, NULL) + sample_suite_run(suite);
-    return failures + mixture_suite_run(suite);
+    return failures + mixture_suite_run(suite) + delta_suite_run(suite);
 }

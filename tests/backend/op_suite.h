@@ -16,6 +16,7 @@ typedef struct {
      * them to BF16, 0 if they stay float32. */
     double attention_rounding;
     double experts_rounding; /* the same, for the values between an expert's two matmuls */
+    double delta_rounding;   /* and for the operands of DeltaNet's chunks */
     bool float32;            /* it also takes an F32 cache, and F32 matrices from any source */
     bool small;              /* leaves out the largest cases, for a slow device */
 } op_suite;

@@ -233,6 +233,16 @@ class Hybrids(CommandCase):
         self.assertRegex(report, r"in_proj +mamba +Mamba heads \(4\) \+ Mamba groups \(2\)  ")
         self.assertRegex(report, r"experts +weights .* state a sequence")
 
+    def test_a_deltanet_shows_its_heads(self):
+        picture = self.scratch / "plan.svg"
+        flags = ("--model", fixtures.named("qwen3.5").folder, "--tp", 3)
+        report = INFER.run("plan", *flags, "--svg", picture).stdout
+        self.assertRegex(report, r"in_proj_qkv +delta +key heads \(2\) \+ value heads \(6\)  ")
+        self.assertRegex(report, r"key heads +value heads +weights .* state a sequence")
+        self.assertIn("delta: split by key and value heads", picture.read_text())
+        queries = plan(*flags)["modules"][1]["parts"][0]
+        self.assertEqual(queries["ranges"], [[0, 1], [0, 2], [1, 2]])
+
     def test_experts_that_differ_by_layer_are_shown_as_the_first_layers(self):
         picture = self.scratch / "plan.svg"
         flags = ("--tp", 4, "--moe-ep", 4, "--svg", picture)

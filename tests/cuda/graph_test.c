@@ -117,7 +117,7 @@ TEST(the_plain_switch_turns_graphs_off) {
 }
 
 TEST(every_kernel_lets_the_next_start_early_unless_plain) {
-    const char *configs[] = {DENSE, MOE, HYBRID};
+    const char *configs[] = {DENSE, MOE, HYBRID, DELTANET};
     for (size_t i = 0; i < COUNT_OF(configs); i++) {
         infer_engine_options options = on_gpus(INFER_ALLREDUCE_PLAN);
         sim_trace steps = trace_steps(test_engine_open(configs[i], 1, &options));
@@ -221,6 +221,8 @@ TEST(padding_leaves_experts_and_recurrent_state_alone) {
     plain.gpu_plain = true;
     answers wanted = answer_together(HYBRID, 2, plain);
     check_answers(&wanted, HYBRID, 2, oneshot);
+    wanted = answer_together(DELTANET, 2, plain);
+    check_answers(&wanted, DELTANET, 2, oneshot);
 }
 
 TEST(profiled_steps_leave_the_graphs_alone) {

@@ -145,6 +145,21 @@ static void scans_no_padding(void **state) {
     test_device_close(&dev);
 }
 
+static void delta_takes_no_padding(void **state) {
+    enum { WIDTH = 40 };
+    test_device dev = test_device_open(*state, (group_options){0}, 0);
+    tensor out = tensor_new(&dev, 1, WIDTH, true);
+    delta_args args = {
+        .a.width = 1, .out = out.on_device, .key_size = 1, .value_size = WIDTH, .group_size = 1};
+    batch step = test_device_prompt(&dev, 1);
+    step.positions = (const int32_t[]){-1};
+    test_device_step(&dev, &step, &(call){OP_DELTA, .delta = args}, 1);
+    tensor_read(&dev, &out);
+    for (int channel = 0; channel < WIDTH; channel++)
+        check_close("padding", 0, channel, *tensor_at(&out, 0, channel), 0, 0);
+    test_device_close(&dev);
+}
+
 /* Rows of weights that take a warp several turns, and one too long for shared memory. */
 static void runs_large_experts_for_a_few_rows(void **state) {
     static const experts_case cases[] = {
@@ -182,6 +197,7 @@ int large_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(scans_chunks_of_several_tiles, state),
         cmocka_unit_test_prestate(refuses_experts_that_its_offsets_cannot_reach, state),
         cmocka_unit_test_prestate(scans_no_padding, state),
+        cmocka_unit_test_prestate(delta_takes_no_padding, state),
         cmocka_unit_test_prestate(runs_large_experts_for_a_few_rows, state),
     };
     return cmocka_run_group_tests_name("large", tests, NULL, NULL);

@@ -195,6 +195,7 @@ static const fault FAULTS[] = {
     {FAST_SPLIT_DECODE, DENSE, "decode", splits, SIM_SIGN_BIT},
     {FAST_WIDE_ATTENTION, DENSE, "attend", is_wide, SIM_SIGN_BIT},
     {FAST_CHUNKED_SCAN, HYBRID, "scan_chunks", is_second_round, QUARTER_BIT},
+    {FAST_CHUNKED_SCAN, DELTANET, "advance_chunks", NULL, SIM_SIGN_BIT},
     {FAST_PDL, DENSE, NULL, is_early, LAST_BIT},
     {FAST_PDL, DENSE, "score", is_early, LAST_BIT},
     {FAST_GRAPHS, DENSE, NULL, is_captured, LAST_BIT},

@@ -58,8 +58,11 @@ static int run_peaks(void) {
 }
 
 static int run_ops(void) {
-    return op_suite_run(&(op_suite){
-        .name = "ops", .backend = cuda, .attention_rounding = 0x1p-8, .experts_rounding = 0x1p-8});
+    return op_suite_run(&(op_suite){.name = "ops",
+                                    .backend = cuda,
+                                    .delta_rounding = 0x1p-8,
+                                    .attention_rounding = 0x1p-8,
+                                    .experts_rounding = 0x1p-8});
 }
 
 static int run_deterministic_ops(int tiles) {

@@ -19,6 +19,10 @@ const char HYBRID[] =
     "{\"model_type\": \"nemotron_h\", " SHARED_KEYS ", " EXPERT_KEYS
     ", \"hybrid_override_pattern\": \"M*E\", \"moe_shared_expert_intermediate_size\": 32,"
     "\"mamba_num_heads\": 4, \"mamba_head_dim\": 16, \"n_groups\": 2, \"ssm_state_size\": 16}";
+const char DELTANET[] =
+    "{\"model_type\": \"qwen3_next\", " SHARED_KEYS ", \"num_experts\": 0,"
+    "\"full_attention_interval\": 2, \"linear_num_key_heads\": 1, \"linear_num_value_heads\": 3,"
+    "\"linear_key_head_dim\": 16, \"linear_value_head_dim\": 12}";
 
 infer_engine_options exact_options(void) {
     infer_engine_options options;

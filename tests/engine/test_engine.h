@@ -6,7 +6,7 @@
 enum { TEST_VOCABULARY = 300, MOST_NEW_TOKENS = 48 };
 
 /* config.json for one model of each kind. */
-extern const char DENSE[], MOE[], HYBRID[];
+extern const char DENSE[], MOE[], HYBRID[], DELTANET[];
 
 typedef struct {
     infer_model *model;

@@ -49,6 +49,7 @@ class SimulatedGpus(unittest.TestCase):
         self.check("qwen3-moe", "--tp", 1, "--step-tokens", 1)
         self.check("qwen3-moe", "--tp", 1, "--step-tokens", 2)
         self.check("nemotron-latent-moe", "--tp", 2, "--step-tokens", 1)
+        self.check("qwen3.5-moe", "--tp", 1, "--step-tokens", 1)
 
     def test_whole_experts_a_few_rows_at_a_time(self):
         self.check("mixtral", "--tp", 2, "--moe-ep", 2, "--step-tokens", 3)

@@ -1,8 +1,9 @@
 /* A damaged config.json of any family gives a plan or one clear line, and nothing worse. */
 #include "planning.h"
 
-static const char *const FAMILIES[] = {"llama", "mistral", "mixtral", "nemotron_h",
-                                       "phi3",  "qwen2",   "qwen3",   "qwen3_moe"};
+static const char *const FAMILIES[] = {
+    "llama",     "mistral",    "mixtral",      "nemotron_h",      "phi3", "qwen2", "qwen3",
+    "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"};
 
 static const char KEYS[] =
     "architectures attention_bias attention_head_dim base_model_tp_plan conv_kernel "
@@ -14,6 +15,8 @@ static const char KEYS[] =
     "num_hidden_layers num_key_value_heads num_local_experts partial_rotary_factor "
     "quantization_config rms_norm_eps rope_parameters rope_scaling rope_theta "
     "routed_scaling_factor sliding_window ssm_state_size time_step_limit topk_group "
+    "full_attention_interval linear_conv_kernel_dim linear_key_head_dim linear_num_key_heads "
+    "linear_num_value_heads linear_value_head_dim shared_expert_intermediate_size "
     "use_sliding_window vocab_size ";
 
 static void try_value(const char *family, const char *key, const char *value) {
@@ -47,6 +50,14 @@ TEST(experts_and_mixers_that_cannot_be_are_named) {
         {TWO_LAYERS("qwen3_moe", ", \"decoder_sparse_step\": 0"), "decoder_sparse_step must be"},
         {TWO_LAYERS("qwen3_moe", ", \"mlp_only_layers\": \"0\""), "a list of layer numbers"},
         {TWO_LAYERS("qwen3_moe", ", \"num_experts\": \"8\""), "without quotes"},
+        {TWO_LAYERS("qwen3_next", ", \"linear_num_key_heads\": 5"),
+         "not a multiple of linear_num_key_heads"},
+        {TWO_LAYERS("qwen3_next", ", \"linear_key_head_dim\": 257"), "linear_key_head_dim must be"},
+        {TWO_LAYERS("qwen3_next", ", \"layer_types\": [\"mamba\"]"), "must list all 2 layers"},
+        {TWO_LAYERS("qwen3_next", ", \"layer_types\": [\"mamba\", \"mla\"]"), "has \"mla\""},
+        {TWO_LAYERS("qwen3_5_text", ", \"attn_output_gate\": false"), "attn_output_gate is false"},
+        {TWO_LAYERS("qwen3_5_text", ", \"output_gate_type\": \"sigmoid\""),
+         "\"sigmoid\" is not supported"},
         {HYBRID("MX", ""), "the layer letter \"X\""},
         {HYBRID("", ""), "from 1 to 1024 layers"},
         {HYBRID("M", ", \"layers_block_type\": [\"mla\"]"), "\"mla\", which is not supported"},

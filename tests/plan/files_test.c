@@ -296,6 +296,8 @@ TEST(the_examples_do_what_they_say) {
     assert_int_equal(last.info->moe_ep, 2);
     load_example("nemotron_hybrid", NEMOTRON);
     assert_int_equal(last.info->collective_count, 1 + 4 + 1);
+    load_example("deltanet_hybrid", QWEN3_5);
+    assert_int_equal(last.info->collective_count, 1 + 2 * 2 + 1);
 }
 
 int main(void) {

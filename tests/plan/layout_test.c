@@ -235,6 +235,22 @@ TEST(whole_mamba_groups_need_no_collective_before_out_proj) {
                      rank / 2 + 1);
 }
 
+TEST(deltanet_and_its_experts_need_one_all_reduce_each_at_any_size) {
+    enum { KEYS_PART = 1, VALUES_PART = 2, KEY_HEADS = 16, VALUE_HEADS = 32 };
+    static const int sizes[] = {2, 3, 8, 11, VALUE_HEADS};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        plan_text(QWEN3_5, sizes[i], NULL);
+        assert_collectives(2 * 2, 0);
+        const infer_part_info *parts = module_named("in_proj_qkv")->parts;
+        assert_dealt(parts[VALUES_PART].ranges, VALUE_HEADS, sizes[i] == 3 ? 2 : 1);
+        if (sizes[i] <= KEY_HEADS / 2)
+            assert_dealt(parts[KEYS_PART].ranges, KEY_HEADS, 1);
+    }
+    for (int rank = 0; rank < VALUE_HEADS; rank++)
+        assert_range(module_named("in_proj_qkv")->parts[KEYS_PART].ranges[rank], rank / 2,
+                     rank / 2 + 1);
+}
+
 /* ---- Memory ---- */
 
 #define SMALL                                                                                      \
@@ -325,6 +341,7 @@ int main(void) {
         cmocka_unit_test(the_ranks_take_turns_at_the_leftover_experts),
         cmocka_unit_test(the_grid_deals_experts_to_groups_that_split_them),
         cmocka_unit_test(whole_mamba_groups_need_no_collective_before_out_proj),
+        cmocka_unit_test(deltanet_and_its_experts_need_one_all_reduce_each_at_any_size),
         cmocka_unit_test(a_tied_pair_shares_memory_when_the_placements_agree),
         cmocka_unit_test(the_plan_predicts_what_an_engine_allocates),
     };

@@ -16,6 +16,7 @@
 #define PHI3 TWO_LAYERS("phi3", "")
 #define MIXTRAL TWO_LAYERS("mixtral", "")
 #define QWEN3_MOE TWO_LAYERS("qwen3_moe", ", \"mlp_only_layers\": [0]")
+#define QWEN3_5 TWO_LAYERS("qwen3_5_moe_text", ", \"full_attention_interval\": 2")
 #define NEMOTRON HYBRID("ME*-", ", \"moe_latent_size\": 1024")
 
 typedef struct {

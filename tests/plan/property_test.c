@@ -80,11 +80,35 @@ static void add_mamba(example *e) {
     buffer_append_text(&e->config, "\"");
 }
 
+static void add_deltanet(example *e) {
+    int key_heads = set(e, "linear_num_key_heads", roll(e, 1, 4));
+    set(e, "linear_num_value_heads", key_heads * roll(e, 1, 4));
+    set(e, "linear_key_head_dim", roll(e, 4, 20));
+    set(e, "linear_value_head_dim", roll(e, 4, 40));
+    set(e, "linear_conv_kernel_dim", roll(e, 2, 5));
+    set(e, "full_attention_interval", roll(e, 1, 3));
+    set(e, "partial_rotary_factor", 1);
+    set(e, "num_experts", roll(e, 4, 9));
+    set(e, "shared_expert_intermediate_size", roll(e, 1, 80));
+}
+
 /* Each family reads the keys that it knows. */
 static void make_config(example *e) {
-    static const char *const families[] = {"llama",   "mistral",    "qwen2",      "qwen3",
-                                           "phi3",    "qwen3_moe",  "qwen3_moe",  "mixtral",
-                                           "mixtral", "nemotron_h", "nemotron_h", "nemotron_h"};
+    static const char *const families[] = {"llama",
+                                           "mistral",
+                                           "qwen2",
+                                           "qwen3",
+                                           "phi3",
+                                           "qwen3_moe",
+                                           "qwen3_moe",
+                                           "mixtral",
+                                           "mixtral",
+                                           "nemotron_h",
+                                           "qwen3_next",
+                                           "qwen3_5_text",
+                                           "qwen3_5_moe_text",
+                                           "nemotron_h",
+                                           "nemotron_h"};
     static const char *const types[] = {"bfloat16", "float16", "float32"};
     const char *family = PICK(e, families);
     buffer_format(&e->config, "{\"model_type\": \"%s\", \"dtype\": \"%s\"", family, PICK(e, types));
@@ -95,6 +119,8 @@ static void make_config(example *e) {
     toss(e, "mlp_bias");
     add_attention(e);
     add_experts(e);
+    if (strstr(family, "qwen3_5") || strcmp(family, "qwen3_next") == 0)
+        add_deltanet(e);
     if (strcmp(family, "nemotron_h") == 0)
         add_mamba(e);
     else
@@ -103,16 +129,15 @@ static void make_config(example *e) {
 }
 
 static void add_rules(example *e) {
-    static const char *const keys[] = {"layers.1",     "q_proj",          "k_proj",
-                                       "v_proj",       "qkv_proj",        "o_proj",
-                                       "gate",         "up_proj",         "down_proj",
-                                       "mlp.gate",     "mixer.gate",      "in_proj",
-                                       "out_proj",     "fc1_latent_proj", "fc2_latent_proj",
-                                       "experts.*.w2", "experts",         "shared_experts",
-                                       "embed*",       "lm_head",         "layers.0",
-                                       "self_attn",    "mixer",           "*"};
-    static const char *const actions[] = {"colwise", "rowwise", "gather", "replicate",
-                                          "colwise", "rowwise", "expert", "mamba"};
+    static const char *const keys[] = {
+        "layers.1",        "q_proj",       "k_proj",    "v_proj",         "qkv_proj",
+        "o_proj",          "gate",         "up_proj",   "down_proj",      "mlp.gate",
+        "in_proj_qkv",     "in_proj_z",    "in_proj_b", "in_proj_ba",     "mlp.shared_expert_gate",
+        "shared_expert",   "mixer.gate",   "in_proj",   "out_proj",       "fc1_latent_proj",
+        "fc2_latent_proj", "experts.*.w2", "experts",   "shared_experts", "embed*",
+        "lm_head",         "layers.0",     "self_attn", "mixer",          "*"};
+    static const char *const actions[] = {"colwise", "rowwise", "gather", "replicate", "colwise",
+                                          "rowwise", "expert",  "mamba",  "delta"};
     int rarity = roll(e, 1, 6);
     buffer_append_text(&e->plan, "tp_plan:\n");
     for (size_t i = 0; i < COUNT_OF(keys); i++)

@@ -160,7 +160,7 @@ TEST(sources_come_in_a_fixed_order) {
 }
 
 TEST(the_heuristic_finds_each_familys_own_plan) {
-    static const char *const configs[] = {LLAMA, PHI3, MIXTRAL, QWEN3_MOE, NEMOTRON};
+    static const char *const configs[] = {LLAMA, PHI3, MIXTRAL, QWEN3_MOE, NEMOTRON, QWEN3_5};
     for (size_t i = 0; i < COUNT_OF(configs); i++) {
         plan_text(configs[i], 4, NULL);
         infer_rank_info usual = last.info->ranks[0];
@@ -219,6 +219,18 @@ TEST(mamba_claims_the_whole_mixer) {
     assert_logged("plan:2: \"out_proj: gather\" conflicts with \"in_proj: mamba\" (line 1)");
 }
 
+TEST(delta_on_any_input_claims_the_whole_mixer) {
+    plan_text(QWEN3_5, 2, "sharding_source: manual\nin_proj_z: delta\nin_proj_a: replicate");
+    assert_action("in_proj_qkv", "delta manual");
+    assert_action("in_proj_b", "delta manual");
+    assert_action("in_proj_a", "replicate manual");
+    assert_action("out_proj", "rowwise manual");
+    plan_text(QWEN3_5, 2, "linear_attn: colwise_gather_output\nshared_expert: gather");
+    assert_action("in_proj_qkv", "gather manual");
+    assert_action("out_proj", "gather manual");
+    assert_action("shared_expert_gate", "replicate default");
+}
+
 TEST(deterministic_plans_sum_no_matmul_across_ranks) {
     make_plan(NEMOTRON, OPTIONS(.tp = 4, .deterministic = true, .text = "q_proj: rowwise"));
     assert_action("q_proj", "gather manual");
@@ -242,6 +254,7 @@ int main(void) {
         cmocka_unit_test(simple_shard_only_gathers_what_has_no_manual_rule),
         cmocka_unit_test(a_layers_experts_take_one_layout),
         cmocka_unit_test(mamba_claims_the_whole_mixer),
+        cmocka_unit_test(delta_on_any_input_claims_the_whole_mixer),
         cmocka_unit_test(deterministic_plans_sum_no_matmul_across_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 /* The vector kernels' table. This file is compiled once for each instruction set. */
 #include "cpu/vector/attention.h"
+#include "cpu/vector/delta.h"
 #include "cpu/vector/matmul.h"
 #include "cpu/vector/rows.h"
 #include "cpu/vector/scan.h"
@@ -16,4 +17,5 @@ const kernel_set SET_TABLE = {
     .attend = attend,
     .convolve = convolve,
     .scan = scan,
+    .delta = delta,
 };

@@ -37,6 +37,7 @@ static device_group *open_group(const group_options *options, infer_error *error
         .kernels = kernels,
         .ranks = options->ranks,
         .threads = threads,
+        .deterministic = options->switches.deterministic,
         .barrier = {.threads = options->ranks, .spin = threads <= cores},
     };
     return group;
@@ -79,7 +80,8 @@ static size_t place_workspace(cpu_device *self, const step_limits *limits, int t
     self->split_floats = cpu_attention_split_floats(limits, threads);
     self->split_partials = workspace_take(&from, self->split_floats * sizeof(float));
     self->experts = cpu_experts_workspace(limits, &from);
-    self->convolved = workspace_take(&from, rows * (size_t)limits->scan_width * sizeof(float));
+    size_t convolved_width = MAX((size_t)limits->scan_width, cpu_delta_width(limits->delta));
+    self->convolved = workspace_take(&from, rows * convolved_width * sizeof(float));
     return from.bytes;
 }
 

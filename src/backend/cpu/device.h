@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     kernel_set kernels;
     int ranks, threads;
+    bool deterministic;
     barrier barrier;
     rank_buffers buffers[]; /* [ranks] */
 } cpu_group;
@@ -66,7 +67,7 @@ typedef struct {
     float *split_partials; /* [split_floats], for split-KV attention */
     size_t split_floats;
     experts_workspace experts;
-    float *convolved; /* rows x scan width */
+    float *convolved; /* rows x the channels that a mixer convolves */
 
     const int32_t *posted; /* a step's results, which stay put until they are collected */
 } cpu_device;
@@ -133,6 +134,11 @@ void cpu_experts(const cpu_device *self, const experts_args *args, int rows);
 
 /* scan.c */
 void cpu_scan(const cpu_device *self, const scan_args *args);
+
+/* delta.c */
+/* The channels of q, k and v together. */
+size_t cpu_delta_width(delta_sizes sizes);
+void cpu_delta(const cpu_device *self, const delta_args *args);
 
 /* adjust.c */
 void cpu_adjust(const cpu_device *self, const sampling_args *args);

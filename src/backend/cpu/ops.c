@@ -133,6 +133,9 @@ void cpu_run_call(cpu_device *self, const call *op) {
     case OP_SCAN:
         cpu_scan(self, &op->scan);
         break;
+    case OP_DELTA:
+        cpu_delta(self, &op->delta);
+        break;
     case OP_OBSERVE:
     case OP_SLICE:
     case OP_ALL_REDUCE:

@@ -137,6 +137,19 @@ static bool launch_scan(gpu_rank *self, const scan_args *args, infer_error *erro
     return RANK_OK(gpu_scan(args, &step, self->scratch, self->block_arrivals, &self->queue));
 }
 
+static bool launch_delta(gpu_rank *self, cursor *at, infer_error *error) {
+    const delta_args *args = &at->next->delta;
+    const tiled_batch *step = &self->step;
+    void *rounded = rounded_output(self, at);
+    bool chunked = is_on(self->queue.fast, FAST_CHUNKED_SCAN) && step->prefill_tiles > 0 &&
+                   args->key_size <= DELTA_CHUNK_KEYS;
+    if ((!chunked || step->decode_tiles > 0) &&
+        !RANK_OK(gpu_delta_rows(args, &step->batch, !chunked, rounded, self->block_arrivals,
+                                &self->queue)))
+        return false;
+    return !chunked || RANK_OK(gpu_delta_chunks(args, step, rounded, self->scratch, &self->queue));
+}
+
 static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
     const call *next = at->next;
     const batch *step = &self->step.batch;
@@ -184,6 +197,8 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return launch_combine(self, at, error);
     case OP_SCAN:
         return launch_scan(self, &next->scan, error);
+    case OP_DELTA:
+        return launch_delta(self, at, error);
     case OP_OBSERVE:
     case OP_SLICE:
     case OP_ALL_REDUCE:

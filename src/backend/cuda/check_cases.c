@@ -213,6 +213,50 @@ static void build_long_scan(check_program *p) {
     add_scan_steps(p, SCAN_ROWS);
 }
 
+/* ---- Gated DeltaNet ---- */
+
+enum { DELTA_PROMPT = 98 /* four chunks */, DELTA_HEADS = 2, KEY_SIZE = 18, VALUE_SIZE = 10 };
+
+/* Two value heads, whose slow decay lets their state outlast a chunk. A prompt, and one more row.
+ */
+static void add_delta_steps(check_program *p, int prompt, float bound) {
+    enum { VALUES = DELTA_HEADS * VALUE_SIZE, SLOW_A_LOG = -4 };
+    delta_args args = {.epsilon = EPSILON,
+                       .taps = TAPS,
+                       .key_size = KEY_SIZE,
+                       .value_size = VALUE_SIZE,
+                       .group_size = DELTA_HEADS};
+    args.q = convolution(p, KEY_SIZE);
+    args.k = convolution(p, KEY_SIZE);
+    args.v = convolution(p, VALUES);
+    args.a_log = check_random(p, DELTA_HEADS, 1);
+    for (int head = 0; head < DELTA_HEADS; head++)
+        check_start_of(p, args.a_log)[head] += SLOW_A_LOG;
+    args.dt_bias = check_random(p, DELTA_HEADS, 1);
+    args.gain = check_random(p, VALUE_SIZE, 2);
+    args.state = check_blank(p, VALUES * delta_padded(KEY_SIZE));
+    for (int position = 0; position <= prompt; position += prompt) {
+        check_add_step(p, position ? 1 : prompt, position);
+        args.q.in = check_input(p, KEY_SIZE);
+        args.k.in = check_input(p, KEY_SIZE);
+        args.v.in = check_input(p, VALUES);
+        args.z = check_input(p, VALUES);
+        args.b = check_input(p, DELTA_HEADS);
+        args.a = check_input(p, DELTA_HEADS);
+        args.out = check_output(p, VALUES);
+        check_add_call(p, UNRELATED, (call){OP_DELTA, .delta = args});
+        check_expect(p, bound == FLOAT32_BOUND ? args.out : project(p, args.out, NARROW), bound);
+    }
+}
+
+static void build_delta(check_program *p) {
+    add_delta_steps(p, 1, FLOAT32_BOUND);
+}
+
+static void build_long_delta(check_program *p) {
+    add_delta_steps(p, DELTA_PROMPT, BF16_BOUND);
+}
+
 /* ---- Sampling ---- */
 
 enum {
@@ -317,6 +361,10 @@ static bool has_scan(const step_limits *model) {
     return model->scan_width > 0;
 }
 
+static bool has_delta(const step_limits *model) {
+    return model->delta.value_heads > 0;
+}
+
 const char *const FAST_PATH_NAMES[FAST_PATH_COUNT] = {
     [FAST_SMALL_MATMUL] = "the small matmul",
     [FAST_EPILOGUES] = "matmul epilogues",
@@ -356,6 +404,8 @@ const check_case CHECK_CASES[] = {
     {"a prompt's router", has_experts, build_prompt_router, 0},
     {"the scan", has_scan, build_scan, SAME_BITS_PATHS},
     {"a prompt's scan", has_scan, build_long_scan, PATH(CHUNKED_SCAN)},
+    {"DeltaNet", has_delta, build_delta, SAME_BITS_PATHS},
+    {"a prompt's DeltaNet", has_delta, build_long_delta, PATH(BF16_HANDOVER) | PATH(CHUNKED_SCAN)},
     {"sampling", always, build_sampling, SAME_BITS_PATHS},
     {0},
 };
@@ -382,6 +432,10 @@ step_limits check_limits(const step_limits *model) {
     if (has_scan(model)) {
         limits.rows = MAX(limits.rows, SCAN_ROWS);
         limits.scan_width = SCAN_CHANNELS + 2 * STATE_SIZE;
+    }
+    if (has_delta(model)) {
+        limits.rows = MAX(limits.rows, DELTA_PROMPT);
+        limits.delta = (delta_sizes){1, DELTA_HEADS, KEY_SIZE, VALUE_SIZE};
     }
     return limits;
 }

@@ -28,6 +28,7 @@ typedef struct {
 static workspace_sizes size_workspace(const gpu_group *group, const step_limits *limits) {
     size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits->head_size));
     op_bytes = MAX(op_bytes, gpu_scan_scratch_bytes(limits->rows, limits->scan_width));
+    op_bytes = MAX(op_bytes, gpu_delta_scratch_bytes(limits->rows, limits->delta));
     op_bytes = MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->experts_per_token,
                                                        limits->experts, limits->expert_columns,
                                                        limits->expert_width));
@@ -135,7 +136,8 @@ static bool preload_kernels(gpu_rank *self, infer_error *error) {
            RANK_OK(gpu_preload_matmul()) && RANK_OK(gpu_preload_tiled_matmul()) &&
            preload_attention(self, error) && RANK_OK(gpu_preload_collectives()) &&
            RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&
-           RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan());
+           RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan()) &&
+           RANK_OK(gpu_preload_delta()) && RANK_OK(gpu_preload_delta_chunks());
 }
 
 /* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */

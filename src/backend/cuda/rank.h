@@ -52,7 +52,7 @@ struct gpu_rank {
     transfer_buffer transfers[2];
     unsigned transfer_count;
     void *scratch;            /* for one op or one upload at a time */
-    unsigned *block_arrivals; /* [limits.sequences], for scans */
+    unsigned *block_arrivals; /* [limits.sequences], for scans and DeltaNet */
     /* A small matmul may read one and write the other. Only the first can hold a whole batch. */
     matmul_input matmul_inputs[2];
     unsigned *split_arrivals; /* for gpu_decode and gpu_router */

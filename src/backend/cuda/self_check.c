@@ -31,6 +31,10 @@ step_limits with_room_for_self_check(const gpu_group *group, const step_limits *
     RAISE(expert_columns);
     RAISE(expert_width);
     RAISE(scan_width);
+    RAISE(delta.key_heads);
+    RAISE(delta.value_heads);
+    RAISE(delta.key_size);
+    RAISE(delta.value_size);
 #undef RAISE
     return room;
 }

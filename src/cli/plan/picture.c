@@ -43,6 +43,7 @@ static const ink action_inks[] = {
     {"gather", "#13977f", "outputs split, then gathered"},
     {"replicate", "#8793a3", "a whole copy"},
     {"mamba", "#8a56c9", "split by heads and groups"},
+    {"delta", "#6b8e23", "split by key and value heads"},
     {"expert", "#b8408f", "whole experts dealt out"},
     {"", "#1c2430", NULL}, /* any other action */
 };

@@ -81,6 +81,14 @@ static void put_modules(const plan_view *view, buffer *out) {
     }
 }
 
+/* The ways in which the first DeltaNet with the action `delta` is split; or none. */
+static plan_axes delta_heads(const infer_plan_info *plan) {
+    for (size_t i = 0; i < plan->module_count; i++)
+        if (strcmp(plan->modules[i].action, "delta") == 0 && plan->modules[i].parts->axis)
+            return plan_axes_of(&plan->modules[i]);
+    return (plan_axes){0};
+}
+
 /* A column is left out if the model has no use for it. */
 static void put_ranks(const plan_view *view, buffer *out) {
     const infer_plan_info *plan = view->plan;
@@ -93,6 +101,7 @@ static void put_ranks(const plan_view *view, buffer *out) {
         has_cache |= plan->ranks[i].kv_bytes_per_token > 0;
         has_state |= plan->ranks[i].state_bytes_per_sequence > 0;
     }
+    plan_axes delta = delta_heads(plan);
     table rows = {0};
     for (int i = 0; i < plan->tp; i++) {
         const infer_rank_info *rank = &plan->ranks[i];
@@ -101,6 +110,8 @@ static void put_ranks(const plan_view *view, buffer *out) {
             table_text(&rows, "query heads", show_range(rank->q_heads).text);
             table_text(&rows, "KV heads", show_range(rank->kv_heads).text);
         }
+        for (const infer_part_info *part = delta.parts; part < delta.parts + delta.count; part++)
+            table_text(&rows, part->axis, show_range(part->ranges[i]).text);
         if (dealt)
             table_text(&rows, experts.text, show_range(dealt->parts->expert_ranges[i]).text);
         table_text(&rows, "weights", show_bytes(rank->weight_bytes).text);
