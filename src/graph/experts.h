@@ -3,6 +3,14 @@
 
 #include "graph/builder.h"
 
+/* How one tensor holds a projection of all the experts. */
+typedef enum {
+    STACKED,             /* [experts][outputs][inputs], with the gate's outputs before up's */
+    STACKED_TRANSPOSED,  /* [experts][inputs][outputs] */
+    STACKED_EITHER_WAY,  /* its shape tells which of those two; a square one is the first */
+    STACKED_INTERLEAVED, /* transposed too, and the gate's and up's outputs alternate */
+} stacking;
+
 typedef struct {
     routing routing;
     axis_id logits, experts;
@@ -10,6 +18,9 @@ typedef struct {
     pointwise_fn fn;
     const char *gate, *up, *down; /* as published; the gate is unused unless `fn` is gated */
     bool score_bias;              /* the router has an e_score_correction_bias */
+    const char *router;
+    stacking stacking;
+    bool biases; /* on the router and on every projection */
 } experts_shape;
 
 /* Makes the axes. The caller sets the rest. */

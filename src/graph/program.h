@@ -59,6 +59,7 @@ typedef struct {
     /* If above 0, the weight's rows come in runs of `run_rows`, which start `run_step` apart. */
     int run_rows, run_step;
     bool transposed; /* the last two dimensions are columns, then rows; `shape` is as stored */
+    bool either_way; /* it is not transposed after all, if the tensor has that shape */
 } tensor_ref;
 
 /* A run of a tensor's rows. A fused tensor has one weight for each of its parts. */
@@ -103,7 +104,8 @@ enum { ADD_RESIDUAL, ADD_CHANGE };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V };
 enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM, ATTENTION_SINKS };
 enum { EXPERTS_IN, EXPERTS_ROUTES };
-enum { EXPERTS_GATE, EXPERTS_UP, EXPERTS_DOWN };
+/* The biases are in the order of the matrices. */
+enum { EXPERTS_GATE, EXPERTS_UP, EXPERTS_DOWN, EXPERTS_BIASES };
 enum { COMBINE_ROUTES, COMBINE_RESULTS };
 enum { SCAN_Z, SCAN_X, SCAN_B, SCAN_C, SCAN_DT };
 /* The taps and the biases are those of x, b and c in turn. */
@@ -128,6 +130,7 @@ typedef struct {
     bool sigmoid, normalize;
     int top_k, groups, top_groups;
     float scale;
+    bool weights_input; /* the weights multiply the experts' inputs, and not their results */
 } routing;
 
 typedef struct {

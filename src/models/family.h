@@ -14,7 +14,9 @@ typedef struct {
     int (*build)(builder *b, const config *c);
 } family;
 
+extern const family GPT_OSS;
 extern const family LLAMA;
+extern const family LLAMA4;
 extern const family MISTRAL;
 extern const family MIXTRAL;
 extern const family NEMOTRON_H;
@@ -25,3 +27,5 @@ extern const family QWEN3_MOE;
 extern const family QWEN3_NEXT;
 extern const family QWEN3_5;
 extern const family QWEN3_5_MOE;
+extern const family QWEN3_VL;
+extern const family QWEN3_VL_MOE;

@@ -7,7 +7,9 @@
 
 // clang-format off
 static const family *const FAMILIES[] = {
+    &GPT_OSS,
     &LLAMA,
+    &LLAMA4,
     &MISTRAL,
     &MIXTRAL,
     &NEMOTRON_H,
@@ -18,6 +20,8 @@ static const family *const FAMILIES[] = {
     &QWEN3_NEXT,
     &QWEN3_5,
     &QWEN3_5_MOE,
+    &QWEN3_VL,
+    &QWEN3_VL_MOE,
 };
 // clang-format on
 

@@ -129,8 +129,12 @@ static int layer_experts(const op_shard *s) {
     return weight_blocks(s->program, &s->program->weights[s->op->weights[EXPERTS_DOWN]]);
 }
 
+static const routing *routing_of(const op_shard *s, int input) {
+    return &s->program->ops[s->op->inputs[input]].route;
+}
+
 static int experts_per_token(const op_shard *s) {
-    return s->program->ops[s->op->inputs[EXPERTS_ROUTES]].route.top_k;
+    return routing_of(s, EXPERTS_ROUTES)->top_k;
 }
 
 static void experts_workspace(const op_shard *s, step_limits *limits) {
@@ -139,7 +143,7 @@ static void experts_workspace(const op_shard *s, step_limits *limits) {
     limits->expert_columns = MAX(limits->expert_columns, range_size(s->in[EXPERTS_IN]));
     limits->expert_width = MAX(limits->expert_width, range_size(s->weights[EXPERTS_DOWN].columns));
     limits->expert_fn = s->op->fn;
-    limits->sigmoid_router = s->program->ops[s->op->inputs[EXPERTS_ROUTES]].route.sigmoid;
+    limits->sigmoid_router = routing_of(s, EXPERTS_ROUTES)->sigmoid;
 }
 
 /* The host never sees the routes, so this assumes that rows are routed evenly. */
@@ -162,12 +166,16 @@ static void bind_experts(const op_shard *s, const op_memory *at, call *to) {
         .first_expert = held.first,
         .experts = range_size(held),
         .fn = s->op->fn,
+        .gate_bias = at->arrays[EXPERTS_BIASES + EXPERTS_GATE],
+        .up_bias = at->arrays[EXPERTS_BIASES + EXPERTS_UP],
+        .down_bias = at->arrays[EXPERTS_BIASES + EXPERTS_DOWN],
+        .weights_input = routing_of(s, EXPERTS_ROUTES)->weights_input,
     };
 }
 
 static void bind_combine(const op_shard *s, const op_memory *at, call *to) {
-    (void)s;
-    to->combine = (combine_args){at->in[COMBINE_RESULTS], at->in[COMBINE_ROUTES], .out = at->out};
+    to->combine = (combine_args){at->in[COMBINE_RESULTS], at->in[COMBINE_ROUTES], at->out,
+                                 routing_of(s, COMBINE_ROUTES)->weights_input};
 }
 
 /* ---- Collectives ---- */
@@ -254,7 +262,8 @@ const op_traits OP_TABLE[OP_KINDS] = {
         "experts", RULE_BY_OWNER, no_state, experts_workspace, experts_cost, bind_experts,
         .inputs = {{.name = "in"}, {"routes", .whole = true}},
         .weights = {{"gate", .optional = true, .above_next = true}, {.name = "up"},
-                    {.name = "down"}}},
+                    {.name = "down"}, {"gate_bias", .optional = true},
+                    {"up_bias", .optional = true}, {"down_bias", .optional = true}}},
     [OP_COMBINE] = {
         "combine", RULE_LINEAR, no_state, no_workspace, no_cost, bind_combine,
         .inputs = {{"routes", .whole = true}, {.name = "results"}}},

@@ -74,14 +74,23 @@ weight_cuts plan_cuts(const sharding *self, const op *user, weight_id id) {
                          ranges_if(self, w->columns, cuts_columns), NULL};
 }
 
+/* A sum over ranks must count a bias once. An expert's goes with the first slice of its width. */
+static bool leaves_bias_out(const sharding *self, const op *user, const weight *w, int rank) {
+    if (w->experts == NONE)
+        return rank > 0;
+    const infer_range *widths = self->experts[user->module].widths;
+    return self->program.axes[w->rows].kind != AXIS_INNER && widths &&
+           (widths[rank].first > 0 || widths[rank].end == 0);
+}
+
 static weight_slice slice_of(const sharding *self, const op *user, weight_id id, int rank) {
     const weight *w = &self->program.weights[id];
     weight_cuts cuts = plan_cuts(self, user, id);
     weight_slice slice = {held(self, w->rows, cuts.rows, rank),
                           held(self, w->columns, cuts.columns, rank),
                           held(self, w->experts, cuts.experts, rank)};
-    /* A sum over ranks must count the bias once. */
-    if (w->kind == WEIGHT_BIAS && user->placement == PARTIAL && rank > 0)
+    if (w->kind == WEIGHT_BIAS && user->placement == PARTIAL &&
+        leaves_bias_out(self, user, w, rank))
         slice.rows.end = 0;
     return slice;
 }

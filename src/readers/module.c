@@ -271,8 +271,26 @@ static module_tensors tensors_of(const tensor_finder *f, const weight *w, const 
     return m;
 }
 
+static const tensor_ref *as_stored(const tensor_finder *f, const tensor_ref *where) {
+    int index = where->either_way ? find_tensor(f, where->tensor) : MAP_ABSENT;
+    const tensor *found = index == MAP_ABSENT ? NULL : f->files->tensors[index];
+    const int *sizes = where->shape.sizes;
+    if (!found || found->dimensions != MAX_DIMENSIONS || found->sizes[1] != sizes[2] ||
+        found->sizes[2] != sizes[1])
+        return where;
+    tensor_ref *upright = ARENA_NEW(f->memory, tensor_ref, 1, f->error);
+    if (upright)
+        *upright = (tensor_ref){where->tensor,
+                                {MAX_DIMENSIONS, {sizes[0], sizes[2], sizes[1]}},
+                                .first_row = where->first_row};
+    return upright;
+}
+
 const reader *module_open(const tensor_finder *f, const weight *w, const tensor_ref *where,
                           int expert) {
+    where = as_stored(f, where);
+    if (!where)
+        return NULL;
     module_tensors m = tensors_of(f, w, where, expert);
     stored_matrix *stored = ARENA_NEW(f->memory, stored_matrix, 1, f->error);
     bool quantized = weight_is_matrix(w) && is_quantized(&m);

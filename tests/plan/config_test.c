@@ -2,8 +2,8 @@
 #include "planning.h"
 
 static const char *const FAMILIES[] = {
-    "llama",     "mistral",    "mixtral",      "nemotron_h",      "phi3", "qwen2", "qwen3",
-    "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"};
+    "llama",     "mistral",    "mixtral",      "nemotron_h",       "phi3",    "qwen2",      "qwen3",
+    "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "gpt_oss", "llama4_text"};
 
 static const char KEYS[] =
     "architectures attention_bias attention_head_dim base_model_tp_plan conv_kernel "
@@ -17,6 +17,8 @@ static const char KEYS[] =
     "routed_scaling_factor sliding_window ssm_state_size time_step_limit topk_group "
     "full_attention_interval linear_conv_kernel_dim linear_key_head_dim linear_num_key_heads "
     "linear_num_value_heads linear_value_head_dim shared_expert_intermediate_size "
+    "attention_chunk_size floor_scale interleave_moe_layer_step moe_layers no_rope_layers "
+    "no_rope_layer_interval swiglu_limit "
     "use_sliding_window vocab_size ";
 
 static void try_value(const char *family, const char *key, const char *value) {

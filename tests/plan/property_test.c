@@ -51,6 +51,8 @@ static void add_attention(example *e) {
     set(e, "max_window_layers", roll(e, 0, 1));
     toss(e, "use_sliding_window");
     toss(e, "attention_bias");
+    set(e, "attention_chunk_size", roll(e, 1, MAX_TOKENS));
+    set(e, "no_rope_layer_interval", roll(e, 1, 3));
 }
 
 static void add_experts(example *e) {
@@ -62,6 +64,8 @@ static void add_experts(example *e) {
     set(e, "moe_shared_expert_intermediate_size", roll(e, 1, 80));
     set(e, "decoder_sparse_step", roll(e, 1, 2));
     toss(e, "norm_topk_prob");
+    set(e, "interleave_moe_layer_step", roll(e, 1, 2));
+    set(e, "intermediate_size_mlp", roll(e, 1, 150));
     if (one_in(e, 2))
         set(e, "moe_latent_size", roll(e, 8, 50));
 }
@@ -94,21 +98,10 @@ static void add_deltanet(example *e) {
 
 /* Each family reads the keys that it knows. */
 static void make_config(example *e) {
-    static const char *const families[] = {"llama",
-                                           "mistral",
-                                           "qwen2",
-                                           "qwen3",
-                                           "phi3",
-                                           "qwen3_moe",
-                                           "qwen3_moe",
-                                           "mixtral",
-                                           "mixtral",
-                                           "nemotron_h",
-                                           "qwen3_next",
-                                           "qwen3_5_text",
-                                           "qwen3_5_moe_text",
-                                           "nemotron_h",
-                                           "nemotron_h"};
+    static const char *const families[] = {
+        "llama",      "gpt_oss",    "gpt_oss",      "llama4_text",      "mistral",    "qwen2",
+        "qwen3",      "phi3",       "qwen3_moe",    "qwen3_moe",        "mixtral",    "mixtral",
+        "nemotron_h", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "nemotron_h", "nemotron_h"};
     static const char *const types[] = {"bfloat16", "float16", "float32"};
     const char *family = PICK(e, families);
     buffer_format(&e->config, "{\"model_type\": \"%s\", \"dtype\": \"%s\"", family, PICK(e, types));
