@@ -26,6 +26,7 @@ extern "C" {
 #define INFER_MAX_RANKS 64
 #define INFER_MAX_THREADS 4096
 #define INFER_MAX_SEQUENCES 16384
+#define INFER_MAX_SAVED_STATES 65536
 #define INFER_MAX_STEP_TOKENS 65536
 #define INFER_MAX_LOGPROBS 20
 #define INFER_MAX_LOGIT_BIASES 1024
@@ -158,7 +159,7 @@ typedef struct {
 
 typedef struct {
     uint64_t weight_bytes;             /* at the precision that config.json names */
-    uint64_t kv_bytes_per_token;       /* with a 16-bit cache */
+    uint64_t kv_bytes_per_token;       /* with a 16-bit cache, while it is in every window */
     uint64_t state_bytes_per_sequence; /* of Mamba and DeltaNet layers */
     uint64_t sent_bytes_per_token;     /* in float32; a GPU's prompts send most sums as BF16 */
     infer_range q_heads, kv_heads;     /* the most that it holds in any layer */
@@ -203,6 +204,9 @@ typedef struct {
     int moe_ep;   /* of the grid for routed experts, if one was asked for; otherwise 0 */
     bool oneshot; /* its allreduce_strategy is ONESHOT */
     bool nccl;    /* it is NCCL */
+    /* For each rank, the part of kv_bytes_per_token that stays once a token has left all windows.
+     */
+    const uint64_t *lasting_kv_bytes;
 } infer_plan_info;
 
 void infer_plan_options_init(infer_plan_options *options, size_t size);
@@ -256,6 +260,9 @@ typedef struct {
     bool gpu_plain; /* for diagnosis: no CUDA graphs, fused kernels or early launches */
     bool gpu_pdl;   /* ignored: programmatic dependent launch is on by default */
     int gpu_tiles;  /* a row of the kernels' table of tile sizes; default 0 */
+    /* Copies of a sequence's recurrent state, from which a later prompt that starts the same way
+     * goes on. 0 for none; default -1, for 4 x max_sequences, cut to a share of the memory. */
+    int64_t saved_states;
 } infer_engine_options;
 
 typedef struct {
@@ -270,12 +277,15 @@ typedef struct {
     int tp;
     int threads;
     int max_context, max_sequences, step_tokens;
+    /* The pool has room for this many tokens in every layer. Layers with a window give pages back,
+     * so it may hold longer sequences than that: see infer_engine_capacity. */
     int kv_pages, page_tokens;
     const infer_device_info *ranks;
     /* How the ranks exchange values: "shared memory" on the CPU; "NCCL", or "copies" where ranks
      * share a GPU, either perhaps after "one-shot and ". NULL for one rank; never freed. */
     const char *transport;
     double device_seconds; /* the part of opening that started and connected the devices */
+    int saved_states;      /* they are part of each rank's state_bytes */
 } infer_engine_info;
 
 /* Totals since the engine opened. A step with any prompt token in it counts as prefill. */
@@ -295,6 +305,8 @@ infer_status infer_engine_open(const infer_plan *plan, const infer_engine_option
 /* Close its requests first. */
 void infer_engine_close(infer_engine *engine);
 const infer_engine_info *infer_engine_describe(const infer_engine *engine);
+/* How many sequences of `length` tokens can run at once, with none preempted. */
+int infer_engine_capacity(const infer_engine *engine, int length);
 void infer_engine_read_stats(infer_engine *engine, infer_engine_stats *stats);
 /* INFER_OK until a step fails. From then on it gives that failure, as every request does. */
 infer_status infer_engine_check(infer_engine *engine, infer_error *error);
@@ -307,6 +319,7 @@ typedef struct {
     uint64_t rank_bytes[INFER_MAX_RANKS]; /* the memory open to each rank */
     int max_context;    /* the longest that fits, up to the model's own; 0 if none does */
     int shared_context; /* the same, with `max_sequences` of that length all held at once */
+    int saved_states;   /* for which memory is set aside as well */
 } infer_fit;
 
 /* Works out how long a context fits, without loading. Each rank has `rank_bytes` of memory; or,

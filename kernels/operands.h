@@ -374,6 +374,17 @@ typedef struct {
     int key_heads, value_heads, key_size, value_size;
 } delta_sizes;
 
+/* One array of recurrent state, [slots][floats]. */
+typedef struct {
+    float *data;
+    size_t floats;
+} state_array;
+
+/* Copies one slot of every such array to another. */
+typedef struct {
+    int32_t from, to;
+} state_copy;
+
 /* Each rank's `in` holds the channels held[rank] of `out`. Those ranges ascend and cover `out`,
  * but may be uneven, empty or overlapping; the lowest rank that holds a channel supplies it. */
 typedef struct {

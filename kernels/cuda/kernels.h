@@ -22,6 +22,7 @@ extern "C" {
 cudaError_t gpu_preload_weights(void);
 cudaError_t gpu_preload_pointwise(void);
 cudaError_t gpu_preload_norm(void);
+cudaError_t gpu_preload_state(void);
 cudaError_t gpu_preload_adjust(void);
 cudaError_t gpu_preload_sample(void);
 cudaError_t gpu_preload_search(void);
@@ -142,6 +143,13 @@ typedef struct {
 } tiled_matmul_args;
 
 cudaError_t gpu_tiled_matmul(const tiled_matmul_args *args, int rows, const gpu_queue *queue);
+
+/* ---- state.cu ---- */
+
+/* `arrays` is in device memory, and each starts at a multiple of 16 bytes. It is never launched
+ * early, and lets no kernel start early. */
+cudaError_t gpu_copy_state(const state_array *arrays, int count, state_copy copy,
+                           cudaStream_t stream);
 
 /* ---- adjust.cu, sample.cu and search.cu ---- */
 

@@ -113,6 +113,11 @@ struct backend {
     bool (*run)(device *self, const call *calls, int count, infer_error *error);
     bool (*finish)(device *self, infer_error *error);
 
+    /* Before a step's `begin` or after its `post`, and in order with the steps. `arrays` is in the
+     * device's memory, and `count` is above 0. */
+    bool (*copy_state)(device *self, const state_array *arrays, int count, state_copy copy,
+                       infer_error *error);
+
     /* `post` sends `count` words of the step's results to the host without waiting: none, or up to
      * a scored_token for each output. Then `finish` is needed only after further calls. `collect`
      * waits for the oldest post, and gives those. With `queues_work`, one more step may be posted

@@ -7,7 +7,10 @@
 
 typedef struct {
     int32_t rows, sequences, outputs, logit_rows, page_stride, tables, page_words, list_words;
+    infer_range restores, saves; /* of the lists: state_copy's for before the step, and after it */
 } batch_header;
+
+enum { STATE_COPY_WORDS = sizeof(state_copy) / sizeof(int32_t) };
 
 typedef struct {
     batch_header header;
@@ -20,11 +23,13 @@ typedef struct {
     size_t table_starts, pages, lists, end;
 } batch_layout;
 
-/* A sequence's outputs share its biases. Only one that has no drafts has bans. */
+/* A sequence's outputs share its biases. Only one that has no drafts has bans. It may both restore
+ * and save a state. */
 static inline batch_header largest_batch(const step_limits *limits) {
     int64_t biases = MIN(INFER_MAX_LOGIT_BIASES, limits->mask_words * MASK_BITS);
-    int64_t words = (int64_t)limits->outputs * limits->mask_words + limits->counted_tokens +
-                    limits->sequences * (2 * (biases + MAX_BANS) + 1 + MAX_DRAFTS);
+    int64_t words =
+        (int64_t)limits->outputs * limits->mask_words + limits->counted_tokens +
+        limits->sequences * (2 * (biases + MAX_BANS) + 1 + MAX_DRAFTS + 2 * STATE_COPY_WORDS);
     return (batch_header){.rows = limits->rows,
                           .sequences = limits->sequences,
                           .outputs = limits->outputs,

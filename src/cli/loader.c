@@ -45,6 +45,8 @@ infer_engine_options loader_engine_options(const loader *llm) {
     options.max_sequences = given_or(args->max_sequences, options.max_sequences);
     options.step_tokens = given_or(args->step_tokens, options.step_tokens);
     options.kv_memory = args->kv_memory;
+    options.saved_states =
+        given_or(args->saved_states, llm->reuses_prompts ? (int)options.saved_states : 0);
     if (args->allreduce)
         options.allreduce = strcmp(args->allreduce, "auto") == 0   ? INFER_ALLREDUCE_AUTO
                             : strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL
@@ -227,6 +229,9 @@ void loader_note_load(const loader *llm) {
          llm->tokenizer_seconds + llm->plan_seconds + llm->load_seconds, llm->tokenizer_seconds,
          llm->plan_seconds, engine->device_seconds, llm->load_seconds - engine->device_seconds,
          engine->device, engine->tp, engine->max_context);
+    if (engine->saved_states > 0)
+        note("up to %d recurrent states are saved, for prompts that start alike",
+             engine->saved_states);
     /* CUDA's numbers may not be nvidia-smi's, but the PCI address in each name is. */
     for (int rank = 0; strcmp(engine->device, "cuda") == 0 && rank < engine->tp; rank++)
         note("rank %d: %s", rank, engine->ranks[rank].name);

@@ -15,7 +15,8 @@
 
 typedef struct {
     const settings *args;
-    bool samples; /* set by a command that needs generation_config.json */
+    bool samples;        /* set by a command that needs generation_config.json */
+    bool reuses_prompts; /* set by one whose prompts may start alike */
     bool chat_opened;
     bool quiet; /* set when the notes on this model and plan have been shown already */
     arena memory;

@@ -93,6 +93,7 @@ static bool prepare(loader *llm, const guards *rules, listener *listening, infer
         !check_exposure(args, rules, listening, error) || !loader_open_plan(llm, error) ||
         !loader_open_chat(llm, false, error) || !listener_open(listening, error))
         return false;
+    llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
     options.max_sequences = given_or(args->max_sequences, DEFAULT_SEQUENCES);
     return loader_open_engine(llm, &options, ANY_CONTEXT, error);

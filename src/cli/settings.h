@@ -29,6 +29,7 @@ typedef struct {
     value_list gpus; /* of int32_t */
     int threads, max_context, max_sequences, step_tokens;
     uint64_t kv_memory;
+    int saved_states;
 
     const char *allreduce;
     bool gpu_plain;

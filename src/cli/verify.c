@@ -140,7 +140,7 @@ static settings reference_settings(const loader *llm) {
     plain.deterministic = false;
     plain.device = "cpu";
     plain.dtype = "float32";
-    plain.max_context = plain.max_sequences = plain.step_tokens = UNSET;
+    plain.max_context = plain.max_sequences = plain.step_tokens = plain.saved_states = UNSET;
     plain.kv_memory = 0;
     return plain;
 }

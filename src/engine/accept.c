@@ -5,7 +5,7 @@
 void engine_publish_counts(infer_engine *self) {
     self->stats.running = self->scheduler.running_count;
     self->stats.waiting = self->scheduler.waiting_count + self->arrival_count;
-    self->stats.free_pages = self->scheduler.pool.unused;
+    self->stats.free_pages = self->scheduler.cache.pages.unused / self->scheduler.limits.tables;
 }
 
 void engine_release(infer_engine *self, infer_request *request, const infer_error *failure) {

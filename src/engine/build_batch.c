@@ -69,6 +69,47 @@ static void add_sampling(infer_engine *self, engine_step *step, infer_request *r
         add_uncounted(to, request, params);
 }
 
+/* ---- State ---- */
+
+/* The pages of a table that the sequence's rows in this step see. */
+static infer_range visible_pages(const infer_engine *self, const sequence *s, int table) {
+    return (infer_range){page_table_first(&self->scheduler.cache.tables.of[table], s->computed),
+                         DIVIDE_UP(s->computed + s->rows, PAGE_TOKENS)};
+}
+
+static void add_tables(infer_engine *self, engine_step *step, const sequence *s, size_t index) {
+    int32_t *data = self->batch->data;
+    batch_layout at = batch_lay_out(self->batch->header);
+    int tables = self->batch->header.tables;
+    for (int table = 0; table < tables; table++) {
+        infer_range seen = visible_pages(self, s, table);
+        const held_pages *held = &s->tables[table];
+        data[at.table_starts + index * (size_t)tables + table] = step->page_words - seen.first;
+        memcpy(data + at.pages + step->page_words, held->ids + (seen.first - held->first),
+               (size_t)range_size(seen) * sizeof *held->ids);
+        step->page_words += range_size(seen);
+    }
+}
+
+static void add_copy(flat_batch *to, infer_range *copies, state_copy copy) {
+    copies->end = add_list(to, &copy, STATE_COPY_WORDS).end;
+}
+
+/* Saved states are the slots after those of the sequences. */
+static void add_state_copies(infer_engine *self) {
+    flat_batch *to = self->batch;
+    const scheduler *schedule = &self->scheduler;
+    int first_saved = schedule->limits.sequences;
+    to->header.restores = end_list(to, 0);
+    for (sequence *s = TAILQ_FIRST(&schedule->running); s; s = TAILQ_NEXT(s, link))
+        if (s->restoring != NO_ENTRY)
+            add_copy(to, &to->header.restores, (state_copy){first_saved + s->restoring, s->slot});
+    to->header.saves = end_list(to, 0);
+    for (sequence *s = TAILQ_FIRST(&schedule->running); s; s = TAILQ_NEXT(s, link))
+        if (s->saving != NO_ENTRY && s->saving_at > s->computed)
+            add_copy(to, &to->header.saves, (state_copy){s->slot, first_saved + s->saving});
+}
+
 /* ---- The step ---- */
 
 static void add_to_step(infer_engine *self, engine_step *step, infer_request *request) {
@@ -96,20 +137,19 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
     }
     data[at.sequence_starts + index + 1] = step->rows;
     data[at.state_slots + index] = s->slot;
-    data[at.table_starts + index] = step->page_words;
-    memcpy(data + at.pages + step->page_words, s->pages, (size_t)s->page_count * sizeof *s->pages);
-    step->page_words += s->page_count;
+    add_tables(self, step, s, index);
 }
 
 static batch_header count_step(const infer_engine *self) {
-    batch_header counts = {.tables = 1};
+    batch_header counts = {.tables = self->scheduler.limits.tables};
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
         counts.rows += s->rows;
         counts.sequences += s->rows > 0;
         counts.outputs += s->outputs;
         counts.logit_rows += request_needs_logits(request_of(s)) ? s->outputs : 0;
-        counts.page_stride = MAX(counts.page_stride, s->page_count);
-        counts.page_words += s->rows > 0 ? s->page_count : 0;
+        counts.page_stride = MAX(counts.page_stride, visible_pages(self, s, 0).end);
+        for (int table = 0; s->rows > 0 && table < counts.tables; table++)
+            counts.page_words += range_size(visible_pages(self, s, table));
     }
     return counts;
 }
@@ -126,4 +166,5 @@ void engine_build_batch(infer_engine *self, engine_step *step) {
     self->batch->data[batch_lay_out(self->batch->header).sequence_starts] = 0;
     add_sequences(self, step, true);
     add_sequences(self, step, false);
+    add_state_copies(self);
 }

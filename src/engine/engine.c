@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "base/thread.h"
 #include "engine/setup.h"
 
@@ -50,10 +51,11 @@ static bool describe(infer_engine *self, const setup *s, infer_error *error) {
                                      .max_context = s->budget.max_context,
                                      .max_sequences = s->spec.limits.sequences,
                                      .step_tokens = s->spec.limits.rows,
-                                     .kv_pages = s->spec.pages,
+                                     .kv_pages = s->spec.pages / s->spec.tables.count,
                                      .page_tokens = PAGE_TOKENS,
                                      .ranks = devices,
-                                     .transport = runtime_transport(self->runtime)};
+                                     .transport = runtime_transport(self->runtime),
+                                     .saved_states = s->spec.saved_states};
     for (int rank = 0; devices && rank < ranks; rank++) {
         const device_facts *facts = &s->devices[rank];
         const size_t *bytes = s->budget.ranks[rank].bytes;
@@ -125,10 +127,10 @@ static double flops_of_row(infer_engine *self, int32_t position) {
 static scheduler_options choose_scheduling(infer_engine *self, const setup *s) {
     int context = s->budget.max_context;
     double growth = flops_of_row(self, context - 1) / flops_of_row(self, 0) - 1;
-    return (scheduler_options){.pages = s->spec.pages,
-                               .idle_pages = s->budget.idle_pages,
-                               .mixed_cost = self->backend->mixed_step_tokens,
-                               .position_cost = growth / context};
+    return (scheduler_options){
+        .cache = {s->spec.tables, s->spec.pages, s->budget.idle_pages, s->spec.saved_states},
+        .mixed_cost = self->backend->mixed_step_tokens,
+        .position_cost = growth / context};
 }
 
 static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
@@ -136,7 +138,8 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->end_tokens = self->model->end_tokens;
     if (self->tokenizer)
         self->end_tokens.ids[self->end_tokens.count++] = tokenizer_end_token(self->tokenizer);
-    self->stats = (infer_engine_stats){.size = sizeof self->stats, .free_pages = s->spec.pages};
+    self->stats =
+        (infer_engine_stats){.size = sizeof self->stats, .free_pages = self->info.kv_pages};
     const step_limits *limits = &s->spec.limits;
     self->batch = arena_array(&self->memory, 1, flat_batch_bytes(largest_batch(limits)), error);
     step_entry *entries =
@@ -203,6 +206,14 @@ void infer_engine_close(infer_engine *engine) {
 
 const infer_engine_info *infer_engine_describe(const infer_engine *engine) {
     return &engine->info;
+}
+
+int infer_engine_capacity(const infer_engine *engine, int length) {
+    const sequence_cache *cache = &engine->scheduler.cache;
+    if (length < 1 || length > engine->info.max_context)
+        return 0;
+    int64_t each = page_tables_needed(&cache->tables, length, cache->limits.rows);
+    return (int)MIN(cache->pages.count / each, engine->info.max_sequences);
 }
 
 void infer_engine_read_stats(infer_engine *engine, infer_engine_stats *stats) {

@@ -33,8 +33,9 @@ static bool take_messages(infer_engine *self) {
 /* ---- Without it ---- */
 
 static void trim_cache(infer_engine *self) {
-    while (pages_need_trimming(&self->scheduler.pool))
-        runtime_discard_pages(self->runtime, pages_trim(&self->scheduler.pool));
+    cache_pool *pages = &self->scheduler.cache.pages;
+    while (cache_pool_needs_trimming(pages))
+        runtime_discard_pages(self->runtime, cache_pool_trim(pages));
 }
 
 /* Drafts stand after a decoding sequence's last token. The step's sample adds one token more. */
@@ -75,7 +76,7 @@ static bool can_run_ahead(infer_engine *self) {
     bool steady =
         self->backend->queues_work && self->batch->header.logit_rows == 0 && !self->draft &&
         self->model->bans.bad_word_count <= MAX_BANS && schedule->running_count > 0 &&
-        schedule->pool.unused >= schedule->running_count &&
+        scheduler_has_room(schedule) &&
         (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
     for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
         steady = s->length - s->computed <= 1 && !request_needs_logits(request_of(s)) &&
@@ -143,7 +144,7 @@ void *engine_loop(void *engine) {
     pthread_mutex_lock(&self->lock);
     while (!self->closing) {
         bool busy = take_messages(self);
-        if (!busy && !pages_need_trimming(&self->scheduler.pool)) {
+        if (!busy && !cache_pool_needs_trimming(&self->scheduler.cache.pages)) {
             pthread_cond_wait(&self->wake, &self->lock);
             self->clock = clock_seconds();
             continue;

@@ -1,12 +1,14 @@
 #include "engine/setup.h"
 
+#include <inttypes.h>
+
 #include "base/numbers.h"
 
 /* For a device that is only described by its memory. */
 enum { ASSUMED_STEP_TOKENS = 2048 };
 
-static const infer_engine_options DEFAULT_OPTIONS = {.size = sizeof(infer_engine_options),
-                                                     .max_sequences = 1};
+static const infer_engine_options DEFAULT_OPTIONS = {
+    .size = sizeof(infer_engine_options), .max_sequences = 1, .saved_states = -1};
 
 void infer_engine_options_init(infer_engine_options *options, size_t size) {
     sized_init(options, size, &DEFAULT_OPTIONS);
@@ -29,7 +31,8 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
                          .context_is_firm = o->max_context > 0,
                          .max_sequences = o->max_sequences,
                          .step_tokens = o->step_tokens,
-                         .kv_memory = o->kv_memory};
+                         .kv_memory = o->kv_memory,
+                         .saved_states = (int)o->saved_states};
     self->spec = (runtime_spec){
         .plan = &plan->plan,
         .sources = sources_random(&m->program, &self->scratch, error),
@@ -40,7 +43,10 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
            check_count("--max-context", o->max_context, 0, CONFIG_MAX_SIZE, error) &&
            check_count("--max-sequences", o->max_sequences, 1, INFER_MAX_SEQUENCES, error) &&
            check_count("--step-tokens", o->step_tokens, 0, INFER_MAX_STEP_TOKENS, error) &&
-           check_count("--threads", o->threads, 0, INFER_MAX_THREADS, error);
+           check_count("--threads", o->threads, 0, INFER_MAX_THREADS, error) &&
+           ((o->saved_states >= -1 && o->saved_states <= INFER_MAX_SAVED_STATES) ||
+            FAIL(error, INFER_ERROR_ARGUMENT, "--saved-states must be from 0 to %d, not %" PRId64,
+                 INFER_MAX_SAVED_STATES, o->saved_states));
 }
 
 static const backend *choose_backend(const setup *self, infer_error *error) {
@@ -137,11 +143,13 @@ infer_status infer_plan_fit(const infer_plan *plan, const infer_engine_options *
                           : setup_choose_devices(&s, plan, error)) &&
               setup_budget(&s, error);
     if (ok) {
-        int share = s.spec.pages / s.request.max_sequences * PAGE_TOKENS;
         infer_fit found = {.size = sizeof found,
                            .on_gpu = !s.budget.on_host,
                            .max_context = s.budget.max_context,
-                           .shared_context = MIN(s.budget.max_context, share)};
+                           .shared_context = page_tables_longest(
+                               &s.spec.tables, s.spec.pages / s.request.max_sequences,
+                               s.budget.max_context, s.spec.limits.rows),
+                           .saved_states = s.spec.saved_states};
         memcpy(found.rank_bytes, s.budget.open_bytes, sizeof found.rank_bytes);
         sized_copy(fit, &found);
     }

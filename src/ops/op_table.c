@@ -77,7 +77,8 @@ enum { CACHE_KEYS, CACHE_VALUES };
 
 static op_state attention_state(const op_shard *s) {
     int window = s->op->attention.window;
-    return (op_state){window ? STATE_WINDOWED : STATE_PAGED,
+    state_kind limited = s->op->attention.chunked ? STATE_CHUNKED : STATE_WINDOWED;
+    return (op_state){window ? limited : STATE_PAGED,
                       window,
                       {[CACHE_KEYS] = range_size(s->in[ATTENTION_K]),
                        [CACHE_VALUES] = range_size(s->in[ATTENTION_V])}};

@@ -49,6 +49,13 @@ static inline bool state_is_paged(const op_state *state) {
            state->kind == STATE_CHUNKED;
 }
 
+/* The first position of paged state that the row at `position` reads. */
+static inline int state_first_read(state_kind kind, int window, int position) {
+    if (kind == STATE_PAGED || position < window)
+        return 0;
+    return kind == STATE_CHUNKED ? position - position % window : position + 1 - window;
+}
+
 /* Of all the arrays, for one token or one sequence. Pages hold `cache_type`. */
 size_t state_bytes(const op_state *state, dtype cache_type);
 

@@ -35,7 +35,7 @@ static void keep_wider(infer_range *widest, infer_range range) {
         *widest = range;
 }
 
-static infer_rank_info describe_rank(const summarizer *s, int rank) {
+static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *lasting_kv_bytes) {
     const program *p = &s->plan->program;
     infer_rank_info info = {0};
     for (value x = 0; x < p->op_count; x++) {
@@ -47,6 +47,7 @@ static infer_rank_info describe_rank(const summarizer *s, int rank) {
         *(state.kind == STATE_RECURRENT ? &info.state_bytes_per_sequence
                                         : &info.kv_bytes_per_token) +=
             state_bytes(&state, DTYPE_BF16);
+        *lasting_kv_bytes += state.kind == STATE_PAGED ? state_bytes(&state, DTYPE_BF16) : 0;
         if (shard.op->kind == OP_ATTENTION) {
             int head_size = p->axes[shard.op->axis].unit;
             keep_wider(&info.q_heads, in_units(shard.in[ATTENTION_Q], head_size));
@@ -100,10 +101,11 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
     const program *p = &self->program;
     summarizer s = {self, memory, error};
     infer_rank_info *ranks = ARENA_NEW(memory, infer_rank_info, (size_t)self->ranks, error);
+    uint64_t *lasting = ARENA_NEW(memory, uint64_t, (size_t)self->ranks, error);
     infer_module_info *modules = ARENA_NEW(memory, infer_module_info, p->module_count, error);
     infer_collective_info *collectives =
         ARENA_NEW(memory, infer_collective_info, p->op_count, error);
-    if (!ranks || !modules || !collectives)
+    if (!ranks || !lasting || !modules || !collectives)
         return false;
     *info = (infer_plan_info){
         .tp = self->ranks,
@@ -114,9 +116,10 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
         .moe_ep = self->moe_ep,
         .oneshot = self->oneshot,
         .nccl = self->nccl,
+        .lasting_kv_bytes = lasting,
     };
     for (int rank = 0; rank < self->ranks; rank++)
-        ranks[rank] = describe_rank(&s, rank);
+        ranks[rank] = describe_rank(&s, rank, &lasting[rank]);
     for (module_id id = 0; id < p->module_count; id++)
         modules[id] = describe_module(&p->modules[id], &self->decisions[id]);
 

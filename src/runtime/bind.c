@@ -15,7 +15,7 @@ typedef struct {
     value_info *values;
     weight_placer weights;
     int call_count;
-    size_t page_bytes, page_taken;
+    size_t page_taken[MAX_TABLES];
 } binder;
 
 static activation activation_of(const binder *b, value x) {
@@ -24,19 +24,38 @@ static activation activation_of(const binder *b, value x) {
     return (activation){region_address(b->memory, REGION_VALUES, offset), v->width, owner->stride};
 }
 
-static void *take_array(binder *b, const op_state *state, size_t elements) {
-    const runtime_spec *spec = b->spec;
-    if (!state_is_paged(state))
-        return region_take(b->memory, state->kind == STATE_RECURRENT ? REGION_STATE : REGION_VALUES,
-                           (size_t)spec->limits.sequences * elements * sizeof(float));
-    void *first = region_address(b->memory, REGION_CACHE, b->page_taken);
-    b->page_taken += PAGE_TOKENS * elements * dtype_size(spec->cache_type);
+static void *take_paged(binder *b, int table, size_t elements) {
+    void *first = region_address(b->memory, REGION_CACHE, b->page_taken[table]);
+    b->page_taken[table] += PAGE_TOKENS * elements * dtype_size(b->spec->cache_type);
     return first;
 }
 
-static void take_state(binder *b, const op_state *state, op_memory *at) {
-    for (int i = 0; i < MAX_STATE_ARRAYS; i++)
-        at->state[i] = take_array(b, state, state->elements[i]);
+/* The saved states follow the sequences' slots, in memory that is in exact proportion to them. */
+static void *take_recurrent(binder *b, size_t floats) {
+    size_t bytes = floats * sizeof(float), saved_bytes = ROUND_UP(bytes, DEVICE_ALIGNMENT);
+    float *data = region_take(b->memory, REGION_STATE, (size_t)b->spec->limits.sequences * bytes);
+    region_take(b->memory, REGION_STATE, (size_t)b->spec->saved_states * saved_bytes);
+    b->memory->taken.saved_state_bytes += saved_bytes;
+    if (floats > 0)
+        b->binding->state_arrays[b->binding->state_array_count++] = (state_array){data, floats};
+    return data;
+}
+
+static void take_state(binder *b, const op_shard *shard, const op_state *state, op_memory *at) {
+    if (state_is_paged(state)) {
+        int table = page_tables_find(&b->spec->tables, (value)(shard->op - b->program->ops), state);
+        at->layout = (page_layout){table, b->binding->page_bytes};
+    }
+    size_t slot_bytes = (size_t)b->spec->limits.sequences * sizeof(int32_t);
+    for (int i = 0; i < MAX_STATE_ARRAYS; i++) {
+        size_t elements = state->elements[i];
+        if (state_is_paged(state))
+            at->state[i] = take_paged(b, at->layout.table, elements);
+        else if (state->kind == STATE_RECURRENT)
+            at->state[i] = take_recurrent(b, elements);
+        else
+            at->state[i] = region_take(b->memory, REGION_VALUES, elements * slot_bytes);
+    }
 }
 
 static double matrix_bytes(const op_shard *shard, const op_memory *at) {
@@ -55,10 +74,8 @@ static call *add_call(binder *b, op_kind kind, const op_shard *shard, op_memory 
     call *made = &b->binding->calls[b->call_count++];
     *info =
         (call_info){traits->cost(shard), matrix_bytes(shard, &at), .state = traits->state(shard)};
-    take_state(b, &info->state, &at);
-    memcpy(info->arrays, at.state, sizeof at.state);
+    take_state(b, shard, &info->state, &at);
     at.cache_type = b->spec->cache_type;
-    at.layout = (page_layout){0, b->page_bytes};
     at.sampled = b->binding->sampled;
     *made = (call){kind, .on_outputs = !shard->op || shard->op->rows == ROWS_OUTPUTS};
     traits->bind(shard, &at, made);
@@ -200,9 +217,11 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
                bool observed, arena *memory, infer_error *error) {
     const program *p = &spec->plan->program;
     size_t calls = (size_t)p->op_count + SAMPLING_CALLS, weights = (size_t)p->weight_count;
-    *self = (binding){.loads = ARENA_NEW(memory, load, weights, error),
-                      .calls = ARENA_NEW(memory, call, calls, error),
-                      .infos = ARENA_NEW(memory, call_info, calls, error)};
+    *self =
+        (binding){.loads = ARENA_NEW(memory, load, weights, error),
+                  .calls = ARENA_NEW(memory, call, calls, error),
+                  .infos = ARENA_NEW(memory, call_info, calls, error),
+                  .state_arrays = ARENA_NEW(memory, state_array, calls * MAX_STATE_ARRAYS, error)};
     binder b = {self,
                 spec,
                 p,
@@ -212,24 +231,19 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
                             .placed = ARENA_NEW(memory, const load *, weights, error)}};
     infer_range *ranges =
         ARENA_NEW(memory, infer_range, (size_t)spec->plan->ranks * SAMPLING_CALLS, error);
-    if (!self->loads || !self->calls || !self->infos || !b.weights.placed || !ranges ||
-        !lay_out_values(&b, memory, error))
+    if (!self->loads || !self->calls || !self->infos || !self->state_arrays || !b.weights.placed ||
+        !ranges || !lay_out_values(&b, memory, error))
         return false;
-    for (value x = 0; x < p->op_count; x++) {
-        op_shard shard = plan_shard(spec->plan, x, rank);
-        op_state state = OP_TABLE[shard.op->kind].state(&shard);
-        if (state_is_paged(&state))
-            b.page_bytes += PAGE_TOKENS * state_bytes(&state, spec->cache_type);
-    }
-    region_take(device_memory, REGION_CACHE, (size_t)spec->pages * b.page_bytes);
-    self->cache = device_memory->bases[REGION_CACHE];
-    self->page_bytes = b.page_bytes;
+    self->page_bytes = page_tables_page_bytes(&spec->tables, spec->plan, rank, spec->cache_type);
+    self->cache = region_take(device_memory, REGION_CACHE, (size_t)spec->pages * self->page_bytes);
     self->sampled = take_for_outputs(&b, sizeof(int32_t));
     value logits = logits_value(p);
     self->forward = bind_ops(&b, 0, logits + 1, observed);
     self->to_logits = bind_ops(&b, logits + 1, p->op_count, observed);
     bind_sampling(&b, logits, ranges);
     self->logits = activation_of(&b, p->op_count - 1);
+    self->device_state_arrays = region_take(device_memory, REGION_VALUES,
+                                            (size_t)self->state_array_count * sizeof(state_array));
     self->load_count = b.weights.load_count;
     return true;
 }

@@ -3,12 +3,11 @@
 
 #include "runtime/weights.h"
 
-/* What a call asks of the device, for the profile; and where its state is. */
+/* What a call asks of the device, for the profile. */
 typedef struct {
     op_cost cost;
     double matrix_bytes;
     op_state state;
-    void *arrays[MAX_STATE_ARRAYS];
 } call_info;
 
 typedef struct {
@@ -22,6 +21,9 @@ typedef struct {
     infer_range adjust, from_lists, raw_lists, search, from_picks; /* of sampling */
     char *cache;                                                   /* [pages][page_bytes] */
     size_t page_bytes;
+    state_array *state_arrays; /* all the recurrent ones; and where the device gets that list */
+    state_array *device_state_arrays;
+    int state_array_count;
     activation logits;
     int32_t *sampled;
     scored_token *scored;

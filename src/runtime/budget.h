@@ -1,4 +1,4 @@
-/* Decides, before anything is loaded, how large a step and the KV pool can be. */
+/* Decides, before anything is loaded, how large a step, the KV pool and the saved states can be. */
 #pragma once
 
 #include "runtime/bind.h"
@@ -9,6 +9,7 @@ typedef struct {
     int max_sequences;
     int step_tokens;
     uint64_t kv_memory; /* a cap for each rank; 0 for none */
+    int saved_states;   /* -1 to choose */
 } budget_request;
 
 typedef struct {
@@ -23,7 +24,8 @@ typedef struct {
     size_t workspace_bytes;               /* and what its back end takes besides */
 } budget;
 
-/* Fills in the spec's limits and pages. `devices` has one entry for each rank. */
+/* Fills in the spec's limits, tables, pages and saved states. `devices` has one entry for each
+ * rank. */
 bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
                  const budget_request *request, infer_error *error);
 

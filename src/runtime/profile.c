@@ -20,23 +20,28 @@ static const char *slot_name(int slot) {
 }
 
 /* The positions that the first `length` tokens of a sequence attend to, in all. */
-static double attended(double length, double window) {
-    double growing = MIN(length, window);
-    return growing * (growing + 1) / 2 + (length - growing) * window;
+static double attended(const op_state *state, int length) {
+    int window = state->kind == STATE_PAGED ? length : MIN(state->window, length);
+    double growing = window * (window + 1.0) / 2;
+    if (state->kind != STATE_CHUNKED || length == 0)
+        return growing + (double)(length - window) * window;
+    int chunks = length / window, rest = length % window;
+    return chunks * growing + rest * (rest + 1.0) / 2;
 }
 
 static void count_state(infer_op_work *work, const call_info *info, dtype cache_type,
                         const batch *step) {
-    double bytes = (double)state_bytes(&info->state, cache_type);
+    const op_state *state = &info->state;
+    double bytes = (double)state_bytes(state, cache_type);
+    if (state->kind == STATE_RECURRENT) {
+        work->bytes += bytes * step->sequences;
+        return;
+    }
     for (int sequence = 0; sequence < step->sequences; sequence++) {
         const int32_t *start = step->sequence_starts + sequence;
-        double rows = start[1] - start[0];
-        double first = step->positions[start[0]];
-        double end = first + rows;
-        double window = info->state.kind == STATE_WINDOWED ? info->state.window : end;
-        work->bytes +=
-            bytes * (info->state.kind == STATE_RECURRENT ? 1 : MIN(end, rows - 1 + window));
-        work->flops += info->cost.pair_flops * (attended(end, window) - attended(first, window));
+        int first = step->positions[start[0]], end = first + start[1] - start[0];
+        work->bytes += bytes * (end - state_first_read(state->kind, state->window, first));
+        work->flops += info->cost.pair_flops * (attended(state, end) - attended(state, first));
     }
 }
 

@@ -8,6 +8,7 @@ typedef enum { REGION_WEIGHTS, REGION_CACHE, REGION_STATE, REGION_VALUES, REGION
 
 typedef struct {
     size_t bytes[REGION_COUNT];
+    size_t saved_state_bytes; /* what each saved state adds to REGION_STATE */
 } footprint;
 
 /* With no bases, it only adds up the sizes, so what is measured cannot differ from what is used. */

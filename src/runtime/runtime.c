@@ -61,7 +61,11 @@ static bool connect_job(void *context, int rank, infer_error *error) {
 static bool load_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
     const worker *w = worker_of(self, rank);
-    return load_weights(&self->options.spec, &w->binding, w->device, &self->progress, error) &&
+    const binding *bound = &w->binding;
+    size_t list_bytes = (size_t)bound->state_array_count * sizeof(state_array);
+    return load_weights(&self->options.spec, bound, w->device, &self->progress, error) &&
+           (list_bytes == 0 || self->api->write(w->device, bound->device_state_arrays,
+                                                bound->state_arrays, list_bytes, error)) &&
            (!self->api->queues_work || self->api->finish(w->device, error));
 }
 

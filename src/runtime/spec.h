@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "plan/plan.h"
+#include "runtime/page_tables.h"
 #include "runtime/sources.h"
 
 typedef struct {
@@ -13,7 +13,8 @@ typedef struct {
     step_limits limits;
     int max_context; /* as asked for, whatever fits; it chooses among a model's constants */
     dtype cache_type;
-    int pages;
+    page_tables tables;
+    int pages, saved_states;
 } runtime_spec;
 
 /* The op that makes the logits, before any gather of them. */

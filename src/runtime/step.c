@@ -100,19 +100,36 @@ static bool run_to_tokens(const runtime *self, worker *w, infer_error *error) {
     return true;
 }
 
+static bool copy_states(const runtime *self, const worker *w, infer_range list,
+                        infer_error *error) {
+    const binding *bound = &w->binding;
+    for (int at = list.first; bound->state_array_count > 0 && at < list.end;
+         at += STATE_COPY_WORDS) {
+        state_copy copy = {self->step.lists[at], self->step.lists[at + 1]};
+        if (!self->api->copy_state(w->device, bound->device_state_arrays, bound->state_array_count,
+                                   copy, error))
+            return false;
+    }
+    return true;
+}
+
 static bool start_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
     worker *w = worker_of(self, rank);
     step_shape newest = self->unfinished[self->unfinished_count - 1];
     const int32_t *results = newest.scored ? (int32_t *)w->binding.scored : w->binding.sampled;
-    return self->api->begin(w->device, &self->step, error) && run_to_tokens(self, w, error) &&
+    return copy_states(self, w, self->restores, error) &&
+           self->api->begin(w->device, &self->step, error) && run_to_tokens(self, w, error) &&
            self->api->post(w->device, results, result_words(self, w, newest), error) &&
+           copy_states(self, w, self->saves, error) &&
            (self->step.logit_rows == 0 || fetch_logits(self, w, error)) &&
            (self->api->queues_work || collect_job(context, rank, error));
 }
 
 bool runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
     self->step = flat_batch_view(step);
+    self->restores = step->header.restores;
+    self->saves = step->header.saves;
     self->step.needs = find_sampling_needs(&self->step);
     self->step.routine = !self->options.observe && self->timing == TIME_NOTHING;
     self->unfinished[self->unfinished_count++] =

@@ -28,6 +28,7 @@ struct runtime {
     int worker_count;
     load_progress progress;
     batch step;
+    infer_range restores, saves; /* of its lists */
     timing timing;
     float *logits, *observed; /* the first worker fills these */
     int32_t *tokens;

@@ -46,7 +46,8 @@ static void format_engine(buffer *out, infer_engine *engine) {
     int pages = infer_engine_describe(engine)->kv_pages;
     format_value(out, "gauge", "infer_sequences_running", "Sequences in the batch.", stats.running);
     format_value(out, "gauge", "infer_sequences_waiting", "Sequences in the queue.", stats.waiting);
-    format_value(out, "gauge", "infer_kv_pages", "Pages in the KV pool.", pages);
+    format_value(out, "gauge", "infer_kv_pages",
+                 "Pages in the KV pool, each for 16 tokens in every layer.", pages);
     format_value(out, "gauge", "infer_kv_pages_used", "Pages that running sequences hold.",
                  pages - stats.free_pages);
     format_value(out, "counter", "infer_step_seconds_total", "Time spent in the engine's steps.",

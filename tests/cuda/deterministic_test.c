@@ -151,7 +151,7 @@ static replies reply_to_all(const test_engine *llm) {
     return got;
 }
 
-/* The second prompt finds its first pages in the cache, unless the model is recurrent. */
+/* The second prompt finds its first pages in the cache, but no recurrent state for them. */
 static replies reply_to_each(const char *model) {
     way alone = {.tp = 1, .alone = true};
     test_engine llm = open_model(model, alone, options_for(alone));

@@ -45,13 +45,13 @@ static void keep_logits(void *user, size_t position, const float *logits) {
 }
 
 /* The last request reads its prompt's logits, and the model bans some tokens. */
-static void run_together(const char *config, results *got) {
+static void run_together(const char *model, results *got) {
     static const char bans[] = "{\"suppress_tokens\": [1, 33, 170, 299]}";
     scratch_write("generation_config.json", bans, strlen(bans));
     infer_engine_options options = exact_options();
     options.max_sequences = REQUESTS;
     options.step_tokens = 16;
-    test_engine llm = test_engine_open(config, 2, &options);
+    test_engine llm = test_engine_open(model, 2, &options);
     infer_engine_begin_trial(llm.engine, REQUESTS, false);
     infer_request *requests[REQUESTS];
     for (int i = 0; i < REQUESTS; i++) {

@@ -57,9 +57,10 @@ static void check_workload(const char *model, double missed_share) {
     infer_engine_options exact = exact_options(), simulated = exact;
     simulated.device = INFER_DEVICE_CUDA;
     simulated.float32 = false;
-    job *jobs = workload_run(model, simulated, REQUESTS);
+    job *jobs = workload_run(model, simulated, FEW_PAGES, REQUESTS);
     test_engine reference = test_engine_open(model, 1, &exact);
     checker check = {0};
+    size_t cached = 0;
     for (const job *m = jobs; m < jobs + REQUESTS; m++) {
         assert_int_equal(m->answer.count, m->cancelled ? 0 : m->options.max_tokens);
         int32_t tokens[LONGEST_PROMPT + MOST_NEW_TOKENS];
@@ -67,12 +68,13 @@ static void check_workload(const char *model, double missed_share) {
         memcpy(tokens + m->options.token_count, m->answer.tokens, sizeof m->answer.tokens);
         infer_request_options scoring =
             plain_request(tokens, m->options.token_count + (size_t)m->answer.count, 0);
+        cached += m->answer.cached_tokens;
         check.job = m;
         scoring.read_logits = check_token;
         scoring.read_logits_user = &check;
         test_engine_run(&reference, &scoring);
     }
-    assert_true(check.tokens > REQUESTS);
+    assert_true(check.tokens > REQUESTS && cached > 0);
     assert_in_range(check.misses, 0, (int)(missed_share * check.tokens));
     test_engine_close(&reference);
     free(jobs);
@@ -88,6 +90,10 @@ TEST(a_workload_on_a_mixture_of_experts) {
 
 TEST(a_workload_on_a_hybrid) {
     check_workload(HYBRID, FLIPPED_SHARE);
+}
+
+TEST(a_workload_on_windows) {
+    check_workload(HALF_WINDOWED, 0);
 }
 
 enum { PROMPT_LENGTH = 13, REPLY = 10 };
@@ -119,6 +125,33 @@ TEST(steps_with_drafts_run_as_graphs) {
     answer drafted = test_engine_run(&llm, &request);
     assert_same_tokens(&drafted, &plain);
     assert_int_equal(sim_get_trace().graph_launches - before, (REPLY - 1) / 3);
+    test_engine_close(&llm);
+}
+
+static answer answer_on_gpus(const test_engine *llm, const int32_t *talk, int length, int count) {
+    infer_request_options request = plain_request(talk, (size_t)length, count);
+    request.logprobs = 0;
+    return test_engine_run(llm, &request);
+}
+
+/* The state at the first page's end is saved while the step after it is queued. The second
+ * request's one row is then the very step that gave the first its token there. */
+TEST(a_turn_resumes_from_a_state_that_a_graph_left) {
+    enum { SECOND = PAGE_TOKENS + 1 };
+    infer_engine_options options = exact_options();
+    options.device = INFER_DEVICE_CUDA;
+    options.float32 = false;
+    test_engine llm = test_engine_open(HYBRID, 2, &options);
+    int32_t talk[PROMPT_LENGTH + REPLY];
+    memcpy(talk, PROMPT, sizeof PROMPT);
+    uint64_t before = sim_get_trace().graph_launches;
+    answer first = answer_on_gpus(&llm, talk, PROMPT_LENGTH, REPLY);
+    assert_true(sim_get_trace().graph_launches > before);
+    memcpy(talk + PROMPT_LENGTH, first.tokens, REPLY * sizeof *talk);
+    answer second = answer_on_gpus(&llm, talk, SECOND, 2);
+    assert_int_equal(second.cached_tokens, PAGE_TOKENS);
+    assert_memory_equal(second.logprobs, first.logprobs + SECOND - PROMPT_LENGTH,
+                        2 * sizeof(float));
     test_engine_close(&llm);
 }
 
@@ -158,6 +191,8 @@ int main(void) {
         cmocka_unit_test(a_workload_on_a_dense_model),
         cmocka_unit_test(a_workload_on_a_mixture_of_experts),
         cmocka_unit_test(a_workload_on_a_hybrid),
+        cmocka_unit_test(a_workload_on_windows),
+        cmocka_unit_test(a_turn_resumes_from_a_state_that_a_graph_left),
         cmocka_unit_test(steps_with_drafts_run_as_graphs),
         cmocka_unit_test(the_gpus_ban_the_tokens_that_the_model_does),
     };

@@ -3,18 +3,19 @@
 #include "base/numbers.h"
 #include "workload.h"
 
-enum { REQUESTS = 200, PAGE = 16, KINDS = 4 };
+enum { MANY_REQUESTS = 200, SOME_REQUESTS = 80, PAGE = 16, KINDS = 4 };
 
 static void ignore_logits(void *user, size_t position, const float *logits) {
     (void)user, (void)position, (void)logits;
 }
 
-static void check_against_solo_runs(const char *config) {
+static void check_against_solo_runs(const char *config, int pages, int saved_states, int count) {
     infer_engine_options options = exact_options();
-    job *jobs = workload_run(config, options, REQUESTS);
+    options.saved_states = saved_states;
+    job *jobs = workload_run(config, options, pages, count);
     test_engine solo = test_engine_open(config, WORKLOAD_RANKS, &options);
     size_t cached = 0;
-    for (job *m = jobs; m < jobs + REQUESTS; m++) {
+    for (job *m = jobs; m < jobs + count; m++) {
         if (m->cancelled)
             continue;
         /* These keep the solo run from the prefix cache, and add to its sampling's work. */
@@ -26,21 +27,31 @@ static void check_against_solo_runs(const char *config) {
         assert_same_tokens(&m->answer, &alone);
         cached += m->answer.cached_tokens;
     }
-    assert_int_equal(cached > 0, config != HYBRID);
+    assert_int_equal(cached > 0, config != HYBRID || saved_states > 0);
     test_engine_close(&solo);
     free(jobs);
 }
 
 TEST(a_workload_on_a_dense_model) {
-    check_against_solo_runs(DENSE);
+    check_against_solo_runs(DENSE, FEW_PAGES, 0, MANY_REQUESTS);
 }
 
 TEST(a_workload_on_a_mixture_of_experts) {
-    check_against_solo_runs(MOE);
+    check_against_solo_runs(MOE, FEW_PAGES, 0, MANY_REQUESTS);
 }
 
 TEST(a_workload_on_a_hybrid) {
-    check_against_solo_runs(HYBRID);
+    check_against_solo_runs(HYBRID, FEW_PAGES, 0, SOME_REQUESTS);
+    check_against_solo_runs(HYBRID, FEW_PAGES, 1, SOME_REQUESTS);
+    check_against_solo_runs(HYBRID, 2 * FEW_PAGES, 16, SOME_REQUESTS);
+}
+
+/* The smaller pools hold little more than one sequence of the longest. */
+TEST(a_workload_on_windows) {
+    check_against_solo_runs(HALF_WINDOWED, FEW_PAGES, 0, SOME_REQUESTS);
+    check_against_solo_runs(MOSTLY_WINDOWED, 4, 0, SOME_REQUESTS);
+    check_against_solo_runs(MOSTLY_WINDOWED, FEW_PAGES, 0, SOME_REQUESTS);
+    check_against_solo_runs(ALL_WINDOWED, 3, 0, SOME_REQUESTS);
 }
 
 /* Greedy and seeded sampling, penalties and scores, together in one batch. */
@@ -110,6 +121,7 @@ int main(void) {
         cmocka_unit_test(a_workload_on_a_dense_model),
         cmocka_unit_test(a_workload_on_a_mixture_of_experts),
         cmocka_unit_test(a_workload_on_a_hybrid),
+        cmocka_unit_test(a_workload_on_windows),
         cmocka_unit_test(a_mixed_batch_is_the_same_at_any_size),
         cmocka_unit_test(a_later_turn_costs_only_its_new_tokens),
     };

@@ -97,6 +97,7 @@ static void check_each_accuracy(const char *model) {
 TEST(drafts_change_the_number_of_steps_and_no_token) {
     check_each_accuracy(DENSE);
     check_each_accuracy(MOE);
+    check_each_accuracy(ALL_WINDOWED);
 }
 
 TEST(banned_tokens_follow_the_drafts) {
@@ -123,6 +124,11 @@ TEST(drafts_give_way_when_rows_or_pages_are_short) {
     options = exact_options();
     options.kv_memory = (uint64_t)PAGES * PAGE_BYTES;
     check_replies(DENSE, options, &from, plain);
+
+    from = write_script(HALF_WINDOWED, plain);
+    from.count = MAX_DRAFTS;
+    from.right = 2;
+    check_replies(HALF_WINDOWED, options, &from, plain);
 }
 
 TEST(a_model_with_recurrent_state_takes_none) {

@@ -157,6 +157,7 @@ TEST(the_fit_counts_all_that_the_fullest_rank_allocates) {
     enum { RANKS = 3, RESERVE_DIVISOR = 16 };
     infer_engine_options options = exact_options();
     options.step_tokens = 32;
+    options.saved_states = 3;
     test_engine llm = test_engine_open(HYBRID, RANKS, &options);
     const infer_engine_info *info = infer_engine_describe(llm.engine);
     uint64_t most = 0;

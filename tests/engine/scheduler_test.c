@@ -8,9 +8,13 @@ static arena memory;
 static scheduler schedule;
 
 static void start(int rows, int pages) {
-    step_limits limits = {
-        .rows = rows, .sequences = SEQUENCES, .outputs = SEQUENCES, .page_stride = MOST_PAGES};
-    scheduler_options options = {.pages = pages, .idle_pages = pages, .mixed_cost = MIXED};
+    step_limits limits = {.rows = rows,
+                          .sequences = SEQUENCES,
+                          .outputs = SEQUENCES,
+                          .page_stride = MOST_PAGES,
+                          .tables = 1};
+    scheduler_options options = {{{1, {{.kind = STATE_PAGED}}}, pages, pages, 0},
+                                 .mixed_cost = MIXED};
     infer_error error;
     assert_ok(scheduler_init(&schedule, &limits, options, &memory, &error), &error);
 }
@@ -207,7 +211,7 @@ TEST(the_youngest_gives_way_and_later_resumes) {
     assert_int_equal(young->computed, PAGE_TOKENS + 1);
     assert_int_equal(young->reused, 0);
     scheduler_remove(&schedule, young);
-    assert_int_equal(schedule.pool.unused, 3);
+    assert_int_equal(schedule.cache.pages.unused, 3);
 }
 
 TEST(a_page_that_was_given_to_another_is_not_shared) {

@@ -6,10 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SHARED_KEYS                                                                                \
+#define LAYER_KEYS                                                                                 \
     "\"vocab_size\": 300, \"hidden_size\": 48, \"intermediate_size\": 80, \"head_dim\": 64,"       \
-    "\"num_attention_heads\": 4, \"num_key_value_heads\": 2, \"num_hidden_layers\": 2,"            \
-    "\"max_position_embeddings\": 256"
+    "\"num_attention_heads\": 4, \"num_key_value_heads\": 2, \"max_position_embeddings\": 256"
+#define SHARED_KEYS LAYER_KEYS ", \"num_hidden_layers\": 2"
+#define WINDOW_KEYS "\"model_type\": \"qwen3\", \"use_sliding_window\": true, "
 #define EXPERT_KEYS                                                                                \
     "\"num_local_experts\": 5, \"num_experts_per_tok\": 2, \"moe_intermediate_size\": 32"
 
@@ -23,6 +24,13 @@ const char DELTANET[] =
     "{\"model_type\": \"qwen3_next\", " SHARED_KEYS ", \"num_experts\": 0,"
     "\"full_attention_interval\": 2, \"linear_num_key_heads\": 1, \"linear_num_value_heads\": 3,"
     "\"linear_key_head_dim\": 16, \"linear_value_head_dim\": 12}";
+const char HALF_WINDOWED[] =
+    "{" WINDOW_KEYS SHARED_KEYS ", \"sliding_window\": 20, \"max_window_layers\": 1}";
+const char MOSTLY_WINDOWED[] =
+    "{" WINDOW_KEYS LAYER_KEYS
+    ", \"num_hidden_layers\": 4, \"sliding_window\": 17, \"max_window_layers\": 1}";
+const char ALL_WINDOWED[] =
+    "{" WINDOW_KEYS SHARED_KEYS ", \"sliding_window\": 5, \"max_window_layers\": 0}";
 
 infer_engine_options exact_options(void) {
     infer_engine_options options;

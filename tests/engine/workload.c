@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-enum { SEQUENCES = 6, STEP_TOKENS = 24, PAGES = 12, PREFIXES = 3, MOST_TOKENS = 24 };
+#include "poison.h"
+
+enum { SEQUENCES = 6, STEP_TOKENS = 24, PREFIXES = 3, MOST_TOKENS = 24 };
 
 static int below(unsigned *state, int limit) {
     *state = *state * 1664525U + 1013904223U;
@@ -26,15 +28,15 @@ static void invent(job *m, unsigned *state) {
     m->options.repetition_penalty = kind == 1 ? 1.5F : 1;
 }
 
-static test_engine open_with_few_pages(const char *config, infer_engine_options options) {
+static test_engine open_with_few_pages(const char *model, infer_engine_options options, int pages) {
     options.max_context = WORKLOAD_CONTEXT;
     options.max_sequences = SEQUENCES;
     options.step_tokens = STEP_TOKENS;
-    test_engine roomy = test_engine_open(config, WORKLOAD_RANKS, &options);
+    test_engine roomy = test_engine_open(model, WORKLOAD_RANKS, &options);
     const infer_engine_info *info = infer_engine_describe(roomy.engine);
-    options.kv_memory = info->ranks[0].kv_bytes / (uint64_t)info->kv_pages * PAGES;
+    options.kv_memory = info->ranks[0].kv_bytes / (uint64_t)info->kv_pages * (uint64_t)pages;
     test_engine_close(&roomy);
-    return test_engine_open(config, WORKLOAD_RANKS, &options);
+    return test_engine_open(model, WORKLOAD_RANKS, &options);
 }
 
 static void cancel_midway(infer_request *request) {
@@ -46,12 +48,13 @@ static void cancel_midway(infer_request *request) {
     infer_request_close(request);
 }
 
-job *workload_run(const char *config, infer_engine_options options, int count) {
-    test_engine llm = open_with_few_pages(config, options);
-    assert_int_equal(infer_engine_describe(llm.engine)->kv_pages, PAGES);
+job *workload_run(const char *model, infer_engine_options options, int pages, int count) {
+    test_engine llm = open_with_few_pages(model, options, pages);
+    assert_int_equal(infer_engine_describe(llm.engine)->kv_pages, pages);
     job *jobs = calloc((size_t)count, sizeof *jobs);
     infer_request **requests = calloc((size_t)count, sizeof(infer_request *));
     assert_ok(jobs && requests, &(infer_error){.message = "out of memory"});
+    poison_start(llm.engine);
     unsigned state = 1;
     for (int i = 0; i < count; i++) {
         invent(&jobs[i], &state);
@@ -67,8 +70,13 @@ job *workload_run(const char *config, infer_engine_options options, int count) {
             jobs[i].answer = read_answer(requests[i]);
 
     infer_engine_stats stats = test_engine_stats(&llm);
-    assert_int_equal(stats.free_pages, PAGES);
+    assert_int_equal(stats.free_pages, pages);
     assert_int_equal(stats.running + stats.waiting, 0);
+    const sequence_cache *cache = &llm.engine->scheduler.cache;
+    assert_int_equal(cache->pages.unused, cache->pages.count);
+    assert_int_equal(cache->prefixes.unused, cache->prefixes.count);
+    assert_int_equal(cache->states.unused, cache->states.count);
+    assert_true(poison_stop() > 0);
     free(requests);
     test_engine_close(&llm);
     return jobs;

@@ -3,7 +3,7 @@
 
 #include "test_engine.h"
 
-enum { LONGEST_PROMPT = 70, WORKLOAD_CONTEXT = 96, WORKLOAD_RANKS = 3 };
+enum { LONGEST_PROMPT = 70, WORKLOAD_CONTEXT = 96, WORKLOAD_RANKS = 3, FEW_PAGES = 12 };
 
 typedef struct {
     int32_t prompt[LONGEST_PROMPT];
@@ -12,6 +12,7 @@ typedef struct {
     answer answer;
 } job;
 
-/* Mixed lengths, shared prefixes and several kinds of sampling; a tenth are cancelled. Checks that
- * every page comes back. The caller frees the result. */
-job *workload_run(const char *config, infer_engine_options options, int count);
+/* Mixed lengths, shared prefixes and several kinds of sampling; a tenth are cancelled. Pages and
+ * saved states are poisoned as they change hands, and all must come back. The caller frees the
+ * result. */
+job *workload_run(const char *model, infer_engine_options options, int pages, int count);

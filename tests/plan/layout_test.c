@@ -318,7 +318,8 @@ TEST(the_plan_predicts_what_an_engine_allocates) {
                 const infer_rank_info *planned = &last.info->ranks[rank];
                 const infer_device_info *held = &loaded->ranks[rank];
                 assert_within_2_percent(held->weight_bytes, planned->weight_bytes);
-                assert_within_2_percent(held->state_bytes, planned->state_bytes_per_sequence);
+                assert_within_2_percent(held->state_bytes, (uint64_t)(1 + loaded->saved_states) *
+                                                               planned->state_bytes_per_sequence);
                 /* This engine's cache is float32, and the plan's is 16-bit. */
                 assert_within_2_percent(held->kv_bytes, 2 * tokens * planned->kv_bytes_per_token);
             }

@@ -211,6 +211,7 @@ const backend *cpu_backend(void) {
         .begin = begin,
         .run = run,
         .finish = finish,
+        .copy_state = cpu_copy_state,
         .post = cpu_post,
         .collect = cpu_collect,
     };

@@ -86,6 +86,8 @@ enum { TASK_ELEMENTS = 1 << 14 };
 /* memory.c */
 void *cpu_allocate(device *self, size_t bytes, infer_error *error);
 void cpu_discard(void *data, size_t bytes);
+bool cpu_copy_state(device *self, const state_array *arrays, int count, state_copy copy,
+                    infer_error *error);
 void cpu_free_all(cpu_device *self);
 /* For memory that is about to be filled. */
 void cpu_prefer_huge_pages(const cpu_device *self, const void *data, size_t bytes);

@@ -51,6 +51,26 @@ void cpu_discard(void *data, size_t bytes) {
         madvise((char *)data + (first - address), end - first, MADV_DONTNEED);
 }
 
+typedef struct {
+    const state_array *arrays;
+    state_copy copy;
+} copy_job;
+
+static void copy_array(const void *context, int index, int thread) {
+    (void)thread;
+    const copy_job *job = context;
+    state_array array = job->arrays[index];
+    memcpy(array.data + (size_t)job->copy.to * array.floats,
+           array.data + (size_t)job->copy.from * array.floats, array.floats * sizeof(float));
+}
+
+bool cpu_copy_state(device *self, const state_array *arrays, int count, state_copy copy,
+                    infer_error *error) {
+    const cpu_device *owner = self;
+    pool_run(owner->workers, copy_array, &(copy_job){arrays, copy}, count);
+    return cpu_still_running(owner->group, error);
+}
+
 void cpu_free_all(cpu_device *self) {
     while (self->allocations) {
         allocation *block = self->allocations;

@@ -137,7 +137,8 @@ static bool preload_kernels(gpu_rank *self, infer_error *error) {
            preload_attention(self, error) && RANK_OK(gpu_preload_collectives()) &&
            RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&
            RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan()) &&
-           RANK_OK(gpu_preload_delta()) && RANK_OK(gpu_preload_delta_chunks());
+           RANK_OK(gpu_preload_delta()) && RANK_OK(gpu_preload_delta_chunks()) &&
+           RANK_OK(gpu_preload_state());
 }
 
 /* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */
@@ -287,6 +288,7 @@ static const backend cuda = {
     .begin = cuda_begin,
     .run = cuda_run,
     .finish = cuda_finish,
+    .copy_state = cuda_copy_state,
     .post = cuda_post,
     .collect = cuda_collect,
 };

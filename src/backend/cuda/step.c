@@ -178,6 +178,14 @@ bool cuda_finish(device *handle, infer_error *error) {
     return flush_tasks(handle, error) && wait_for_stream(handle, error);
 }
 
+/* It is in no graph. The next batch's upload lies between it and the kernels that read state before
+ * they wait for their predecessor. */
+bool cuda_copy_state(device *handle, const state_array *arrays, int count, state_copy copy,
+                     infer_error *error) {
+    gpu_rank *self = handle;
+    return still_running(self, error) && RANK_OK(gpu_copy_state(arrays, count, copy, self->stream));
+}
+
 bool cuda_post(device *handle, const int32_t *results, int count, infer_error *error) {
     gpu_rank *self = handle;
     step_buffer *slot = next_step_buffer(self);

@@ -10,6 +10,8 @@ size_t batch_bytes(const step_limits *limits);
 bool cuda_begin(device *handle, const batch *step, infer_error *error);
 bool cuda_run(device *handle, const call *calls, int count, infer_error *error);
 bool cuda_finish(device *handle, infer_error *error);
+bool cuda_copy_state(device *handle, const state_array *arrays, int count, state_copy copy,
+                     infer_error *error);
 bool cuda_post(device *handle, const int32_t *results, int count, infer_error *error);
 bool cuda_collect(device *handle, int32_t *results, int count, infer_error *error);
 

@@ -57,17 +57,13 @@ bool bench_plan(bench_result *result, loader *llm, infer_error *error) {
     if (given_or(args->max_sequences, args->batch) < args->batch)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--batch %d is more than --max-sequences %d",
                     args->batch, args->max_sequences);
-    if (args->depth > 0 && infer_plan_describe(llm->plan)->ranks[0].state_bytes_per_sequence > 0)
-        return FAIL(error, INFER_ERROR_UNSUPPORTED,
-                    "--depth needs the prefix cache, which a model with Mamba layers lacks; use a "
-                    "long --prompt-tokens");
     return true;
 }
 
 /* ---- One run of the batch ---- */
 
 /* A sequence has its own depth, the same in each run. The prompt after it is always fresh. */
-static bool submit(runner *self, int sequence, infer_error *error) {
+static infer_request_options make_request(runner *self, int sequence) {
     const settings *args = self->args;
     int vocabulary = infer_model_describe(self->llm->model)->vocab_size;
     uint64_t depth_state = hash_bytes(&sequence, sizeof sequence);
@@ -83,8 +79,25 @@ static bool submit(runner *self, int sequence, infer_error *error) {
     options.repetition_penalty = 1;
     options.ignore_eos = true;
     options.stop_count = 0;
+    return options;
+}
+
+static bool submit(runner *self, int sequence, infer_error *error) {
+    infer_request_options options = make_request(self, sequence);
     return infer_request_submit(self->llm->engine, &options, &self->requests[sequence], error) ==
            INFER_OK;
+}
+
+/* Each is a prompt of its own, as windows and recurrent states stay where a sequence ends. */
+static bool cache_depths(runner *self, infer_error *error) {
+    for (int sequence = 0; self->args->depth > 0 && sequence < self->args->batch; sequence++) {
+        infer_request_options options = make_request(self, sequence);
+        options.token_count = (size_t)self->args->depth;
+        options.max_tokens = 0;
+        if (infer_generate(self->llm->engine, &options, NULL, NULL, error) != INFER_OK)
+            return false;
+    }
+    return true;
 }
 
 /* Reads tokens in the order in which they are made. */
@@ -205,7 +218,7 @@ static bool run_all(loader *llm, bench_result *result, infer_error *error) {
     outcome *runs = ARENA_NEW(memory, outcome, (size_t)args->repeat, error);
     double *samples = ARENA_NEW(memory, double, (size_t)args->repeat, error);
     outcome warm_up;
-    if (!self.prompt || !self.requests || !runs || !samples ||
+    if (!self.prompt || !self.requests || !runs || !samples || !cache_depths(&self, error) ||
         !run_batch(&self, false, &warm_up, error))
         return false;
     for (int i = 0; i < args->repeat; i++) {
@@ -220,8 +233,8 @@ static bool run_all(loader *llm, bench_result *result, infer_error *error) {
 
 /* ---- The engine, and its memory ---- */
 
-static bool check_engine(const settings *args, const infer_engine_info *engine,
-                         infer_error *error) {
+static bool check_engine(const settings *args, const infer_engine *opened, infer_error *error) {
+    const infer_engine_info *engine = infer_engine_describe(opened);
     if (args->depth % engine->page_tokens != 0)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--depth must be a multiple of %d, not %d",
                     engine->page_tokens, args->depth);
@@ -229,7 +242,7 @@ static bool check_engine(const settings *args, const infer_engine_info *engine,
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "--batch %d cannot decode together in steps of %d; raise --step-tokens",
                     args->batch, engine->step_tokens);
-    int fit = engine->kv_pages / DIVIDE_UP(context_of(args), engine->page_tokens);
+    int fit = infer_engine_capacity(opened, context_of(args));
     return fit >= args->batch ||
            FAIL(error, INFER_ERROR_MEMORY,
                 "--batch %d cannot decode together: the KV cache holds %d sequence%s of %d tokens",
@@ -275,6 +288,7 @@ static double peak_memory(void) {
 bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error *error) {
     const settings *args = &result->args;
     bool fresh_peak = reset_peak_memory();
+    llm->reuses_prompts = args->depth > 0;
     infer_engine_options options = loader_engine_options(llm);
     options.max_sequences = given_or(args->max_sequences, args->batch);
     if (!options.kv_memory)
@@ -282,7 +296,7 @@ bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error
     if (!loader_open_engine(llm, &options, (size_t)context_of(args), error))
         return false;
     const infer_engine_info *engine = infer_engine_describe(llm->engine);
-    bool ok = check_engine(args, engine, error) &&
+    bool ok = check_engine(args, llm->engine, error) &&
               copy_engine_info(&result->engine, engine, memory, error) &&
               run_all(llm, result, error);
     result->load_seconds = llm->load_seconds;

@@ -193,6 +193,7 @@ static bool run_lines(loader *llm, const buffer *text, infer_error *error) {
     if (!loader_open_tokenizer(llm, false, error) ||
         (loader_has_chat_flags(llm) && !loader_open_chat(llm, true, error)))
         return false;
+    llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
     options.max_sequences =
         given_or(llm->args->max_sequences, (int)MIN(file.total, DEFAULT_SEQUENCES));

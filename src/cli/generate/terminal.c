@@ -119,6 +119,7 @@ bool generate_on_terminal(loader *llm, infer_error *error) {
         (!llm->args->raw && !loader_open_chat(llm, false, error)))
         return false;
     conversation chat = {.llm = llm, .defaults = sampling_options(llm)};
+    llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
     if (!loader_open_engine(llm, &options, ANY_CONTEXT, error))
         return false;

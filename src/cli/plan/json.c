@@ -13,14 +13,15 @@ static void put_ranks(const infer_plan_info *plan, buffer *out) {
     buffer_append_text(out, " \"ranks\": [");
     for (int i = 0; i < plan->tp; i++) {
         const infer_rank_info *rank = &plan->ranks[i];
-        buffer_format(
-            out,
-            "%s\n  {\"weight_bytes\": %" PRIu64 ", \"kv_bytes_per_token\": %" PRIu64
-            ", \"state_bytes_per_sequence\": %" PRIu64 ", \"sent_bytes_per_token\": %" PRIu64
-            ", \"q_heads\": [%d, %d], \"kv_heads\": [%d, %d]}",
-            i ? "," : "", rank->weight_bytes, rank->kv_bytes_per_token,
-            rank->state_bytes_per_sequence, rank->sent_bytes_per_token, rank->q_heads.first,
-            rank->q_heads.end, rank->kv_heads.first, rank->kv_heads.end);
+        buffer_format(out,
+                      "%s\n  {\"weight_bytes\": %" PRIu64 ", \"kv_bytes_per_token\": %" PRIu64
+                      ", \"lasting_kv_bytes\": %" PRIu64 ", \"state_bytes_per_sequence\": %" PRIu64
+                      ", \"sent_bytes_per_token\": %" PRIu64
+                      ", \"q_heads\": [%d, %d], \"kv_heads\": [%d, %d]}",
+                      i ? "," : "", rank->weight_bytes, rank->kv_bytes_per_token,
+                      plan->lasting_kv_bytes[i], rank->state_bytes_per_sequence,
+                      rank->sent_bytes_per_token, rank->q_heads.first, rank->q_heads.end,
+                      rank->kv_heads.first, rank->kv_heads.end);
     }
     buffer_append_text(out, "],\n");
 }
@@ -67,8 +68,10 @@ static void put_modules(const infer_plan_info *plan, buffer *out) {
 }
 
 static void put_fit(const fit_verdict *verdict, int tp, buffer *out) {
-    buffer_format(out, " \"fit\": {\"fits\": %s, \"max_context\": %d, \"rank_bytes\": [",
-                  verdict->fits ? "true" : "false", verdict->fit.shared_context);
+    buffer_format(
+        out,
+        " \"fit\": {\"fits\": %s, \"max_context\": %d, \"saved_states\": %d, \"rank_bytes\": [",
+        verdict->fits ? "true" : "false", verdict->fit.shared_context, verdict->fit.saved_states);
     for (int i = 0; i < tp; i++)
         buffer_format(out, "%s%" PRIu64, i ? ", " : "", verdict->fit.rank_bytes[i]);
     buffer_append_text(out, "]");

@@ -23,8 +23,7 @@ static bool is_enough(const settings *args, const infer_fit *fit) {
 static bool may_fit(const settings *args, const infer_plan_info *plan) {
     uint64_t tokens = (uint64_t)given_or(args->max_context, 1);
     for (int i = 0; args->rank_memory && i < plan->tp; i++)
-        if (plan->ranks[i].weight_bytes + tokens * plan->ranks[i].kv_bytes_per_token >
-            args->rank_memory)
+        if (plan->ranks[i].weight_bytes + tokens * plan->lasting_kv_bytes[i] > args->rank_memory)
             return false;
     return true;
 }
@@ -88,6 +87,7 @@ static bool write_files(const plan_view *view, infer_error *error) {
 bool run_plan(loader *llm, infer_error *error) {
     if (!loader_open_plan(llm, error))
         return false;
+    llm->reuses_prompts = true;
     const settings *args = llm->args;
     plan_view view = {.args = args,
                       .model_name = llm->name,

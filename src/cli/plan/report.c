@@ -96,9 +96,10 @@ static void put_ranks(const plan_view *view, buffer *out) {
     short_text experts = {"experts"};
     if (plan_experts_vary(plan))
         snprintf(experts.text, sizeof experts.text, "experts of layer %d", dealt->layer);
-    bool has_cache = false, has_state = false;
+    bool has_cache = false, has_windows = false, has_state = false;
     for (int i = 0; i < plan->tp; i++) {
         has_cache |= plan->ranks[i].kv_bytes_per_token > 0;
+        has_windows |= plan->lasting_kv_bytes[i] < plan->ranks[i].kv_bytes_per_token;
         has_state |= plan->ranks[i].state_bytes_per_sequence > 0;
     }
     plan_axes delta = delta_heads(plan);
@@ -117,6 +118,8 @@ static void put_ranks(const plan_view *view, buffer *out) {
         table_text(&rows, "weights", show_bytes(rank->weight_bytes).text);
         if (has_cache)
             table_text(&rows, "KV a token", show_bytes(rank->kv_bytes_per_token).text);
+        if (has_windows)
+            table_text(&rows, "past the window", show_bytes(plan->lasting_kv_bytes[i]).text);
         if (has_state)
             table_text(&rows, "state a sequence", show_bytes(rank->state_bytes_per_sequence).text);
         table_text(&rows, "sent a token", show_bytes(rank->sent_bytes_per_token).text);
@@ -141,6 +144,9 @@ static void put_verdict(const plan_view *view, buffer *out) {
     if (verdict->fits) {
         buffer_format(out, "It fits, with a context of up to %d tokens%s%s.\n", longest, each.text,
                       longest >= view->model->max_context ? ", the model's longest" : "");
+        if (verdict->fit.saved_states > 0)
+            buffer_format(out, "Beside that, --saved-states %d lets prompts share their starts.\n",
+                          verdict->fit.saved_states);
         return;
     }
     buffer_append_text(out, "It does not fit");

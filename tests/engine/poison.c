@@ -1,0 +1,84 @@
+#include "poison.h"
+
+#include "runtime/workers.h"
+
+enum { MOST_TAKEN = 1024, PIECE_BYTES = 1 << 16 };
+
+typedef struct {
+    int32_t ids[MOST_TAKEN];
+    int count;
+} id_list;
+
+static const sequence_cache *watched;
+static id_list pages, slots;
+static char nans[PIECE_BYTES];
+static int poisoned;
+
+void poison_start(const infer_engine *engine) {
+    memset(nans, 0xff, sizeof nans);
+    watched = &engine->scheduler.cache;
+    poisoned = 0;
+}
+
+int poison_stop(void) {
+    watched = NULL;
+    return poisoned;
+}
+
+static bool fill(const runtime *ranks, const worker *w, void *array, size_t bytes, int32_t index,
+                 infer_error *error) {
+    char *to = (char *)array + (size_t)index * bytes;
+    for (size_t at = 0; at < bytes; at += PIECE_BYTES)
+        if (!ranks->api->write(w->device, to + at, nans, MIN(bytes - at, PIECE_BYTES), error))
+            return false;
+    return true;
+}
+
+static bool poison_rank(void *context, int rank, infer_error *error) {
+    runtime *ranks = context;
+    const worker *w = worker_of(ranks, rank);
+    const binding *bound = &w->binding;
+    bool ok = true;
+    for (int i = 0; ok && i < pages.count; i++)
+        ok = fill(ranks, w, bound->cache, bound->page_bytes, pages.ids[i], error);
+    for (int i = 0; i < slots.count; i++) {
+        for (int j = 0; ok && j < bound->state_array_count; j++) {
+            state_array array = bound->state_arrays[j];
+            ok = fill(ranks, w, array.data, array.floats * sizeof(float), slots.ids[i], error);
+        }
+    }
+    return ok;
+}
+
+/* A step may restore a state from the slot that it then saves another in. */
+static void spare_restored(const flat_batch *step) {
+    const int32_t *lists = flat_batch_view(step).lists;
+    infer_range restores = step->header.restores;
+    for (int at = restores.first; at < restores.end; at += STATE_COPY_WORDS)
+        for (int i = slots.count - 1; i >= 0; i--)
+            if (slots.ids[i] == lists[at])
+                slots.ids[i] = slots.ids[--slots.count];
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
+__typeof__(cache_pool_take) __real_cache_pool_take, __wrap_cache_pool_take;
+__typeof__(runtime_start) __real_runtime_start, __wrap_runtime_start;
+
+int32_t __wrap_cache_pool_take(cache_pool *self) {
+    int32_t id = __real_cache_pool_take(self);
+    if (watched && self == &watched->pages)
+        pages.ids[pages.count++] = id;
+    if (watched && self == &watched->states)
+        slots.ids[slots.count++] = watched->limits.sequences + id;
+    return id;
+}
+
+bool __wrap_runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
+    spare_restored(step);
+    int count = pages.count + slots.count;
+    bool ok = count == 0 || rank_threads_run(self->threads, poison_rank, error);
+    poisoned += count;
+    pages.count = slots.count = 0;
+    return ok && __real_runtime_start(self, step, error);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
