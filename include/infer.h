@@ -129,6 +129,9 @@ typedef struct {
     int layers, hidden_size, vocab_size;
     int q_heads, kv_heads, head_size;
     int max_context;
+    /* With MLA, what a layer caches for a token in place of KV heads, in channels; otherwise 0. */
+    int latent_size, rope_key_size;
+    int index_top_k; /* the positions that sparse attention sees; otherwise 0 */
 } infer_model_info;
 
 /* Reads config.json, and generation_config.json if the folder has one. It touches no weights. */
@@ -207,6 +210,7 @@ typedef struct {
     /* For each rank, the part of kv_bytes_per_token that stays once a token has left all windows.
      */
     const uint64_t *lasting_kv_bytes;
+    bool whole_cache; /* each rank that attends holds all of the KV cache, as with MLA */
 } infer_plan_info;
 
 void infer_plan_options_init(infer_plan_options *options, size_t size);

@@ -312,6 +312,67 @@ typedef struct {
     bool unweighted; /* the experts have applied the weights */
 } combine_args;
 
+/* One key for each token, which all heads read. A slot holds anything until it is written. */
+typedef struct {
+    void *data;
+    dtype type; /* BF16; on the CPU, F32 too */
+    page_layout layout;
+    int width;
+} row_cache;
+
+/* Keys are padded to whole loads of 16 bytes. */
+ON_ANY_DEVICE static inline int cache_row_elements(int width) {
+    return (width + 7) / 8 * 8;
+}
+
+ON_ANY_DEVICE static inline char *cache_row_at(const row_cache *cache, int page, int position) {
+    int element = position % PAGE_TOKENS * cache_row_elements(cache->width);
+    return (char *)cache->data + (size_t)page * cache->layout.page_bytes +
+           (size_t)element * (cache->type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t));
+}
+
+/* Multi-head latent attention. A row of `compressed` is a latent and then a RoPE key. The latent
+ * gets an RMS norm, the key is rotated, and both are cached. A head of q is its plain channels and
+ * then those that are rotated. For each position that a row sees, head h has
+ *
+ *     score = scale ((keys[h] x plain channels) . latent + rotated channels . RoPE key)
+ *
+ * and its result is values[h] times the latents' sum under the scores' softmax. */
+typedef struct {
+    activation q, compressed, out;
+    activation choices; /* an indexer's result; without data, a row sees up to its own position */
+    int heads;
+    matrix_stack keys;   /* [latent][plain channels]; plain formats, as the next is */
+    matrix_stack values; /* [a head's result][latent] */
+    const float *norm;   /* [latent] */
+    float epsilon, scale;
+    rope_args rope;
+    row_cache cache; /* as wide as `compressed` */
+} mla_args;
+
+/* Whether a row sees only its list of chosen positions. */
+ON_ANY_DEVICE static inline bool mla_is_sparse(activation choices, int position) {
+    return choices.data && position >= choices.width;
+}
+
+ON_ANY_DEVICE static inline int mla_keys_seen(activation choices, int position) {
+    return mla_is_sparse(choices, position) ? choices.width : position + 1;
+}
+
+/* Chooses the positions that sparse attention sees. k gets a layer norm. It and each head of q are
+ * rotated, and k is cached. Each position up to a row's own scores the sum over the heads of
+ * weights[h] x relu(q[h] . k). It may overwrite q and k.
+ *
+ * A row of `out` is the best out.width positions, as floats, in ascending order. A tie goes to the
+ * earlier position. A row that has no more positions than that is left unset. */
+typedef struct {
+    activation q, k, weights, out;
+    const float *gain, *bias; /* [k.width] */
+    float epsilon;
+    rope_args rope;
+    row_cache cache; /* as wide as k */
+} indexer_args;
+
 /* A mixer convolves this many of its inputs. */
 enum { CONVOLUTIONS = 3 };
 
@@ -407,6 +468,8 @@ typedef enum {
     OP_POINTWISE,
     OP_ADD,
     OP_ATTENTION,
+    OP_MLA,
+    OP_INDEXER,
     OP_SELECT,
     OP_ROUTE,
     OP_EXPERTS,
@@ -440,6 +503,8 @@ typedef struct {
         pointwise_args pointwise;
         add_args add;
         attention_args attention;
+        mla_args mla;
+        indexer_args indexer;
         select_args select;
         route_args route;
         experts_args experts;
@@ -462,6 +527,12 @@ typedef struct {
     bool bf16_out, bf16_in;
 } call;
 
+/* Zeros in a model without such ops. */
+typedef struct {
+    int heads, plain, width; /* of MLA; the width is that of its cache */
+    int index_heads, index_size;
+} mla_limits;
+
 /* The most that any step asks of any rank; back ends size their workspace from it. */
 typedef struct {
     int rows, sequences, outputs;
@@ -482,4 +553,5 @@ typedef struct {
     /* The kind of the experts, for a back end that checks its kernels. */
     pointwise_fn expert_fn;
     bool sigmoid_router;
+    mla_limits mla;
 } step_limits;

@@ -130,6 +130,11 @@ typedef struct {
     void (*attend)(const kv_view *view, const attention_query *queries, int count, int block,
                    float *partials, float *scratch);
 
+    /* Replaces each score by exp(it - the highest), and returns their sum. */
+    float (*softmax_weights)(float *scores, int count, float *highest);
+    /* The sum of relu(x) x weight. */
+    float (*rectified_dot)(const float *x, const float *weights, int count);
+
     /* One row, with its SiLU. `inputs` has a row for each tap. */
     void (*convolve)(float *out, const float *const *inputs, const filter *block);
     void (*scan)(const scan_head *head, const scan_row *rows, int count);

@@ -113,6 +113,25 @@ static void attend(const kv_view *view, const attention_query *queries, int coun
         attend_one(view, queries[i], block, partials, scratch);
 }
 
+static float softmax_weights(float *scores, int count, float *highest) {
+    *highest = -INFINITY;
+    for (int i = 0; i < count; i++)
+        *highest = fmaxf(*highest, scores[i]);
+    float total = 0;
+    for (int i = 0; i < count; i++) {
+        scores[i] = expf(scores[i] - *highest);
+        total += scores[i];
+    }
+    return total;
+}
+
+static float rectified_dot(const float *x, const float *weights, int count) {
+    float sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += (x[i] < 0 ? 0 : x[i]) * weights[i];
+    return sum;
+}
+
 static void convolve(float *out, const float *const *inputs, const filter *block) {
     for (int i = 0; i < block->channels; i++) {
         float sum = block->bias[i];
@@ -168,6 +187,8 @@ const kernel_set reference_kernels = {
     .rotate = rotate,
     .float_matmul = &FLOAT_MATMUL,
     .attend = attend,
+    .softmax_weights = softmax_weights,
+    .rectified_dot = rectified_dot,
     .convolve = convolve,
     .scan = scan,
     .delta = delta,

@@ -31,6 +31,8 @@ cudaError_t gpu_preload_matmul(void);
 cudaError_t gpu_preload_tiled_matmul(void);
 cudaError_t gpu_preload_attention(void);
 cudaError_t gpu_preload_decode(void);
+cudaError_t gpu_preload_mla(void);
+cudaError_t gpu_preload_indexer(void);
 cudaError_t gpu_preload_collectives(void);
 cudaError_t gpu_preload_route(void);
 cudaError_t gpu_preload_experts(void);
@@ -202,6 +204,17 @@ size_t gpu_decode_scratch_bytes(int head_size);
  * `arrivals` is MOST_SPLIT_BLOCKS zeros, and is left so. */
 cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void *rounded,
                        void *scratch, unsigned *arrivals, const gpu_queue *queue);
+
+/* ---- mla.cu and indexer.cu ---- */
+
+/* A row at position -1 pads the batch: it touches neither its page table nor the cache. MLA gives
+ * it values that mean nothing. No launch's shape depends on a position. */
+size_t gpu_mla_scratch_bytes(const step_limits *limits);
+cudaError_t gpu_mla(const mla_args *args, const tiled_batch *step, void *scratch,
+                    const gpu_queue *queue);
+size_t gpu_indexer_scratch_bytes(const step_limits *limits);
+cudaError_t gpu_indexer(const indexer_args *args, const batch *step, void *scratch,
+                        const gpu_queue *queue);
 
 /* ---- route.cu ---- */
 

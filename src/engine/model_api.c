@@ -2,6 +2,17 @@
 
 #include "engine/api.h"
 
+static void describe_mla(const program *p, const op *mla, infer_model_info *info) {
+    const axis *queries = &p->axes[p->ops[mla->inputs[MLA_Q]].axis];
+    const weight *keys = &p->weights[mla->weights[MLA_KEYS]];
+    value choices = mla->inputs[MLA_CHOICES];
+    info->q_heads = info->kv_heads = axis_units(queries);
+    info->head_size = queries->unit;
+    info->latent_size = p->axes[keys->rows].channels;
+    info->rope_key_size = queries->unit - weight_columns(p, keys);
+    info->index_top_k = choices == NONE ? 0 : p->axes[p->ops[choices].axis].channels;
+}
+
 static infer_model_info describe(const model_spec *m) {
     const program *p = &m->program;
     const module *embedding = &p->modules[0], *head = &p->modules[p->module_count - 1];
@@ -21,6 +32,9 @@ static infer_model_info describe(const model_spec *m) {
         info.kv_heads = axis_units(&p->axes[p->ops[attention->inputs[ATTENTION_K]].axis]);
         info.head_size = p->axes[attention->axis].unit;
     }
+    const op *mla = program_find(p, OP_MLA);
+    if (mla)
+        describe_mla(p, mla, &info);
     return info;
 }
 

@@ -64,7 +64,7 @@ weight_id builder_add_part(builder *b, weight part, int first_row, int tensor_ro
 
 module_id builder_add_module(builder *b, module_kind kind, const char *name, axis_id in,
                              axis_id out) {
-    module fresh = {builder_name(b, name, ""), NULL, kind, b->layer, in, out};
+    module fresh = {builder_name(b, name, ""), NULL, kind, b->layer, in, out, false};
     return APPEND(b, modules, module_count, fresh);
 }
 

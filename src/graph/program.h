@@ -68,7 +68,7 @@ typedef struct {
     tensor_ref published;
     tensor_ref other;      /* what some savers write instead; its tensor may be NULL */
     axis_id rows, columns; /* a vector's columns are NONE */
-    axis_id experts;       /* it has one such block for each; or NONE */
+    axis_id experts;       /* it has one such block for each expert, or head of MLA; or NONE */
     weight_id tied_to;     /* what the config says that this is a copy of, or NONE */
     module_id module;      /* of a matrix */
     weight_format format;  /* as the config files have it; at load, its tensors decide */
@@ -95,6 +95,7 @@ typedef struct {
     module_kind kind;
     int layer;
     axis_id in, out; /* for a fused tensor, the first part's */
+    bool in_mla;
 } module;
 
 /* Where the ops with several inputs or weights keep each. operands.h says what they compute. */
@@ -103,6 +104,10 @@ enum { POINTWISE_X, POINTWISE_Y };
 enum { ADD_RESIDUAL, ADD_CHANGE };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V };
 enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM, ATTENTION_SINKS };
+enum { MLA_Q, MLA_COMPRESSED, MLA_CHOICES };
+enum { MLA_FREQUENCIES, MLA_NORM, MLA_KEYS, MLA_VALUES };
+enum { INDEXER_Q, INDEXER_K, INDEXER_WEIGHTS };
+enum { INDEXER_FREQUENCIES, INDEXER_GAIN, INDEXER_BIAS };
 enum { EXPERTS_IN, EXPERTS_ROUTES };
 /* The biases are in the order of the matrices. */
 enum { EXPERTS_GATE, EXPERTS_UP, EXPERTS_DOWN, EXPERTS_BIASES };
@@ -155,7 +160,7 @@ typedef struct {
             float epsilon, rope_scale;
             score_scaling scores;
             bool chunked, interleaved, v_norm;
-        } attention;
+        } attention; /* OP_MLA and OP_INDEXER use a part of it */
         struct {
             float least_step, most_step;
         } scan;
@@ -194,8 +199,12 @@ static inline int axis_units(const axis *self) {
 /* A vector's columns count as 1. */
 int weight_columns(const program *self, const weight *which);
 
-/* 1 for a weight that is not the routed experts'. */
+/* 1 for a weight that has no block for each expert or head. */
 int weight_blocks(const program *self, const weight *which);
+
+static inline bool weight_is_by_head(const program *self, const weight *which) {
+    return which->experts != NONE && self->axes[which->experts].kind == AXIS_HEADS;
+}
 
 static inline bool weight_is_matrix(const weight *self) {
     return self->kind == WEIGHT_MATRIX || self->kind == WEIGHT_EXACT_MATRIX;

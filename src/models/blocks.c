@@ -73,6 +73,24 @@ void experts_read_layers(bool *sparse, int layers, const config *c) {
         config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of layer numbers", key);
 }
 
+experts_shape experts_read_grouped(builder *b, const config *c, const char *count_key,
+                                   const char *width_key) {
+    experts_shape e = experts_read(b, c, count_key, width_key);
+    e.score_bias = true;
+    routing *r = &e.routing;
+    r->sigmoid = true;
+    r->normalize = config_flag(c, "norm_topk_prob");
+    r->scale = (float)config_number(c, "routed_scaling_factor");
+    r->groups = config_size(c, "n_group");
+    r->top_groups = config_integer(c, "topk_group", 1, r->groups);
+    int count = config_size(c, count_key), group = count / r->groups;
+    if (r->groups > 1 && (count % r->groups || group < 2 || group * r->top_groups < r->top_k))
+        config_refuse(c, INFER_ERROR_FILE, "n_group",
+                      "n_group must make equal groups of two or more experts, and topk_group of "
+                      "them must hold num_experts_per_tok");
+    return e;
+}
+
 value sparse_moe(builder *b, const char *name, const experts_shape *e, value x) {
     const char *outer = enter(b, "mlp"), *stacked_scope = b->scope;
     b->scope = outer;

@@ -33,5 +33,8 @@ experts_shape experts_read(builder *b, const config *c, const char *count_key,
                            const char *width_key);
 /* Qwen's way to say which layers have experts in place of their MLP. */
 void experts_read_layers(bool *sparse, int layers, const config *c);
+/* The same experts, routed as in DeepSeek-V3: by a sigmoid plus a bias, within the best groups. */
+experts_shape experts_read_grouped(builder *b, const config *c, const char *count_key,
+                                   const char *width_key);
 /* The router and its experts, in the module `name`. Saves that stack the experts call it "mlp". */
 value sparse_moe(builder *b, const char *name, const experts_shape *e, value x);

@@ -14,6 +14,12 @@ typedef struct {
     int (*build)(builder *b, const config *c);
 } family;
 
+extern const family DEEPSEEK_V3;
+extern const family DEEPSEEK_V32;
+extern const family GLM4_MOE;
+extern const family GLM4_MOE_LITE;
+extern const family GLM_MOE_DSA;
+extern const family KIMI_K2;
 extern const family GPT_OSS;
 extern const family LLAMA;
 extern const family LLAMA4;

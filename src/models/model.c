@@ -7,6 +7,12 @@
 
 // clang-format off
 static const family *const FAMILIES[] = {
+    &DEEPSEEK_V3,
+    &DEEPSEEK_V32,
+    &GLM4_MOE,
+    &GLM4_MOE_LITE,
+    &GLM_MOE_DSA,
+    &KIMI_K2,
     &GPT_OSS,
     &LLAMA,
     &LLAMA4,

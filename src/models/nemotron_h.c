@@ -53,20 +53,8 @@ static void read_pattern(char *pattern, const config *c) {
 
 static void read_moe(nemotron *n, builder *b, const config *c) {
     const char *count_key = config_either(c, "n_routed_experts", "num_local_experts");
-    n->experts = experts_read(b, c, count_key, "moe_intermediate_size");
+    n->experts = experts_read_grouped(b, c, count_key, "moe_intermediate_size");
     n->experts.fn = FN_RELU2;
-    n->experts.score_bias = true;
-    routing *r = &n->experts.routing;
-    r->sigmoid = true;
-    r->normalize = config_flag(c, "norm_topk_prob");
-    r->scale = (float)config_number(c, "routed_scaling_factor");
-    r->groups = config_size(c, "n_group");
-    r->top_groups = config_integer(c, "topk_group", 1, r->groups);
-    int count = config_size(c, count_key), group = count / r->groups;
-    if (r->groups > 1 && (count % r->groups || group < 2 || group * r->top_groups < r->top_k))
-        config_refuse(c, INFER_ERROR_FILE, "n_group",
-                      "n_group must make equal groups of two or more experts, and topk_group of "
-                      "them must hold num_experts_per_tok");
 
     n->shared_expert = n->mlp;
     n->shared_expert.inner = width_axis(b, "shared expert channels", AXIS_INNER,

@@ -1,6 +1,7 @@
 #include "ops/op_table.h"
 
 #include "base/numbers.h"
+#include "ops/mla.h"
 #include "ops/recurrent.h"
 #include "ops/shard.h"
 
@@ -253,6 +254,16 @@ const op_traits OP_TABLE[OP_KINDS] = {
         .inputs = {{.name = "q"}, {.name = "k"}, {.name = "v"}},
         .weights = {{"frequencies", .optional = true}, {"q_norm", .optional = true},
                     {"k_norm", .optional = true}, {"sinks", .optional = true}}},
+    [OP_MLA] = {
+        "mla", RULE_BY_HEADS, mla_state, mla_workspace, mla_cost, bind_mla,
+        .inputs = {{.name = "q"}, {"compressed", .whole = true},
+                   {"choices", .optional = true, .whole = true}},
+        .weights = {{.name = "frequencies"}, {.name = "norm"}, {.name = "keys"},
+                    {.name = "values"}}},
+    [OP_INDEXER] = {
+        "indexer", RULE_WHOLE, indexer_state, indexer_workspace, indexer_cost, bind_indexer,
+        .inputs = {{.name = "q"}, {.name = "k"}, {.name = "weights"}},
+        .weights = {{.name = "frequencies"}, {.name = "gain"}, {.name = "bias"}}},
     [OP_SELECT] = {
         "select", RULE_WHOLE, no_state, no_workspace, no_cost, bind_select,
         .inputs = {{.name = "in"}}},

@@ -63,6 +63,7 @@ size_t state_bytes(const op_state *state, dtype cache_type);
 typedef struct {
     double row_flops;    /* for each row */
     double pair_flops;   /* for each position that a row attends to */
+    int most_positions;  /* that it attends to, if it chooses among them; else 0 */
     double read_chance;  /* the probability that a row reads any one of its matrices */
     uint64_t sent_bytes; /* to other ranks, for each row */
 } op_cost;
@@ -87,6 +88,7 @@ typedef enum {
     RULE_LINEAR,         /* it is linear in its inputs, so it can stay a partial sum */
     RULE_BY_OWNER,       /* a rank gives zeros for the tokens or experts that it lacks */
     RULE_BY_ACTION,      /* as the plan's action for its module says */
+    RULE_BY_HEADS,       /* split by heads, unless that action is to replicate */
     RULE_PLACED,         /* it is in no model: the planner or the runtime adds it, already placed */
 } placement_rule;
 

@@ -29,13 +29,14 @@ static const struct {
     {"colwise_rep", ACTION_GATHER},
     {"colwise_gather_output", ACTION_GATHER},
     {"replicated_with_grad_allreduce", ACTION_REPLICATE},
+    {"mla_kv_a_proj", ACTION_REPLICATE},
     {"ep_router", ACTION_REPLICATE_ROUTER},
     {"grouped_gemm", ACTION_EXPERT},
     {"local", ACTION_IMPLIED},
     {"moe_tp_experts", ACTION_IMPLIED},
     {"all_reduce", ACTION_IMPLIED},
     {"sequence_parallel", ACTION_IMPLIED},
-    {"mla", ACTION_FOREIGN},
+    {"mla", ACTION_MLA},
 };
 
 bool word_is(const char *typed, const char *word) {

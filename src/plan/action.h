@@ -12,8 +12,8 @@ typedef enum {
     ACTION_DELTA,
     ACTION_EXPERT,
     ACTION_REPLICATE_ROUTER, /* `replicate`, for routers alone */
+    ACTION_MLA,              /* for an MLA block's modules: what splits it by heads */
     ACTION_IMPLIED,          /* asks for what the planner does anyway */
-    ACTION_FOREIGN,          /* for modules that no supported family has */
 } action;
 
 /* These ignore letter case, and spaces around what was typed. */

@@ -53,6 +53,12 @@ static bool prefers_whole_experts(const decider *d, const module *m) {
 }
 
 /* Stay split inside a block, and sum on the way out of it. */
+static action split_inside_block(const decider *d, const module *m) {
+    if (m->kind == MODULE_EMBEDDING || is_inside_block(d, m->in))
+        return ACTION_ROWWISE;
+    return is_inside_block(d, m->out) ? ACTION_COLWISE : ACTION_REPLICATE;
+}
+
 static action guess(const decider *d, const module *m) {
     if (m->kind == MODULE_MIXER_INPUT)
         return may_guess(d, HEURISTIC_SSM) ? ACTION_MAMBA : ACTION_REPLICATE;
@@ -62,14 +68,12 @@ static action guess(const decider *d, const module *m) {
         return ACTION_EXPERT;
     if (!may_guess(d, HEURISTIC_TP))
         return ACTION_REPLICATE;
-    if (m->kind == MODULE_HEAD)
-        return ACTION_GATHER;
-    if (m->kind == MODULE_EMBEDDING || is_inside_block(d, m->in))
-        return ACTION_ROWWISE;
-    return is_inside_block(d, m->out) ? ACTION_COLWISE : ACTION_REPLICATE;
+    return m->kind == MODULE_HEAD ? ACTION_GATHER : split_inside_block(d, m);
 }
 
-static decision by_rule(const rule *r, rule_source source, const module *m) {
+static decision by_rule(const decider *d, const rule *r, rule_source source, const module *m) {
+    if (r->action == ACTION_MLA)
+        return (decision){split_inside_block(d, m), source, r};
     if (r->action == ACTION_REPLICATE_ROUTER)
         return (decision){ACTION_REPLICATE, source, r};
     bool splits_mixer = r->action == ACTION_COLWISE && m->kind == MODULE_MIXER_INPUT;
@@ -80,12 +84,12 @@ static decision decide(const decider *d, const module *m) {
     const rule *r = is_on(d, SOURCE_MANUAL) ? rules_find(&d->file->manual, m) : NULL;
     d->winners[m - d->program->modules] = r;
     if (r)
-        return by_rule(r, SOURCE_MANUAL, m);
+        return by_rule(d, r, SOURCE_MANUAL, m);
     if (d->file->gather_only && is_projection(m))
         return (decision){ACTION_GATHER, SOURCE_HEURISTIC, NULL};
     r = is_on(d, SOURCE_FACTORY) ? rules_find(d->request->factory, m) : NULL;
     if (r)
-        return by_rule(r, SOURCE_FACTORY, m);
+        return by_rule(d, r, SOURCE_FACTORY, m);
     action guessed = guess(d, m);
     return (decision){guessed, guessed == ACTION_REPLICATE ? SOURCE_DEFAULT : SOURCE_HEURISTIC,
                       NULL};
@@ -207,6 +211,9 @@ bool plan_decide(sharding *self, arena *memory, const plan_request *request, inf
         self->decisions[id] = decide(&d, &p->modules[id]);
     comment_on_file(&d);
     for (const op *o = p->ops; o < p->ops + p->op_count; o++) {
+        /* kv_b_proj is applied head by head, so it has no other split. */
+        if (o->kind == OP_MLA && self->decisions[o->module].action == ACTION_ROWWISE)
+            self->decisions[o->module].action = ACTION_COLWISE;
         if (o->kind == OP_EXPERTS)
             unify_experts(&d, o);
         else if (o->kind == OP_SCAN)

@@ -105,6 +105,8 @@ static layout apply_rule(const placer *p, const op *o) {
         return action_of(p, o) == ACTION_REPLICATE ? WHOLE : (layout){REPLICATED, PARTIAL};
     case RULE_BY_ACTION:
         return by_action(p, o);
+    case RULE_BY_HEADS:
+        return action_of(p, o) == ACTION_REPLICATE ? WHOLE : (layout){SPLIT, SPLIT};
     case RULE_WHOLE:
     case RULE_PLACED:
         break;

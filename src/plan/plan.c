@@ -65,6 +65,8 @@ static weight_cuts expert_cuts(const sharding *self, const op *user, const weigh
 weight_cuts plan_cuts(const sharding *self, const op *user, weight_id id) {
     const weight *w = &self->program.weights[id];
     placement_rule how = OP_TABLE[user->kind].rule;
+    if (weight_is_by_head(&self->program, w))
+        return (weight_cuts){.experts = ranges_if(self, w->experts, user->placement == SPLIT)};
     if (w->experts != NONE && user->placement == PARTIAL)
         return expert_cuts(self, user, w);
     bool cuts_rows = user->placement == (how == RULE_BY_OWNER ? PARTIAL : SPLIT);

@@ -62,6 +62,7 @@ static bool fits(action wanted, const module *m) {
     return wanted <= ACTION_GATHER || (wanted == ACTION_MAMBA && m->kind == MODULE_MIXER_INPUT) ||
            (wanted == ACTION_DELTA && m->kind == MODULE_DELTA_INPUT) ||
            (wanted == ACTION_EXPERT && m->kind == MODULE_EXPERT) ||
+           (wanted == ACTION_MLA && m->in_mla) ||
            (wanted == ACTION_REPLICATE_ROUTER && m->kind == MODULE_ROUTER);
 }
 

@@ -48,6 +48,10 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
                                         : &info.kv_bytes_per_token) +=
             state_bytes(&state, DTYPE_BF16);
         *lasting_kv_bytes += state.kind == STATE_PAGED ? state_bytes(&state, DTYPE_BF16) : 0;
+        if (shard.op->kind == OP_MLA) {
+            keep_wider(&info.q_heads, shard.weights[MLA_KEYS].experts);
+            info.kv_heads = info.q_heads;
+        }
         if (shard.op->kind == OP_ATTENTION) {
             int head_size = p->axes[shard.op->axis].unit;
             keep_wider(&info.q_heads, in_units(shard.in[ATTENTION_Q], head_size));
@@ -55,6 +59,26 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
         }
     }
     return info;
+}
+
+/* Whether some layer attends, and none deals out several KV heads. */
+static bool cache_is_whole(const sharding *plan) {
+    const program *p = &plan->program;
+    for (const op *o = p->ops; o < p->ops + p->op_count; o++)
+        if (o->kind == OP_ATTENTION && (o->placement == SPLIT || plan->ranks == 1) &&
+            axis_units(&p->axes[p->ops[o->inputs[ATTENTION_K]].axis]) > 1)
+            return false;
+    return program_find(p, OP_ATTENTION) || program_find(p, OP_MLA);
+}
+
+/* The heads' blocks, as the rows of one tensor. */
+static infer_part_info describe_heads(const program *p, const weight *w, weight_cuts cuts) {
+    const axis *heads = &p->axes[w->experts];
+    int columns = w->published.shape.sizes[1];
+    int rows = heads->channels * (p->axes[w->rows].channels * weight_columns(p, w) / columns);
+    if (!cuts.experts)
+        return (infer_part_info){.rows = rows, .columns = columns};
+    return (infer_part_info){rows, columns, heads->name, heads->channels, .ranges = cuts.experts};
 }
 
 static bool add_part(const summarizer *s, const op *o, weight_id id, infer_module_info *to) {
@@ -68,6 +92,10 @@ static bool add_part(const summarizer *s, const op *o, weight_id id, infer_modul
     const weight *w = &p->weights[id];
     *part = (infer_part_info){.rows = p->axes[w->rows].channels, .columns = weight_columns(p, w)};
     weight_cuts cuts = plan_cuts(s->plan, o, id);
+    if (weight_is_by_head(p, w)) {
+        *part = describe_heads(p, w, cuts);
+        return true;
+    }
     part->experts = w->experts == NONE ? 0 : weight_blocks(p, w);
     part->expert_ranges = cuts.experts;
     const infer_range *cut = cuts.rows ? cuts.rows : cuts.columns;
@@ -117,6 +145,7 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
         .oneshot = self->oneshot,
         .nccl = self->nccl,
         .lasting_kv_bytes = lasting,
+        .whole_cache = cache_is_whole(self),
     };
     for (int rank = 0; rank < self->ranks; rank++)
         ranks[rank] = describe_rank(&s, rank, &lasting[rank]);

@@ -320,3 +320,23 @@ const reader *module_open(const tensor_finder *f, const weight *w, const tensor_
     *transposed = transpose_of(&stored->base, where, columns);
     return &transposed->base;
 }
+
+bool module_open_heads(const tensor_finder *f, const weight *w, const reader **readers) {
+    int count = weight_blocks(f->program, w);
+    const tensor_ref *where = &w->published;
+    weight *whole = ARENA_NEW(f->memory, weight, 1, f->error);
+    head_matrix *heads = ARENA_NEW(f->memory, head_matrix, (size_t)count, f->error);
+    if (!whole || !heads)
+        return false;
+    *whole = *w;
+    whole->published = (tensor_ref){where->tensor, .shape = where->shape};
+    whole->columns = where->transposed ? w->rows : w->columns;
+    whole->experts = NONE;
+    const reader *opened = module_open(f, whole, &whole->published, 0);
+    for (int head = 0; opened && head < count; head++) {
+        heads[head] = head_of(opened, head * (where->shape.sizes[0] / count) + where->first_row,
+                              weight_columns(f->program, w), where->transposed);
+        readers[head] = &heads[head].base;
+    }
+    return opened;
+}

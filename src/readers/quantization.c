@@ -136,7 +136,7 @@ static weight_format declared_format(const quantization *self, name_search *sear
                               (!name_list_is_empty(&self->only) &&
                                find_module(&self->only, search, p, w, expert) == NO_MATCH)))
         return w->format;
-    if (w->published.transposed && w->published.shape.count == 2)
+    if (weight_is_by_head(p, w) || (w->published.transposed && w->published.shape.count == 2))
         return plain_format(DTYPE_F32);
     weight_format format = group->format;
     int blocks = DIVIDE_UP(weight_columns(p, w), format.block);
@@ -156,7 +156,8 @@ bool quantization_declare(const quantization *self, program *p, dtype plain_type
         if (!self->scheme || w->kind != WEIGHT_MATRIX || w->tied_to != NONE)
             continue;
         weight_format all = declared_format(self, &search, p, w, 0);
-        for (int expert = 1; each_expert && expert < weight_blocks(p, w); expert++)
+        int experts = each_expert && !weight_is_by_head(p, w) ? weight_blocks(p, w) : 1;
+        for (int expert = 1; expert < experts; expert++)
             all = format_covering(all, declared_format(self, &search, p, w, expert),
                                   weight_columns(p, w));
         w->format = all;

@@ -40,3 +40,12 @@ typedef struct {
 } transposed_matrix;
 
 transposed_matrix transpose_of(const reader *original, const tensor_ref *where, int columns);
+
+/* One head's rows of a tensor, or their transpose. If the tensor is quantized, it gives F32. */
+typedef struct {
+    reader base;
+    const reader *whole;
+    int first_row;
+} head_matrix;
+
+head_matrix head_of(const reader *whole, int first_row, int columns, bool transposed);

@@ -37,6 +37,9 @@ static void count_state(infer_op_work *work, const call_info *info, dtype cache_
         work->bytes += bytes * step->sequences;
         return;
     }
+    /* Some chosen positions count as a window of that many. */
+    op_state chosen = {STATE_WINDOWED, .window = info->cost.most_positions};
+    state = chosen.window ? &chosen : state;
     for (int sequence = 0; sequence < step->sequences; sequence++) {
         const int32_t *start = step->sequence_starts + sequence;
         int first = step->positions[start[0]], end = first + start[1] - start[0];

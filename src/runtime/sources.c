@@ -33,6 +33,12 @@ static bool find_source(const tensor_finder *f, const weight *w, weight_source *
     bool renamed = !module_is_stored(f, &w->published) && module_is_stored(f, &w->other);
     int experts = weight_blocks(f->program, w);
     source->readers = ARENA_NEW(f->memory, const reader *, (size_t)experts, f->error);
+    if (source->readers && weight_is_by_head(f->program, w)) {
+        if (!module_open_heads(f, w, source->readers))
+            return false;
+        source->format = source->readers[0]->format;
+        return true;
+    }
     for (int expert = 0; source->readers && expert < experts; expert++) {
         const reader *found = module_open(f, w, renamed ? &w->other : &w->published, expert);
         if (!found)

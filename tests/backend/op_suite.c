@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "delta_suite.h"
 #include "mixture_suite.h"
+#include "mla_suite.h"
 #include "sample_suite.h"
 
 enum { USUAL_HEAD_SIZE = 64, SMALL_MULTIPLICATIONS = 1 << 20 };
@@ -425,5 +426,5 @@ int op_suite_run(const op_suite *suite) {
     };
     int failures =
         cmocka_run_group_tests_name(suite->name, tests, NULL, NULL) + sample_suite_run(suite);
-    return failures + mixture_suite_run(suite) + delta_suite_run(suite);
+    return failures + mixture_suite_run(suite) + delta_suite_run(suite) + mla_suite_run(suite);
 }

@@ -18,7 +18,7 @@ static const char WINDOWED[] =
     "\"num_key_value_heads\": 2, \"num_hidden_layers\": 1, \"sliding_window\": 41,"
     "\"max_position_embeddings\": 256}";
 
-static const char *const MODELS[] = {WINDOWED, MOE, HYBRID};
+static const char *const MODELS[] = {WINDOWED, MOE, HYBRID, SPARSE_MLA};
 
 typedef struct {
     int tp, step_tokens, tiles;

@@ -193,6 +193,7 @@ static const fault FAULTS[] = {
     {FAST_FEW_EXPERTS, MOE, "project_up", NULL, SIM_SIGN_BIT},
     {FAST_FEW_EXPERTS, MOE, "project_down", NULL, QUARTER_BIT},
     {FAST_SPLIT_DECODE, DENSE, "decode", splits, SIM_SIGN_BIT},
+    {FAST_SPLIT_DECODE, SPARSE_MLA, "merge_splits", NULL, SIM_SIGN_BIT},
     {FAST_WIDE_ATTENTION, DENSE, "attend", is_wide, SIM_SIGN_BIT},
     {FAST_CHUNKED_SCAN, HYBRID, "scan_chunks", is_second_round, QUARTER_BIT},
     {FAST_CHUNKED_SCAN, DELTANET, "advance_chunks", NULL, SIM_SIGN_BIT},

@@ -54,6 +54,10 @@ TEST(a_workload_on_windows) {
     check_against_solo_runs(ALL_WINDOWED, 3, 0, SOME_REQUESTS);
 }
 
+TEST(a_workload_on_sparse_mla) {
+    check_against_solo_runs(SPARSE_MLA, FEW_PAGES, 0, SOME_REQUESTS);
+}
+
 /* Greedy and seeded sampling, penalties and scores, together in one batch. */
 static void run_every_kind(const char *config, int tp, answer answers[KINDS]) {
     infer_engine_options options = exact_options();
@@ -122,6 +126,7 @@ int main(void) {
         cmocka_unit_test(a_workload_on_a_mixture_of_experts),
         cmocka_unit_test(a_workload_on_a_hybrid),
         cmocka_unit_test(a_workload_on_windows),
+        cmocka_unit_test(a_workload_on_sparse_mla),
         cmocka_unit_test(a_mixed_batch_is_the_same_at_any_size),
         cmocka_unit_test(a_later_turn_costs_only_its_new_tokens),
     };

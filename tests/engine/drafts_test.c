@@ -98,6 +98,7 @@ TEST(drafts_change_the_number_of_steps_and_no_token) {
     check_each_accuracy(DENSE);
     check_each_accuracy(MOE);
     check_each_accuracy(ALL_WINDOWED);
+    check_each_accuracy(SPARSE_MLA);
 }
 
 TEST(banned_tokens_follow_the_drafts) {

@@ -2,10 +2,13 @@
 #include "planning.h"
 
 static const char *const FAMILIES[] = {
-    "llama",     "mistral",    "mixtral",      "nemotron_h",       "phi3",    "qwen2",      "qwen3",
+    "deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa", "kimi_k2", "llama",     "mistral",    "mixtral",      "nemotron_h",       "phi3",    "qwen2",      "qwen3",
     "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "gpt_oss", "llama4_text"};
 
 static const char KEYS[] =
+    "first_k_dense_replace index_head_dim index_n_heads index_skip_topk_offset index_topk "
+    "index_topk_freq index_topk_pattern indexer_types kv_lora_rank mlp_layer_types "
+    "n_shared_experts num_nextn_predict_layers q_lora_rank qk_nope_head_dim qk_rope_head_dim v_head_dim "
     "architectures attention_bias attention_head_dim base_model_tp_plan conv_kernel "
     "decoder_sparse_step dtype head_dim hidden_act hidden_size hybrid_override_pattern "
     "intermediate_size layer_norm_epsilon layer_types layers_block_type mamba_head_dim "
@@ -60,6 +63,13 @@ TEST(experts_and_mixers_that_cannot_be_are_named) {
         {TWO_LAYERS("qwen3_5_text", ", \"attn_output_gate\": false"), "attn_output_gate is false"},
         {TWO_LAYERS("qwen3_5_text", ", \"output_gate_type\": \"sigmoid\""),
          "\"sigmoid\" is not supported"},
+        {TWO_LAYERS("deepseek_v3", ", \"scoring_func\": \"softmax\""), "scoring_func \"softmax\""},
+        {TWO_LAYERS("deepseek_v3", ", \"moe_layer_freq\": 2"), "moe_layer_freq other than 1"},
+        {TWO_LAYERS("deepseek_v3", ", \"kv_lora_rank\": 1100"), "from 1 to 1088"},
+        {TWO_LAYERS("deepseek_v32", ", \"q_lora_rank\": null"), "q_lora_rank must be"},
+        {TWO_LAYERS("deepseek_v32", ", \"rope_interleave\": false"), "rope_interleave must be"},
+        {TWO_LAYERS("glm_moe_dsa", ", \"index_topk_pattern\": \"SF\""), "first layer with no"},
+        {TWO_LAYERS("glm_moe_dsa", ", \"indexer_types\": [\"full\"]"), "for all 2 layers"},
         {HYBRID("MX", ""), "the layer letter \"X\""},
         {HYBRID("", ""), "from 1 to 1024 layers"},
         {HYBRID("M", ", \"layers_block_type\": [\"mla\"]"), "\"mla\", which is not supported"},

@@ -43,10 +43,10 @@ static void toss(example *e, const char *key) {
     buffer_format(&e->config, ", \"%s\": %s", key, one_in(e, 2) ? "true" : "false");
 }
 
-static void add_attention(example *e) {
+static void add_attention(example *e, int head_multiple) {
     int kv_heads = set(e, "num_key_value_heads", roll(e, 1, 4));
     set(e, "num_attention_heads", kv_heads * roll(e, 1, 4));
-    set(e, "head_dim", 2 * roll(e, 1, 12));
+    set(e, "head_dim", head_multiple * roll(e, 1, 12));
     set(e, "sliding_window", roll(e, 1, MAX_TOKENS));
     set(e, "max_window_layers", roll(e, 0, 1));
     toss(e, "use_sliding_window");
@@ -66,6 +66,8 @@ static void add_experts(example *e) {
     toss(e, "norm_topk_prob");
     set(e, "interleave_moe_layer_step", roll(e, 1, 2));
     set(e, "intermediate_size_mlp", roll(e, 1, 150));
+    set(e, "n_shared_experts", roll(e, 0, 2));
+    set(e, "first_k_dense_replace", roll(e, 0, 1));
     if (one_in(e, 2))
         set(e, "moe_latent_size", roll(e, 8, 50));
 }
@@ -96,10 +98,26 @@ static void add_deltanet(example *e) {
     set(e, "shared_expert_intermediate_size", roll(e, 1, 80));
 }
 
+/* Sparse attention sees all positions unless it is `exact`: rounding could tip a near-tie. */
+static void add_mla(example *e, bool indexed, bool exact) {
+    if (indexed || one_in(e, 2))
+        set(e, "q_lora_rank", roll(e, 4, 40));
+    else
+        buffer_append_text(&e->config, ", \"q_lora_rank\": null");
+    set(e, "kv_lora_rank", roll(e, 4, 50));
+    set(e, "qk_nope_head_dim", roll(e, 1, 20));
+    set(e, "v_head_dim", roll(e, 1, 20));
+    set(e, "index_head_dim", set(e, "qk_rope_head_dim", 2 * roll(e, 1, 6)) + roll(e, 0, 9));
+    set(e, "index_n_heads", roll(e, 1, 20));
+    set(e, "index_topk", exact ? roll(e, 1, MAX_TOKENS / 2) : MAX_TOKENS);
+    set(e, "index_topk_freq", roll(e, 1, 2));
+    set(e, "index_skip_topk_offset", 1);
+}
+
 /* Each family reads the keys that it knows. */
-static void make_config(example *e) {
+static void make_config(example *e, bool deterministic) {
     static const char *const families[] = {
-        "llama",      "gpt_oss",    "gpt_oss",      "llama4_text",      "mistral",    "qwen2",
+        "deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa", "kimi_k2", "llama",      "gpt_oss",    "gpt_oss",      "llama4_text",      "mistral",    "qwen2",
         "qwen3",      "phi3",       "qwen3_moe",    "qwen3_moe",        "mixtral",    "mixtral",
         "nemotron_h", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "nemotron_h", "nemotron_h"};
     static const char *const types[] = {"bfloat16", "float16", "float32"};
@@ -109,11 +127,13 @@ static void make_config(example *e) {
     set(e, "hidden_size", roll(e, 8, 100));
     set(e, "intermediate_size", roll(e, 1, 150));
     toss(e, "tie_word_embeddings");
-    toss(e, "mlp_bias");
-    add_attention(e);
+    if (strcmp(family, "llama") == 0 || strcmp(family, "nemotron_h") == 0)
+        toss(e, "mlp_bias");
+    add_attention(e, strcmp(family, "glm4_moe") == 0 ? 4 : 2); /* it rotates half of a head */
     add_experts(e);
     if (strstr(family, "qwen3_5") || strcmp(family, "qwen3_next") == 0)
         add_deltanet(e);
+    add_mla(e, strstr(family, "v32") || strstr(family, "dsa"), deterministic);
     if (strcmp(family, "nemotron_h") == 0)
         add_mamba(e);
     else
@@ -127,7 +147,7 @@ static void add_rules(example *e) {
         "o_proj",          "gate",         "up_proj",   "down_proj",      "mlp.gate",
         "in_proj_qkv",     "in_proj_z",    "in_proj_b", "in_proj_ba",     "mlp.shared_expert_gate",
         "shared_expert",   "mixer.gate",   "in_proj",   "out_proj",       "fc1_latent_proj",
-        "fc2_latent_proj", "experts.*.w2", "experts",   "shared_experts", "embed*",
+        "fc2_latent_proj", "experts.*.w2", "experts",   "shared_experts", "q_a_proj", "q_b_proj", "kv_a_proj", "kv_b_proj", "wq_b", "wk", "embed*",
         "lm_head",         "layers.0",     "self_attn", "mixer",          "*"};
     static const char *const actions[] = {"colwise", "rowwise", "gather", "replicate", "colwise",
                                           "rowwise", "expert",  "mamba",  "delta"};
@@ -155,10 +175,10 @@ static void add_options(example *e) {
         e->shares[rank] = one_in(e, 5) ? 0.01 : roll(e, 1, 8);
 }
 
-static example make_example(int seed) {
+static example make_example(int seed, bool deterministic) {
     uint32_t spread = (uint32_t)seed * 2654435761U;
     example e = {.dice = {(unsigned short)seed, (unsigned short)spread, spread >> 16}};
-    make_config(&e);
+    make_config(&e, deterministic);
     e.tp = one_in(&e, 10) ? roll(&e, 9, INFER_MAX_RANKS) : roll(&e, 2, 8);
     add_rules(&e);
     add_options(&e);
@@ -216,7 +236,7 @@ static bool agree(const logits *expected, const logits *found, bool exactly) {
 }
 
 static bool holds_for(int seed, bool deterministic) {
-    example e = make_example(seed);
+    example e = make_example(seed, deterministic);
     int step_tokens = roll(&e, 1, MAX_TOKENS), threads = e.tp + roll(&e, 0, 4);
     logits expected = run(&e, OPTIONS(.tp = 1, .deterministic = deterministic), 1,
                           deterministic ? step_tokens : MAX_TOKENS);

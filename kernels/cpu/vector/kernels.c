@@ -2,6 +2,7 @@
 #include "cpu/vector/attention.h"
 #include "cpu/vector/delta.h"
 #include "cpu/vector/matmul.h"
+#include "cpu/vector/mla.h"
 #include "cpu/vector/rows.h"
 #include "cpu/vector/scan.h"
 
@@ -15,6 +16,8 @@ const kernel_set SET_TABLE = {
     .float_matmul = &FLOAT_MATMUL,
     .prefetch_matrix = prefetch_matrix,
     .attend = attend,
+    .softmax_weights = softmax_weights,
+    .rectified_dot = rectified_dot,
     .convolve = convolve,
     .scan = scan,
     .delta = delta,

@@ -139,8 +139,7 @@ static int first_block(attention_query query) {
     return query.first / KEY_BLOCK * KEY_BLOCK;
 }
 
-/* Adds a later block's partial to `merged`, rescaling whichever has the lower maximum. */
-static void merge(const kernel_set *kernels, float *merged, const float *partial, int size) {
+void cpu_merge_partial(const kernel_set *kernels, float *merged, const float *partial, int size) {
     float rise = partial[size + 1] - merged[size + 1];
     if (rise > 0) {
         kernels->scale(merged, merged, expf(-rise), size + 1);
@@ -175,7 +174,7 @@ static void attend_blocks(const kernel_set *kernels, const kv_view *view,
             if (block == first_block(queries[i]))
                 memcpy(scratch + i * stride, partial, stride * sizeof(float));
             else
-                merge(kernels, scratch + i * stride, partial, view->head_size);
+                cpu_merge_partial(kernels, scratch + i * stride, partial, view->head_size);
         }
     }
 }
@@ -246,7 +245,7 @@ static void merge_item(const void *context, int index, int thread) {
     for (int head = work.heads.first; head < work.heads.end; head++) {
         float *merged = split_partial(job, row, 0, head);
         for (int block = 1; block < blocks; block++)
-            merge(job->self->kernels, merged, split_partial(job, row, block, head),
+            cpu_merge_partial(job->self->kernels, merged, split_partial(job, row, block, head),
                   work.view.head_size);
         write_head(job, row, head, merged);
     }

@@ -68,9 +68,11 @@ static void abort_group(device_group *handle) {
 static size_t place_workspace(cpu_device *self, const step_limits *limits, int threads,
                               workspace from) {
     size_t rows = (size_t)limits->rows;
-    size_t head_bytes = (size_t)limits->head_size * sizeof(float);
+    size_t head_bytes = (size_t)MAX(limits->head_size, limits->mla.width) * sizeof(float);
     self->scratch_floats =
         MAX(cpu_attention_scratch_floats(limits->head_size), MATMUL_SCRATCH_FLOATS);
+    self->scratch_floats = MAX(self->scratch_floats, cpu_mla_scratch_floats(&limits->mla));
+    self->scratch_floats = MAX(self->scratch_floats, cpu_indexer_scratch_floats(&limits->mla));
     self->matmul_input =
         workspace_take(&from, cpu_linear_input_floats(limits, threads) * sizeof(float));
     self->scratch = workspace_take(&from, (size_t)threads * self->scratch_floats * sizeof(float));
@@ -79,6 +81,8 @@ static size_t place_workspace(cpu_device *self, const step_limits *limits, int t
     self->spans = workspace_take(&from, rows * sizeof(infer_range));
     self->split_floats = cpu_attention_split_floats(limits, threads);
     self->split_partials = workspace_take(&from, self->split_floats * sizeof(float));
+    self->mla = cpu_mla_workspace(limits, threads, &from);
+    self->indexer = cpu_indexer_workspace(limits, threads, &from);
     self->experts = cpu_experts_workspace(limits, &from);
     size_t convolved_width = MAX((size_t)limits->scan_width, cpu_delta_width(limits->delta));
     self->convolved = workspace_take(&from, rows * convolved_width * sizeof(float));

@@ -36,6 +36,19 @@ typedef struct {
     float *inputs, *outputs; /* of one batch of experts' matmuls */
 } experts_workspace;
 
+/* For a band of rows. */
+typedef struct {
+    infer_range *groups;     /* of queries */
+    float *queries, *merged; /* [rows][heads]; the second is partial softmaxes */
+    float *partials;         /* of blocks that run side by side */
+} mla_workspace;
+
+typedef struct {
+    uint32_t *orders; /* [rows][stride]: scores, as integers */
+    int rows;
+    size_t stride;
+} indexer_workspace;
+
 /* One allocation, handed out in pieces. Without `memory`, it only adds up their bytes. */
 typedef struct {
     char *memory;
@@ -66,6 +79,8 @@ typedef struct {
     int span_count;
     float *split_partials; /* [split_floats], for split-KV attention */
     size_t split_floats;
+    mla_workspace mla;
+    indexer_workspace indexer;
     experts_workspace experts;
     float *convolved; /* rows x the channels that a mixer convolves */
 
@@ -119,7 +134,7 @@ size_t cpu_linear_input_floats(const step_limits *limits, int threads);
 void cpu_linear(const cpu_device *self, const linear_args *args, int rows);
 
 /* rope.c */
-/* Fills the table for this step's rows. `pairs` is from 1 to half of step_limits.head_size. */
+/* Fills the table for this step's rows. `pairs` is from 1 to half of a head or MLA's key. */
 void cpu_rope_prepare(cpu_device *self, const rope_args *rope);
 /* Rotates one head of a row in place, on any thread. `rope` is the last that was prepared. */
 void cpu_rope_rotate(const cpu_device *self, const rope_args *rope, float *head, int row);
@@ -129,6 +144,18 @@ size_t cpu_attention_scratch_floats(int head_size);
 size_t cpu_attention_split_floats(const step_limits *limits, int threads);
 void cpu_attention_begin(cpu_device *self);
 void cpu_attention(cpu_device *self, const attention_args *args);
+/* Adds a later block's partial to `merged`, rescaling whichever has the lower maximum. */
+void cpu_merge_partial(const kernel_set *kernels, float *merged, const float *partial, int size);
+
+/* mla.c */
+size_t cpu_mla_scratch_floats(const mla_limits *limits);
+mla_workspace cpu_mla_workspace(const step_limits *limits, int threads, workspace *from);
+void cpu_mla(cpu_device *self, const mla_args *args);
+
+/* indexer.c */
+size_t cpu_indexer_scratch_floats(const mla_limits *limits);
+indexer_workspace cpu_indexer_workspace(const step_limits *limits, int threads, workspace *from);
+void cpu_indexer(cpu_device *self, const indexer_args *args);
 
 /* experts.c */
 experts_workspace cpu_experts_workspace(const step_limits *limits, workspace *from);

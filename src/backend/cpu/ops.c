@@ -99,6 +99,12 @@ void cpu_run_call(cpu_device *self, const call *op) {
     case OP_ATTENTION:
         cpu_attention(self, &op->attention);
         break;
+    case OP_MLA:
+        cpu_mla(self, &op->mla);
+        break;
+    case OP_INDEXER:
+        cpu_indexer(self, &op->indexer);
+        break;
     case OP_ADJUST:
         cpu_adjust(self, &op->sampling);
         break;

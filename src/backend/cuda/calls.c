@@ -132,6 +132,11 @@ static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
             RANK_OK(gpu_attend_prompts(args, &step, rounded, &self->queue)));
 }
 
+static bool launch_mla(gpu_rank *self, const mla_args *args, infer_error *error) {
+    tiled_batch step = tiles_of_step(self);
+    return RANK_OK(gpu_mla(args, &step, self->scratch, &self->queue));
+}
+
 static bool launch_scan(gpu_rank *self, const scan_args *args, infer_error *error) {
     tiled_batch step = tiles_of_step(self);
     return RANK_OK(gpu_scan(args, &step, self->scratch, self->block_arrivals, &self->queue));
@@ -175,6 +180,10 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return launch_add(self, at, error);
     case OP_ATTENTION:
         return launch_attention(self, at, error);
+    case OP_MLA:
+        return launch_mla(self, &next->mla, error);
+    case OP_INDEXER:
+        return RANK_OK(gpu_indexer(&next->indexer, step, self->scratch, &self->queue));
     case OP_SELECT:
         return RANK_OK(gpu_select(&next->select, step->output_rows, rows, &self->queue));
     case OP_ADJUST:

@@ -114,6 +114,69 @@ static void build_attention(check_program *p) {
     }
 }
 
+/* ---- MLA ---- */
+
+enum { MLA_ROWS = 2 * PAGE_TOKENS + 2 /* two tiles of keys */, MOST_MLA_WIDTH = 576 };
+enum { INDEX_HEADS = 3, INDEX_SIZE = 24, CHOSEN = 20 };
+
+/* A wider model's would not fit. */
+static int mla_width(const step_limits *model) {
+    return MIN(MAX(model->mla.width, 2 * NARROW), MOST_MLA_WIDTH);
+}
+
+static row_cache blank_cache(check_program *p, int width) {
+    int page_floats = PAGE_TOKENS * cache_row_elements(width) / 2;
+    return (row_cache){check_blank(p, CHECK_PAGES * page_floats), DTYPE_BF16,
+                       .layout.page_bytes = (size_t)page_floats * sizeof(float), .width = width};
+}
+
+static mla_args mla_layer(check_program *p, int width) {
+    int latent = width - NARROW;
+    mla_args args = {.heads = QUERY_HEADS, .epsilon = EPSILON, .scale = 1 / sqrtf((float)width)};
+    args.keys = check_matrices(p, QUERY_HEADS, latent, NARROW, USE_DENSE);
+    args.values = check_matrices(p, QUERY_HEADS, NARROW, latent, USE_DENSE);
+    args.norm = check_random(p, latent, 2);
+    args.rope = (rope_args){check_random(p, NARROW / 2, 1), NARROW / 2, 1, true};
+    args.cache = blank_cache(p, width);
+    return args;
+}
+
+static void add_mla(check_program *p, mla_args args) {
+    args.q = check_input(p, QUERY_HEADS * 2 * NARROW);
+    args.compressed = check_input(p, args.cache.width);
+    args.out = check_output(p, QUERY_HEADS * NARROW);
+    check_add_call(p, UNRELATED, (call){OP_MLA, .mla = args});
+    check_expect(p, args.out, BF16_BOUND);
+}
+
+/* A prompt, and then a row that decodes. */
+static void build_mla(check_program *p) {
+    mla_args args = mla_layer(p, mla_width(p->target.limits));
+    for (int position = 0; position <= MLA_ROWS; position += MLA_ROWS) {
+        check_add_step(p, position ? 1 : MLA_ROWS, position);
+        add_mla(p, args);
+    }
+}
+
+/* The sizes are the same for every model, and these data have no near-tie at the last place. */
+static void build_sparse_attention(check_program *p) {
+    mla_args args = mla_layer(p, 2 * NARROW);
+    indexer_args indexer = {.epsilon = EPSILON, .rope = args.rope};
+    indexer.gain = check_random(p, INDEX_SIZE, 2);
+    indexer.bias = check_random(p, INDEX_SIZE, 1);
+    indexer.cache = blank_cache(p, INDEX_SIZE);
+    for (int position = 0, rows = CHOSEN + 3; position <= rows; position += rows) {
+        check_add_step(p, position ? 1 : rows, position);
+        indexer.q = check_input(p, INDEX_HEADS * INDEX_SIZE);
+        indexer.k = check_input(p, INDEX_SIZE);
+        indexer.weights = check_input(p, INDEX_HEADS);
+        args.choices = indexer.out = check_output(p, CHOSEN);
+        check_add_call(p, UNRELATED, (call){OP_INDEXER, .indexer = indexer});
+        check_expect(p, indexer.out, 0);
+        add_mla(p, args);
+    }
+}
+
 /* ---- Experts ---- */
 
 enum { EXPERTS = 3, TOP_K = 2, EXPERT_WIDTH = 16, BATCH_ROWS = 5 };
@@ -353,6 +416,14 @@ static bool has_attention(const step_limits *model) {
     return model->query_width > 0;
 }
 
+static bool has_mla(const step_limits *model) {
+    return model->mla.heads > 0;
+}
+
+static bool has_sparse_attention(const step_limits *model) {
+    return has_mla(model) && model->mla.index_heads > 0;
+}
+
 static bool has_experts(const step_limits *model) {
     return model->experts > 0;
 }
@@ -396,6 +467,9 @@ const check_case CHECK_CASES[] = {
     {"attention", has_attention, build_attention,
      PATH(SMALL_MATMUL) | PATH(BF16_HANDOVER) | PATH(SPLIT_DECODE) | PATH(WIDE_ATTENTION) |
          SAME_BITS_PATHS},
+    {"MLA", has_mla, build_mla, PATH(SPLIT_DECODE) | SAME_BITS_PATHS},
+    {"sparse attention", has_sparse_attention, build_sparse_attention,
+     PATH(SPLIT_DECODE) | SAME_BITS_PATHS},
     {"a batch's experts", has_experts, build_batch_experts,
      EXPERT_FUSIONS | PATH(UNSORTED_EXPERTS) | SAME_BITS_PATHS},
     {"experts", has_experts, build_few_experts,
@@ -428,6 +502,14 @@ step_limits check_limits(const step_limits *model) {
         limits.expert_width = EXPERT_WIDTH;
         limits.expert_fn = model->expert_fn;
         limits.sigmoid_router = model->sigmoid_router;
+    }
+    if (has_mla(model)) {
+        limits.rows = MAX(limits.rows, MLA_ROWS);
+        limits.mla = (mla_limits){QUERY_HEADS, NARROW, .width = mla_width(model)};
+    }
+    if (has_sparse_attention(model)) {
+        limits.mla.index_heads = INDEX_HEADS;
+        limits.mla.index_size = INDEX_SIZE;
     }
     if (has_scan(model)) {
         limits.rows = MAX(limits.rows, SCAN_ROWS);

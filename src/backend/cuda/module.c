@@ -27,6 +27,8 @@ typedef struct {
 
 static workspace_sizes size_workspace(const gpu_group *group, const step_limits *limits) {
     size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits->head_size));
+    op_bytes = MAX(op_bytes, gpu_mla_scratch_bytes(limits));
+    op_bytes = MAX(op_bytes, gpu_indexer_scratch_bytes(limits));
     op_bytes = MAX(op_bytes, gpu_scan_scratch_bytes(limits->rows, limits->scan_width));
     op_bytes = MAX(op_bytes, gpu_delta_scratch_bytes(limits->rows, limits->delta));
     op_bytes = MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->experts_per_token,
@@ -129,12 +131,18 @@ static bool preload_attention(gpu_rank *self, infer_error *error) {
             RANK_OK(gpu_preload_decode()));
 }
 
+static bool preload_mla(gpu_rank *self, infer_error *error) {
+    const mla_limits *most = &self->limits.mla;
+    return (most->heads == 0 || RANK_OK(gpu_preload_mla())) &&
+           (most->index_heads == 0 || RANK_OK(gpu_preload_indexer()));
+}
+
 static bool preload_kernels(gpu_rank *self, infer_error *error) {
     return RANK_OK(gpu_preload_weights()) && RANK_OK(gpu_preload_pointwise()) &&
            RANK_OK(gpu_preload_norm()) && RANK_OK(gpu_preload_sample()) &&
            RANK_OK(gpu_preload_adjust()) && RANK_OK(gpu_preload_search()) &&
            RANK_OK(gpu_preload_matmul()) && RANK_OK(gpu_preload_tiled_matmul()) &&
-           preload_attention(self, error) && RANK_OK(gpu_preload_collectives()) &&
+           preload_attention(self, error) && preload_mla(self, error) && RANK_OK(gpu_preload_collectives()) &&
            RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&
            RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan()) &&
            RANK_OK(gpu_preload_delta()) && RANK_OK(gpu_preload_delta_chunks()) &&

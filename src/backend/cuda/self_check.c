@@ -26,6 +26,11 @@ step_limits with_room_for_self_check(const gpu_group *group, const step_limits *
     RAISE(page_words);
     RAISE(linear_columns);
     RAISE(query_width);
+    RAISE(mla.heads);
+    RAISE(mla.plain);
+    RAISE(mla.width);
+    RAISE(mla.index_heads);
+    RAISE(mla.index_size);
     RAISE(experts);
     RAISE(experts_per_token);
     RAISE(expert_columns);

@@ -90,6 +90,15 @@ void plan_format_json(const plan_view *view, buffer *out) {
                   plan->tp);
     if (plan->moe_ep)
         buffer_format(out, " \"moe_ep\": %d,\n", plan->moe_ep);
+    const infer_model_info *model = view->model;
+    if (model->latent_size > 0)
+        buffer_format(out, " \"mla\": {\"latent\": %d, \"rope_key\": %d, \"index_topk\": %d},\n",
+                      model->latent_size, model->rope_key_size, model->index_top_k);
+    buffer_format(out, " \"whole_cache\": %s,\n", plan->whole_cache ? "true" : "false");
+    if (plan_cache_remark(view)) {
+        put_text(out, " \"cache_remark\": ", plan_cache_remark(view));
+        buffer_append_text(out, ",\n");
+    }
     put_ranks(plan, out);
     if (view->verdict)
         put_fit(view->verdict, plan->tp, out);

@@ -247,6 +247,15 @@ static int draw_legend(const canvas *picture) {
     return x;
 }
 
+/* Returns its right edge, and moves `top` past it. */
+static int draw_remark(canvas *picture, const char *remark) {
+    if (!remark)
+        return 0;
+    svg_text(picture->out, MARGIN, picture->top + 10, "strong left", NULL, "%s", remark);
+    picture->top += LEGEND_HEIGHT;
+    return MARGIN + (int)strlen(remark) * HEADING_LETTER_WIDTH;
+}
+
 /* The end of a long path, from the start of a character. */
 static const char *shorten(const char *name) {
     const char *tail = name + strlen(name) - MIN(strlen(name), MAX_NAME_BYTES);
@@ -281,7 +290,9 @@ void plan_format_svg(const plan_view *view, buffer *out) {
                       .top = MARGIN + TITLE_HEIGHT + BLOCK_GAP};
     int title_right = draw_title(view, &body);
     int strips_right = draw_strips(&picture, view);
+    int remark_right = draw_remark(&picture, plan_cache_remark(view));
     int legend_right = draw_legend(&picture);
+    legend_right = MAX(legend_right, remark_right);
     int width = MAX(MAX(title_right, strips_right), MAX(legend_right, MIN_WIDTH)) + MARGIN;
     svg_document(out, width, picture.top + LEGEND_HEIGHT, style, &body);
 }

@@ -107,7 +107,9 @@ static void put_ranks(const plan_view *view, buffer *out) {
     for (int i = 0; i < plan->tp; i++) {
         const infer_rank_info *rank = &plan->ranks[i];
         table_number(&rows, "rank", "%.0f", i);
-        if (has_cache) {
+        if (view->model->latent_size > 0) {
+            table_text(&rows, "MLA heads", show_range(rank->q_heads).text);
+        } else if (has_cache) {
             table_text(&rows, "query heads", show_range(rank->q_heads).text);
             table_text(&rows, "KV heads", show_range(rank->kv_heads).text);
         }
@@ -171,5 +173,7 @@ void plan_format_report(const plan_view *view, buffer *out) {
     buffer_append_text(out, "\n");
     plan_format_traffic(view->plan, out);
     buffer_append_text(out, ".\n");
+    if (plan_cache_remark(view))
+        buffer_format(out, "%s\n", plan_cache_remark(view));
     put_verdict(view, out);
 }

@@ -191,10 +191,29 @@ void plan_format_traffic(const infer_plan_info *plan, buffer *out) {
                   gathers, plural(gathers));
 }
 
+const char *plan_cache_remark(const plan_view *view) {
+    int ranks = view->plan->tp, kv_heads = view->model->kv_heads;
+    if (view->model->latent_size > 0)
+        return "MLA's cache is whole on each rank with a head, so more ranks add no room for "
+               "tokens, beyond the weights that they take.";
+    if (view->plan->whole_cache && ranks > 1)
+        return "The KV cache is whole on each rank with a head, so more ranks add no room for "
+               "tokens, beyond the weights that they take.";
+    if (kv_heads > 0 && ranks > kv_heads)
+        return "Ranks outnumber KV heads. Once each has only one, more ranks add no room for "
+               "tokens, beyond the weights that they take.";
+    return NULL;
+}
+
 void plan_format_model(const infer_model_info *model, buffer *out) {
     buffer_format(out, "%s, %s parameters in %s, %d layer%s", model->family,
                   show_parameters(model->parameters).text, model->dtype, model->layers,
                   plural((size_t)model->layers));
-    if (model->q_heads > 0)
+    if (model->latent_size > 0)
+        buffer_format(out, ", %d MLA head%s on a latent of %d and a RoPE key of %d", model->q_heads,
+                      plural((size_t)model->q_heads), model->latent_size, model->rope_key_size);
+    else if (model->q_heads > 0)
         buffer_format(out, ", %d query and %d KV heads", model->q_heads, model->kv_heads);
+    if (model->index_top_k > 0)
+        buffer_format(out, ", sparse attention to %d positions", model->index_top_k);
 }

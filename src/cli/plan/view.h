@@ -65,6 +65,8 @@ size_t plan_count_collectives(const infer_plan_info *plan, const char *kind);
 const char *plan_collective_label(const infer_collective_info *collective);
 /* "61 all-reduces and 1 all-gather a step". */
 void plan_format_traffic(const infer_plan_info *plan, buffer *out);
+/* A sentence, if ranks hold copies of the cache; otherwise NULL. */
+const char *plan_cache_remark(const plan_view *view);
 /* "llama, 135M parameters in BF16, 30 layers, 9 query and 3 KV heads". */
 void plan_format_model(const infer_model_info *model, buffer *out);
 
