@@ -2,11 +2,15 @@
 
 import json
 import statistics
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from peers import prepare
+
+# Our weights, and llama.cpp's that they are held against.
+GGUF_KINDS = {"BF16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class Case:
     """It times either a prompt or decode steps, after `depth` tokens of context."""
 
     shape: Path
+    weights: str
     title: str
     threads: int
     repeat: int
@@ -24,12 +29,15 @@ class Case:
 
 class Engine(Protocol):
     version: str  # known once it has measured
+    weights: Collection[str]  # the kinds that it runs
 
     def measure(self, case: Case) -> float:
         """Tokens a second: the median of the repeats in one fresh process, after a warm-up."""
 
 
 class Infer:
+    weights: Collection[str] = GGUF_KINDS
+
     def __init__(self, program: Path, tp: int) -> None:
         self.program = program
         self.tp = tp
@@ -47,6 +55,8 @@ class Infer:
             "--prompt-tokens": max(case.prompt_tokens, 1),
             "--new-tokens": case.steps + 1,  # the first comes from the prompt
         }
+        if case.weights != "BF16":
+            flags["--quantize"] = case.weights
         words = [f"{flag}={value}" for flag, value in flags.items()]
         text = prepare.run(self.program, "bench", "--random-weights", "--json", *words)
         report = self.reports[case] = json.loads(text)
@@ -62,16 +72,18 @@ class Infer:
 
 
 class LlamaCpp:
-    def __init__(self, shapes: list[Path], flash_attention: str) -> None:
+    weights: Collection[str] = GGUF_KINDS
+
+    def __init__(self, cases: list[Case], flash_attention: str) -> None:
         self.program, info = prepare.llama_bench()
-        self.files = {shape: prepare.gguf_file(shape) for shape in shapes}
+        self.files = {c: prepare.gguf_file(c.shape, GGUF_KINDS[c.weights]) for c in cases}
         self.version = f"from llama-cpp-python {prepare.LLAMA_PACKAGE_VERSION}, {info}"
         self.choices = ("on", "off") if flash_attention == "best" else (flash_attention,)
         self.flash_attention: dict[Case, str] = {}
 
     def measure_with(self, case: Case, flash_attention: str) -> float:
         flags = {
-            "--model": self.files[case.shape],
+            "--model": self.files[case],
             "--threads": case.threads,
             "--repetitions": case.repeat,
             "--n-depth": case.depth,
@@ -95,6 +107,8 @@ class LlamaCpp:
 
 
 class Transformers:
+    weights: Collection[str] = ("BF16",)
+
     def __init__(self, python: str) -> None:
         self.python = python
         self.version = ""

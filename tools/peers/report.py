@@ -34,9 +34,13 @@ def machine_line(report: Report) -> str:
     )
 
 
+def weights_of(case: Report, engine: str) -> str:
+    return str(case.get("gguf" if engine == "llama.cpp" else "weights", "BF16"))
+
+
 def table(report: Report) -> str:
     """Markdown that reads as plain text too. A ratio pairs the runs of one round."""
-    rows = [["Shape", "Work", "Engine", "Tokens/s", "infer / engine", "Of the limit"]]
+    rows = [["Shape", "Work", "Engine", "Weights", "Tokens/s", "infer / engine", "Of the limit"]]
     for case in report["cases"]:
         ours = case["tokens_per_s"]["infer"]
         for name, rates in case["tokens_per_s"].items():
@@ -44,7 +48,8 @@ def table(report: Report) -> str:
             ratio = "" if name == "infer" else with_range(ratios, 2)
             share = f"{median(rates) / case['limit_tokens_per_s']:.0%}"
             label = f"{name} -fa {case['flash_attention']}" if name == "llama.cpp" else name
-            rows.append([case["shape"], case["work"], label, with_range(rates, 1), ratio, share])
+            what = [case["shape"], case["work"], label, weights_of(case, name)]
+            rows.append([*what, with_range(rates, 1), ratio, share])
     rows = [list(map(markdown, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -82,20 +87,23 @@ def panel(case: Report, left: float, top: float) -> list[str]:
 
 
 def chart(report: Report) -> str:
-    """An SVG with a row of panels for each shape."""
-    names = list(report["versions"])
-    shapes = dict.fromkeys(case["shape"] for case in report["cases"])
-    columns = len(report["cases"]) // len(shapes)
+    """An SVG with a row of panels for each shape and kind of weights."""
+    rows: dict[str, list[Report]] = {}
+    for case in report["cases"]:
+        kinds = dict.fromkeys(weights_of(case, name) for name in case["tokens_per_s"])
+        rows.setdefault(f"{case['shape']}, {' against '.join(kinds)}", []).append(case)
+    columns = max(map(len, rows.values()))
     parts = [
-        text(MARGIN, 30, "Tokens a second, BF16", 'font-size="16" font-weight="bold"'),
+        text(MARGIN, 30, "Tokens a second", 'font-size="16" font-weight="bold"'),
         text(MARGIN, 50, machine_line(report), f'fill="{FAINT_INK}"'),
     ]
     top = 84
-    for shape in shapes:
-        parts.append(text(MARGIN, top, shape, 'font-size="13" font-weight="bold"'))
+    for title, cases in rows.items():
+        names = list(cases[0]["tokens_per_s"])
+        parts.append(text(MARGIN, top, title, 'font-size="13" font-weight="bold"'))
         top += LINE
         parts += [text(MARGIN, top + row * LINE + 2, name) for row, name in enumerate(names, 1)]
-        for column, case in enumerate(case for case in report["cases"] if case["shape"] == shape):
+        for column, case in enumerate(cases):
             parts += panel(case, MARGIN + NAME_WIDTH + column * PANEL_WIDTH, top)
         top += LINE * len(names) + 2 * LINE + 6
     legend = f"Bars are medians, and lines the range of the rounds ({report['rounds']})."
