@@ -45,6 +45,9 @@ typedef struct {
 enum {
     MAX_QUERIES = 48, /* in one call of `attend` */
     KEY_BLOCK = 256,  /* positions whose scores are held at once */
+    /* The most of the keys or values that is widened at once. */
+    KV_STRIP_DEPTH = 128,
+    MOST_KV_STRIP_WIDTH = 64,
 };
 
 enum {
@@ -102,7 +105,8 @@ static inline size_t partial_floats(int head_size) {
 }
 
 static inline size_t attend_scratch_floats(int head_size) {
-    return MAX_QUERIES * (ROUND_UP((size_t)head_size, CHUNK_COLUMNS) + KEY_BLOCK);
+    return MAX_QUERIES * (ROUND_UP((size_t)head_size, CHUNK_COLUMNS) + KEY_BLOCK) +
+           (size_t)KV_STRIP_DEPTH * MOST_KV_STRIP_WIDTH;
 }
 
 typedef struct {

@@ -1,50 +1,17 @@
-/* Attention over one block of KEY_BLOCK positions.
- *
- * Blocks and lanes are tied to absolute positions, and each query adds up just its own positions,
- * in order. So its result does not depend on the queries beside it, or on a masked cache slot.
- *
- * The pass over a block's keys prefetches its values, and the pass over those, the next keys. */
+/* Attention over one block of positions. With few queries it is memory-bound, so tiles read the
+ * cache as it is: the pass over a block's keys prefetches its values, and the pass over those, the
+ * next keys. */
 #pragma once
 
-#include <math.h>
+#include "cpu/vector/prompt_attention.h"
 
-#include "cpu/kernel_set.h"
-#include "cpu/vector/tile.h"
-
-typedef struct {
-    const kv_view *view;
-    const attention_query *queries;
-    int count;
-    int block;      /* its first position */
-    float *scaled;  /* the queries, in chunks */
-    float *sums;    /* [count] partials */
-    float *weights; /* [count][KEY_BLOCK]: scores, then their exponentials */
-    float highest[MAX_QUERIES], total[MAX_QUERIES];
-} block_state;
-
-/* Queries, or positions: [first, end). */
-typedef struct {
-    int first, end;
-} run;
-
-static run within_block(const block_state *state, int first, int end) {
-    return (run){MAX(first, state->block), MIN(end, state->block + KEY_BLOCK)};
-}
-
-static float *weights_of(const block_state *state, int query) {
-    return state->weights + (size_t)query * KEY_BLOCK;
-}
-
-static float *sums_of(const block_state *state, int query) {
-    return state->sums + (size_t)query * partial_floats(state->view->head_size);
-}
+enum { MOST_FEW_QUERIES = 17 };
 
 static void score_keys(const block_state *state, run queries) {
     const kv_view *view = state->view;
     int rows = queries.end - queries.first;
     int panels = tile_panels(rows);
-    run seen = within_block(state, state->queries[queries.first].first,
-                            state->queries[queries.end - 1].end);
+    run seen = seen_by(state, queries);
     tile job = {
         .input = state->scaled + chunked_index(state->count, queries.first, 0),
         .chunk_stride = (size_t)state->count * CHUNK_COLUMNS,
@@ -66,38 +33,6 @@ static void score_keys(const block_state *state, run queries) {
         }
         run_tile(rows, view->cache.type, &job);
     }
-}
-
-/* Turns scores into softmax weights, which are not yet normalised. */
-static void exponentiate(block_state *state, int query) {
-    run seen = within_block(state, state->queries[query].first, state->queries[query].end);
-    int first = seen.first - state->block;
-    int end = seen.end - state->block;
-    float *scores = weights_of(state, query);
-    vector largest = broadcast(-INFINITY);
-    for (int i = first / LANES * LANES; i < end; i += LANES)
-        largest = larger(keep_lanes(load(scores + i), first - i, end - i, largest), largest);
-    float highest = lane_largest(largest);
-
-    vector total = broadcast(0);
-    for (int i = first / LANES * LANES; i < end; i += LANES) {
-        vector kept = keep_lanes(load(scores + i), first - i, end - i, broadcast(-INFINITY));
-        vector weights = exponential(kept - highest);
-        store(scores + i, weights);
-        total += weights;
-    }
-    state->total[query] = lane_sum(total);
-    state->highest[query] = highest;
-}
-
-/* The first `count` lanes. */
-SPECIALIZED vector load_values(dtype type, const char *from, int count) {
-    if (type == DTYPE_F32)
-        return count >= LANES ? load((const float *)from) : load_some((const float *)from, count);
-    if (count >= LANES)
-        return load_bf16(from);
-    vector pairs = load_some((const float *)from, count / 2);
-    return load_bf16(&pairs);
 }
 
 typedef struct {
@@ -201,13 +136,18 @@ static void sum_tile_values(const block_state *state, run queries) {
         sum_values(state, (run){i, i + 1}, within_block(state, shared.end, all[i].end));
 }
 
-static void start_query(const block_state *state, int query) {
-    int size = state->view->head_size;
-    float scale = 1 / sqrtf((float)size);
-    for (int i = 0; i < size; i += LANES) {
-        store(state->scaled + chunked_index(state->count, query, i),
-              load_some(state->queries[query].query + i, size - i) * scale);
-        store(sums_of(state, query) + i, broadcast(0));
+static void attend_few(block_state *state) {
+    int count = state->count;
+    for (int query = 0; query < count; query++)
+        start_query(state, query, state->scaled + chunked_index(count, query, 0),
+                    (size_t)count * CHUNK_COLUMNS);
+    int tiles = DIVIDE_UP(count, TILE_ROWS);
+    for (int index = 0; index < tiles; index++) {
+        run some = {tile_first_row(count, tiles, index), tile_first_row(count, tiles, index + 1)};
+        score_keys(state, some);
+        for (int query = some.first; query < some.end; query++)
+            exponentiate(state, query, seen_by(state, (run){query, query + 1}));
+        sum_tile_values(state, some);
     }
 }
 
@@ -217,16 +157,10 @@ static void attend(const kv_view *view, const attention_query *queries, int coun
     state.sums = partials;
     state.weights = scratch;
     state.scaled = scratch + (size_t)count * KEY_BLOCK;
-    for (int query = 0; query < count; query++)
-        start_query(&state, query);
-    int tiles = DIVIDE_UP(count, TILE_ROWS);
-    for (int index = 0; index < tiles; index++) {
-        run some = {tile_first_row(count, tiles, index), tile_first_row(count, tiles, index + 1)};
-        score_keys(&state, some);
-        for (int query = some.first; query < some.end; query++)
-            exponentiate(&state, query);
-        sum_tile_values(&state, some);
-    }
+    if (count <= MOST_FEW_QUERIES)
+        attend_few(&state);
+    else
+        attend_many(&state, state.scaled + (size_t)count * query_stride(&state));
     for (int query = 0; query < count; query++) {
         sums_of(&state, query)[view->head_size] = state.total[query];
         sums_of(&state, query)[view->head_size + 1] = state.highest[query];

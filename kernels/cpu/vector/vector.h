@@ -110,8 +110,11 @@ static inline vector keep_lanes(vector inside, int first, int end, vector outsid
     return (vector)(((vector_ints)inside & kept) | ((vector_ints)outside & ~kept));
 }
 
-/* e^x, as 2^n e^r with |r| <= ln 2 / 2. It is 0 below -87.7, infinite above 88.3, and keeps NaN. */
-static inline vector exponential(vector x) {
+enum { MOST_EXPONENTIALS = 4 };
+
+/* e^x, as 2^n e^r with |r| <= ln 2 / 2. It is 0 below -87.7, infinite above 88.3, and keeps NaN.
+ * Each is a long chain of FMAs, so several take their steps in turn. */
+SPECIALIZED void exponentials(int count, vector x[]) {
     static const float taylor[] = {1 / 720.F, 1 / 120.F, 1 / 24.F, 1 / 6.F, 1 / 2.F, 1, 1};
     const float log2_e = 0x1.715476p0F;
     const float ln2_high = 0x1.62e4p-1F;
@@ -119,13 +122,28 @@ static inline vector exponential(vector x) {
     /* Adding this rounds to an integer, and leaves a biased exponent in the low bits. */
     const float rounder = 0x1.8p23F + 127;
 
-    x = smaller(broadcast(89), larger(broadcast(-88), x));
-    vector rounded = multiply_add(x, broadcast(log2_e), broadcast(rounder));
-    vector n = rounded - rounder;
-    vector r = multiply_add(n, broadcast(-ln2_low), multiply_add(n, broadcast(-ln2_high), x));
-    vector series = broadcast(1 / 5040.F);
+    vector rounded[MOST_EXPONENTIALS];
+    vector r[MOST_EXPONENTIALS];
     UNROLLED
-    for (size_t i = 0; i < sizeof taylor / sizeof *taylor; i++)
-        series = multiply_add(series, r, broadcast(taylor[i]));
-    return series * (vector)((vector_bits)rounded << 23);
+    for (int i = 0; i < count; i++) {
+        r[i] = smaller(broadcast(89), larger(broadcast(-88), x[i]));
+        rounded[i] = multiply_add(r[i], broadcast(log2_e), broadcast(rounder));
+        vector n = rounded[i] - rounder;
+        r[i] = multiply_add(n, broadcast(-ln2_low), multiply_add(n, broadcast(-ln2_high), r[i]));
+        x[i] = broadcast(1 / 5040.F);
+    }
+    UNROLLED
+    for (size_t term = 0; term < sizeof taylor / sizeof *taylor; term++) {
+        UNROLLED
+        for (int i = 0; i < count; i++)
+            x[i] = multiply_add(x[i], r[i], broadcast(taylor[term]));
+    }
+    UNROLLED
+    for (int i = 0; i < count; i++)
+        x[i] *= (vector)((vector_bits)rounded[i] << 23);
+}
+
+static inline vector exponential(vector x) {
+    exponentials(1, &x);
+    return x;
 }
