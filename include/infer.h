@@ -144,6 +144,9 @@ const infer_model_info *infer_model_describe(const infer_model *model);
 
 typedef struct infer_plan infer_plan;
 
+/* What a BF16, F16 or F32 checkpoint's matrices become as they load (docs/quantization.md). */
+typedef enum { INFER_QUANTIZE_NONE, INFER_QUANTIZE_INT8, INFER_QUANTIZE_INT4 } infer_quantize;
+
 typedef struct {
     size_t size;
     int tp;                     /* ranks, 1 to INFER_MAX_RANKS; default 1 */
@@ -153,6 +156,7 @@ typedef struct {
     int moe_ep; /* deals routed experts out to this many groups of ranks; 0 leaves it to the plan */
     bool deterministic; /* the same bits at any `tp`, batch, step size and thread count */
     infer_callbacks callbacks;
+    infer_quantize quantize; /* refused for a checkpoint that is quantized already */
 } infer_plan_options;
 
 /* The half-open range [first, end). */

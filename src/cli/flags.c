@@ -45,6 +45,8 @@ const flag flags[] = {
      .help = "A folder, or a model on the Hugging Face hub", .aliases = {"-m"}},
     {"--revision", "NAME", SETS(NAME, revision), EVERY,
      .help = "A hub model's branch, tag or commit (default main)"},
+    {"--quantize", "int8|int4", SETS(CHOICE, quantize), PLANNERS,
+     .help = "Quantize a 16-bit model while it loads"},
     {"--random-weights", NULL, SETS(SWITCH, random_weights), RUNNERS,
      .help = "Seeded weights, which need only config.json"},
 

@@ -24,6 +24,9 @@ infer_plan_options loader_plan_options(const loader *llm) {
     options.tensor_split = args->tensor_split.items;
     options.moe_ep = given_or(args->moe_ep, 0);
     options.deterministic = args->deterministic;
+    if (args->quantize)
+        options.quantize =
+            strcmp(args->quantize, "int8") == 0 ? INFER_QUANTIZE_INT8 : INFER_QUANTIZE_INT4;
     if (!llm->quiet)
         options.callbacks = console_callbacks();
     return options;

@@ -17,7 +17,7 @@ typedef struct {
     arena memory;
     bool help, version, verbose, json;
 
-    const char *model, *revision;
+    const char *model, *revision, *quantize;
     bool random_weights;
 
     int tp, moe_ep;

@@ -14,8 +14,8 @@ static bool find_weights(setup *s, checkpoint *files, const model_spec *m, infer
         return true;
     if (!checkpoint_open(files, m->folder, callbacks, error))
         return false;
-    s->spec.sources =
-        sources_find(&m->program, &m->quantization, files, &s->scratch, callbacks, error);
+    s->spec.sources = sources_find(&s->spec.plan->program, &m->quantization, files, &s->scratch,
+                                   callbacks, error);
     return s->spec.sources;
 }
 

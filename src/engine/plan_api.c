@@ -7,6 +7,7 @@
 #include "engine/api.h"
 #include "plan/summary.h"
 #include "plan/yaml_tree.h"
+#include "readers/scheme.h"
 
 static const infer_plan_options DEFAULT_OPTIONS = {.size = sizeof(infer_plan_options), .tp = 1};
 
@@ -29,6 +30,16 @@ static bool check_options(const infer_plan_options *options, infer_error *error)
                         "--tensor-split needs a positive share for each rank, not %g", share);
     }
     return true;
+}
+
+static bool check_quantize(const model_spec *m, infer_quantize wanted, infer_error *error) {
+    if ((unsigned)wanted > INFER_QUANTIZE_INT4)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "--quantize cannot be %d", (int)wanted);
+    return wanted == INFER_QUANTIZE_NONE || !m->quantization.scheme ||
+           FAIL(error, INFER_ERROR_UNSUPPORTED,
+                "%s: the model is quantized already (%s); leave out --quantize, or give it a "
+                "BF16, F16 or F32 checkpoint",
+                m->quantization.path, m->quantization.scheme->name);
 }
 
 /* config.json's base_model_tp_plan, or else the family's own. */
@@ -117,12 +128,15 @@ static bool create(infer_plan *self, const infer_plan_options *options, infer_er
                             .shares = options->tensor_split,
                             .moe_ep = options->moe_ep,
                             .deterministic = options->deterministic,
+                            .quantize = options->quantize,
                             .file = &file,
                             .factory = &factory,
                             .callbacks = &options->callbacks};
     self->deterministic = options->deterministic;
-    if (!check_options(options, error) || !plan_file_read(&file, &self->memory, options->path,
-                                                          options->text, request.callbacks, error))
+    if (!check_options(options, error) ||
+        !check_quantize(&self->model->model, options->quantize, error) ||
+        !plan_file_read(&file, &self->memory, options->path, options->text, request.callbacks,
+                        error))
         return false;
     return read_factory(self, request.callbacks, &factory, error) && build(self, &request, error) &&
            (!(options->path || options->text) || note_extra_cost(self, request, error));

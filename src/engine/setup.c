@@ -35,7 +35,7 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
                          .saved_states = (int)o->saved_states};
     self->spec = (runtime_spec){
         .plan = &plan->plan,
-        .sources = sources_random(&m->program, &self->scratch, error),
+        .sources = sources_random(&plan->plan.program, &self->scratch, error),
         .max_context = self->request.max_context,
         .cache_type = o->float32 ? DTYPE_F32 : DTYPE_BF16,
     };

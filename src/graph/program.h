@@ -72,6 +72,8 @@ typedef struct {
     weight_id tied_to;     /* what the config says that this is a copy of, or NONE */
     module_id module;      /* of a matrix */
     weight_format format;  /* as the config files have it; at load, its tensors decide */
+    /* Its tensors are plain, and it is quantized to `format` as it loads. */
+    bool quantized_at_load;
     const float *constant;
     /* If not NULL, this is the constant where sequences may be longer than `short_context`. */
     const float *long_constant;

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include "readers/quantizer.h"
+
 static bool choose_grid(sharding *self, const plan_request *request, infer_error *error) {
     int groups = request->moe_ep ? request->moe_ep : request->file->moe_ep;
     int members = request->moe_ep ? 0 : request->file->moe_tp;
@@ -36,6 +38,10 @@ bool plan_build(sharding *self, arena *memory, const program *model, const plan_
                        .program = *model,
                        .oneshot = request->file->oneshot,
                        .nccl = request->file->nccl};
+    dtype codes = request->quantize == INFER_QUANTIZE_INT4 ? DTYPE_I4 : DTYPE_I8;
+    if (request->quantize != INFER_QUANTIZE_NONE &&
+        !quantizer_choose_formats(&self->program, codes, memory, error))
+        return false;
     return choose_grid(self, request, error) && plan_decide(self, memory, request, error) &&
            plan_deal(self, memory, request->shares, error) && plan_place(self, memory, error);
 }

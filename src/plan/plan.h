@@ -9,6 +9,7 @@ typedef struct {
     const double *shares; /* [ranks], or NULL for equal ones */
     int moe_ep;           /* overrides the file's grid, unless it is 0 */
     bool deterministic;
+    infer_quantize quantize;
     const plan_file *file;
     const rule_list *factory;
     const infer_callbacks *callbacks;

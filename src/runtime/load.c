@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/resources.h"
+#include "readers/quantizer.h"
 #include "readers/random.h"
 
 /* A matrix goes over in runs of rows, so that little of the file is resident at once. */
@@ -57,9 +58,12 @@ static const reader *stored_reader(const loader *l, const load *item, int expert
 
 /* The file's rows come into memory whole, however few of their columns the slice has. */
 static size_t resident_row_bytes(const loader *l, const load *item) {
+    const weight *w = weight_of(l, item);
+    const reader *stored = stored_reader(l, item, 0);
+    weight_format format =
+        stored && w->quantized_at_load ? stored->format : l->spec->sources[item->weight].format;
     return MAX(
-        dtype_bytes(l->spec->sources[item->weight].format.element,
-                    (size_t)weight_columns(&l->spec->plan->program, weight_of(l, item))),
+        dtype_bytes(format.element, (size_t)weight_columns(&l->spec->plan->program, w)),
         dtype_bytes(item->matrices.first.format.element, (size_t)range_size(item->slice.columns)));
 }
 
@@ -123,16 +127,23 @@ static random_block random_origin(const loader *l, chunk c) {
 /* For the readers that are made for one chunk. */
 typedef struct {
     random_matrix random;
+    quantized_matrix quantized;
 } reader_room;
 
 static const reader *reader_of(const loader *l, chunk c, reader_room *room) {
-    const reader *stored = stored_reader(l, c.item, c.expert);
-    if (stored)
-        return stored;
-    room->random = random_matrix_of(l->spec->sources[c.item->weight].format,
-                                    weight_columns(&l->spec->plan->program, weight_of(l, c.item)),
-                                    random_origin(l, c));
-    return &room->random.base;
+    const weight *w = weight_of(l, c.item);
+    const reader *from = stored_reader(l, c.item, c.expert);
+    if (!from) {
+        room->random =
+            random_matrix_of(w->quantized_at_load ? plain_format(DTYPE_F32) : w->format,
+                             weight_columns(&l->spec->plan->program, w), random_origin(l, c));
+        from = &room->random.base;
+    }
+    if (!w->quantized_at_load)
+        return from;
+    room->quantized =
+        quantized_matrix_of(from, w->format.element, tensor_name_of(&w->published, c.expert));
+    return &room->quantized.base;
 }
 
 static bool find_workers(loader *l) {

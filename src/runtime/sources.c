@@ -154,6 +154,8 @@ static bool find_all(const tensor_finder *f, weight_source *sources,
         weight_id owner = choose_owner(f, id);
         if (!find_source(f, &p->weights[owner], &sources[id]))
             return false;
+        if (w->quantized_at_load)
+            sources[id].format = w->format;
         if (w->tied_to != NONE)
             sources[id].tied =
                 owner == w->tied_to || choose_owner(f, w->tied_to) == id ||

@@ -5,7 +5,7 @@
 #include "readers/quantization.h"
 
 typedef struct {
-    weight_format format; /* it holds what is stored for all of its experts */
+    weight_format format; /* it holds what is stored, or quantized from that, for all its experts */
     /* For each of its experts, or else just one. NULL for a constant, or a random weight. */
     const struct reader **readers;
     bool tied;       /* it is the weight that the program ties it to */

@@ -97,7 +97,15 @@ static const char *first_difference(fields a, fields b, const char *const *keys)
     return keys[i];
 }
 
+/* A report from before that flag has no such field. */
+static const char *quantize_of(const json *report) {
+    const char *kind = json_text(json_get(report, "quantize"));
+    return kind ? kind : "";
+}
+
 static const char *model_difference(const comparison *self) {
+    if (strcmp(quantize_of(self->report), quantize_of(self->baseline)) != 0)
+        return "quantize";
     return first_difference(fields_of(self->report, MODEL_KEYS),
                             fields_of(self->baseline, MODEL_KEYS), MODEL_KEYS);
 }

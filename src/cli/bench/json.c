@@ -153,9 +153,11 @@ void bench_format_json(buffer *out, const loader *planned, const bench_result *r
     format_json_text(out, planned->name);
     buffer_format(out,
                   ", \"family\": \"%s\", \"parameters\": %" PRIu64
-                  ", \"weight_dtype\": \"%s\", \"random_weights\": %s,\n \"results\": [",
+                  ", \"weight_dtype\": \"%s\", \"random_weights\": %s, \"quantize\": ",
                   model->family, model->parameters, model->dtype,
                   truth(planned->args->random_weights));
+    format_json_text(out, planned->args->quantize);
+    buffer_append_text(out, ",\n \"results\": [");
     for (size_t i = 0; i < count; i++) {
         buffer_append_text(out, i ? ", " : "");
         format_result(out, &results[i]);

@@ -55,8 +55,12 @@ static void format_devices(const page *p) {
 static void format_heading(const page *p) {
     const json *random = json_get(p->report, "random_weights");
     start_line(p, "model");
-    append_text(p, json_get(p->report, "model"),
-                json_is(random, JSON_BOOL) && random->boolean ? ", with random weights\n" : "\n");
+    const json *quantize = json_get(p->report, "quantize");
+    append_text(p, json_get(p->report, "model"), json_text(quantize) ? " in " : "");
+    if (json_text(quantize))
+        append_text(p, quantize, "");
+    buffer_append_text(
+        p->out, json_is(random, JSON_BOOL) && random->boolean ? ", with random weights\n" : "\n");
     format_devices(p);
     start_line(p, "build");
     append_text(p, json_get(p->report, "version"), ", ");

@@ -97,6 +97,8 @@ static void put_heading(const plan_view *view, buffer *out) {
     buffer_format(out, "# Load with: infer --sharding THIS_FILE --tp %d", view->plan->tp);
     for (size_t i = 0; i < args->tensor_split.count; i++)
         buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", shares[i]);
+    if (args->quantize)
+        buffer_format(out, " --quantize %s", args->quantize);
     buffer_append_text(out, args->deterministic ? " --deterministic\n" : "\n");
     buffer_append_text(out, "# The first rule that reaches a module wins.\nmodel: ");
     format_json_text(out, view->model_name);

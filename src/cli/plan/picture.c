@@ -270,7 +270,7 @@ static int draw_title(const plan_view *view, buffer *out) {
              name == view->model_name ? "" : "...", name, view->plan->tp,
              plural((size_t)view->plan->tp));
     buffer lead = {0};
-    plan_format_model(view->model, &lead);
+    plan_format_model(view, &lead);
     buffer_append_text(&lead, "; ");
     plan_format_traffic(view->plan, &lead);
     out->out_of_memory |= lead.out_of_memory;

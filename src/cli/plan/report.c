@@ -166,7 +166,7 @@ void plan_format_report(const plan_view *view, buffer *out) {
     format_printable(out, view->model_name);
     buffer_format(out, " at --tp %d", view->plan->tp);
     buffer_format(out, view->plan->moe_ep ? " --moe-ep %d\n" : "\n", view->plan->moe_ep);
-    plan_format_model(view->model, out);
+    plan_format_model(view, out);
     buffer_append_text(out, "\n\n");
     put_modules(view, out);
     put_ranks(view, out);

@@ -205,9 +205,11 @@ const char *plan_cache_remark(const plan_view *view) {
     return NULL;
 }
 
-void plan_format_model(const infer_model_info *model, buffer *out) {
+void plan_format_model(const plan_view *view, buffer *out) {
+    const infer_model_info *model = view->model;
+    const char *held = view->args->quantize ? view->args->quantize : model->dtype;
     buffer_format(out, "%s, %s parameters in %s, %d layer%s", model->family,
-                  show_parameters(model->parameters).text, model->dtype, model->layers,
+                  show_parameters(model->parameters).text, held, model->layers,
                   plural((size_t)model->layers));
     if (model->latent_size > 0)
         buffer_format(out, ", %d MLA head%s on a latent of %d and a RoPE key of %d", model->q_heads,

@@ -68,7 +68,7 @@ void plan_format_traffic(const infer_plan_info *plan, buffer *out);
 /* A sentence, if ranks hold copies of the cache; otherwise NULL. */
 const char *plan_cache_remark(const plan_view *view);
 /* "llama, 135M parameters in BF16, 30 layers, 9 query and 3 KV heads". */
-void plan_format_model(const infer_model_info *model, buffer *out);
+void plan_format_model(const plan_view *view, buffer *out);
 
 void plan_format_report(const plan_view *view, buffer *out);
 void plan_format_json(const plan_view *view, buffer *out);
