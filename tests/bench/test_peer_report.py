@@ -37,7 +37,18 @@ class PeerReport(BenchCase):
         svg = ElementTree.parse(chart).getroot()
         _, ours, theirs = (bar.get("width") for bar in svg.findall("{*}rect"))
         self.assertAlmostEqual(float(ours) / float(theirs), 3, places=2)
-        self.assertIn("<a&b>|?", [text.text for text in svg.findall("{*}text")])
+        self.assertIn("<a&b>|?, BF16", [text.text for text in svg.findall("{*}text")])
+
+    def test_each_kind_of_weights_has_its_own_row(self):
+        ours_alone = {**CASE, "weights": "int8", "gguf": "Q8_0", "tokens_per_s": {"infer": [5]}}
+        cases = [CASE, {**CASE, "weights": "int4", "gguf": "Q4_0"}, ours_alone]
+        chart = self.scratch / "peers.svg"
+        saved = self.save("peers.json", {**SAVED, "cases": cases})
+        table = PEER_BENCH.run("--from", saved, "--svg", chart).stdout
+        self.assertRegex(table, r"infer +\| int4 .*\n.* llama.cpp -fa on +\| Q4\\_0 ")
+        words = [text.text for text in ElementTree.parse(chart).findall("{*}text")]
+        titles = [word.partition(", ")[2] for word in words if word.startswith("<a&b>")]
+        self.assertEqual(titles, ["BF16", "int4 against Q4_0", "int8"])
 
     def test_other_files_are_refused(self):
         done = PEER_BENCH.attempt("--from", self.save("other.json", {"schema": 1}))
