@@ -103,10 +103,10 @@ static void put_numbers(char *to, size_t first, dtype type, const char *from, si
 }
 
 static bool has_nan(const char *codes, int count) {
-    uint8_t most = 0;
+    uint8_t carries = 0;
     for (int i = 0; i < count; i++)
-        most = (uint8_t)MAX(most, codes[i] & 0x7f);
-    return most == 0x7f;
+        carries |= (uint8_t)((codes[i] & 0x7f) + 1);
+    return carries & 0x80;
 }
 
 /* The vector kernels read FP8's NaN as 480, so its block gets a scale that is NaN. */

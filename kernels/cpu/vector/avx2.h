@@ -87,7 +87,9 @@ static inline vector_bits add_short_sums(vector_bits sums) {
 enum { SIGNED_DOTS = false, SHORT_SUMS = false };
 
 static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
-    return (vector_bits)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)inputs);
+    sums = (vector_bits)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)inputs);
+    PIN(sums);
+    return sums;
 }
 
 #define dot_small dot_bytes
@@ -99,11 +101,15 @@ enum { SIGNED_DOTS = true, SHORT_SUMS = true };
 static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
     __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights),
                                          _mm256_sign_epi8((__m256i)inputs, (__m256i)weights));
-    return sums + add_short_sums((vector_bits)pairs);
+    sums += add_short_sums((vector_bits)pairs);
+    PIN(sums);
+    return sums;
 }
 
 static inline vector_bits dot_small(vector_bits sums, vector_bits weights, vector_bits inputs) {
-    return (vector_bits)_mm256_add_epi16((__m256i)sums,
-                                         _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+    typedef uint16_t shorts __attribute__((vector_size(sizeof(vector))));
+    shorts added = (shorts)sums + (shorts)_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
+    PIN(added);
+    return (vector_bits)added;
 }
 #endif

@@ -85,7 +85,9 @@ static inline vector_bits add_short_sums(vector_bits sums) {
 enum { SIGNED_DOTS = false, SHORT_SUMS = false };
 
 static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vector_bits inputs) {
-    return (vector_bits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+    sums = (vector_bits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+    PIN(sums);
+    return sums;
 }
 
 #define dot_small dot_bytes
@@ -98,11 +100,15 @@ static inline vector_bits dot_bytes(vector_bits sums, vector_bits weights, vecto
     __m512i signs = _mm512_mask_sub_epi8((__m512i)inputs, _mm512_movepi8_mask((__m512i)weights),
                                          (__m512i){0}, (__m512i)inputs);
     __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8((__m512i)weights), signs);
-    return sums + add_short_sums((vector_bits)pairs);
+    sums += add_short_sums((vector_bits)pairs);
+    PIN(sums);
+    return sums;
 }
 
 static inline vector_bits dot_small(vector_bits sums, vector_bits weights, vector_bits inputs) {
-    return (vector_bits)_mm512_add_epi16((__m512i)sums,
-                                         _mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs));
+    typedef uint16_t shorts __attribute__((vector_size(sizeof(vector))));
+    shorts added = (shorts)sums + (shorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs);
+    PIN(added);
+    return (vector_bits)added;
 }
 #endif

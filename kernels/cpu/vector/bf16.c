@@ -32,6 +32,7 @@ static void pack_input(const matmul *work, int row, const float *from) {
         input_group *to = (input_group *)span.input + at.first;
         for (int column = 0; column < span.columns; column += 2 * LANES) {
             int left = span.columns - column;
+            prefetch_input(from + done + column);
             __m512bh rounded =
                 _mm512_cvtne2ps_pbh(load_some(from + done + column + LANES, left - LANES),
                                     load_some(from + done + column, left));
@@ -44,7 +45,9 @@ static void pack_input(const matmul *work, int row, const float *from) {
 }
 
 SPECIALIZED vector add_dot(vector sum, vector weights, vector inputs) {
-    return (vector)pinned((vector_bits)_mm512_dpbf16_ps(sum, (__m512bh)weights, (__m512bh)inputs));
+    sum = _mm512_dpbf16_ps(sum, (__m512bh)weights, (__m512bh)inputs);
+    PIN(sum);
+    return sum;
 }
 
 SPECIALIZED void run_compact_dots_of(int rows, const tile *work, const compact_source *from) {

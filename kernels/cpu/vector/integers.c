@@ -57,7 +57,8 @@ SPECIALIZED void round_group(input_group *to, const float *from, int count, int 
     enum { VECTORS = INPUT_COLUMNS / LANES };
     /* Adding this rounds to an integer, and leaves it in the low bits. */
     const float rounder = 0x1.8p23F;
-    const float least_range = 0x1p-100F;
+    /* Times a weight's scale, this is not yet subnormal, which would be slow. */
+    const float least_range = 0x1p-80F;
     vector values[VECTORS], magnitudes = broadcast(least_range), sums = broadcast(0);
     UNROLLED
     for (int i = 0; i < VECTORS; i++) {
@@ -87,6 +88,7 @@ static void pack_input(const matmul *work, int row, const float *from) {
         input_group *to = (input_group *)span.input + at.first;
         for (int column = 0; column < span.columns; column += width, to += at.stride) {
             int count = MIN(width, span.columns - column);
+            prefetch_input(from + done + column);
             if (count == INPUT_COLUMNS)
                 round_group(to, from + done + column, INPUT_COLUMNS, offset);
             else
@@ -140,8 +142,8 @@ SPECIALIZED void add_half(int rows, code_form form, const tile *work, const dot_
                 broadcast_word(inputs + row * sizeof(input_group) + step * STEP_COLUMNS);
             UNROLLED
             for (int i = 0; i < panels * PANEL_VECTORS; i++)
-                dots[row][i] = pinned(form.small ? dot_small(dots[row][i], codes[i], x)
-                                                 : dot_bytes(dots[row][i], codes[i], x));
+                dots[row][i] = form.small ? dot_small(dots[row][i], codes[i], x)
+                                          : dot_bytes(dots[row][i], codes[i], x);
         }
     }
 }
@@ -171,9 +173,9 @@ SPECIALIZED void add_group(int rows, code_form form, const tile *work, const dot
             vector_bits dot = dots[row][i];
             if (short_sums)
                 dot = add_short_sums(dot) + broadcast_word(&inputs[row].correction);
-            vector scaled = __builtin_convertvector((vector_ints)dot, vector) * inputs[row].scale;
             const float *scales = factors[i / PANEL_VECTORS].scale;
-            sums[row][i] = multiply_add(scaled, load(scales + (size_t)(i % PANEL_VECTORS) * LANES),
+            vector scale = load(scales + (size_t)(i % PANEL_VECTORS) * LANES) * inputs[row].scale;
+            sums[row][i] = multiply_add(__builtin_convertvector((vector_ints)dot, vector), scale,
                                         sums[row][i]);
         }
     }

@@ -9,7 +9,7 @@ enum { MOST_DECODING_TILES = 2 };
 
 static tiling tiling_of(const matmul *work) {
     bool plain = format_is_plain(work->weight.format);
-    bool many = work->rows > (plain ? MOST_DECODING_TILES * TILE_ROWS : MOST_WIDENING_ROWS);
+    bool many = plain ? work->rows > MOST_DECODING_TILES * TILE_ROWS : !tiles_can_widen(work);
     int tiles = DIVIDE_UP(work->rows, many ? MATMUL_ROW_UNIT : TILE_ROWS);
     return (tiling){tiles, tile_panels(tile_height(work->rows, tiles, 0)), many};
 }

@@ -53,14 +53,13 @@ static inline tile first_tile(const matmul *work, tiling cut, int part, int pane
     size_t stream_pair_bytes =
         compact ? CODE_BYTES / GROUP_PAIRS : code_bytes(weight->format.element, 2);
     bool paired = !compact && format_is_plain(weight->format);
-    tile job = {
-        .input = work->input,
-        .chunk_stride = (size_t)work->rows * CHUNK_COLUMNS,
-        .out_stride = (size_t)work->out.stride,
-        .ahead_step = DIVIDE_UP(stream_pair_bytes, (size_t)cut.tiles),
-        .pairs = (paired ? ROUND_UP(work->columns, 2) : ROUND_UP(work->columns, GROUP_COLUMNS)) / 2,
-        .resumes = work->first_column > 0,
-    };
+    tile job; /* an initializer would clear the panels first, which shows in a 4-bit decode */
+    job.input = work->input;
+    job.chunk_stride = (size_t)work->rows * CHUNK_COLUMNS;
+    job.out_stride = (size_t)work->out.stride;
+    job.ahead_step = DIVIDE_UP(stream_pair_bytes, (size_t)cut.tiles);
+    job.pairs = (paired ? ROUND_UP(work->columns, 2) : ROUND_UP(work->columns, GROUP_COLUMNS)) / 2;
+    job.resumes = work->first_column > 0;
     for (int i = 0; i < MAX_PANELS; i++) {
         int panel = part * part_step + i * panel_step;
         bool padding = i >= cut.panels || panel * PANEL_ROWS >= weight->rows;
@@ -98,6 +97,12 @@ static inline row_pieces find_pieces(int rows, int tiles, int row, int pieces) {
     int first_row = tile_first_row(rows, tiles, index);
     return (row_pieces){(size_t)first_row * (size_t)pieces + (size_t)(row - first_row),
                         (size_t)tile_height(rows, tiles, index)};
+}
+
+/* A prompt's rows are too short for the hardware prefetcher. This fetches INPUT_COLUMNS floats. */
+static inline void prefetch_input(const float *read) {
+    prefetch_near((uintptr_t)read + STREAM_AHEAD_BYTES);
+    prefetch_near((uintptr_t)read + STREAM_AHEAD_BYTES + LINE_BYTES);
 }
 
 /* Their tiles are over too soon to wait for the lines of their sums. */

@@ -22,6 +22,13 @@ static int widening_columns(weight_format format) {
     return many ? MOST_BLOCKS : MATMUL_COLUMNS;
 }
 
+/* Whether tiles can widen for themselves. They keep FP8's scales in registers for a round. */
+static bool tiles_can_widen(const matmul *work) {
+    weight_format format = work->weight.format;
+    return work->rows <= MOST_WIDENING_ROWS &&
+           (format.element != DTYPE_E4M3 || format.block % ROUND_COLUMNS == 0);
+}
+
 static void find_factors(widening_scratch *to, const matmul *work, const int *panels, int count) {
     const matrix *weight = &work->weight;
     int indexed = weight->format.indexed_blocks, size = weight->format.block;
@@ -58,35 +65,66 @@ SPECIALIZED vector_bits byte_of(vector_bits bytes, int index) {
     return look_up(bytes, (vector_bits)lane_numbers() % 4 * 4 + (others_cleared + (uint32_t)index));
 }
 
-/* One column of a panel. As F16, FP8 is 2^-8 times its value, subnormals included. */
-SPECIALIZED void widen_fp8(vector numbers[PANEL_VECTORS], const char *codes, size_t column) {
-    typedef uint16_t halves __attribute__((vector_size(PANEL_ROWS * sizeof(uint16_t))));
-    typedef int16_t signed_halves __attribute__((vector_size(sizeof(halves))));
-    halves pairs;
-    memcpy(&pairs, codes + column / 2 * sizeof pairs, sizeof pairs);
-    halves f16 = (halves)((signed_halves)(column % 2 ? pairs : pairs << 8) >> 1) & 0xbf80;
+/* ROUND_COLUMNS columns of a panel. FP4 is read as I4 is. */
+typedef struct {
+    const char *codes;
+    uint16_t f16[2][ROUND_COLUMNS / 2][PANEL_ROWS]; /* FP8's even columns, and its odd ones */
+} code_round;
+
+/* As F16, FP8 is 2^-8 times its value, subnormals included. It converts fastest from memory. */
+SPECIALIZED void start_round(dtype element, code_round *to, const char *codes) {
+    typedef uint16_t shorts __attribute__((vector_size(sizeof(vector))));
+    typedef int16_t signed_shorts __attribute__((vector_size(sizeof(vector))));
+    to->codes = codes;
+    if (element != DTYPE_E4M3)
+        return;
     UNROLLED
-    for (size_t part = 0; part < PANEL_VECTORS; part++)
-        numbers[part] = load_f16((const uint16_t *)&f16 + part * LANES);
+    for (size_t at = 0; at < sizeof to->f16[0]; at += sizeof(vector)) {
+        shorts pairs = (shorts)load((const float *)(codes + at));
+        shorts even = (shorts)((signed_shorts)(pairs << 8) >> 1) & 0xbf80;
+        shorts odd = (shorts)((signed_shorts)pairs >> 1) & 0xbf80;
+        store((float *)((char *)to->f16[0] + at), (vector)even);
+        store((float *)((char *)to->f16[1] + at), (vector)odd);
+    }
+    __asm__("" : "+m"(to->f16));
 }
 
-/* One of the ROUND_COLUMNS columns of a panel that start at `codes`. FP4 is read as I4 is. */
-SPECIALIZED void widen_column(dtype element, vector weights[PANEL_VECTORS], const char *codes,
+SPECIALIZED void widen_column(dtype element, vector weights[PANEL_VECTORS], const code_round *from,
                               int column, const block_factors *factors, vector_bits table) {
-    if (element == DTYPE_E4M3)
-        widen_fp8(weights, codes, (size_t)column);
     UNROLLED
     for (int part = 0; part < PANEL_VECTORS; part++) {
-        vector scale = load(factors->scale + (size_t)part * LANES);
+        size_t first = (size_t)part * LANES;
+        vector scale = load(factors->scale + first);
         if (element == DTYPE_E4M3) {
-            weights[part] *= scale;
+            weights[part] = load_f16(from->f16[column % 2][column / 2] + first) * scale;
             continue;
         }
         vector_bits bytes =
-            load_step(element == DTYPE_I4, codes, (size_t)column / STEP_COLUMNS, part, table);
+            load_step(element == DTYPE_I4, from->codes, (size_t)column / STEP_COLUMNS, part, table);
         vector number =
             __builtin_convertvector((vector_ints)byte_of(bytes, column % STEP_COLUMNS), vector);
-        weights[part] = multiply_add(number, scale, load(factors->shift + (size_t)part * LANES));
+        weights[part] = multiply_add(number, scale, load(factors->shift + first));
+    }
+}
+
+SPECIALIZED const block_factors *factors_of(const widening_scratch *from, size_t column,
+                                            int panels) {
+    const block_factors *factors = from->factors + from->blocks[column] * (size_t)panels;
+    __asm__("" : "+r"(factors)); /* or GCC computes each vector's address anew */
+    return factors;
+}
+
+SPECIALIZED void add_panel(int rows, const float *input, int panel,
+                           const vector weights[PANEL_VECTORS],
+                           vector sums[TILE_ROWS][MAX_VECTORS]) {
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        vector x = broadcast(input[(size_t)row * CHUNK_COLUMNS]);
+        UNROLLED
+        for (int part = 0; part < PANEL_VECTORS; part++) {
+            int i = panel * PANEL_VECTORS + part;
+            sums[row][i] = accumulate(sums[row][i], x, weights[part]);
+        }
     }
 }
 
@@ -99,20 +137,24 @@ SPECIALIZED void run_widening_tile_of(int rows, dtype element, const tile *work,
     for (size_t round = 0; round < (size_t)work->pairs * 2 / ROUND_COLUMNS; round++) {
         const float *input =
             work->input + round / 2 * work->chunk_stride + round % 2 * ROUND_COLUMNS;
+        code_round codes[MAX_PANELS];
+        const block_factors *factors = NULL;
         UNROLLED
-        for (int i = 0; i < panels; i++)
+        for (int i = 0; i < panels; i++) {
             for (size_t line = 0; line < round_bytes; line += LINE_BYTES)
                 prefetch_far(work->panels[i].ahead + round * round_bytes + line);
+            start_round(element, &codes[i], work->panels[i].weights + round * round_bytes);
+        }
         UNROLLED
         for (int column = 0; column < ROUND_COLUMNS; column++) {
-            size_t block = from->blocks[round * ROUND_COLUMNS + (size_t)column];
-            vector weights[MAX_VECTORS];
+            if (column == 0 || element != DTYPE_E4M3)
+                factors = factors_of(from, round * ROUND_COLUMNS + (size_t)column, panels);
             UNROLLED
-            for (size_t i = 0; i < (size_t)panels; i++)
-                widen_column(element, weights + i * PANEL_VECTORS,
-                             work->panels[i].weights + round * round_bytes, column,
-                             &from->factors[block * (size_t)panels + i], table);
-            add_column(rows, input + column, weights, sums);
+            for (int i = 0; i < panels; i++) {
+                vector weights[PANEL_VECTORS];
+                widen_column(element, weights, &codes[i], column, factors + i, table);
+                add_panel(rows, input + column, i, weights, sums);
+            }
         }
     }
     store_sums(rows, panels, work, sums);
@@ -124,13 +166,14 @@ SPECIALIZED void widen_panels(dtype element, tile *job, int panels, widening_scr
     for (size_t i = 0; i < (size_t)panels; i++) {
         const char *codes = job->panels[i].weights;
         for (size_t first = 0; first < (size_t)job->pairs * 2; first += ROUND_COLUMNS) {
+            code_round round;
+            start_round(element, &round, codes);
             UNROLLED
             for (int next = 0; next < ROUND_COLUMNS; next++) {
                 size_t column = first + (size_t)next;
                 vector weights[PANEL_VECTORS];
-                widen_column(element, weights, codes, next,
-                             &scratch->factors[scratch->blocks[column] * (size_t)panels + i],
-                             table);
+                widen_column(element, weights, &round, next,
+                             factors_of(scratch, column, panels) + i, table);
                 UNROLLED
                 for (size_t part = 0; part < PANEL_VECTORS; part++)
                     store(scratch->panels[i] + column * PANEL_ROWS + part * LANES, weights[part]);

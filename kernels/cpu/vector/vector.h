@@ -36,6 +36,14 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* Keeps the compiler from regrouping a tile's sums, for which it has too few registers. The sum
+ * must have the lanes that it was added in, or GCC copies it. */
+#ifdef EMULATED
+#define PIN(sum) (void)(sum)
+#else
+#define PIN(sum) __asm__ volatile("" : "+v"(sum))
+#endif
+
 #define ROWS_CASE(constant, function, ...)                                                         \
     case constant:                                                                                 \
         function(constant, __VA_ARGS__);                                                           \
@@ -76,14 +84,6 @@ static inline vector accumulate(vector sum, vector a, vector b) {
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #endif
-}
-
-/* Keeps the compiler from regrouping a tile's sums, for which it has too few registers. */
-static inline vector_bits pinned(vector_bits sum) {
-#ifndef EMULATED
-    __asm__ volatile("" : "+v"(sum));
-#endif
-    return sum;
 }
 
 static inline vector_bits broadcast_word(const void *from) {

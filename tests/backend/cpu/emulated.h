@@ -123,7 +123,6 @@ static inline uint64_t mask_of_signs(__m512i a) {
 #define _mm512_set1_epi32(number) ((__m512i)((wide_i32){0} + (number)))
 #define _mm512_set1_epi16(number) ((__m512i)((wide_i16){0} + (number)))
 #define _mm512_slli_epi32(a, bits) ((__m512i)((__v16su)(a) << (bits)))
-#define _mm512_add_epi16(a, b) ((__m512i)((wide_u16)(a) + (wide_u16)(b)))
 #define _mm512_cvtepu16_epi32(a) ((__m512i) __builtin_convertvector((half_u16)(a), wide_i32))
 #define _mm512_cvtepi8_epi32(a) ((__m512i) __builtin_convertvector((quarter_i8)(a), wide_i32))
 #define _mm512_cvtepi32_epi8(a) ((__m128i) __builtin_convertvector((wide_i32)(a), quarter_i8))
