@@ -93,15 +93,31 @@ static void cache_latent(const void *context, int row, int thread) {
     cpu_cache_row(job->self, &args->cache, row, key);
 }
 
+static matrix matrix_of(const matrix_stack *weights, int head) {
+    matrix one = weights->first;
+    one.data = (char *)one.data + (size_t)head * weights->stride;
+    return one;
+}
+
+/* A head's matrix is so small that waiting for its first lines would take much of its time. */
+static void prefetch_start(const kernel_set *kernels, matrix weight) {
+    enum { FIRST_BYTES = 1024, STREAM_STEPS = 4 };
+    for (size_t line = 0; line < FIRST_BYTES; line += LINE_BYTES)
+        prefetch_far((uintptr_t)weight.data + line);
+    for (int step = 0; kernels->prefetch_matrix && step < STREAM_STEPS; step++)
+        kernels->prefetch_matrix(&weight, step, 0, 1);
+}
+
 static void multiply_head(const band *job, const matrix_stack *weights, int head, activation in,
                           activation out, int thread) {
     thread_memory own = memory_of(job, thread, 0);
     matmul work = {.input = own.input,
                    .rows = job->rows,
                    .columns = in.width,
-                   .weight = weights->first,
+                   .weight = matrix_of(weights, head),
                    .out = out};
-    work.weight.data = (char *)work.weight.data + (size_t)head * weights->stride;
+    if (head + 1 < job->args->heads)
+        prefetch_start(job->self->kernels, matrix_of(weights, head + 1));
     for (int row = 0; row < job->rows; row++)
         pack_input_row(own.input, job->rows, row, row_of(in, row), in.width);
     cpu_multiply_alone(job->self->kernels, &work, own.scorer.matmul);
