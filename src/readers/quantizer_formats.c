@@ -38,9 +38,6 @@ static bool is_sensitive(const policy *rules, const op *user, const weight *w) {
     const axis *rows = &p->axes[w->rows], *columns = &p->axes[w->columns];
     if (rows->kind == AXIS_VOCABULARY)
         return rules->small || rules->cheap_vocabulary;
-    /* An op that has a matrix of its own uses it on keys or values. */
-    if (user->kind != OP_LINEAR)
-        return true;
     if (rows->kind == AXIS_INNER || columns->kind == AXIS_INNER)
         return p->modules[user->module].layer >= rules->first_late_layer;
     return rows->channels <= rules->hidden / NARROW_PROJECTION;
@@ -63,11 +60,14 @@ bool quantizer_choose_formats(program *p, dtype element, arena *memory, infer_er
     for (const op *o = p->ops; o < p->ops + p->op_count; o++) {
         for (int i = 0; i < MAX_WEIGHTS; i++) {
             weight *w = o->weights[i] == NONE ? NULL : &weights[o->weights[i]];
-            if (!w || w->kind != WEIGHT_MATRIX)
+            /* MLA's kernels take only plain matrices. */
+            if (!w || w->kind != WEIGHT_MATRIX || weight_is_by_head(p, w))
                 continue;
             w->quantized_at_load = true;
             w->format = quantizer_format(is_sensitive(&rules, o, w) ? DTYPE_I8 : element);
         }
+        if (o->kind == OP_MLA)
+            keep_8_bits_behind(p, o->inputs[MLA_COMPRESSED]);
         if (o->kind == OP_ATTENTION) {
             keep_8_bits_behind(p, o->inputs[ATTENTION_V]);
             keep_8_bits_behind(p, rules.small ? o->inputs[ATTENTION_K] : NONE);

@@ -96,6 +96,10 @@ TEST(a_workload_on_windows) {
     check_workload(HALF_WINDOWED, 0);
 }
 
+TEST(a_workload_on_sparse_mla) {
+    check_workload(SPARSE_MLA, FLIPPED_SHARE);
+}
+
 enum { PROMPT_LENGTH = 13, REPLY = 10 };
 static const int32_t PROMPT[PROMPT_LENGTH] = {5, 250, 17, 99, 3, 8, 13, 21, 34, 55, 89, 144, 233};
 
@@ -191,6 +195,7 @@ int main(void) {
         cmocka_unit_test(a_workload_on_a_dense_model),
         cmocka_unit_test(a_workload_on_a_mixture_of_experts),
         cmocka_unit_test(a_workload_on_a_hybrid),
+        cmocka_unit_test(a_workload_on_sparse_mla),
         cmocka_unit_test(a_workload_on_windows),
         cmocka_unit_test(a_turn_resumes_from_a_state_that_a_graph_left),
         cmocka_unit_test(steps_with_drafts_run_as_graphs),

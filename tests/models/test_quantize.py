@@ -16,6 +16,7 @@ FAMILIES = (
     "phi3-fused",
     "qwen3-moe-stacked",
     "nemotron-hybrid",
+    "glm-sparse",
 )
 SHAPES = fixtures.ROOT / "configs/shapes"
 
