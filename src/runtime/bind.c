@@ -15,7 +15,6 @@ typedef struct {
     value_info *values;
     weight_placer weights;
     int call_count;
-    size_t page_taken[MAX_TABLES];
 } binder;
 
 static activation activation_of(const binder *b, value x) {
@@ -24,10 +23,13 @@ static activation activation_of(const binder *b, value x) {
     return (activation){region_address(b->memory, REGION_VALUES, offset), v->width, owner->stride};
 }
 
-static void *take_paged(binder *b, int table, size_t elements) {
-    void *first = region_address(b->memory, REGION_CACHE, b->page_taken[table]);
-    b->page_taken[table] += PAGE_TOKENS * elements * dtype_size(b->spec->cache_type);
-    return first;
+static void place_in_pages(const binder *b, value x, const op_state *state, op_memory *at) {
+    op_pages pages = b->binding->pool.ops[x];
+    at->layout = pages.layout;
+    for (int i = 0; i < MAX_STATE_ARRAYS; i++) {
+        at->state[i] = region_address(b->memory, REGION_CACHE, pages.offset);
+        pages.offset += PAGE_TOKENS * state->elements[i] * dtype_size(b->spec->cache_type);
+    }
 }
 
 /* The saved states follow the sequences' slots, in memory that is in exact proportion to them. */
@@ -43,15 +45,13 @@ static void *take_recurrent(binder *b, size_t floats) {
 
 static void take_state(binder *b, const op_shard *shard, const op_state *state, op_memory *at) {
     if (state_is_paged(state)) {
-        int table = page_tables_find(&b->spec->tables, (value)(shard->op - b->program->ops), state);
-        at->layout = (page_layout){table, b->binding->page_bytes};
+        place_in_pages(b, (value)(shard->op - b->program->ops), state, at);
+        return;
     }
     size_t slot_bytes = (size_t)b->spec->limits.sequences * sizeof(int32_t);
     for (int i = 0; i < MAX_STATE_ARRAYS; i++) {
         size_t elements = state->elements[i];
-        if (state_is_paged(state))
-            at->state[i] = take_paged(b, at->layout.table, elements);
-        else if (state->kind == STATE_RECURRENT)
+        if (state->kind == STATE_RECURRENT)
             at->state[i] = take_recurrent(b, elements);
         else
             at->state[i] = region_take(b->memory, REGION_VALUES, elements * slot_bytes);
@@ -232,10 +232,11 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
     infer_range *ranges =
         ARENA_NEW(memory, infer_range, (size_t)spec->plan->ranks * SAMPLING_CALLS, error);
     if (!self->loads || !self->calls || !self->infos || !self->state_arrays || !b.weights.placed ||
-        !ranges || !lay_out_values(&b, memory, error))
+        !ranges || !lay_out_values(&b, memory, error) ||
+        !lanes_lay_out(&self->pool, spec, rank, memory, error))
         return false;
-    self->page_bytes = page_tables_page_bytes(&spec->tables, spec->plan, rank, spec->cache_type);
-    self->cache = region_take(device_memory, REGION_CACHE, (size_t)spec->pages * self->page_bytes);
+    self->cache =
+        region_take(device_memory, REGION_CACHE, (size_t)spec->pages * self->pool.page_bytes);
     self->sampled = take_for_outputs(&b, sizeof(int32_t));
     value logits = logits_value(p);
     self->forward = bind_ops(&b, 0, logits + 1, observed);

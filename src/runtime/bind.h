@@ -1,6 +1,7 @@
 /* Turns a plan into one rank's calls, bound to its memory. */
 #pragma once
 
+#include "runtime/lanes.h"
 #include "runtime/weights.h"
 
 /* What a call asks of the device, for the profile. */
@@ -19,8 +20,8 @@ typedef struct {
     /* Runs of the calls. A step ends with `to_logits` if the host needs some outputs' logits. */
     infer_range forward, to_logits;
     infer_range adjust, from_lists, raw_lists, search, from_picks; /* of sampling */
-    char *cache;                                                   /* [pages][page_bytes] */
-    size_t page_bytes;
+    char *cache;
+    pool_layout pool;
     state_array *state_arrays; /* all the recurrent ones; and where the device gets that list */
     state_array *device_state_arrays;
     int state_array_count;

@@ -124,20 +124,6 @@ int page_tables_find(const page_tables *self, value x, const op_state *state) {
     return table >= 0 ? table : find_of_kind(self, x, STATE_PAGED, 0);
 }
 
-size_t page_tables_page_bytes(const page_tables *self, const sharding *plan, int rank,
-                              dtype cache_type) {
-    size_t filled[MAX_TABLES] = {0}, most = 0;
-    for (value x = 0; x < plan->program.op_count; x++) {
-        op_state state = state_of(plan, x, rank);
-        if (!state_is_paged(&state))
-            continue;
-        size_t *bytes = &filled[page_tables_find(self, x, &state)];
-        *bytes += PAGE_TOKENS * state_bytes(&state, cache_type);
-        most = MAX(most, *bytes);
-    }
-    return most;
-}
-
 /* ---- What a sequence needs ---- */
 
 /* It keeps the window of the start of the page that it is in, so that another can go on from there.

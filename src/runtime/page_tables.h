@@ -25,9 +25,6 @@ page_tables page_tables_choose(const sharding *plan, int max_context);
 /* The table of op `x`, which has this paged state. */
 int page_tables_find(const page_tables *self, value x, const op_state *state);
 
-size_t page_tables_page_bytes(const page_tables *self, const sharding *plan, int rank,
-                              dtype cache_type);
-
 /* The first page that the row at `position` reads. */
 static inline int page_table_first(const page_table *table, int position) {
     return state_first_read(table->kind, table->window, position) / PAGE_TOKENS;

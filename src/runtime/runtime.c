@@ -154,9 +154,10 @@ const char *runtime_transport(const runtime *self) {
 
 void runtime_discard_pages(runtime *self, infer_range pages) {
     for (const worker *w = self->workers; w < self->workers + self->worker_count; w++) {
-        size_t page = w->binding.page_bytes;
-        if (page > 0)
-            self->api->discard(w->binding.cache + (size_t)pages.first * page,
-                               (size_t)range_size(pages) * page);
+        const pool_layout *layout = &w->binding.pool;
+        for (const lane *l = layout->lanes; l < layout->lanes + layout->lane_count; l++)
+            self->api->discard(w->binding.cache +
+                                   lane_offset(*l, self->options.spec.pages, pages.first),
+                               (size_t)range_size(pages) * (l->end - l->first));
     }
 }

@@ -94,6 +94,7 @@ TEST(a_workload_on_a_hybrid) {
 
 TEST(a_workload_on_windows) {
     check_workload(HALF_WINDOWED, 0);
+    check_workload(CHUNKED, 0);
 }
 
 TEST(a_workload_on_sparse_mla) {
@@ -140,12 +141,12 @@ static answer answer_on_gpus(const test_engine *llm, const int32_t *talk, int le
 
 /* The state at the first page's end is saved while the step after it is queued. The second
  * request's one row is then the very step that gave the first its token there. */
-TEST(a_turn_resumes_from_a_state_that_a_graph_left) {
+static void check_second_turn(const char *model) {
     enum { SECOND = PAGE_TOKENS + 1 };
     infer_engine_options options = exact_options();
     options.device = INFER_DEVICE_CUDA;
     options.float32 = false;
-    test_engine llm = test_engine_open(HYBRID, 2, &options);
+    test_engine llm = test_engine_open(model, 2, &options);
     int32_t talk[PROMPT_LENGTH + REPLY];
     memcpy(talk, PROMPT, sizeof PROMPT);
     uint64_t before = sim_get_trace().graph_launches;
@@ -157,6 +158,11 @@ TEST(a_turn_resumes_from_a_state_that_a_graph_left) {
     assert_memory_equal(second.logprobs, first.logprobs + SECOND - PROMPT_LENGTH,
                         2 * sizeof(float));
     test_engine_close(&llm);
+}
+
+TEST(a_turn_resumes_from_a_state_that_a_graph_left) {
+    check_second_turn(HYBRID);
+    check_second_turn(DELTANET);
 }
 
 /* A request runs alone, and then beside one that wants log-probabilities. */

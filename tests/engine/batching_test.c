@@ -40,17 +40,17 @@ TEST(a_workload_on_a_mixture_of_experts) {
     check_against_solo_runs(MOE, FEW_PAGES, 0, MANY_REQUESTS);
 }
 
-TEST(a_workload_on_a_hybrid) {
+TEST(a_workload_on_hybrids) {
     check_against_solo_runs(HYBRID, FEW_PAGES, 0, SOME_REQUESTS);
     check_against_solo_runs(HYBRID, FEW_PAGES, 1, SOME_REQUESTS);
-    check_against_solo_runs(HYBRID, 2 * FEW_PAGES, 16, SOME_REQUESTS);
+    check_against_solo_runs(DELTANET, 2 * FEW_PAGES, 16, SOME_REQUESTS);
 }
 
 /* The smaller pools hold little more than one sequence of the longest. */
 TEST(a_workload_on_windows) {
     check_against_solo_runs(HALF_WINDOWED, FEW_PAGES, 0, SOME_REQUESTS);
     check_against_solo_runs(MOSTLY_WINDOWED, 4, 0, SOME_REQUESTS);
-    check_against_solo_runs(MOSTLY_WINDOWED, FEW_PAGES, 0, SOME_REQUESTS);
+    check_against_solo_runs(CHUNKED, FEW_PAGES, 0, SOME_REQUESTS);
     check_against_solo_runs(ALL_WINDOWED, 3, 0, SOME_REQUESTS);
 }
 
@@ -124,7 +124,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_workload_on_a_dense_model),
         cmocka_unit_test(a_workload_on_a_mixture_of_experts),
-        cmocka_unit_test(a_workload_on_a_hybrid),
+        cmocka_unit_test(a_workload_on_hybrids),
         cmocka_unit_test(a_workload_on_windows),
         cmocka_unit_test(a_workload_on_sparse_mla),
         cmocka_unit_test(a_mixed_batch_is_the_same_at_any_size),

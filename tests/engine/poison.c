@@ -39,8 +39,13 @@ static bool poison_rank(void *context, int rank, infer_error *error) {
     const worker *w = worker_of(ranks, rank);
     const binding *bound = &w->binding;
     bool ok = true;
-    for (int i = 0; ok && i < pages.count; i++)
-        ok = fill(ranks, w, bound->cache, bound->page_bytes, pages.ids[i], error);
+    for (int i = 0; i < pages.count; i++) {
+        for (int j = 0; ok && j < bound->pool.lane_count; j++) {
+            lane each = bound->pool.lanes[j];
+            char *first = bound->cache + lane_offset(each, ranks->options.spec.pages, 0);
+            ok = fill(ranks, w, first, each.end - each.first, pages.ids[i], error);
+        }
+    }
     for (int i = 0; i < slots.count; i++) {
         for (int j = 0; ok && j < bound->state_array_count; j++) {
             state_array array = bound->state_arrays[j];

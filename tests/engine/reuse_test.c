@@ -1,4 +1,5 @@
 /* What models with windows or recurrent layers take from the cache, and how much a pool holds. */
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -6,7 +7,7 @@
 
 enum { PAGE = 16, CONTEXT = 1024, REPLY = 40, MOST_AGAIN = 2 * PAGE - 1 };
 
-static const char *const MODELS[] = {HYBRID, HALF_WINDOWED, MOSTLY_WINDOWED, ALL_WINDOWED};
+static const char *const MODELS[] = {HYBRID, DELTANET, MOSTLY_WINDOWED, ALL_WINDOWED, CHUNKED};
 
 static int32_t talk[CONTEXT];
 
@@ -30,7 +31,8 @@ static infer_request_options request_for(int length, int reply) {
     return request;
 }
 
-/* The answer must be, bit for bit, that of an engine which has seen nothing before. */
+/* The answer must be, bit for bit, that of an engine which has seen nothing before. But
+ * DeltaNet's last bits depend on where its steps begin. */
 static answer ask(const test_engine *llm, const char *model, int length) {
     infer_request_options request = request_for(length, REPLY);
     answer got = test_engine_run(llm, &request);
@@ -40,7 +42,8 @@ static answer ask(const test_engine *llm, const char *model, int length) {
     answer wanted = test_engine_run(&fresh, &request);
     test_engine_close(&fresh);
     assert_same_tokens(&got, &wanted);
-    assert_memory_equal(got.logprobs, wanted.logprobs, sizeof got.logprobs);
+    for (int i = 0; i < REPLY; i++)
+        assert_true(fabsf(got.logprobs[i] - wanted.logprobs[i]) <= (model == DELTANET ? 1e-5F : 0));
     return got;
 }
 
@@ -100,7 +103,9 @@ TEST(a_system_prompt_is_read_at_most_twice_and_only_under_its_own_tokens) {
             infer_request_options request = request_for(SYSTEM + QUESTION, REPLY);
             answer got = user == 5 ? ask(&llm, MODELS[m], SYSTEM + QUESTION)
                                    : test_engine_run(&llm, &request);
-            assert_in_range(got.cached_tokens, user < 2 ? 0 : SYSTEM, SYSTEM);
+            /* A chunk starts two pages before its end, which is too near for a checkpoint. */
+            int least = MODELS[m] == CHUNKED ? SYSTEM - 2 * PAGE : SYSTEM;
+            assert_in_range(got.cached_tokens, user < 2 ? 0 : least, SYSTEM);
         }
         talk[0]++;
         assert_int_equal(ask(&llm, MODELS[m], SYSTEM + QUESTION).cached_tokens, 0);

@@ -31,6 +31,9 @@ const char MOSTLY_WINDOWED[] =
     ", \"num_hidden_layers\": 4, \"sliding_window\": 17, \"max_window_layers\": 1}";
 const char ALL_WINDOWED[] =
     "{" WINDOW_KEYS SHARED_KEYS ", \"sliding_window\": 5, \"max_window_layers\": 0}";
+const char CHUNKED[] = "{\"model_type\": \"llama4_text\", " SHARED_KEYS
+                       ", \"no_rope_layers\": [1, 0], \"attention_chunk_size\": 24, "
+                       "\"interleave_moe_layer_step\": 3, \"intermediate_size_mlp\": 80}";
 const char SPARSE_MLA[] =
     "{\"model_type\": \"glm_moe_dsa\", " SHARED_KEYS ", \"q_lora_rank\": 24, \"kv_lora_rank\": 32,"
     "\"qk_nope_head_dim\": 16, \"qk_rope_head_dim\": 8, \"v_head_dim\": 12, \"index_topk\": 20,"
