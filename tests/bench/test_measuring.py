@@ -7,6 +7,7 @@ import unittest
 
 from bench_case import FIXTURE, PHASES, SMALL_WORK, BenchCase, report, result
 
+import fixtures
 from command import ON_CPU, ON_SIMULATOR
 from model_copy import ModelCopy, Tensor
 
@@ -86,6 +87,12 @@ class Results(BenchCase):
     def test_no_prompt_is_cached_and_no_depth_is_computed_again(self):
         flags = ("--batch", 3, "--prompt-tokens", 40, "--depth", "0,32", "--step-tokens", 16)
         self.assertEqual([one["prefill_tokens"] for one in report(*flags)["results"]], [120, 120])
+
+    def test_windows_and_recurrent_states_keep_their_depth(self):
+        flags = ("--batch", 3, "--prompt-tokens", 70, "--depth", 96, "--step-tokens", 16)
+        for name in ("gpt-oss", "nemotron-hybrid"):
+            one = result("--model", fixtures.named(name).folder, "--repeat", 2, *flags)
+            self.assertEqual(one["prefill_tokens"], 210)
 
     def test_peak_memory_is_each_results_own(self):
         self.save("config.json", SHAPE | {"vocab_size": 1 << 15})

@@ -140,6 +140,22 @@ class Reports(PlanCase):
 
 
 class Fit(PlanCase):
+    def test_windows_on_half_the_layers_nearly_double_the_context(self):
+        def longest(name, layer_types):
+            config = json.loads((fixtures.named("gpt-oss").folder / "config.json").read_text())
+            config |= {"num_hidden_layers": 4, "layer_types": layer_types * 2}
+            config |= {"sliding_window": 128, "max_position_embeddings": 131072}
+            (self.scratch / name).mkdir()
+            (self.scratch / name / "config.json").write_text(json.dumps(config))
+            model = ("--model", self.scratch / name)
+            rank = plan(*model)["ranks"][0]
+            pool = ("--memory", "8GiB", "--kv-memory", 4096 * rank["kv_bytes_per_token"])
+            share = rank["lasting_kv_bytes"] / rank["kv_bytes_per_token"]
+            return plan(*model, *pool)["fit"]["max_context"], share
+
+        self.assertEqual(longest("full", ["full_attention"] * 2), (4096, 1))
+        self.assertEqual(longest("half", ["sliding_attention", "full_attention"]), (7568, 0.5))
+
     def test_the_smallest_size(self):
         model = self.config_alone(num_hidden_layers=40, intermediate_size=1 << 20)
         weights = plan(*model)["ranks"][0]["weight_bytes"]
@@ -242,6 +258,12 @@ class Hybrids(CommandCase):
         self.assertIn("delta: split by key and value heads", picture.read_text())
         queries = plan(*flags)["modules"][1]["parts"][0]
         self.assertEqual(queries["ranges"], [[0, 1], [0, 2], [1, 2]])
+
+    def test_saved_states_are_part_of_the_fit(self):
+        flags = (*self.hybrid("M*"), "--memory", "8GiB", "--max-sequences", 3)
+        self.assertEqual(plan(*flags)["fit"]["saved_states"], 12)
+        self.assertEqual(plan(*flags, "--saved-states", 0)["fit"]["saved_states"], 0)
+        self.assertIn("--saved-states 5 ", INFER.run("plan", *flags, "--saved-states", 5).stdout)
 
     def test_experts_that_differ_by_layer_are_shown_as_the_first_layers(self):
         picture = self.scratch / "plan.svg"

@@ -176,6 +176,30 @@ TEST(windows_on_half_the_layers_nearly_double_the_context_and_cost_short_sequenc
     test_engine_close(&llm);
 }
 
+/* A layer whose attention is not split has twice the KV heads of the others on each rank. */
+TEST(layers_of_unequal_sizes_share_the_pool) {
+    static const char *const plans[] = {"layers.0.self_attn: replicate",
+                                        "layers.2.self_attn: replicate"};
+    infer_engine_options options = options_for(1);
+    test_engine llm = test_engine_open(MOSTLY_WINDOWED, 1, &options);
+    write_text(0, 200, 1);
+    infer_request_options request = request_for(200, REPLY);
+    answer wanted = test_engine_run(&llm, &request);
+    for (int i = 0; i < 2 * (int)COUNT_OF(plans); i++) {
+        infer_engine_close(llm.engine);
+        infer_plan_close(llm.plan);
+        infer_plan_options sharding = {sizeof sharding, .tp = 2 + i % 2, .text = plans[i / 2]};
+        infer_error error;
+        assert_ok(!infer_plan_create(llm.model, &sharding, &llm.plan, &error), &error);
+        assert_ok(!infer_engine_open(llm.plan, &options, &llm.engine, &error), &error);
+        answer got = test_engine_run(&llm, &request);
+        assert_same_tokens(&got, &wanted);
+        for (int token = 0; token < REPLY; token++)
+            assert_float_equal(got.logprobs[token], wanted.logprobs[token], 1e-4F);
+    }
+    test_engine_close(&llm);
+}
+
 TEST(saved_states_give_way_to_a_context_that_was_asked_for_unless_they_were_too) {
     infer_engine_options options = options_for(1);
     test_engine llm = test_engine_open(HYBRID, 1, &options);
@@ -200,6 +224,7 @@ int main(void) {
         cmocka_unit_test(prompts_that_arrive_together_read_their_common_start_once),
         cmocka_unit_test(
             windows_on_half_the_layers_nearly_double_the_context_and_cost_short_sequences_nothing),
+        cmocka_unit_test(layers_of_unequal_sizes_share_the_pool),
         cmocka_unit_test(
             saved_states_give_way_to_a_context_that_was_asked_for_unless_they_were_too),
     };
