@@ -3,8 +3,8 @@
 
 #include <sys/queue.h>
 
+#include "backend/backend.h"
 #include "base/buffer.h"
-#include "operands.h"
 
 /* Names a run of whole pages' tokens from position 0. No name is ever used for two runs. */
 typedef uint64_t prefix_id;
