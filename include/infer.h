@@ -131,10 +131,12 @@ typedef struct {
     int max_context;
     /* With MLA, what a layer caches for a token in place of KV heads, in channels; otherwise 0. */
     int latent_size, rope_key_size;
-    int index_top_k; /* the positions that sparse attention sees; otherwise 0 */
+    int index_top_k;          /* the positions that sparse attention sees; otherwise 0 */
+    const char *quantization; /* what the config files name, such as "awq int4"; or NULL */
 } infer_model_info;
 
-/* Reads config.json, and generation_config.json if the folder has one. It touches no weights. */
+/* Reads config.json, and those of generation_config.json, hf_quant_config.json and
+ * quantize_config.json that the folder has. It touches no weights. */
 infer_status infer_model_open(const char *folder, const infer_callbacks *callbacks,
                               infer_model **model, infer_error *error);
 void infer_model_close(infer_model *model);

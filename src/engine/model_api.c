@@ -25,6 +25,7 @@ static infer_model_info describe(const model_spec *m) {
         .hidden_size = p->axes[embedding->out].channels,
         .vocab_size = p->axes[embedding->in].channels,
         .max_context = m->max_context,
+        .quantization = m->quantization.label,
     };
     const op *attention = program_find(p, OP_ATTENTION);
     if (attention) {

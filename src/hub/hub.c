@@ -1,6 +1,7 @@
 /* Decides which files each part of a model needs. */
 #include "hub/hub.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,7 @@
 #define TOOLS_TEMPLATE "additional_chat_templates/tool_use.jinja"
 #define JSON_TEMPLATE "chat_template.json"
 #define MAX_CONFIG_BYTES (128 * MEBIBYTE)
+enum { NAMES_BYTES = 256 << 10 }; /* of a header or an index: those of many layers */
 
 bool hub_is_name(const char *text) {
     size_t owner = plain_name_length(text);
@@ -160,10 +162,40 @@ static bool fetch_weights(hub_model *hub, infer_error *error) {
     return true;
 }
 
+/* The names of a cached model's tensors tell, so that it starts without a word to the hub. */
+static bool is_known_to_be_plain(hub_model *hub) {
+    static const char *const files[] = {SINGLE_WEIGHTS_FILE, WEIGHTS_INDEX_FILE};
+    static const char *const marks[] = {"weight_scale", "qweight"};
+    char start[NAMES_BYTES];
+    size_t length = 0;
+    for (size_t i = 0; length == 0 && i < COUNT_OF(files); i++) {
+        infer_error ignored;
+        const char *path =
+            arena_format(&hub->memory, &ignored, "%s/%s", hub->cache.snapshot, files[i]);
+        FILE *file = path && cache_has(&hub->cache, files[i]) ? fopen(path, "rbe") : NULL;
+        if (file) {
+            length = fread(start, 1, sizeof start, file);
+            fclose(file);
+        }
+    }
+    for (size_t i = 0; length > 0 && i < COUNT_OF(marks); i++)
+        if (memmem(start, length, marks[i], strlen(marks[i])))
+            return false;
+    return length > 0;
+}
+
+/* Some releases name their quantization only beside config.json. Without that file their weights
+ * are refused, so the hub's silence need not stop a run. */
+static bool fetch_config(hub_model *hub, infer_error *error) {
+    return fetch_file(hub, CONFIG, FILE_REQUIRED, error) &&
+           (is_known_to_be_plain(hub) || (fetch_file(hub, MODELOPT_FILE, FILE_OPTIONAL, error) &&
+                                          fetch_file(hub, GPTQ_FILE, FILE_OPTIONAL, error)));
+}
+
 static bool fetch_part(hub_model *hub, hub_part part, infer_error *error) {
     switch (part) {
     case HUB_CONFIG:
-        return fetch_file(hub, CONFIG, FILE_REQUIRED, error);
+        return fetch_config(hub, error);
     case HUB_GENERATION_CONFIG:
         return fetch_file(hub, "generation_config.json", FILE_EXPECTED, error);
     case HUB_WEIGHTS:

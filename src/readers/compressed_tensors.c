@@ -6,7 +6,7 @@
 #define FORMATS                                                                                    \
     "pack-quantized, nvfp4-pack-quantized, mxfp4-pack-quantized, float-quantized, int-quantized, " \
     "naive-quantized, mixed-precision, dense"
-enum { FORMAT_FLOAT = 3, FORMAT_INT, FORMAT_NAIVE, FORMAT_MIXED, FORMAT_DENSE };
+enum { FORMAT_INT = 4, FORMAT_NAIVE, FORMAT_MIXED, FORMAT_DENSE };
 enum { STRATEGY_TENSOR, STRATEGY_CHANNEL, STRATEGY_GROUP, STRATEGY_TENSOR_GROUP, STRATEGY_BLOCK };
 
 /* ---- The config ---- */
@@ -93,11 +93,7 @@ static void declare(declaration *d) {
 /* ---- A module ---- */
 
 static bool is_declared(const module_tensors *m, dtype element) {
-    const quantization *q = m->finder->quantization;
-    for (int i = 0; i < q->group_count; i++)
-        if (q->groups[i].format.element == element)
-            return true;
-    return false;
+    return quantization_has(m->finder->quantization, element);
 }
 
 /* Old versions wrote an index of -1s for a module that has none. */

@@ -45,7 +45,6 @@ static void declare(declaration *d) {
     read_file(d, &d->section);
     if (d->side_file.root != d->section.root)
         read_file(d, &d->side_file);
-    declare_group(d, (module_group){.format = fp8_format(WHOLE_ROW)});
 }
 
 static bool describe(const module_tensors *m, stored_matrix *to) {

@@ -254,11 +254,22 @@ bool module_is_stored(const tensor_finder *f, const tensor_ref *where) {
     return find_tensor(f, m.name.text) != MAP_ABSENT || is_quantized(&m);
 }
 
+static tensor_ref as_stored(const tensor_finder *f, const tensor_ref *where) {
+    int index = where->either_way ? find_tensor(f, where->tensor) : MAP_ABSENT;
+    const tensor *found = index == MAP_ABSENT ? NULL : f->files->tensors[index];
+    const int *sizes = where->shape.sizes;
+    if (!found || found->dimensions != MAX_DIMENSIONS || found->sizes[1] != sizes[2] ||
+        found->sizes[2] != sizes[1])
+        return *where;
+    return (tensor_ref){where->tensor,
+                        {MAX_DIMENSIONS, {sizes[0], sizes[2], sizes[1]}},
+                        .first_row = where->first_row};
+}
+
 static module_tensors tensors_of(const tensor_finder *f, const weight *w, const tensor_ref *where,
                                  int expert) {
     const program *p = f->program;
-    module_tensors m = {f, tensor_name_of(where, expert), .columns = weight_columns(p, w),
-                        .transposed = where->transposed};
+    module_tensors m = {f, tensor_name_of(where, expert), .transposed = where->transposed};
     if (w->experts != NONE && !strchr(where->tensor, '*')) {
         m.expert = expert;
         m.stacked_experts = weight_blocks(p, w);
@@ -266,77 +277,50 @@ static module_tensors tensors_of(const tensor_finder *f, const weight *w, const 
     int64_t numbers = 1;
     for (int i = 0; i < where->shape.count; i++)
         numbers *= where->shape.sizes[i];
-    m.rows = (int)(numbers / m.columns / MAX(m.stacked_experts, 1));
+    int across = m.transposed ? where->shape.sizes[where->shape.count - 1] : weight_columns(p, w);
+    int down = (int)(numbers / across / MAX(m.stacked_experts, 1));
+    m.rows = m.transposed ? across : down;
+    m.columns = m.transposed ? down : across;
     m.in_halves = !where->run_rows && m.rows == 2 * p->axes[w->rows].channels;
     return m;
 }
 
-static const tensor_ref *as_stored(const tensor_finder *f, const tensor_ref *where) {
-    int index = where->either_way ? find_tensor(f, where->tensor) : MAP_ABSENT;
-    const tensor *found = index == MAP_ABSENT ? NULL : f->files->tensors[index];
-    const int *sizes = where->shape.sizes;
-    if (!found || found->dimensions != MAX_DIMENSIONS || found->sizes[1] != sizes[2] ||
-        found->sizes[2] != sizes[1])
-        return where;
-    tensor_ref *upright = ARENA_NEW(f->memory, tensor_ref, 1, f->error);
-    if (upright)
-        *upright = (tensor_ref){where->tensor,
-                                {MAX_DIMENSIONS, {sizes[0], sizes[2], sizes[1]}},
-                                .first_row = where->first_row};
-    return upright;
+/* A tensor of two dimensions is quantized as one matrix, whatever a model makes of it. Returns the
+ * row at which its block for this expert or head starts. */
+static int take_as_one_matrix(module_tensors *m, const tensor_ref *where) {
+    int first = m->expert * (m->transposed ? m->columns : m->rows);
+    *m = (module_tensors){m->finder, m->name, .rows = where->shape.sizes[0],
+                          .columns = where->shape.sizes[1]};
+    return first;
 }
 
-const reader *module_open(const tensor_finder *f, const weight *w, const tensor_ref *where,
+const reader *module_open(const tensor_finder *f, const weight *w, const tensor_ref *named,
                           int expert) {
-    where = as_stored(f, where);
-    if (!where)
-        return NULL;
-    module_tensors m = tensors_of(f, w, where, expert);
+    const tensor_ref where = as_stored(f, named);
+    module_tensors m = tensors_of(f, w, &where, expert);
     stored_matrix *stored = ARENA_NEW(f->memory, stored_matrix, 1, f->error);
     bool quantized = weight_is_matrix(w) && is_quantized(&m);
     if (!stored || (weight_is_matrix(w) && !check_other_parts(&m, quantized)))
         return NULL;
-    /* Stacked experts are quantized along their inputs, and any other tensor along its rows. */
-    bool across_blocks = quantized && m.transposed && !m.stacked_experts;
-    int columns = m.columns;
-    if (across_blocks) {
-        m.columns = m.rows;
-        m.rows = columns;
-        m.transposed = false;
-    }
+    bool is_one_matrix = quantized && where.shape.count == 2;
+    int first_row = is_one_matrix ? take_as_one_matrix(&m, &where) : 0;
     if (quantized)
         m.group = quantization_group(f->quantization, f->search, f->program, w, expert);
     if (f->search->failed || !(quantized ? f->quantization->scheme->describe(&m, stored)
-                                         : describe_plain(&m, where, stored)))
+                                         : describe_plain(&m, &where, stored)))
         return NULL;
-    stored->base.columns = m.columns;
-    stored->where = across_blocks ? NULL : where;
+    bool across_blocks = is_one_matrix && where.transposed;
+    int columns = weight_columns(f->program, w);
+    row_map rows = {where.first_row, where.run_rows, where.run_step};
+    stored->base.columns = across_blocks ? m.columns : columns;
+    stored->rows = across_blocks ? (row_map){0} : rows;
+    stored->rows.first += first_row;
     stored_matrix_finish(stored);
     if (!across_blocks)
         return &stored->base;
     transposed_matrix *transposed = ARENA_NEW(f->memory, transposed_matrix, 1, f->error);
     if (!transposed)
         return NULL;
-    *transposed = transpose_of(&stored->base, where, columns);
+    *transposed = transpose_of(&stored->base, rows, columns);
     return &transposed->base;
-}
-
-bool module_open_heads(const tensor_finder *f, const weight *w, const reader **readers) {
-    int count = weight_blocks(f->program, w);
-    const tensor_ref *where = &w->published;
-    weight *whole = ARENA_NEW(f->memory, weight, 1, f->error);
-    head_matrix *heads = ARENA_NEW(f->memory, head_matrix, (size_t)count, f->error);
-    if (!whole || !heads)
-        return false;
-    *whole = *w;
-    whole->published = (tensor_ref){where->tensor, .shape = where->shape};
-    whole->columns = where->transposed ? w->rows : w->columns;
-    whole->experts = NONE;
-    const reader *opened = module_open(f, whole, &whole->published, 0);
-    for (int head = 0; opened && head < count; head++) {
-        heads[head] = head_of(opened, head * (where->shape.sizes[0] / count) + where->first_row,
-                              weight_columns(f->program, w), where->transposed);
-        readers[head] = &heads[head].base;
-    }
-    return opened;
 }

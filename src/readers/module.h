@@ -29,11 +29,9 @@ typedef struct {
 
 bool module_is_stored(const tensor_finder *f, const tensor_ref *where);
 
-/* For one of the weight's experts, or else for expert 0. */
+/* For one of the weight's experts or heads, or else for expert 0. */
 const reader *module_open(const tensor_finder *f, const weight *w, const tensor_ref *where,
                           int expert);
-/* For a weight whose heads each have an equal run of a tensor's rows. It sets one for each. */
-bool module_open_heads(const tensor_finder *f, const weight *w, const reader **readers);
 
 /* Whether the tensor only says how to round activations or a cache, which we do not do. */
 bool tensor_is_activation_scale(const tensor *which);

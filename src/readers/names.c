@@ -8,8 +8,12 @@
 
 #include "base/numbers.h"
 
+/* The fuzzers lower it. */
+#ifndef MAX_NAME_STEPS
+#define MAX_NAME_STEPS 200000000
+#endif
 #define MAX_REGEX_BYTES (64 * MEBIBYTE)
-enum { MAX_ENTRY_BYTES = 4096, MAX_STEPS = 200 * 1000 * 1000, MAX_HEAP_KIBIBYTES = 1024 };
+enum { MAX_ENTRY_BYTES = 4096, MAX_HEAP_KIBIBYTES = 1024 };
 enum { STEPS_TO_START = 8, REASON_BYTES = 128 };
 
 struct name_rule {
@@ -136,7 +140,7 @@ void name_list_finish(name_list *self) {
 static int count_step(pcre2_callout_block *at, void *context) {
     (void)at;
     name_search *search = context;
-    return ++search->steps > MAX_STEPS ? PCRE2_ERROR_MATCHLIMIT : 0;
+    return ++search->steps > MAX_NAME_STEPS ? PCRE2_ERROR_MATCHLIMIT : 0;
 }
 
 static bool prepare(name_search *search) {
@@ -153,7 +157,7 @@ static bool prepare(name_search *search) {
 
 /* PCRE2's code: negative for no match, or an error. */
 static int try_pattern(const name_rule *rule, name_search *search, const char *name) {
-    if (++search->steps > MAX_STEPS)
+    if (++search->steps > MAX_NAME_STEPS)
         return PCRE2_ERROR_MATCHLIMIT;
     if (rule->regex) {
         search->steps += STEPS_TO_START;

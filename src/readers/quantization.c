@@ -65,6 +65,23 @@ static const scheme *find_scheme(declaration *d, const char *folder) {
     return NULL;
 }
 
+bool quantization_has(const quantization *self, dtype element) {
+    for (int i = 0; i < self->group_count; i++)
+        if (self->groups[i].format.element == element)
+            return true;
+    return false;
+}
+
+static const char *label_of(const quantization *self, arena *memory, infer_error *error) {
+    static const char *const names[DTYPES] = {
+        [DTYPE_E4M3] = "fp8", [DTYPE_E2M1] = "fp4", [DTYPE_I8] = "int8", [DTYPE_I4] = "int4"};
+    const char *label = self->scheme->name;
+    for (dtype element = 0; label && (int)element < DTYPES; element++)
+        if (names[element] && quantization_has(self, element) && !strstr(label, names[element]))
+            label = arena_format(memory, error, "%s %s", label, names[element]);
+    return label;
+}
+
 bool quantization_read(quantization *self, arena *memory, const config *c, const char *folder,
                        dtype plain_type) {
     *self = (quantization){.linears = NONE, .experts = NONE, .head = NONE, .embedding = NONE};
@@ -73,6 +90,8 @@ bool quantization_read(quantization *self, arena *memory, const config *c, const
     self->path = d.section.path;
     if (self->scheme && c->error->status == INFER_OK)
         self->scheme->declare(&d);
+    if (self->scheme && self->group_count > 0 && c->error->status == INFER_OK)
+        self->label = label_of(self, memory, c->error);
     name_list_finish(&self->targets);
     name_list_finish(&self->skipped);
     name_list_finish(&self->only);

@@ -16,6 +16,7 @@ typedef struct {
 /* Groups are named by their index, or NONE. */
 typedef struct {
     const scheme *scheme; /* NULL if the files name none */
+    const char *label;    /* the scheme and its elements, for people; or NULL */
     const char *path;     /* of the file that has the lists */
     module_group *groups;
     int group_count;
@@ -28,6 +29,9 @@ typedef struct {
 /* `c` is config.json, and the other files are in `folder`. Refuses a scheme that we cannot read. */
 bool quantization_read(quantization *self, arena *memory, const config *c, const char *folder,
                        dtype plain_type);
+
+/* Whether any group has such elements. */
+bool quantization_has(const quantization *self, dtype element);
 
 /* Sets each weight's format. */
 bool quantization_declare(const quantization *self, program *p, dtype plain_type,

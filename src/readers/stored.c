@@ -153,7 +153,7 @@ static bool read_stored(const reader *base, infer_range rows, infer_range column
     const stored_matrix *self = (const stored_matrix *)base;
     row_list list = {.count = range_size(rows)};
     for (int i = 0; i < list.count; i++)
-        list.at[i] = stored_row(self->where, rows.first + i);
+        list.at[i] = stored_row(&self->rows, rows.first + i);
     if (!read_elements(self, &list, columns, to->elements, error))
         return false;
     if (format_is_plain(base->format))
@@ -173,8 +173,7 @@ static int block_of(const reader *base, int column) {
 static void visit_pages(const reader *base, infer_range rows, infer_range columns,
                         page_action *visit) {
     const stored_matrix *self = (const stored_matrix *)base;
-    rows = (infer_range){stored_row(self->where, rows.first),
-                         stored_row(self->where, rows.end - 1) + 1};
+    rows = stored_rows(&self->rows, rows);
     int packed_rows = self->element_packing == PACKING_AWQ ? rows_in_a_cell(self, PACKING_AWQ) : 1;
     grid_visit_pages(&self->elements, covering(rows, packed_rows), element_cells(self, columns),
                      visit);
@@ -195,9 +194,9 @@ void stored_matrix_finish(stored_matrix *self) {
     base->visit_pages = visit_pages;
     base->transposes = self->element_packing == PACKING_AWQ ||
                        (elements->across != (size_t)elements->cell_bytes && elements->columns > 1);
-    int run_rows = self->where ? self->where->run_rows : 0;
+    const row_map *rows = &self->rows;
     bool as_held = self->element_packing == PACKING_AS_HELD || base->format.element == DTYPE_I4;
-    if (as_held && !base->transposes && run_rows <= 1)
-        base->in_place = (plane){grid_cell(elements, stored_row(self->where, 0), 0),
-                                 elements->down * (size_t)(run_rows ? self->where->run_step : 1)};
+    if (as_held && !base->transposes && rows->run_rows <= 1)
+        base->in_place = (plane){grid_cell(elements, rows->first, 0),
+                                 elements->down * (size_t)(rows->run_rows ? rows->run_step : 1)};
 }

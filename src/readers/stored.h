@@ -11,10 +11,25 @@ typedef enum {
     PACKING_AWQ,      /* unsigned, and down columns in AWQ's order */
 } packing;
 
+/* Which of the stored rows are a reader's, as in a tensor_ref. */
+typedef struct {
+    int first, run_rows, run_step;
+} row_map;
+
+static inline int stored_row(const row_map *self, int row) {
+    return self->first +
+           (self->run_rows ? row / self->run_rows * self->run_step + row % self->run_rows : row);
+}
+
+/* From the first of them to the last. */
+static inline infer_range stored_rows(const row_map *self, infer_range rows) {
+    return (infer_range){stored_row(self, rows.first), stored_row(self, rows.end - 1) + 1};
+}
+
 /* In every grid, rows and columns run as the matrix's do. */
 typedef struct {
     reader base;
-    const tensor_ref *where; /* which of the stored rows are the reader's; NULL for all */
+    row_map rows;
     grid elements, scales, zeros, row_scales;
     grid index; /* [columns][1] */
     packing element_packing, zero_packing;
@@ -26,26 +41,11 @@ typedef struct {
 /* Makes it a reader, once its format, its columns and all else are set. */
 void stored_matrix_finish(stored_matrix *self);
 
-static inline int stored_row(const tensor_ref *where, int row) {
-    if (where && where->run_rows)
-        row = row / where->run_rows * where->run_step + row % where->run_rows;
-    return row + (where ? where->first_row : 0);
-}
-
 /* The transpose of a quantized matrix, whose blocks then run down the columns. It gives F32. */
 typedef struct {
     reader base;
     const reader *original;
-    const tensor_ref *where; /* which of the original's columns are its rows */
+    row_map rows; /* among the original's columns */
 } transposed_matrix;
 
-transposed_matrix transpose_of(const reader *original, const tensor_ref *where, int columns);
-
-/* One head's rows of a tensor, or their transpose. If the tensor is quantized, it gives F32. */
-typedef struct {
-    reader base;
-    const reader *whole;
-    int first_row;
-} head_matrix;
-
-head_matrix head_of(const reader *whole, int first_row, int columns, bool transposed);
+transposed_matrix transpose_of(const reader *original, row_map rows, int columns);

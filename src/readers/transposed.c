@@ -3,11 +3,6 @@
 #include "base/numbers.h"
 #include "readers/stored.h"
 
-static infer_range original_columns(const transposed_matrix *self, infer_range rows) {
-    return (infer_range){stored_row(self->where, rows.first),
-                         stored_row(self->where, rows.end - 1) + 1};
-}
-
 static bool read_transposed(const reader *base, infer_range rows, infer_range columns,
                             const reader_output *to, infer_error *error) {
     const transposed_matrix *self = (const transposed_matrix *)base;
@@ -15,13 +10,13 @@ static bool read_transposed(const reader *base, infer_range rows, infer_range co
     bool ok = true;
     for (int first = columns.first; ok && first < columns.end; first += MAX_READ_ROWS) {
         slice_request tile = {{first, MIN(first + MAX_READ_ROWS, columns.end)},
-                              original_columns(self, rows),
+                              stored_rows(&self->rows, rows),
                               base->format};
         weight_view view;
         ok = reader_slice(self->original, tile, NULL, &memory, &view, error);
         for (int row = rows.first; ok && row < rows.end; row++) {
             float *out = (void *)output_row(to->elements, row - rows.first);
-            int across = stored_row(self->where, row) - tile.columns.first;
+            int across = stored_row(&self->rows, row) - tile.columns.first;
             for (int i = 0; i < range_size(tile.rows); i++)
                 out[first - columns.first + i] = view_value(&view, i, across);
         }
@@ -33,12 +28,12 @@ static bool read_transposed(const reader *base, infer_range rows, infer_range co
 static void visit_pages(const reader *base, infer_range rows, infer_range columns,
                         page_action *visit) {
     const transposed_matrix *self = (const transposed_matrix *)base;
-    infer_range down = columns, across = original_columns(self, rows);
+    infer_range down = columns, across = stored_rows(&self->rows, rows);
     self->original->visit_pages(self->original, down, across, visit);
 }
 
-transposed_matrix transpose_of(const reader *original, const tensor_ref *where, int columns) {
+transposed_matrix transpose_of(const reader *original, row_map rows, int columns) {
     reader base = {plain_format(DTYPE_F32), columns, .transposes = true, .read = read_transposed,
                    .visit_pages = visit_pages};
-    return (transposed_matrix){base, original, where};
+    return (transposed_matrix){base, original, rows};
 }

@@ -33,12 +33,6 @@ static bool find_source(const tensor_finder *f, const weight *w, weight_source *
     bool renamed = !module_is_stored(f, &w->published) && module_is_stored(f, &w->other);
     int experts = weight_blocks(f->program, w);
     source->readers = ARENA_NEW(f->memory, const reader *, (size_t)experts, f->error);
-    if (source->readers && weight_is_by_head(f->program, w)) {
-        if (!module_open_heads(f, w, source->readers))
-            return false;
-        source->format = source->readers[0]->format;
-        return true;
-    }
     for (int expert = 0; source->readers && expert < experts; expert++) {
         const reader *found = module_open(f, w, renamed ? &w->other : &w->published, expert);
         if (!found)
@@ -48,6 +42,9 @@ static bool find_source(const tensor_finder *f, const weight *w, weight_source *
                              ? found->format
                              : format_covering(source->format, found->format, found->columns);
     }
+    /* MLA's kernels take only plain matrices. */
+    if (weight_is_by_head(f->program, w) && !format_is_plain(source->format))
+        source->format = plain_format(DTYPE_F32);
     return source->readers;
 }
 
@@ -169,10 +166,9 @@ weight_source *sources_find(const program *p, const quantization *declared, cons
                             arena *memory, const infer_callbacks *callbacks, infer_error *error) {
     weight_source *sources = sources_random(p, memory, error);
     name_search search = {declared->path, .error = error};
-    tensor_finder f = {
-        p,       declared, files, ARENA_NEW(memory, tensor_use, (size_t)files->tensor_count, error),
-        &search, memory,   error};
-    bool ok = sources && f.uses && find_all(&f, sources, callbacks);
+    tensor_use *uses = ARENA_NEW(memory, tensor_use, (size_t)files->tensor_count, error);
+    tensor_finder f = {p, declared, files, uses, &search, memory, .error = error};
+    bool ok = sources && uses && find_all(&f, sources, callbacks);
     arena_free(&search.memory);
     return ok ? sources : NULL;
 }

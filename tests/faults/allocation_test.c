@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "../engine/test_engine.h"
+#include "base/buffer.h"
 #include "base/map.h"
 #include "base/numbers.h"
 #include "shortage.h"
@@ -232,11 +233,63 @@ TEST(a_hybrid) {
     with_random_weights(HYBRID, CONFIGS "nemotron_hybrid.yaml");
 }
 
+/* Every byte is the same, which is a sound number in each of these types. */
+static void write_quantized_weights(void) {
+    static const struct {
+        const char *name, *type_and_shape;
+        int bytes;
+    } plain[] = {{"embed_tokens", "\"BF16\", \"shape\": [320, 8]", 5120},
+                 {"norm", "\"BF16\", \"shape\": [8]", 16},
+                 {"layers.0.input_layernorm", "\"BF16\", \"shape\": [8]", 16},
+                 {"layers.0.post_attention_layernorm", "\"BF16\", \"shape\": [8]", 16}},
+      parts[] = {{"qweight", "\"I32\", \"shape\": [1, 8]", 32},
+                 {"scales", "\"F16\", \"shape\": [1, 8]", 16}};
+    static const char *const modules[] = {"self_attn.q", "self_attn.k", "self_attn.v",
+                                          "self_attn.o", "mlp.gate",    "mlp.up",
+                                          "mlp.down"};
+    buffer file = {0};
+    buffer_append_text(&file, "........{\"__metadata__\": {}");
+    int end = 0;
+    for (size_t i = 0; i < COUNT_OF(plain) + COUNT_OF(parts) * COUNT_OF(modules); i++) {
+        size_t past = i - COUNT_OF(plain);
+        const __typeof__(*plain) *each = i < COUNT_OF(plain) ? &plain[i] : &parts[past % 2];
+        if (i < COUNT_OF(plain))
+            buffer_format(&file, ", \"%s.weight\"", each->name);
+        else
+            buffer_format(&file, ", \"layers.0.%s_proj.%s\"", modules[past / 2], each->name);
+        buffer_format(&file, ": {\"dtype\": %s, \"data_offsets\": [%d, %d]}", each->type_and_shape,
+                      end, end + each->bytes);
+        end += each->bytes;
+    }
+    buffer_append_text(&file, "}");
+    uint64_t header_bytes = file.length - sizeof header_bytes;
+    for (int i = 0; i < end; i++)
+        buffer_append_text(&file, "9");
+    assert_false(file.out_of_memory);
+    memcpy(file.data, &header_bytes, sizeof header_bytes);
+    scratch_write("model.safetensors", file.data, file.length);
+    buffer_free(&file);
+}
+
+TEST(a_quantized_model) {
+    static const char config[] =
+        "{\"model_type\": \"llama\", \"vocab_size\": 320, \"hidden_size\": 8, "
+        "\"intermediate_size\": 8,"
+        "\"num_attention_heads\": 2, \"num_hidden_layers\": 1, \"tie_word_embeddings\": true,"
+        "\"max_position_embeddings\": 128, \"quantization_config\": {\"quant_method\": \"gptq\","
+        "\"sym\": true, \"modules_in_block_to_quantize\": [[\"mlp\", \"self_attn\"]],"
+        "\"dynamic\": {\".*down\": {\"group_size\": 8}, \"-:.*head\": {}}}}";
+    write_quantized_weights();
+    scratch_write("config.json", config, strlen(config));
+    plan_and_generate((scenario_data){.folder = scratch_folder()});
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tokenizers),           cmocka_unit_test(the_files_beside_a_tokenizer),
         cmocka_unit_test(a_chat_template),      cmocka_unit_test(a_dense_model_in_shards),
         cmocka_unit_test(a_mixture_of_experts), cmocka_unit_test(a_hybrid),
+        cmocka_unit_test(a_quantized_model),
     };
     return cmocka_run_group_tests(tests, open_tokenizer, close_tokenizer);
 }

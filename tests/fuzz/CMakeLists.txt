@@ -8,6 +8,7 @@ if(NOT INFER_SANITIZE MATCHES "fuzzer")
 endif()
 
 target_compile_definitions(infer_base PRIVATE ARENA_BLOCK_BYTES=0)
+target_compile_definitions(infer_readers PRIVATE MAX_NAME_STEPS=200000)
 target_compile_definitions(infer_text PRIVATE JINJA_MAX_STEPS=200000)
 
 # The parts of the engine and the server that read input. They need no kernels and no sockets.

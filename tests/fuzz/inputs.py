@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from model_copy import header_of
+from packers import RECIPES
+
 ROOT = Path(__file__).resolve().parents[2]
 C_STRING = re.compile(r"""'"'|"((?:[^"\\\n]|\\.)*)\"""")
 LONGEST_WORD = 40
@@ -87,6 +90,11 @@ def safetensors_seeds() -> Seeds:
         entries = first_layer(folder)
         yield json.dumps(config), index, *shard(entries[::2]), *shard(entries[1::2])
         yield json.dumps(config | {"tie_word_embeddings": True}), index, *shard(entries), *shard([])
+    for recipe in RECIPES.values():
+        if not recipe.files:
+            packed = recipe.apply()[0]
+            entries = list(header_of(packed.tensors).items())
+            yield json.dumps(packed.files["config.json"]), index, *shard(entries), *shard([])
     yield "{}", "", "\2" + "\0" * 7 + "{}"
 
 
@@ -99,6 +107,10 @@ def config_seeds() -> Seeds:
         yield (
             json.dumps({"model_type": family, "num_hidden_layers": 2, "base_model_tp_plan": plan}),
         )
+    for recipe in RECIPES.values():
+        files = recipe.apply()[0].files
+        names = ("config.json", "generation_config.json", "hf_quant_config.json", "quantize_config.json")
+        yield tuple(json.dumps(files[name]) if name in files else "" for name in names)
     hybrid = {"hybrid_override_pattern": "M*-E", "time_step_limit": [0, 9], "moe_latent_size": 64}
     yield (json.dumps({"model_type": "nemotron_h", **hybrid}),)
 
@@ -171,9 +183,9 @@ class Target:
 
 TARGETS = {
     "safetensors": Target(
-        safetensors_seeds, ("src/checkpoint/*.c", "src/base/dtype.h", "src/runtime/sources.c")
+        safetensors_seeds, ("src/checkpoint/*.c", "src/base/dtype.h", "src/readers/*.c")
     ),
-    "config": Target(config_seeds, ("src/models/*.c", "src/engine/generation_config.c")),
+    "config": Target(config_seeds, ("src/models/*.c", "src/readers/*.c", "src/engine/generation_config.c")),
     "plan": Target(
         plan_seeds, ("src/plan/*.c", "src/models/*.c"), ("&a ", "*a", "<<: ", "\n  - ", "---\n")
     ),

@@ -14,6 +14,7 @@ from mock_hub import COMMIT, LARGEST_REPLY, NAME, OLD_NAME, TOKEN, Handler
 import fixtures
 from cli_case import FIXTURE
 from command import HANG_SECONDS, INFER, ON_CPU, preloading
+from packers import RECIPES
 
 
 class Cache(HubCase):
@@ -35,7 +36,8 @@ class Cache(HubCase):
         self.hub.files["consolidated.safetensors"] = b"other weights"
         self.succeed("plan")
         self.succeed("bench", "--random-weights", "--prompt-tokens", 2, "--new-tokens", 2)
-        self.assertEqual({request.file for request in self.hub.requests}, {"config.json"})
+        asked = {request.file for request in self.hub.requests}
+        self.assertEqual(asked, {"config.json", "hf_quant_config.json", "quantize_config.json"})
         self.hub.requests.clear()
         shutil.rmtree(self.root)
         self.succeed("tokenize")
@@ -73,6 +75,24 @@ class Cache(HubCase):
             ids = self.succeed("tokenize", "--messages", chat).stdout
             self.assertIn("with tools", self.succeed("detokenize", "--tokens", ids).stdout)
         self.assertEqual(self.hub.requests, [])
+
+    def test_the_file_that_names_a_quantization_is_fetched(self):
+        for recipe, file in (
+            ("modelopt fp8", "hf_quant_config.json"),
+            ("gptq dynamic", "quantize_config.json"),
+        ):
+            folder = RECIPES[recipe].apply()[0].save(self.scratch / recipe)
+            self.hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+            shutil.rmtree(self.root, ignore_errors=True)
+            for _ in range(2):  # the second time, beside weights that are cached
+                self.succeed("--tokens", "1", "--max-tokens", 1, "--device", "cpu")
+                self.assert_cached(file)
+                (self.snapshot / file).unlink()
+
+    def test_a_quantization_is_refused_before_its_weights_come(self):
+        self.hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "W4A8_AWQ"}}'
+        self.assert_fails(self.attempt(*GENERATE), 1, "W4A8_AWQ")
+        self.assertNotIn(WEIGHTS, {request.file for request in self.hub.requests})
 
     def test_revisions(self):
         self.hub.revisions.add("refs/pr/1")

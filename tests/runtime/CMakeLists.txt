@@ -1,2 +1,1 @@
 infer_unit_tests(USES infer_test_engine infer_engine infer_cuda_loader)
-target_link_options(runtime_ranks_test PRIVATE LINKER:--wrap=safetensors_release)

@@ -7,15 +7,6 @@
 
 enum { RANKS = 3, PROMPT = 5 };
 
-/* The weights here are on the heap, which must keep its pages. */
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's name. */
-__typeof__(safetensors_release) __wrap_safetensors_release;
-
-void __wrap_safetensors_release(const void *data, size_t bytes) {
-    (void)data, (void)bytes;
-}
-/* NOLINTEND(bugprone-reserved-identifier) */
-
 /* What one process would have: some ranks, and its own copy of the batch. */
 typedef struct {
     runtime_options options;

@@ -31,6 +31,29 @@ def join_safetensors(header: bytes, data: bytes) -> bytes:
     return len(header).to_bytes(LENGTH_BYTES, "little") + header + data
 
 
+def read_safetensors(path: Path) -> dict[str, Tensor]:
+    header, data = split_safetensors(path.read_bytes())
+    header.pop("__metadata__", None)
+    return {
+        key: Tensor(entry["dtype"], entry["shape"], data[slice(*entry["data_offsets"])])
+        for key, entry in header.items()
+    }
+
+
+def header_of(tensors: dict[str, Tensor]) -> dict[str, Any]:
+    header, end = {}, 0
+    for key, tensor in tensors.items():
+        offsets = [end, end + len(tensor.data)]
+        header[key] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}
+        end += len(tensor.data)
+    return header
+
+
+def write_safetensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    data = b"".join(tensor.data for tensor in tensors.values())
+    path.write_bytes(join_safetensors(json.dumps(header_of(tensors)).encode(), data))
+
+
 class ModelCopy:
     """A fixture's files in `folder`, which must not exist yet. `with` blocks save as they end."""
 
@@ -71,17 +94,6 @@ class ModelCopy:
     @contextmanager
     def tensors(self, name: str = WEIGHTS) -> Iterator[dict[str, Tensor]]:
         """A safetensors file's tensors, which are saved as a well-formed file."""
-        path = self.folder / name
-        header, data = split_safetensors(path.read_bytes())
-        header.pop("__metadata__", None)
-        tensors = {
-            key: Tensor(entry["dtype"], entry["shape"], data[slice(*entry["data_offsets"])])
-            for key, entry in header.items()
-        }
+        tensors = read_safetensors(self.folder / name)
         yield tensors
-        header, data = {}, b""
-        for key, tensor in tensors.items():
-            offsets = [len(data), len(data) + len(tensor.data)]
-            header[key] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}
-            data += tensor.data
-        path.write_bytes(join_safetensors(json.dumps(header).encode(), data))
+        write_safetensors(self.folder / name, tensors)

@@ -154,7 +154,8 @@ void bench_format_json(buffer *out, const loader *planned, const bench_result *r
     buffer_format(out,
                   ", \"family\": \"%s\", \"parameters\": %" PRIu64
                   ", \"weight_dtype\": \"%s\", \"random_weights\": %s, \"quantize\": ",
-                  model->family, model->parameters, model->dtype,
+                  model->family, model->parameters,
+                  model->quantization ? model->quantization : model->dtype,
                   truth(planned->args->random_weights));
     format_json_text(out, planned->args->quantize);
     buffer_append_text(out, ",\n \"results\": [");

@@ -207,7 +207,8 @@ const char *plan_cache_remark(const plan_view *view) {
 
 void plan_format_model(const plan_view *view, buffer *out) {
     const infer_model_info *model = view->model;
-    const char *held = view->args->quantize ? view->args->quantize : model->dtype;
+    const char *stored = model->quantization ? model->quantization : model->dtype;
+    const char *held = view->args->quantize ? view->args->quantize : stored;
     buffer_format(out, "%s, %s parameters in %s, %d layer%s", model->family,
                   show_parameters(model->parameters).text, held, model->layers,
                   plural((size_t)model->layers));
