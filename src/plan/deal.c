@@ -7,8 +7,6 @@
 
 /* Shares that differ by less than this are equal. */
 #define TOLERANCE 1e-9
-/* Keeping an axis's groups whole saves a collective, and is worth this much above a fair share. */
-#define GROUP_ALLOWANCE 1.15
 
 typedef struct {
     const program *program;
@@ -61,7 +59,7 @@ static void deal_leader(const dealer *d, const axis *a, infer_range *ranges) {
     if (fair)
         deal_evenly(d, &(axis){.channels = a->channels, .cut = a->group}, ranges);
     for (int rank = 0; fair && rank < d->ranks; rank++)
-        fair = range_size(ranges[rank]) <= GROUP_ALLOWANCE * d->shares[rank] * a->channels;
+        fair = range_size(ranges[rank]) <= SHARE_ALLOWANCE * d->shares[rank] * a->channels;
     if (!fair)
         deal_evenly(d, a, ranges);
 }
@@ -178,7 +176,7 @@ static bool cut_between_blocks(program *p, arena *memory, infer_error *error) {
         return false;
     p->axes = memcpy(axes, p->axes, (size_t)p->axis_count * sizeof *axes);
     for (const weight *w = p->weights; w < p->weights + p->weight_count; w++) {
-        int block = w->format.indexed_blocks ? 0 : w->format.block;
+        int block = format_cut(w->format);
         if (block == 0 || axes[w->columns].kind != AXIS_INNER)
             continue;
         axis *width = &axes[w->columns];

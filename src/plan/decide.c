@@ -1,8 +1,10 @@
 /* Gives each module its action: from the manual plan, the factory's, a heuristic, or none. */
 #include <math.h>
 
+#include "base/numbers.h"
 #include "plan/plan.h"
 #include "plan/rules.h"
+#include "readers/formats.h"
 
 /* Narrower slices of an expert make poor use of a device. */
 enum { LEAST_EXPERT_SLICE = 128 };
@@ -46,10 +48,24 @@ static double narrowest_slice(const decider *d, int width) {
     return round(width * least / total);
 }
 
+/* Whether a quantized width has too few blocks to share out, where there are experts enough. */
+static bool has_too_few_blocks(const decider *d, axis_id width) {
+    const program *p = d->program;
+    int ranks = d->plan->ranks, channels = p->axes[width].channels;
+    for (const weight *w = p->weights; w < p->weights + p->weight_count; w++) {
+        int block = format_cut(w->format);
+        if (w->columns == width && block > 0 && block < channels && weight_blocks(p, w) >= ranks)
+            return (double)DIVIDE_UP(DIVIDE_UP(channels, block), ranks) * block * ranks >
+                   SHARE_ALLOWANCE * channels;
+    }
+    return false;
+}
+
 static bool prefers_whole_experts(const decider *d, const module *m) {
-    int width = d->program->axes[is_inside_block(d, m->in) ? m->in : m->out].channels;
+    axis_id width = is_inside_block(d, m->in) ? m->in : m->out;
     return (may_guess(d, HEURISTIC_EP) || may_guess(d, HEURISTIC_BMM)) &&
-           (narrowest_slice(d, width) < LEAST_EXPERT_SLICE || !may_guess(d, HEURISTIC_TP));
+           (narrowest_slice(d, d->program->axes[width].channels) < LEAST_EXPERT_SLICE ||
+            has_too_few_blocks(d, width) || !may_guess(d, HEURISTIC_TP));
 }
 
 /* Stay split inside a block, and sum on the way out of it. */

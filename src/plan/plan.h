@@ -4,6 +4,9 @@
 #include "ops/op_table.h"
 #include "plan/plan_file.h"
 
+/* Keeping a norm's groups or quantized blocks whole is worth this much above a fair share. */
+#define SHARE_ALLOWANCE 1.15
+
 typedef struct {
     int ranks;
     const double *shares; /* [ranks], or NULL for equal ones */

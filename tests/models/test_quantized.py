@@ -69,9 +69,9 @@ class Schemes(QuantizedCase):
 
 
 class Plans(QuantizedCase):
-    def plan(self, tp, section):
+    def plan(self, tp, section, **changes):
         config = packers.CONFIG | {"intermediate_size": 7 * 128, "num_hidden_layers": 1}
-        config |= {"hidden_size": 256, "head_dim": 128, "quantization_config": section}
+        config |= {"hidden_size": 256, "head_dim": 128, "quantization_config": section} | changes
         folder = self.save(packers.Checkpoint({"config.json": config}))
         return json.loads(INFER.run("plan", "--model", folder, "--tp", tp, "--json").stdout)
 
@@ -90,6 +90,13 @@ class Plans(QuantizedCase):
         (down,) = (each for each in modules if each["name"].endswith("down_proj"))
         widths = [end - first for first, end in down["parts"][0]["ranges"]]
         self.assertEqual(sorted(widths), [256, 256, 384])
+
+    def test_experts_stay_whole_where_their_blocks_cannot_be_shared_out(self):
+        sparse = {"mlp_only_layers": [], "moe_intermediate_size": 3 * 128}
+        for section, action in ((None, "rowwise"), ({"quant_method": "awq"}, "expert")):
+            modules = self.plan(2, section, **sparse)["modules"]
+            actions = [each["action"] for each in modules if each["name"].endswith("down_proj")]
+            self.assertEqual(actions, [action])
 
 
 class Mixes(QuantizedCase):
