@@ -29,7 +29,7 @@ static inline batch_header largest_batch(const step_limits *limits) {
     int64_t biases = MIN(INFER_MAX_LOGIT_BIASES, limits->mask_words * MASK_BITS);
     int64_t words =
         (int64_t)limits->outputs * limits->mask_words + limits->counted_tokens +
-        limits->sequences * (2 * (biases + MAX_BANS) + 1 + MAX_DRAFTS + 2 * STATE_COPY_WORDS);
+        limits->sequences * (2 * (biases + MAX_BANS + STATE_COPY_WORDS) + 1 + MAX_DRAFTS);
     return (batch_header){.rows = limits->rows,
                           .sequences = limits->sequences,
                           .outputs = limits->outputs,
