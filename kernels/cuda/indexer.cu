@@ -96,7 +96,7 @@ __device__ __forceinline__ void score_run(const band &work, int row, int first, 
 }
 
 /* Rows vary fastest, so a prompt's blocks share their keys through L2. */
-__global__ void __launch_bounds__(SCORING_WARPS *WARP_SIZE, 4) score_keys(band work, bool pdl) {
+__global__ void __launch_bounds__(SCORING_WARPS *WARP_SIZE, 3) score_keys(band work, bool pdl) {
     int row = work.first_row + this_row(), count = work.keys_to_rank(row);
     int first = (static_cast<int>(blockIdx.y) * SCORING_WARPS + this_warp()) * WARP_ROWS;
     await_prior_kernel(pdl);

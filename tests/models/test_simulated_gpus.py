@@ -55,7 +55,8 @@ class SimulatedGpus(unittest.TestCase):
         self.check("glm-sparse", "--tp", 1, "--step-tokens", 1)
 
     def test_mla_with_weights_that_are_quantized_at_load(self):
-        self.check("deepseek-v3", "--tp", 1, "--quantize", "int8")
+        folder = fixtures.named("deepseek-v3").folder
+        ON_SIMULATOR.run("verify", "--model", folder, "--quantize", "int8")
 
     def test_whole_experts_a_few_rows_at_a_time(self):
         self.check("mixtral", "--tp", 2, "--moe-ep", 2, "--step-tokens", 3)
