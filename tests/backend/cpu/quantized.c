@@ -110,7 +110,7 @@ static tensor run_into(test_device *dev, call op, tensor out) {
 
 static tensor project(test_device *dev, activation in, int rows, matrix weight, const float *bias) {
     tensor out = tensor_new(dev, rows, weight.rows, true);
-    return run_into(dev, (call){OP_LINEAR, .linear = {in, out.on_device, weight, bias}}, out);
+    return run_into(dev, (call){OP_LINEAR, .linear = {in, out.on_device, weight, .bias = bias}}, out);
 }
 
 /* Rounding to 8 bits changes none of them: each run of 16 has 127 times a power of two. */
@@ -229,7 +229,7 @@ static void embeds_every_format_exactly(void **state) {
     tensor out = tensor_new(&dev, ROWS, COLUMNS, true);
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         weight_view view = random_view(&dev, FORMATS[i], ROWS, COLUMNS);
-        call embed = {OP_EMBED, .embed = {load(&dev, view, ROWS, COLUMNS), 0, out.on_device}};
+        call embed = {OP_EMBED, .embed = {load(&dev, view, ROWS, COLUMNS), .out = out.on_device}};
         test_device_step(&dev, &step, &embed, 1);
         tensor_read(&dev, &out);
         for (int row = 0; row < ROWS; row++)
