@@ -256,8 +256,8 @@ typedef struct {
     const int *gpus; /* CUDA device numbers; default all. Ranks share them if there are too few */
     int gpu_count;
     int threads;             /* CPU threads in all, at least one a rank; 0 for the usable cores */
-    const char *cpu_kernels; /* "reference", "avx2" or "avx512"; NULL for the fastest */
-    bool float32;            /* the exact mode: a float32 KV cache (CPU only) */
+    const char *cpu_kernels; /* a set that docs/cli.md lists; NULL for the fastest */
+    bool float32;            /* the exact mode: float32 inputs and KV cache (CPU only) */
     int max_context;         /* longest sequence; 0 for the model's own, cut to what fits */
     int max_sequences;       /* most sequences at once; default 1 */
     int step_tokens;         /* most tokens in one step; 0 for the device's default */

@@ -30,4 +30,4 @@ class KernelSets(unittest.TestCase):
         self.check("avx2", needs=["avx2", "fma", "f16c"])
 
     def test_avx512(self):
-        self.check("avx512", needs=["avx2", "fma", "f16c", "avx512f"])
+        self.check("avx512", needs=["avx2", "fma", "f16c", "avx512f", "avx512bw"])

@@ -142,6 +142,7 @@ SPECIALIZED void add_half(int rows, code_form form, const tile *work, const dot_
                 broadcast_word(inputs + row * sizeof(input_group) + step * STEP_COLUMNS);
             UNROLLED
             for (int i = 0; i < panels * PANEL_VECTORS; i++)
+                // NOLINTNEXTLINE(bugprone-branch-clone): some sets have one instruction for both
                 dots[row][i] = form.small ? dot_small(dots[row][i], codes[i], x)
                                           : dot_bytes(dots[row][i], codes[i], x);
         }
