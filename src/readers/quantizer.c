@@ -1,5 +1,5 @@
-/* The loops are written for the compiler to vectorise: no sum or maximum of floats crosses lanes.
- */
+/* The loops are written for the compiler to vectorise: no sum or maximum of floats crosses lanes,
+ * and whatever is inside a loop over lanes is unrolled. */
 #include "readers/quantizer.h"
 
 #include <math.h>
@@ -8,9 +8,13 @@
 #include "base/numbers.h"
 
 #define INLINED static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 32")
 
 /* A block whose weights are all below this becomes zeros, as its scale has no inverse. */
 #define LEAST_PEAK 0x1p-100F
+
+/* Adding this rounds a number below 2^22 to an integer, and leaves that in the low bits. */
+#define ROUNDER 0x1.8p23F
 
 enum { INFINITY_BITS = 0x7f800000 };
 
@@ -19,12 +23,6 @@ typedef struct {
     int rows, columns;
     const reader_output *to;
 } quantize_job;
-
-/* For numbers below 2^22. Ties go to even. */
-INLINED float nearest(float x) {
-    const float rounder = 0x1.8p23F;
-    return x + rounder - rounder;
-}
 
 INLINED void widen_as(dtype type, float *restrict to, const char *restrict from, int count) {
     for (size_t i = 0; i < (size_t)count; i++)
@@ -50,16 +48,8 @@ INLINED void widen(dtype type, float *to, const char *from, int count) {
         widen_as(DTYPE_F32, to, from, count);
 }
 
-/* What the row lacks of the block is 0. */
-INLINED void load_block(float *to, int size, const quantize_job *job, int row, int column) {
-    dtype type = job->from.format.element;
-    const char *from = view_row(&job->from, row) + dtype_size(type) * (size_t)column;
-    if (column + size <= job->columns) {
-        widen(type, to, from, size);
-        return;
-    }
-    memset(to, 0, (size_t)size * sizeof *to);
-    widen(type, to, from, job->columns - column);
+INLINED const char *weights_at(const quantize_job *job, int row, int column) {
+    return view_row(&job->from, row) + dtype_size(job->from.format.element) * (size_t)column;
 }
 
 /* As bits, which have the same order, and put NaN above infinity. */
@@ -80,19 +70,18 @@ INLINED void store_scale(const quantize_job *job, int row, int block, float scal
 /* ---- 8 bits ---- */
 
 /* The scale is rounded up to BF16, so that no code passes 127. */
-INLINED bool quantize_to_bytes(const quantize_job *job, int row, int column) {
+INLINED bool quantize_to_bytes(const quantize_job *job, int row, int column, int count) {
     float weights[INT8_BLOCK];
-    load_block(weights, INT8_BLOCK, job, row, column);
-    int32_t peak_bits = largest_magnitude(weights, INT8_BLOCK);
+    widen(job->from.format.element, weights, weights_at(job, row, column), count);
+    int32_t peak_bits = largest_magnitude(weights, count);
     if (peak_bits >= INFINITY_BITS)
         return false;
     float peak = MAX(float_from_bits((uint32_t)peak_bits), LEAST_PEAK);
     float scale = float_from_bits((float_to_bits(peak / INT8_MAX) + 0xffff) & 0xffff0000U);
     float inverse = 1 / scale;
-    int8_t *codes = (int8_t *)output_row(job->to->elements, row) + column;
-    int count = MIN(INT8_BLOCK, job->columns - column);
+    char *codes = output_row(job->to->elements, row) + column;
     for (int i = 0; i < count; i++)
-        codes[i] = (int8_t)nearest(weights[i] * inverse);
+        codes[i] = (char)float_to_bits(weights[i] * inverse + ROUNDER);
     store_scale(job, row, column / INT8_BLOCK, scale);
     return true;
 }
@@ -105,118 +94,113 @@ enum { LANES = 16, LEAST_CODE = -8, MOST_CODE = 7, WORD_CODES = 8 };
 typedef struct {
     float weights[INT4_BLOCK][LANES];
     float scales[LANES];
+    uint32_t words[INT4_BLOCK / WORD_CODES][LANES];
 } block_tile;
 
-/* Divides each block by its first scale, which gives its largest weight the code -8. So the scale
- * may be negative, and the code that has no opposite is never wasted. */
-INLINED void normalise(block_tile *tile) {
-    float highest[LANES], lowest[LANES], inverse[LANES];
-    for (int lane = 0; lane < LANES; lane++) {
-        highest[lane] = LEAST_PEAK;
-        lowest[lane] = 0;
-    }
+/* Gives the block's largest weight the code -8, whatever its sign, as that code has no opposite. */
+INLINED float first_scale(const block_tile *tile, int lane) {
+    float highest = LEAST_PEAK, lowest = 0;
+    UNROLLED
     for (int i = 0; i < INT4_BLOCK; i++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++) {
-            highest[lane] = MAX(highest[lane], tile->weights[i][lane]);
-            lowest[lane] = MIN(lowest[lane], tile->weights[i][lane]);
-        }
+        highest = MAX(highest, tile->weights[i][lane]);
+        lowest = MIN(lowest, tile->weights[i][lane]);
     }
-    for (int lane = 0; lane < LANES; lane++) {
-        float peak = highest[lane] >= -lowest[lane] ? highest[lane] : lowest[lane];
-        tile->scales[lane] = peak / LEAST_CODE;
-        inverse[lane] = 1 / tile->scales[lane];
-    }
-    for (int i = 0; i < INT4_BLOCK; i++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++)
-            tile->weights[i][lane] *= inverse[lane];
-    }
+    return (highest >= -lowest ? highest : lowest) / LEAST_CODE;
 }
 
-/* Tries a few step sizes, fits a scale to the codes of each by least squares, and keeps the best.
- * An error counts by the weight's square plus the block's mean square: a model needs its large
- * weights most, and with equal counts the search clips them and raises perplexity. */
-INLINED void search_steps(const block_tile *tile, float steps[LANES]) {
-    static const float stretches[] = {1, 0.94F, 1.06F};
-    float mean_square[LANES] = {0}, best[LANES] = {0};
+/* Rounds the block with a few scales near `first`, fits a scale to the codes of each by least
+ * squares, and keeps the best. It is NaN if a weight is not finite.
+ *
+ * Errors in large weights count more, or the search would clip those, which a model needs most. */
+INLINED float search_scale(const block_tile *tile, int lane, float first) {
+    enum { TRIALS = 3 };
+    const float stretches[TRIALS] = {1, 0.94F, 1.06F};
+    const float usual_square = 12; /* of a code */
+    float inverse = 1 / first, cross[TRIALS], squares[TRIALS];
+    UNROLLED
+    for (int trial = 0; trial < TRIALS; trial++)
+        cross[trial] = squares[trial] = LEAST_PEAK;
+    UNROLLED
     for (int i = 0; i < INT4_BLOCK; i++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++)
-            mean_square[lane] += tile->weights[i][lane] * tile->weights[i][lane];
-    }
-    for (int lane = 0; lane < LANES; lane++) {
-        mean_square[lane] /= INT4_BLOCK;
-        steps[lane] = 1;
-    }
-    float cross[COUNT_OF(stretches)][LANES] = {0}, squares[COUNT_OF(stretches)][LANES] = {0};
-    for (int i = 0; i < INT4_BLOCK; i++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++) {
-            float x = tile->weights[i][lane], importance = mean_square[lane] + x * x;
-            for (size_t trial = 0; trial < COUNT_OF(stretches); trial++) {
-                float code = nearest(MIN(x * stretches[trial], (float)MOST_CODE));
-                cross[trial][lane] += importance * code * x;
-                squares[trial][lane] += importance * code * code;
-            }
+        float x = tile->weights[i][lane] * inverse, importance = usual_square + x * x;
+        UNROLLED
+        for (int trial = 0; trial < TRIALS; trial++) {
+            float code = MIN(x * stretches[trial], (float)MOST_CODE) + ROUNDER - ROUNDER;
+            cross[trial] += importance * code * x;
+            squares[trial] += importance * code * code;
         }
     }
-    for (size_t trial = 0; trial < COUNT_OF(stretches); trial++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++) {
-            float step = cross[trial][lane] / MAX(squares[trial][lane], LEAST_PEAK);
-            float explained = step * cross[trial][lane];
-            steps[lane] = explained > best[lane] ? step : steps[lane];
-            best[lane] = MAX(explained, best[lane]);
-        }
+    float best = cross[0] / squares[0], explained = best * cross[0];
+    UNROLLED
+    for (int trial = 1; trial < TRIALS; trial++) {
+        float fitted = cross[trial] / squares[trial];
+        best = fitted * cross[trial] > explained ? fitted : best;
+        explained = MAX(explained, fitted * cross[trial]);
     }
+    return first * best;
 }
 
-/* Rounds to the scales as BF16 holds them. */
-INLINED void pack_nibbles(block_tile *tile, const float steps[LANES],
-                          uint32_t words[INT4_BLOCK / WORD_CODES][LANES]) {
-    float inverse[LANES];
-    for (int lane = 0; lane < LANES; lane++) {
-        uint32_t bits = float_to_bits(tile->scales[lane] * steps[lane]);
-        float scale = float_from_bits((bits + 0x8000) & 0xffff0000U);
-        inverse[lane] = tile->scales[lane] / scale;
-        tile->scales[lane] = scale;
-    }
+/* The codes are rounded to the scale as BF16 holds it. */
+INLINED void pack_nibbles(block_tile *tile, int lane) {
+    float scale = float_from_bits((float_to_bits(tile->scales[lane]) + 0x8000) & 0xffff0000U);
+    float inverse = 1 / scale;
+    tile->scales[lane] = scale;
+    UNROLLED
     for (int word = 0; word < INT4_BLOCK / WORD_CODES; word++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++) {
-            uint32_t packed = 0;
-            for (int i = 0; i < WORD_CODES; i++) {
-                float x = tile->weights[word * WORD_CODES + i][lane] * inverse[lane];
-                int code = (int)(x + (0.5F - LEAST_CODE));
-                packed |= (uint32_t)MIN(MAX(code, 0), MOST_CODE - LEAST_CODE) << 4 * i;
-            }
-            words[word][lane] = packed;
+        uint32_t packed = 0;
+        UNROLLED
+        for (int i = 0; i < WORD_CODES; i++) {
+            float x = tile->weights[word * WORD_CODES + i][lane] * inverse + (ROUNDER - LEAST_CODE);
+            int32_t code = (int32_t)(float_to_bits(x) - float_to_bits(ROUNDER));
+            code = MAX(code, 0);
+            packed |= (uint32_t)MIN(code, MOST_CODE - LEAST_CODE) << 4 * i;
         }
+        tile->words[word][lane] = packed;
     }
+}
+
+/* A tile's rows are too many and too short for the hardware to prefetch. */
+INLINED void prefetch_next_rows(const quantize_job *job, const char *from) {
+    uintptr_t address = (uintptr_t)from + LANES * job->from.elements.stride;
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* A short block is filled with zeros, and lanes that have no row repeat the last. */
+INLINED void load_tile(block_tile *tile, const quantize_job *job, int first_row, int column) {
+    dtype type = job->from.format.element;
+    int count = job->columns - column;
+    float blocks[LANES][INT4_BLOCK];
+    if (count < INT4_BLOCK)
+        memset(blocks, 0, sizeof blocks);
+    for (int lane = 0; lane < LANES; lane++) {
+        const char *from = weights_at(job, MIN(first_row + lane, job->rows - 1), column);
+        prefetch_next_rows(job, from);
+        if (count >= INT4_BLOCK)
+            widen(type, blocks[lane], from, INT4_BLOCK);
+        else
+            widen(type, blocks[lane], from, count);
+    }
+    for (int i = 0; i < INT4_BLOCK; i++)
+        for (int lane = 0; lane < LANES; lane++)
+            tile->weights[i][lane] = blocks[lane][i];
 }
 
 INLINED bool quantize_to_nibbles(const quantize_job *job, int first_row, int column) {
-    int rows = MIN(LANES, job->rows - first_row);
-    float blocks[LANES][INT4_BLOCK];
-    for (int lane = 0; lane < LANES; lane++)
-        load_block(blocks[lane], INT4_BLOCK, job, first_row + MIN(lane, rows - 1), column);
     block_tile tile;
-    for (int i = 0; i < INT4_BLOCK; i++)
-        for (int lane = 0; lane < LANES; lane++)
-            tile.weights[i][lane] = blocks[lane][i];
-    if (largest_magnitude((const float *)&blocks, LANES * INT4_BLOCK) >= INFINITY_BITS)
+    load_tile(&tile, job, first_row, column);
+    for (int lane = 0; lane < LANES; lane++)
+        tile.scales[lane] = first_scale(&tile, lane);
+    for (int lane = 0; lane < LANES; lane++)
+        tile.scales[lane] = search_scale(&tile, lane, tile.scales[lane]);
+    if (largest_magnitude(tile.scales, LANES) >= INFINITY_BITS)
         return false;
+    for (int lane = 0; lane < LANES; lane++)
+        pack_nibbles(&tile, lane);
 
-    float steps[LANES];
-    uint32_t words[INT4_BLOCK / WORD_CODES][LANES];
-    normalise(&tile);
-    search_steps(&tile, steps);
-    pack_nibbles(&tile, steps, words);
-    for (int lane = 0; lane < rows; lane++) {
+    for (int lane = 0; lane < MIN(LANES, job->rows - first_row); lane++) {
         char *to = output_row(job->to->elements, first_row + lane) + column / 2;
-        for (size_t word = 0; word < COUNT_OF(words); word++)
-            memcpy(to + word * sizeof(uint32_t), &words[word][lane], sizeof(uint32_t));
+        for (size_t word = 0; word < COUNT_OF(tile.words); word++)
+            memcpy(to + word * sizeof(uint32_t), &tile.words[word][lane], sizeof(uint32_t));
         store_scale(job, first_row + lane, column / INT4_BLOCK, tile.scales[lane]);
     }
     return true;
@@ -229,7 +213,9 @@ INLINED bool quantize_blocks(const quantize_job *job, dtype element) {
     bool ok = true;
     for (int row = 0; element == DTYPE_I8 && row < job->rows; row++)
         for (int column = 0; ok && column < job->columns; column += INT8_BLOCK)
-            ok = quantize_to_bytes(job, row, column);
+            ok = job->columns - column >= INT8_BLOCK
+                     ? quantize_to_bytes(job, row, column, INT8_BLOCK)
+                     : quantize_to_bytes(job, row, column, job->columns - column);
     for (int row = 0; element == DTYPE_I4 && row < job->rows; row += LANES)
         for (int column = 0; ok && column < job->columns; column += INT4_BLOCK)
             ok = quantize_to_nibbles(job, row, column);
