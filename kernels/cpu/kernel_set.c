@@ -26,6 +26,14 @@ static int features(void) {
            (__builtin_cpu_is("amd") ? AMD : 0);
 #endif
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+enum { DOTPROD = 1 };
+
+static int features(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? DOTPROD : 0;
+}
 #else
 static int features(void) {
     return 0;
@@ -47,6 +55,9 @@ static const struct {
     {"avx512", AVX512, &avx512_kernels, &avx512_integer_matmul, NULL},
     {"avx2-vnni", AVX2 | AVX_VNNI, &avx2_kernels, &avx2_vnni_matmul, NULL},
     {"avx2", AVX2, &avx2_kernels, &avx2_integer_matmul, NULL},
+#elif defined(__aarch64__)
+    {"neon-dotprod", DOTPROD, &neon_kernels, &neon_dotprod_matmul, NULL},
+    {"neon", 0, &neon_kernels, NULL, NULL},
 #endif
     {"reference", 0, &reference_kernels, NULL, NULL},
 };

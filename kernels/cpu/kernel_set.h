@@ -148,6 +148,8 @@ typedef struct {
 
 /* What the sets are made of. These tables lack a name, and the matmuls that round. */
 extern const kernel_set reference_kernels;
+extern const kernel_set neon_kernels; /* on aarch64 only, as is the next */
+extern const matmul_kernels neon_dotprod_matmul;
 extern const kernel_set avx2_kernels, avx512_kernels; /* on x86-64 only, as are the rest */
 extern const matmul_kernels avx2_integer_matmul, avx2_vnni_matmul;
 extern const matmul_kernels avx512_integer_matmul, avx512_vnni_matmul, avx512_bf16_matmul;

@@ -1,5 +1,6 @@
 """Each set of CPU kernels that this machine can run gives transformers' logits."""
 
+import platform
 import unittest
 from pathlib import Path
 
@@ -25,6 +26,11 @@ class KernelSets(unittest.TestCase):
 
     def test_reference(self):
         self.check("reference")
+
+    if platform.machine() == "aarch64":
+
+        def test_neon(self):
+            self.check("neon")
 
     def test_avx2(self):
         self.check("avx2", needs=["avx2", "fma", "f16c"])

@@ -1,6 +1,8 @@
 /* AVX2 with FMA and F16C, as vector.h describes. */
 #pragma once
 
+#include <immintrin.h>
+
 #define SET_TABLE avx2_kernels
 
 typedef __m256 vector;

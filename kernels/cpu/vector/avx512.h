@@ -1,6 +1,8 @@
 /* AVX-512 F and BW, as vector.h describes. */
 #pragma once
 
+#include <immintrin.h>
+
 #define SET_TABLE avx512_kernels
 
 typedef __m512 vector;

@@ -21,7 +21,6 @@
  *   DOT_ROWS, WITH_DOT_ROWS       the most rows in a tile of those, and its switch */
 #pragma once
 
-#include <immintrin.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -38,7 +37,7 @@
 
 /* Keeps the compiler from regrouping a tile's sums, for which it has too few registers. The sum
  * must have the lanes that it was added in, or GCC copies it. */
-#ifdef EMULATED
+#if defined(EMULATED) || defined(__aarch64__)
 #define PIN(sum) (void)(sum)
 #else
 #define PIN(sum) __asm__ volatile("" : "+v"(sum))
@@ -67,7 +66,9 @@
         ROWS_CASE(6, __VA_ARGS__)                                                                  \
     }
 
-#ifdef __AVX512F__
+#if defined(__aarch64__)
+#include "cpu/vector/neon.h"
+#elif defined(__AVX512F__)
 #include "cpu/vector/avx512.h"
 #else
 #include "cpu/vector/avx2.h"
@@ -78,7 +79,7 @@ typedef int32_t vector_ints __attribute__((vector_size(sizeof(vector))));
 /* sum + a x b, in the sum's own register. With the intrinsic, GCC moves a tile's sums from one
  * register to another, and runs out of them. */
 static inline vector accumulate(vector sum, vector a, vector b) {
-#ifdef EMULATED
+#if defined(EMULATED) || defined(__aarch64__)
     return multiply_add(a, b, sum);
 #else
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

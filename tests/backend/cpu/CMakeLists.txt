@@ -10,13 +10,16 @@ function(infer_kernel_tests program prefix source libraries)
   endforeach()
 endfunction()
 
+# On x86-64, the project in aarch64/ tests NEON.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  infer_kernel_tests(cpu_kernel_set kernels kernel_set.c "" reference neon)
+  infer_kernel_tests(cpu_quantized quantized quantized.c "" reference neon neon-dotprod)
+  return()
+endif()
+
 infer_kernel_tests(cpu_kernel_set kernels kernel_set.c "" reference avx2 avx512 avx512-bf16)
 infer_kernel_tests(cpu_quantized quantized quantized.c ""
                    reference avx2 avx2-vnni avx512 avx512-vnni)
-
-if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  return()
-endif()
 
 # The same sources on emulated intrinsics. These objects take the place of the library's.
 set(emulated "")

@@ -1,0 +1,41 @@
+# A project of its own: the CPU back end and its kernels' tests, cross-compiled for aarch64 and run
+# under qemu-user. `.ci/builds aarch64` builds and runs it.
+cmake_minimum_required(VERSION 3.22)
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+project(infer_aarch64 LANGUAGES C)
+
+set(CMAKE_BUILD_TYPE Release)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+get_filename_component(root ../../../.. ABSOLUTE)
+add_compile_options(-Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE)
+add_link_options(-static -pthread)
+include_directories(${root}/include ${root}/src ${root}/kernels)
+
+file(GLOB base ${root}/src/base/*.c)
+list(FILTER base EXCLUDE REGEX "/json\\.c$")
+add_library(infer_base STATIC ${base})
+target_compile_options(infer_base PRIVATE -O0)
+include(${root}/cmake/layers.cmake)
+add_subdirectory(${root}/kernels/cpu kernels)
+add_subdirectory(${root}/src/backend/cpu backend)
+
+file(GLOB suites ${root}/tests/backend/*.c)
+add_library(suites STATIC ${suites} ${root}/tests/support/testing.c)
+target_include_directories(suites PUBLIC . ${root}/tests/backend ${root}/tests/support)
+target_compile_options(suites PUBLIC -O1)
+target_link_libraries(suites PUBLIC infer_cpu_backend)
+foreach(program kernel_set quantized)
+  add_executable(${program} ../${program}.c)
+  target_link_libraries(${program} PRIVATE suites)
+endforeach()
+
+# A Cortex-A72 lacks dotprod, and a Neoverse N1 has it.
+enable_testing()
+add_test(NAME kernels COMMAND qemu-aarch64 -cpu cortex-a72 kernel_set neon)
+add_test(NAME quantized COMMAND qemu-aarch64 -cpu cortex-a72 quantized neon)
+add_test(NAME dotprod COMMAND qemu-aarch64 -cpu neoverse-n1 quantized neon-dotprod)
+add_test(NAME no_dotprod COMMAND qemu-aarch64 -cpu cortex-a72 quantized neon-dotprod)
+set_tests_properties(no_dotprod PROPERTIES PASS_REGULAR_EXPRESSION "neon, reference")
