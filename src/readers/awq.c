@@ -21,8 +21,8 @@ static void declare(declaration *d) {
     weight_format format = {DTYPE_I4, declared_group_size(c, "group_size", USUAL_GROUP_SIZE),
                             DTYPE_F16, .zeros = true};
     declare_usual_group(d, (module_group){.format = format});
-    name_list_add_all(&d->result->skipped, d->memory, c, "modules_to_not_convert", NAMES_IN_PART,
-                      0);
+    module_list_add_all(&d->result->skipped, d->memory, c, "modules_to_not_convert", NAMES_IN_PART,
+                        0);
 }
 
 static bool describe(const module_tensors *m, stored_matrix *to) {

@@ -59,7 +59,7 @@ static void read_group(declaration *d, const config *c, int usual_format) {
     if (!weights.root || format == FORMAT_DENSE)
         return;
     int group = declare_group(d, read_weights(d, &weights, format));
-    name_list_add_all(&q->targets, d->memory, c, "targets", NAMES_EXACT, group);
+    module_list_add_all(&q->targets, d->memory, c, "targets", NAMES_EXACT, group);
     JSON_EACH (target, config_node(c, "targets")) {
         if (json_text_is(target, "Linear"))
             q->linears = q->experts = q->head = group;
@@ -87,7 +87,7 @@ static void declare(declaration *d) {
                           "%s in config_groups is not supported: it must be an object", entry->key);
         read_group(d, &group, format);
     }
-    name_list_add_all(&d->result->skipped, d->memory, c, "ignore", NAMES_EXACT, 0);
+    module_list_add_all(&d->result->skipped, d->memory, c, "ignore", NAMES_EXACT, 0);
 }
 
 /* ---- A module ---- */

@@ -8,9 +8,9 @@ static void declare(declaration *d) {
     module_group group = {.format = fp8_format(WHOLE_ROW)};
     declared_block(c, "weight_block_size", &group);
     declare_usual_group(d, group);
-    name_list *skipped = &d->result->skipped;
-    name_list_add_all(skipped, d->memory, c, "modules_to_not_convert", NAMES_OR_REGEXES, 0);
-    name_list_add_all(skipped, d->memory, c, "ignored_layers", NAMES_OR_REGEXES, 0);
+    module_list *skipped = &d->result->skipped;
+    module_list_add_all(skipped, d->memory, c, "modules_to_not_convert", NAMES_OR_REGEXES, 0);
+    module_list_add_all(skipped, d->memory, c, "ignored_layers", NAMES_OR_REGEXES, 0);
 }
 
 /* Despite its name, weight_scale_inv multiplies too. */

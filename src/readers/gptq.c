@@ -52,8 +52,8 @@ static void read_dynamic(declaration *d, const config *c, weight_format usual) {
         const char *pattern = entry->key + (skips || strncmp(entry->key, "+:", 2) == 0 ? 2 : 0);
         config changes = config_within(c, entry);
         int group = skips ? 0 : declare_group(d, (module_group){read_settings(&changes, usual), 0});
-        name_list_add(skips ? &q->skipped : &q->targets, d->memory, c, key, pattern,
-                      NAMES_AS_REGEXES, group);
+        module_list_add(skips ? &q->skipped : &q->targets, d->memory, c, key, pattern,
+                        NAMES_AS_REGEXES, group);
     }
 }
 
@@ -74,7 +74,7 @@ static void declare(declaration *d) {
     JSON_EACH (step, config_node(&d->section, only))
         JSON_EACH (name, step)
             if (json_is_c_string(name))
-                name_list_add(&q->only, d->memory, &d->section, only, name->text, NAMES_EXACT, 0);
+                module_list_add(&q->only, d->memory, &d->section, only, name->text, NAMES_EXACT, 0);
 }
 
 static bool take_transposed(const module_tensors *m, const char *part, const char *types,

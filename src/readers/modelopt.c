@@ -22,8 +22,8 @@ static void read_layers(declaration *d, const config *c) {
         config layer = config_within(c, entry);
         config_text(&layer, "quant_algo");
         module_group group = group_of(&layer, declared_choice(&layer, "quant_algo", ONE_FORMAT));
-        name_list_add(&d->result->targets, d->memory, c, key, entry->key, NAMES_OR_GLOBS,
-                      declare_group(d, group));
+        module_list_add(&d->result->targets, d->memory, c, key, entry->key, NAMES_OR_GLOBS,
+                        declare_group(d, group));
     }
 }
 
@@ -36,8 +36,8 @@ static void read_file(declaration *d, const config *file) {
         read_layers(d, &c);
     else if (algorithm != NONE)
         declare_usual_group(d, group_of(&c, algorithm));
-    name_list_add_all(&d->result->skipped, d->memory, &c, "exclude_modules", NAMES_OR_GLOBS, 0);
-    name_list_add_all(&d->result->skipped, d->memory, &c, "ignore", NAMES_OR_GLOBS, 0);
+    module_list_add_all(&d->result->skipped, d->memory, &c, "exclude_modules", NAMES_OR_GLOBS, 0);
+    module_list_add_all(&d->result->skipped, d->memory, &c, "ignore", NAMES_OR_GLOBS, 0);
 }
 
 /* config.json may repeat all of the other file, or only some. */

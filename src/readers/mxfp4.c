@@ -3,8 +3,8 @@
 
 static void declare(declaration *d) {
     d->result->experts = declare_group(d, (module_group){.format = mxfp4_format()});
-    name_list_add_all(&d->result->skipped, d->memory, &d->section, "modules_to_not_convert",
-                      NAMES_OR_REGEXES, 0);
+    module_list_add_all(&d->result->skipped, d->memory, &d->section, "modules_to_not_convert",
+                        NAMES_OR_REGEXES, 0);
 }
 
 static bool describe(const module_tensors *m, stored_matrix *to) {

@@ -36,7 +36,7 @@ static void keep_memory(void *data, void *memory) {
     (void)memory;
 }
 
-static const pcre2_code *compile(name_list *self, arena *memory, const config *c, const char *key,
+static const pcre2_code *compile(module_list *self, arena *memory, const config *c, const char *key,
                                  const char *text) {
     pcre2_general_context *general = pcre2_general_context_create(take_memory, keep_memory, memory);
     pcre2_compile_context *context = general ? pcre2_compile_context_create(general) : NULL;
@@ -83,8 +83,8 @@ static name_rule glob_rule(const char *glob, int result, arena *memory, infer_er
                        .result = result};
 }
 
-void name_list_add(name_list *self, arena *memory, const config *c, const char *key,
-                   const char *text, name_syntax syntax, int result) {
+void module_list_add(module_list *self, arena *memory, const config *c, const char *key,
+                     const char *text, name_syntax syntax, int result) {
     static const char marker[] = "re:";
     infer_error *error = c->error;
     if (strlen(text) > MAX_ENTRY_BYTES)
@@ -110,14 +110,14 @@ void name_list_add(name_list *self, arena *memory, const config *c, const char *
         append(&self->names, &self->name_count, rule, memory, error);
 }
 
-void name_list_add_all(name_list *self, arena *memory, const config *c, const char *key,
-                       name_syntax syntax, int result) {
+void module_list_add_all(module_list *self, arena *memory, const config *c, const char *key,
+                         name_syntax syntax, int result) {
     const json *list = config_node(c, key);
     bool sound = !list || json_is(list, JSON_ARRAY);
     JSON_EACH (entry, list) {
         sound = sound && json_is(entry, JSON_STRING);
         if (sound && *entry->text)
-            name_list_add(self, memory, c, key, entry->text, syntax, result);
+            module_list_add(self, memory, c, key, entry->text, syntax, result);
     }
     if (!sound)
         config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of strings", key);
@@ -130,7 +130,7 @@ static int by_text(const void *left, const void *right) {
     return memcmp(a->text, b->text, a->length);
 }
 
-void name_list_finish(name_list *self) {
+void module_list_finish(module_list *self) {
     if (self->name_count > 0)
         qsort(self->names, (size_t)self->name_count, sizeof *self->names, by_text);
 }
@@ -173,7 +173,7 @@ static int try_pattern(const name_rule *rule, name_search *search, const char *n
     return matches ? 0 : PCRE2_ERROR_NOMATCH;
 }
 
-static const name_rule *find_name(const name_list *self, const char *name) {
+static const name_rule *find_name(const module_list *self, const char *name) {
     const name_rule *longest = NULL;
     for (const char *start = name; self->name_count > 0 && *start; start++) {
         for (const char *end = start; *end && (start == name || start[-1] == '.');) {
@@ -188,7 +188,7 @@ static const name_rule *find_name(const name_list *self, const char *name) {
     return longest;
 }
 
-int name_list_find(const name_list *self, name_search *search, const char *name) {
+int module_list_find(const module_list *self, name_search *search, const char *name) {
     const name_rule *named = find_name(self, name);
     if (named)
         return named->result;

@@ -19,18 +19,18 @@ typedef struct {
     int name_count, pattern_count;
     size_t regex_bytes;
     bool tells_experts_apart; /* or may do so */
-} name_list;
+} module_list;
 
 /* `text` must last as long as `memory`. A fault goes to the config's error, under `key`. */
-void name_list_add(name_list *self, arena *memory, const config *c, const char *key,
-                   const char *text, name_syntax syntax, int result);
+void module_list_add(module_list *self, arena *memory, const config *c, const char *key,
+                     const char *text, name_syntax syntax, int result);
 /* Adds the entries of the config's list `key`, if it has one. */
-void name_list_add_all(name_list *self, arena *memory, const config *c, const char *key,
-                       name_syntax syntax, int result);
+void module_list_add_all(module_list *self, arena *memory, const config *c, const char *key,
+                         name_syntax syntax, int result);
 /* Between the last entry and the first search. */
-void name_list_finish(name_list *self);
+void module_list_finish(module_list *self);
 
-static inline bool name_list_is_empty(const name_list *self) {
+static inline bool module_list_is_empty(const module_list *self) {
     return self->name_count + self->pattern_count == 0;
 }
 
@@ -47,4 +47,4 @@ typedef struct {
 enum { NO_MATCH = -1 };
 
 /* The result of the longest name that matches, or else of the first pattern. */
-int name_list_find(const name_list *self, name_search *search, const char *name);
+int module_list_find(const module_list *self, name_search *search, const char *name);

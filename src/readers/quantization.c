@@ -92,27 +92,27 @@ bool quantization_read(quantization *self, arena *memory, const config *c, const
         self->scheme->declare(&d);
     if (self->scheme && self->group_count > 0 && c->error->status == INFER_OK)
         self->label = label_of(self, memory, c->error);
-    name_list_finish(&self->targets);
-    name_list_finish(&self->skipped);
-    name_list_finish(&self->only);
+    module_list_finish(&self->targets);
+    module_list_finish(&self->skipped);
+    module_list_finish(&self->only);
     return c->error->status == INFER_OK;
 }
 
 /* ---- Modules ---- */
 
-static int find_aliased(const name_list *list, name_search *search, const program *p,
+static int find_aliased(const module_list *list, name_search *search, const program *p,
                         const char *name) {
-    int result = name_list_find(list, search, name);
+    int result = module_list_find(list, search, name);
     tensor_name other;
     for (int i = 0; result == NO_MATCH && i < p->alias_count; i++)
         if (tensor_alias(&p->aliases[i], name, &other))
-            result = name_list_find(list, search, other.text);
+            result = module_list_find(list, search, other.text);
     return result;
 }
 
 /* A list that is about experts one by one was not written with their stacked tensors in mind: its
  * "gate" does not mean gate_up_proj. So only the module that has those is looked for. */
-static int find_module(const name_list *list, name_search *search, const program *p,
+static int find_module(const module_list *list, name_search *search, const program *p,
                        const weight *w, int expert) {
     const tensor_ref *refs[] = {&w->published, &w->other};
     bool one_by_one = false;
@@ -121,7 +121,7 @@ static int find_module(const name_list *list, name_search *search, const program
     int result = NO_MATCH;
     for (size_t i = 0; result == NO_MATCH && i < COUNT_OF(refs); i++) {
         /* A head's other tensor is the embedding, which stands in for it. */
-        if (!refs[i]->tensor || name_list_is_empty(list) ||
+        if (!refs[i]->tensor || module_list_is_empty(list) ||
             (i > 0 && p->modules[w->module].kind == MODULE_HEAD))
             continue;
         tensor_name name = tensor_name_of(refs[i], expert);
@@ -135,8 +135,8 @@ static int find_module(const name_list *list, name_search *search, const program
 
 const module_group *quantization_group(const quantization *self, name_search *search,
                                        const program *p, const weight *w, int expert) {
-    module_kind kind = w->module == NONE ? MODULE_PROJECTION : p->modules[w->module].kind;
-    bool is_embedding = w->module == NONE || kind == MODULE_EMBEDDING;
+    module_kind kind = p->modules[w->module].kind;
+    bool is_embedding = kind == MODULE_EMBEDDING;
     int group = is_embedding ? NO_MATCH : find_module(&self->targets, search, p, w, expert);
     if (group == NO_MATCH)
         group = is_embedding            ? self->embedding
@@ -151,11 +151,11 @@ static weight_format declared_format(const quantization *self, name_search *sear
     const module_group *group = quantization_group(self, search, p, w, expert);
     if (!group)
         return w->format;
-    if (w->module != NONE && (find_module(&self->skipped, search, p, w, expert) != NO_MATCH ||
-                              (!name_list_is_empty(&self->only) &&
-                               find_module(&self->only, search, p, w, expert) == NO_MATCH)))
+    if (find_module(&self->skipped, search, p, w, expert) != NO_MATCH ||
+        (!module_list_is_empty(&self->only) &&
+         find_module(&self->only, search, p, w, expert) == NO_MATCH))
         return w->format;
-    if (weight_is_by_head(p, w) || (w->published.transposed && w->published.shape.count == 2))
+    if (weight_is_by_head(p, w))
         return plain_format(DTYPE_F32);
     weight_format format = group->format;
     int blocks = DIVIDE_UP(weight_columns(p, w), format.block);

@@ -20,9 +20,9 @@ typedef struct {
     const char *path;     /* of the file that has the lists */
     module_group *groups;
     int group_count;
-    name_list targets;                     /* whose results are groups */
+    module_list targets;                   /* whose results are groups */
     int linears, experts, head, embedding; /* the groups of modules that are not among them */
-    name_list skipped, only;               /* an empty `only` allows all */
+    module_list skipped, only;             /* an empty `only` allows all */
     bool zeros_less_1;                     /* GPTQ's first version */
 } quantization;
 
