@@ -130,7 +130,7 @@ struct threshold {
 
 constexpr int DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, ROUNDS = 32 / DIGIT_BITS;
 
-/* The digit of the `wanted`-th greatest, and above its bits, how many with that digit are wanted. */
+/* The digit of the `wanted`-th greatest, and above its bits, how many with it are wanted. */
 __device__ __forceinline__ unsigned find_digit(const unsigned *counts, unsigned wanted) {
     constexpr int LANE_DIGITS = DIGITS / WARP_SIZE;
     int highest = DIGITS - 1 - this_lane() * LANE_DIGITS;
@@ -232,7 +232,8 @@ cudaError_t launch_band(const band &work, int rows, const gpu_queue &queue) {
     int warps = MIN(DIVIDE_UP(keys, WARP_KEYS), MOST_CHOOSING_WARPS);
     cudaError_t status =
         launch_early(score_keys, dim3(rows, splits), SCORING_WARPS * WARP_SIZE, 0, queue, work);
-    return status ? status : launch_early(choose_positions, rows, warps * WARP_SIZE, 0, queue, work);
+    return status ? status
+                  : launch_early(choose_positions, rows, warps * WARP_SIZE, 0, queue, work);
 }
 
 } // namespace

@@ -49,8 +49,8 @@ __device__ __forceinline__ bf16 *cached_key(const row_cache &cache, const int32_
     return reinterpret_cast<bf16 *>(cache_row_at(&cache, pages[position / PAGE_TOKENS], position));
 }
 
-constexpr int ROW_LANES = 4;                    /* that read one row together */
-constexpr int LANE_ROWS = 4;                    /* of the left operand, MMA_COLUMNS apart */
+constexpr int ROW_LANES = 4; /* that read one row together */
+constexpr int LANE_ROWS = 4; /* of the left operand, MMA_COLUMNS apart */
 constexpr int WARP_ROWS = LANE_ROWS * MMA_COLUMNS;
 
 /* Which of every MMA_COLUMNS rows of an operand a lane reads, and has the results of. */

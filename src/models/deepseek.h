@@ -39,8 +39,7 @@ bool deepseek_read_layer_list(bool *flags, const deepseek *d, const config *c, c
 extern const char DEEPSEEK_PLAN[];
 
 /* Defaults that all these families have. */
-#define DEEPSEEK_DEFAULTS                                                                          \
-    "\"n_shared_experts\": 1, \"norm_topk_prob\": true, \"rope_theta\": 10000"
+#define DEEPSEEK_DEFAULTS "\"n_shared_experts\": 1, \"norm_topk_prob\": true, \"rope_theta\": 10000"
 #define MLA_DEFAULTS                                                                               \
     DEEPSEEK_DEFAULTS ", \"kv_lora_rank\": 512, \"qk_rope_head_dim\": 64, "                        \
                       "\"rope_interleave\": true, \"eos_token_id\": 1"

@@ -15,10 +15,10 @@ static int build(builder *b, const config *c) {
     for (int layer = 0; layer < s.layers; layer++) {
         enter_layer(b, "model.layers", layer);
         value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(b, "self_attn", x,
-                     qk_norm
-                         ? qk_norm_attention(b, "self_attn", &s.attention, 0, s.ends.epsilon, normed)
-                         : attention(b, "self_attn", &s.attention, 0, normed));
+        x = residual(
+            b, "self_attn", x,
+            qk_norm ? qk_norm_attention(b, "self_attn", &s.attention, 0, s.ends.epsilon, normed)
+                    : attention(b, "self_attn", &s.attention, 0, normed));
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "mlp", x, deepseek_mlp(b, "mlp", &mlps, layer, normed));
     }

@@ -104,8 +104,9 @@ static matrix_stack load_heads(test_device *dev, const mla_case *test, bool is_k
     weight_view from = view_of(elements, columns * sizeof *elements, DTYPE_BF16);
     for (int head = 0; head < test->heads; head++) {
         for (int i = 0; i < rows * columns; i++)
-            elements[i] = bf16_from_float(is_key ? up_weight(true, head, i % columns, i / columns)
-                                                 : up_weight(false, head, i / columns, i % columns));
+            elements[i] =
+                bf16_from_float(is_key ? up_weight(true, head, i % columns, i / columns)
+                                       : up_weight(false, head, i / columns, i % columns));
         one.data = (char *)stack.first.data + head * stack.stride;
         infer_error error;
         assert_ok(dev->backend->load_rows(dev->device, &one, (infer_range){0, rows}, &from, &error),
@@ -367,8 +368,9 @@ static void check_far_rows(const op_suite *suite, int first, int rows, int top_k
         cached[i] = bf16_from_float(noise(KEY_SEED, i / SIZE, i % SIZE));
         keys[i] = bf16_to_float(cached[i]);
     }
-    args.cache = (row_cache){test_device_upload(&dev, cached, values * sizeof *cached), DTYPE_BF16,
-                             .layout.page_bytes = sizeof *cached * PAGE_TOKENS * SIZE, .width = SIZE};
+    args.cache =
+        (row_cache){test_device_upload(&dev, cached, values * sizeof *cached), DTYPE_BF16,
+                    .layout.page_bytes = sizeof *cached * PAGE_TOKENS * SIZE, .width = SIZE};
     int32_t *counting = test_device_host(&dev, first + rows, sizeof *counting);
     for (int i = 0; i < first + rows; i++)
         counting[i] = i;

@@ -48,7 +48,8 @@ class Mla(CommandCase):
     def test_each_rank_with_a_head_caches_the_latents_and_the_indexers_keys(self):
         report = self.plan("--tp", 4)
         config = SPARSE.config
-        latents = config["num_hidden_layers"] * (config["kv_lora_rank"] + config["qk_rope_head_dim"])
+        width = config["kv_lora_rank"] + config["qk_rope_head_dim"]
+        latents = config["num_hidden_layers"] * width
         keys = config["indexer_types"].count("full") * config["index_head_dim"]
         held = sorted(
             (len(range(*rank["q_heads"])), rank["kv_bytes_per_token"]) for rank in report["ranks"]

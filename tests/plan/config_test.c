@@ -1,14 +1,31 @@
 /* A damaged config.json of any family gives a plan or one clear line, and nothing worse. */
 #include "planning.h"
 
-static const char *const FAMILIES[] = {
-    "deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa", "kimi_k2", "llama",     "mistral",    "mixtral",      "nemotron_h",       "phi3",    "qwen2",      "qwen3",
-    "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "gpt_oss", "llama4_text"};
+static const char *const FAMILIES[] = {"deepseek_v3",
+                                       "deepseek_v32",
+                                       "glm4_moe",
+                                       "glm4_moe_lite",
+                                       "glm_moe_dsa",
+                                       "kimi_k2",
+                                       "llama",
+                                       "mistral",
+                                       "mixtral",
+                                       "nemotron_h",
+                                       "phi3",
+                                       "qwen2",
+                                       "qwen3",
+                                       "qwen3_moe",
+                                       "qwen3_next",
+                                       "qwen3_5_text",
+                                       "qwen3_5_moe_text",
+                                       "gpt_oss",
+                                       "llama4_text"};
 
 static const char KEYS[] =
     "first_k_dense_replace index_head_dim index_n_heads index_skip_topk_offset index_topk "
     "index_topk_freq index_topk_pattern indexer_types kv_lora_rank mlp_layer_types "
-    "n_shared_experts num_nextn_predict_layers q_lora_rank qk_nope_head_dim qk_rope_head_dim v_head_dim "
+    "n_shared_experts num_nextn_predict_layers q_lora_rank qk_nope_head_dim qk_rope_head_dim "
+    "v_head_dim "
     "architectures attention_bias attention_head_dim base_model_tp_plan conv_kernel "
     "decoder_sparse_step dtype head_dim hidden_act hidden_size hybrid_override_pattern "
     "intermediate_size layer_norm_epsilon layer_types layers_block_type mamba_head_dim "

@@ -116,10 +116,18 @@ static void add_mla(example *e, bool indexed, bool exact) {
 
 /* Each family reads the keys that it knows. */
 static void make_config(example *e, bool deterministic) {
-    static const char *const families[] = {
-        "deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa", "kimi_k2", "llama",      "gpt_oss",    "gpt_oss",      "llama4_text",      "mistral",    "qwen2",
-        "qwen3",      "phi3",       "qwen3_moe",    "qwen3_moe",        "mixtral",    "mixtral",
-        "nemotron_h", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "nemotron_h", "nemotron_h"};
+    static const char *const families[] = {"deepseek_v3",  "deepseek_v32",
+                                           "glm4_moe",     "glm4_moe_lite",
+                                           "glm_moe_dsa",  "kimi_k2",
+                                           "llama",        "gpt_oss",
+                                           "gpt_oss",      "llama4_text",
+                                           "mistral",      "qwen2",
+                                           "qwen3",        "phi3",
+                                           "qwen3_moe",    "qwen3_moe",
+                                           "mixtral",      "mixtral",
+                                           "nemotron_h",   "qwen3_next",
+                                           "qwen3_5_text", "qwen3_5_moe_text",
+                                           "nemotron_h",   "nemotron_h"};
     static const char *const types[] = {"bfloat16", "float16", "float32"};
     const char *family = PICK(e, families);
     buffer_format(&e->config, "{\"model_type\": \"%s\", \"dtype\": \"%s\"", family, PICK(e, types));
@@ -142,13 +150,42 @@ static void make_config(example *e, bool deterministic) {
 }
 
 static void add_rules(example *e) {
-    static const char *const keys[] = {
-        "layers.1",        "q_proj",       "k_proj",    "v_proj",         "qkv_proj",
-        "o_proj",          "gate",         "up_proj",   "down_proj",      "mlp.gate",
-        "in_proj_qkv",     "in_proj_z",    "in_proj_b", "in_proj_ba",     "mlp.shared_expert_gate",
-        "shared_expert",   "mixer.gate",   "in_proj",   "out_proj",       "fc1_latent_proj",
-        "fc2_latent_proj", "experts.*.w2", "experts",   "shared_experts", "q_a_proj", "q_b_proj", "kv_a_proj", "kv_b_proj", "wq_b", "wk", "embed*",
-        "lm_head",         "layers.0",     "self_attn", "mixer",          "*"};
+    static const char *const keys[] = {"layers.1",
+                                       "q_proj",
+                                       "k_proj",
+                                       "v_proj",
+                                       "qkv_proj",
+                                       "o_proj",
+                                       "gate",
+                                       "up_proj",
+                                       "down_proj",
+                                       "mlp.gate",
+                                       "in_proj_qkv",
+                                       "in_proj_z",
+                                       "in_proj_b",
+                                       "in_proj_ba",
+                                       "mlp.shared_expert_gate",
+                                       "shared_expert",
+                                       "mixer.gate",
+                                       "in_proj",
+                                       "out_proj",
+                                       "fc1_latent_proj",
+                                       "fc2_latent_proj",
+                                       "experts.*.w2",
+                                       "experts",
+                                       "shared_experts",
+                                       "q_a_proj",
+                                       "q_b_proj",
+                                       "kv_a_proj",
+                                       "kv_b_proj",
+                                       "wq_b",
+                                       "wk",
+                                       "embed*",
+                                       "lm_head",
+                                       "layers.0",
+                                       "self_attn",
+                                       "mixer",
+                                       "*"};
     static const char *const actions[] = {"colwise", "rowwise", "gather", "replicate", "colwise",
                                           "rowwise", "expert",  "mamba",  "delta"};
     int rarity = roll(e, 1, 6);

@@ -246,7 +246,7 @@ static void merge_item(const void *context, int index, int thread) {
         float *merged = split_partial(job, row, 0, head);
         for (int block = 1; block < blocks; block++)
             cpu_merge_partial(job->self->kernels, merged, split_partial(job, row, block, head),
-                  work.view.head_size);
+                              work.view.head_size);
         write_head(job, row, head, merged);
     }
 }

@@ -82,7 +82,7 @@ static void score_run(const void *context, int task, int thread) {
     }
 }
 
-/* A radix selection of the `*wanted`-th greatest. It leaves in that how many of its equals count. */
+/* A radix selection of the `*wanted`-th greatest. That becomes how many of its equals count. */
 static uint32_t find_threshold(const uint32_t *orders, int count, int *wanted) {
     enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
     uint32_t threshold = 0, known = 0;
@@ -117,7 +117,8 @@ static void choose_row(const void *context, int task, int thread) {
 void cpu_indexer(cpu_device *self, const indexer_args *args) {
     cpu_rope_prepare(self, &args->rope);
     cpu_each_row(self, prepare_row, args, self->step.rows, args->q.width);
-    for (band job = {self, args, 0, 0}; job.first_row < self->step.rows; job.first_row += job.rows) {
+    for (band job = {self, args, 0, 0}; job.first_row < self->step.rows;
+         job.first_row += job.rows) {
         job.rows = MIN(self->indexer.rows, self->step.rows - job.first_row);
         int keys = 0;
         for (int row = 0; row < job.rows; row++)

@@ -26,7 +26,7 @@ typedef struct {
     key_scorer scorer;
     float *weights;  /* of a block's values, for each query, as a matmul's input */
     float *partials; /* [queries] */
-    float *input;    /* of a head's matmul; or one row */
+    float *input;    /* of a head's matmul */
 } thread_memory;
 
 static thread_memory place_memory(workspace *from, int queries, int width, int plain) {
@@ -86,7 +86,7 @@ static void cache_latent(const void *context, int row, int thread) {
     const band *job = context;
     const mla_args *args = job->args;
     const float *given = row_of(args->compressed, row);
-    float *key = memory_of(job, thread, 0).input;
+    float *key = cpu_scratch(job->self, thread);
     memcpy(key, given, (size_t)args->cache.width * sizeof(float));
     job->self->kernels->norm(key, key, args->norm, job->latent, args->epsilon);
     cpu_rope_rotate(job->self, &args->rope, key + job->latent, row);
@@ -261,7 +261,7 @@ static void merge_blocks(const void *context, int task, int thread) {
 static void attend_band(band *job) {
     const cpu_device *self = job->self;
     list_groups(job);
-    int blocks = 0, at_once = self->threads * TASKS_PER_THREAD / job->group_count;
+    int blocks = 0, at_once = self->threads * TASKS_PER_THREAD / MAX(job->group_count, 1);
     for (int i = 0; i < job->group_count; i++)
         blocks = MAX(blocks, blocks_seen(job, self->mla.groups[i].end - 1));
     if (self->threads == 1 || MIN(blocks, at_once) <= 1) {

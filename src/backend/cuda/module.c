@@ -142,11 +142,11 @@ static bool preload_kernels(gpu_rank *self, infer_error *error) {
            RANK_OK(gpu_preload_norm()) && RANK_OK(gpu_preload_sample()) &&
            RANK_OK(gpu_preload_adjust()) && RANK_OK(gpu_preload_search()) &&
            RANK_OK(gpu_preload_matmul()) && RANK_OK(gpu_preload_tiled_matmul()) &&
-           preload_attention(self, error) && preload_mla(self, error) && RANK_OK(gpu_preload_collectives()) &&
-           RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&
-           RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan()) &&
-           RANK_OK(gpu_preload_delta()) && RANK_OK(gpu_preload_delta_chunks()) &&
-           RANK_OK(gpu_preload_state());
+           preload_attention(self, error) && preload_mla(self, error) &&
+           RANK_OK(gpu_preload_collectives()) && RANK_OK(gpu_preload_route()) &&
+           RANK_OK(gpu_preload_experts()) && RANK_OK(gpu_preload_grouped()) &&
+           RANK_OK(gpu_preload_scan()) && RANK_OK(gpu_preload_delta()) &&
+           RANK_OK(gpu_preload_delta_chunks()) && RANK_OK(gpu_preload_state());
 }
 
 /* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */
