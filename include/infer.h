@@ -133,6 +133,8 @@ typedef struct {
     int latent_size, rope_key_size;
     int index_top_k;          /* the positions that sparse attention sees; otherwise 0 */
     const char *quantization; /* what the config files name, such as "awq int4"; or NULL */
+    /* With longrope, an engine whose max_context is above this takes the long factors; else 0. */
+    int short_context;
 } infer_model_info;
 
 /* Reads config.json, and those of generation_config.json, hf_quant_config.json and

@@ -145,6 +145,39 @@ typedef struct {
     float epsilon;
 } norm_args;
 
+/* An RMS norm over all the heads of a value that ranks share, in two ops with an all-reduce
+ * between.
+ *
+ * The first gives each head's sum of squares, for q and then for k. A rank gives zeros for the
+ * heads that it does not count, so the all-reduce rounds nothing. */
+typedef struct {
+    activation values;
+    int first, end;    /* the columns of `out` that its heads have */
+    int first_counted; /* an earlier head is a copy, which a lower rank counts */
+} held_heads;
+
+typedef struct {
+    held_heads q, k;
+    activation out;
+    int head_size;
+} squares_args;
+
+/* The second norms `in`, which is some of `channels`, and multiplies it by `weight`. */
+typedef struct {
+    activation in, squares, out;
+    infer_range heads;   /* the columns of `squares` that cover all the channels */
+    const float *weight; /* [width] */
+    int channels;
+    float epsilon;
+} spread_norm_args;
+
+/* out = in x factor x *stored. If `cap` is above 0, each x of that becomes cap tanh(x / cap). */
+typedef struct {
+    activation in, out;
+    float factor, cap;
+    const float *stored; /* or NULL */
+} scale_args;
+
 /* out = in x weight^T + bias. The weight may have no columns, which leaves the bias or zeros. */
 typedef struct {
     activation in, out;
@@ -271,7 +304,7 @@ ON_ANY_DEVICE static inline float query_factor(const attention_args *args, int p
  * Experts are ranked by score + bias, and a tie goes to the lower index. With several groups (equal
  * runs of two or more experts), only those in the best `top_groups` can be chosen; a group ranks
  * by the sum of its best two, with the same tie rule. The weights are the plain scores, divided by
- * their sum + 1e-20 if `normalize`, times `scale`.
+ * their sum + 1e-20 if `normalize`, times `scale` and the expert's entry in `scales`.
  *
  * A row of `out` is the chosen experts' indices (as floats, best first), then their weights. Logits
  * that are NaN still give distinct, valid indices, with NaN weights. */
@@ -282,6 +315,7 @@ typedef struct {
     bool sigmoid, normalize;
     int groups, top_groups;
     float scale;
+    const float *scales; /* [experts], or NULL */
 } route_args;
 
 /* Matrices of one shape, `stride` bytes apart. */
@@ -464,6 +498,9 @@ typedef struct {
 typedef enum {
     OP_EMBED,
     OP_NORM,
+    OP_SQUARES,
+    OP_SPREAD_NORM,
+    OP_SCALE,
     OP_LINEAR,
     OP_POINTWISE,
     OP_ADD,
@@ -499,6 +536,9 @@ typedef struct {
     union {
         embed_args embed;
         norm_args norm;
+        squares_args squares;
+        spread_norm_args spread_norm;
+        scale_args scale;
         linear_args linear;
         pointwise_args pointwise;
         add_args add;

@@ -89,5 +89,6 @@ void route_row(const route_args *args, int row) {
     }
     float divisor = args->normalize ? total + 1e-20F : 1;
     for (int i = 0; i < top_k; i++)
-        weights[i] = weights[i] / divisor * args->scale;
+        weights[i] =
+            weights[i] / divisor * args->scale * (args->scales ? args->scales[(int)indices[i]] : 1);
 }

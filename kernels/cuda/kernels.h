@@ -23,6 +23,7 @@ cudaError_t gpu_preload_weights(void);
 cudaError_t gpu_preload_pointwise(void);
 cudaError_t gpu_preload_norm(void);
 cudaError_t gpu_preload_state(void);
+cudaError_t gpu_preload_scaling(void);
 cudaError_t gpu_preload_adjust(void);
 cudaError_t gpu_preload_sample(void);
 cudaError_t gpu_preload_search(void);
@@ -168,6 +169,12 @@ cudaError_t gpu_pick(const sampling_args *args, const batch *step, int rows,
                      const gpu_queue *queue);
 cudaError_t gpu_score(const sampling_args *args, const batch *step, int rows,
                       const gpu_queue *queue);
+
+/* ---- scaling.cu ---- */
+
+cudaError_t gpu_scale(const scale_args *args, int rows, const gpu_queue *queue);
+cudaError_t gpu_squares(const squares_args *args, int rows, const gpu_queue *queue);
+cudaError_t gpu_spread_norm(const spread_norm_args *args, int rows, const gpu_queue *queue);
 
 /* ---- rope.cu, attention.cu and decode.cu ---- */
 

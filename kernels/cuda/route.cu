@@ -101,7 +101,8 @@ __device__ void select_top_k(const route_args &args, int row, unsigned *block_ke
         weight /= warp_sum(weight) + 1e-20F;
     if (this_lane() < top_k) {
         row_of(args.out, row)[this_lane()] = static_cast<float>(chosen);
-        row_of(args.out, row)[top_k + this_lane()] = weight * args.scale;
+        row_of(args.out, row)[top_k + this_lane()] =
+            weight * args.scale * (args.scales ? args.scales[chosen] : 1.0F);
     }
 }
 

@@ -129,7 +129,14 @@ static bool replay(loader *reference, token_list prompt, comparison *both, infer
            FAIL(error, error->status, "the reference run failed: %s", error->message);
 }
 
-static settings reference_settings(const loader *llm) {
+/* The least that the reference needs, or UNSET for the prompt's length. With longrope, both runs
+ * must be on the same side of the model's short context. */
+static int reference_context(const loader *llm, size_t tokens) {
+    int limit = infer_model_describe(llm->model)->short_context;
+    return limit && tokens <= (size_t)limit && llm->args->max_context > limit ? limit + 1 : UNSET;
+}
+
+static settings reference_settings(const loader *llm, size_t tokens) {
     settings plain = *llm->args;
     plain.model = plain.reference ? plain.reference : llm->name;
     plain.revision = plain.reference ? NULL : plain.revision;
@@ -140,7 +147,8 @@ static settings reference_settings(const loader *llm) {
     plain.deterministic = false;
     plain.device = "cpu";
     plain.dtype = "float32";
-    plain.max_context = plain.max_sequences = plain.step_tokens = plain.saved_states = UNSET;
+    plain.max_context = reference_context(llm, tokens);
+    plain.max_sequences = plain.step_tokens = plain.saved_states = UNSET;
     plain.kv_memory = 0;
     return plain;
 }
@@ -248,7 +256,7 @@ static bool compare(loader *llm, comparison *both, infer_error *error) {
     if (llm->args->tolerance != UNSET)
         both->limit.tolerance = llm->args->tolerance;
 
-    settings plain = reference_settings(llm);
+    settings plain = reference_settings(llm, prompt.count);
     loader reference = {.args = &plain};
     bool ok = loader_open_plan(&reference, error) && record(llm, prompt, both, error) &&
               replay(&reference, prompt, both, error);

@@ -29,6 +29,12 @@ static void note_choices(const setup *s, const infer_model *model) {
         log_line(callbacks, INFER_LOG_WARNING,
                  "the model was made for %d tokens; past them, its answers may be poor",
                  m->max_context);
+    int short_context = model->info.short_context;
+    if (short_context && s->request.max_context > short_context)
+        log_line(callbacks, INFER_LOG_NOTE,
+                 "RoPE takes its long factors at every position; --max-context %d or less takes "
+                 "the short ones",
+                 short_context);
     if (model->request_defaults.stop_count > 0 && !s->options.tokenizer)
         log_line(callbacks, INFER_LOG_WARNING,
                  "the model's stop_strings are ignored, as there is no tokenizer");

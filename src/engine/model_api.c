@@ -26,6 +26,7 @@ static infer_model_info describe(const model_spec *m) {
         .vocab_size = p->axes[embedding->in].channels,
         .max_context = m->max_context,
         .quantization = m->quantization.label,
+        .short_context = program_short_context(p),
     };
     const op *attention = program_find(p, OP_ATTENTION);
     if (attention) {

@@ -70,8 +70,7 @@ weight_id uniform_constant(builder *b, axis_id channels, float number) {
 }
 
 static weight_id gain(builder *b, const char *name, axis_id channels) {
-    weight_kind kind = b->gains_less_1 ? WEIGHT_GAIN_LESS_1 : WEIGHT_GAIN;
-    return builder_add_weight(b, builder_tensor(b, kind, name, ".weight", channels, NONE));
+    return builder_gain(b, name, ".weight", channels);
 }
 
 static weight matrix_tensor(builder *b, const char *name, axis_id rows, axis_id columns) {
@@ -86,14 +85,37 @@ value embed(builder *b, const char *name, axis_id vocabulary, axis_id hidden) {
     return builder_emit(b, fresh);
 }
 
-value norm(builder *b, const char *name, value x, float epsilon) {
+static value norm_with(builder *b, const char *name, const char *suffix, value x, float epsilon) {
     op fresh = builder_op(b, OP_NORM, x);
-    fresh.weights[SOLE] = gain(b, name, fresh.axis);
+    fresh.weights[SOLE] = builder_gain(b, name, suffix, fresh.axis);
     if (builder_ok(b)) {
         const axis *channels = &b->program.axes[fresh.axis];
         fresh.norm.group = channels->group ? channels->group : channels->channels;
     }
     fresh.norm.epsilon = epsilon;
+    return builder_emit(b, fresh);
+}
+
+value norm(builder *b, const char *name, value x, float epsilon) {
+    return norm_with(b, name, ".weight", x, epsilon);
+}
+
+value norm_by_tensor(builder *b, const char *name, value x, float epsilon) {
+    return norm_with(b, name, "", x, epsilon);
+}
+
+value norm_again(builder *b, value earlier, value x) {
+    if (!builder_ok(b))
+        return NONE;
+    op fresh = b->program.ops[earlier];
+    fresh.inputs[SOLE] = x;
+    return builder_emit(b, fresh);
+}
+
+value channels_of(builder *b, value x, int first, axis_id channels) {
+    op fresh = builder_op(b, OP_SLICE, x);
+    fresh.axis = channels;
+    fresh.first_channel = first;
     return builder_emit(b, fresh);
 }
 
@@ -189,6 +211,16 @@ value attend(builder *b, qkv heads, attention_options options) {
     if (options.sinks && builder_ok(b))
         fresh.weights[ATTENTION_SINKS] = builder_add_weight(
             b, builder_tensor(b, WEIGHT_ARRAY, options.sinks, "", sink_axis(b, fresh.axis), NONE));
+    return builder_emit(b, fresh);
+}
+
+value attend_again(builder *b, value earlier, value q, const char *q_norm) {
+    if (!builder_ok(b))
+        return NONE;
+    op fresh = b->program.ops[earlier];
+    axis_id head = b->program.weights[fresh.weights[ATTENTION_Q_NORM]].rows;
+    fresh.inputs[ATTENTION_Q] = q;
+    fresh.weights[ATTENTION_Q_NORM] = gain(b, q_norm, head);
     return builder_emit(b, fresh);
 }
 

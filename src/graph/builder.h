@@ -47,7 +47,7 @@ typedef struct {
 #define NO_ROPE ((rope){NONE, .scale = 1, .score_factor = 1})
 
 weight_id constant(builder *b, const float *values, int count);
-/* A constant with the same number in each channel of an axis. Layers share it. */
+/* A constant with the same number in each channel of an axis that is never cut. Layers share it. */
 weight_id uniform_constant(builder *b, axis_id channels, float number);
 
 typedef struct {
@@ -69,6 +69,12 @@ typedef struct {
 value embed(builder *b, const char *name, axis_id vocabulary, axis_id hidden);
 /* Over each of the axis's groups, if it has them. */
 value norm(builder *b, const char *name, value x, float epsilon);
+/* The same, where `name` is the weight's whole name. */
+value norm_by_tensor(builder *b, const char *name, value x, float epsilon);
+/* With the weight of an earlier norm. Both inputs must come from channels_of. */
+value norm_again(builder *b, value earlier, value x);
+/* As many of x's channels as the axis has, from `first` on. Every rank holds all of them. */
+value channels_of(builder *b, value x, int first, axis_id channels);
 value linear(builder *b, const char *name, value x, axis_id out, bool bias);
 /* One tensor whose rows are several projections, one after the other. */
 void fused_linear(builder *b, const char *name, value x, int parts, const axis_id *outs, bool bias,
@@ -83,6 +89,8 @@ value pointwise(builder *b, pointwise_fn fn, value x, value y);
 value add(builder *b, value x, value change);
 /* `heads.v` may be `heads.k`. */
 value attend(builder *b, qkv heads, attention_options options);
+/* An earlier attention that has head norms, with other queries. It gets a cache of its own. */
+value attend_again(builder *b, value earlier, value q, const char *q_norm);
 value select_outputs(builder *b, value x);
 value output_head(builder *b, const char *name, value x, bool tied);
 /* Returns x, under a name that `infer verify` can report. */

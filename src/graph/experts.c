@@ -3,7 +3,7 @@
 #include "graph/parts.h"
 
 experts_shape experts_axes(builder *b, int count, int width) {
-    experts_shape e = {.router = "gate"};
+    experts_shape e = {.router = "gate", .score_bias_name = "gate.e_score_correction_bias"};
     e.logits = width_axis(b, "router logits", AXIS_STREAM, count);
     e.experts = builder_add_axis(b, (axis){"experts", AXIS_EXPERTS, count, 1, 1, 0, NONE});
     e.width = width_axis(b, "expert channels", AXIS_INNER, width);
@@ -17,6 +17,15 @@ static const char *rename_module(builder *b, const char *scope, const char *name
     if (builder_ok(b))
         b->program.modules[b->program.module_count - 1].other_name = other;
     return other ? other : "";
+}
+
+/* With a number for each expert. */
+static weight_id router_array(builder *b, const char *other_scope, const experts_shape *e,
+                              weight_kind kind, const char *name) {
+    weight fresh = builder_tensor(b, kind, name, "", e->logits, NONE);
+    fresh.other = fresh.published;
+    fresh.other.tensor = arena_format(b->memory, b->error, "%s%s", other_scope, name);
+    return builder_add_weight(b, fresh);
 }
 
 value route(builder *b, const char *other_scope, const experts_shape *e, value x) {
@@ -35,9 +44,10 @@ value route(builder *b, const char *other_scope, const experts_shape *e, value x
 
     op routes = builder_op(b, OP_ROUTE, builder_emit(b, logits));
     if (e->score_bias)
-        routes.weights[SOLE] =
-            builder_add_weight(b, builder_tensor(b, WEIGHT_ARRAY, "gate.e_score_correction_bias",
-                                                 "", e->logits, NONE));
+        routes.weights[ROUTE_BIAS] =
+            router_array(b, other_scope, e, WEIGHT_ARRAY, e->score_bias_name);
+    if (e->scales)
+        routes.weights[ROUTE_SCALES] = router_array(b, other_scope, e, WEIGHT_GAIN, e->scales);
     routes.axis = builder_whole_axis(b, "routes", 2 * e->routing.top_k);
     routes.route = e->routing;
     return builder_emit(b, routes);

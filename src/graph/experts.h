@@ -18,9 +18,11 @@ typedef struct {
     pointwise_fn fn;
     const char *gate, *up, *down; /* as published; the gate is unused unless `fn` is gated */
     bool score_bias;              /* the router has an e_score_correction_bias */
-    const char *router;
     stacking stacking;
     bool biases; /* on the router and on every projection */
+    /* Tensors' names in the block's scope. experts_axes sets the first two to the usual ones. */
+    const char *router, *score_bias_name;
+    const char *scales; /* a factor for each expert's weight; or NULL */
 } experts_shape;
 
 /* Makes the axes. The caller sets the rest. */

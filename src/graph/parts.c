@@ -56,6 +56,11 @@ weight_id builder_add_weight(builder *b, weight fresh) {
     return APPEND(b, weights, weight_count, fresh);
 }
 
+weight_id builder_gain(builder *b, const char *name, const char *suffix, axis_id channels) {
+    weight_kind kind = b->gains_less_1 ? WEIGHT_GAIN_LESS_1 : WEIGHT_GAIN;
+    return builder_add_weight(b, builder_tensor(b, kind, name, suffix, channels, NONE));
+}
+
 weight_id builder_add_part(builder *b, weight part, int first_row, int tensor_rows) {
     part.published.first_row = first_row;
     part.published.shape.sizes[0] = tensor_rows;

@@ -24,6 +24,13 @@ const op *program_find(const program *self, op_kind kind) {
     return NULL;
 }
 
+int program_short_context(const program *self) {
+    for (const weight *w = self->weights; w < self->weights + self->weight_count; w++)
+        if (w->long_constant)
+            return w->short_context;
+    return 0;
+}
+
 uint64_t program_parameters(const program *self) {
     uint64_t count = 0;
     for (const weight *w = self->weights; w < self->weights + self->weight_count; w++)

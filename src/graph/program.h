@@ -104,12 +104,15 @@ typedef struct {
 enum { LINEAR_MATRIX, LINEAR_BIAS };
 enum { POINTWISE_X, POINTWISE_Y };
 enum { ADD_RESIDUAL, ADD_CHANGE };
+enum { SQUARES_Q, SQUARES_K };
+enum { SPREAD_NORM_IN, SPREAD_NORM_SQUARES };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V };
 enum { ATTENTION_FREQUENCIES, ATTENTION_Q_NORM, ATTENTION_K_NORM, ATTENTION_SINKS };
 enum { MLA_Q, MLA_COMPRESSED, MLA_CHOICES };
 enum { MLA_FREQUENCIES, MLA_NORM, MLA_KEYS, MLA_VALUES };
 enum { INDEXER_Q, INDEXER_K, INDEXER_WEIGHTS };
 enum { INDEXER_FREQUENCIES, INDEXER_GAIN, INDEXER_BIAS };
+enum { ROUTE_BIAS, ROUTE_SCALES };
 enum { EXPERTS_IN, EXPERTS_ROUTES };
 /* The biases are in the order of the matrices. */
 enum { EXPERTS_GATE, EXPERTS_UP, EXPERTS_DOWN, EXPERTS_BIASES };
@@ -157,6 +160,14 @@ typedef struct {
             int group;
             float epsilon;
         } norm;
+        struct {
+            int first_square;
+            float epsilon;
+        } spread_norm;
+        struct {
+            float factor, cap;
+        } scale;
+        int first_channel; /* of an OP_SLICE that is not split */
         struct {
             int window;
             float epsilon, rope_scale;
@@ -214,6 +225,9 @@ static inline bool weight_is_matrix(const weight *self) {
 
 /* The first op of a kind, or NULL. */
 const op *program_find(const program *self, op_kind kind);
+
+/* The `short_context` of its constants, or 0 if none has one. */
+int program_short_context(const program *self);
 
 /* Far above any real model, and low enough that no count of bytes overflows. */
 #define MAX_PARAMETERS 1000000000000000ULL

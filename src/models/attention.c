@@ -1,23 +1,29 @@
 #include "models/attention.h"
 
-attention_shape attention_read(builder *b, const config *c, axis_id hidden,
-                               const char *head_size_key) {
-    attention_shape a = {.hidden = hidden, .rope = NO_ROPE};
+attention_shape attention_of_sizes(builder *b, const config *c, axis_id hidden, head_sizes sizes) {
+    attention_shape a = {.hidden = hidden, .head_size = sizes.head_size, .rope = NO_ROPE};
     int heads = config_size(c, "num_attention_heads");
-    int kv_heads = config_size_or(c, "num_key_value_heads", heads);
-    if (heads % kv_heads != 0)
-        config_refuse(c, INFER_ERROR_FILE, "num_key_value_heads",
-                      "num_attention_heads (%d) is not a multiple of num_key_value_heads (%d)",
-                      heads, kv_heads);
-    a.head_size = config_size_or(c, head_size_key, config_size(c, "hidden_size") / heads);
+    if (heads % sizes.kv_heads != 0)
+        config_refuse(c, INFER_ERROR_FILE, sizes.kv_key,
+                      "num_attention_heads (%d) is not a multiple of %s (%d)", heads, sizes.kv_key,
+                      sizes.kv_heads);
     if (a.head_size == 0 || a.head_size % 2 != 0 || a.head_size > MAX_HEAD_SIZE)
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, head_size_key,
+        config_refuse(c, INFER_ERROR_UNSUPPORTED, sizes.size_key,
                       "a head size (%s, or hidden_size / num_attention_heads) of %d is not "
                       "supported: it must be even, from 2 to %d",
-                      head_size_key, a.head_size, MAX_HEAD_SIZE);
+                      sizes.size_key, a.head_size, MAX_HEAD_SIZE);
     a.q_heads = head_axis(b, "query heads", heads, a.head_size, NONE);
-    a.kv_heads = head_axis(b, "KV heads", kv_heads, a.head_size, a.q_heads);
+    a.kv_heads = head_axis(b, "KV heads", sizes.kv_heads, a.head_size, a.q_heads);
     return a;
+}
+
+attention_shape attention_read(builder *b, const config *c, axis_id hidden,
+                               const char *head_size_key) {
+    int heads = config_size(c, "num_attention_heads");
+    head_sizes sizes = {.kv_key = "num_key_value_heads", .size_key = head_size_key};
+    sizes.kv_heads = config_size_or(c, sizes.kv_key, heads);
+    sizes.head_size = config_size_or(c, head_size_key, config_size(c, "hidden_size") / heads);
+    return attention_of_sizes(b, c, hidden, sizes);
 }
 
 void attention_read_bias(attention_shape *a, const config *c) {
@@ -35,11 +41,11 @@ value attention_with(builder *b, const char *name, const attention_shape *a,
 }
 
 value attention(builder *b, const char *name, const attention_shape *a, int window, value x) {
-    return attention_with(b, name, a, (attention_options){a->rope, .window = window}, x);
+    return attention_with(b, name, a, (attention_options){a->rope, window, .scores = a->scores}, x);
 }
 
 value qk_norm_attention(builder *b, const char *name, const attention_shape *a, int window,
                         float epsilon, value x) {
-    attention_options options = {a->rope, window, "q_norm", "k_norm", .epsilon = epsilon};
+    attention_options options = {a->rope, window, "q_norm", "k_norm", epsilon, .scores = a->scores};
     return attention_with(b, name, a, options, x);
 }

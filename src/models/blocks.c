@@ -41,10 +41,15 @@ value mlp(builder *b, const char *name, const mlp_shape *m, value x) {
 
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
                            const char *width_key) {
+    return experts_read_with(b, c, count_key, width_key, "num_experts_per_tok");
+}
+
+experts_shape experts_read_with(builder *b, const config *c, const char *count_key,
+                                const char *width_key, const char *top_k_key) {
     int count = config_integer(c, count_key, 1, MAX_EXPERTS);
     experts_shape e = experts_axes(b, count, config_size(c, width_key));
     e.routing = (routing){
-        .top_k = config_integer(c, "num_experts_per_tok", 1, MIN(count, MAX_ROUTER_TOP_K)),
+        .top_k = config_integer(c, top_k_key, 1, MIN(count, MAX_ROUTER_TOP_K)),
         .groups = 1,
         .top_groups = 1,
         .scale = 1,

@@ -31,6 +31,9 @@ value mlp(builder *b, const char *name, const mlp_shape *m, value x);
 /* Softmax routing with no groups, to SwiGLU experts that have gate_proj, up_proj and down_proj. */
 experts_shape experts_read(builder *b, const config *c, const char *count_key,
                            const char *width_key);
+/* The same, where the top-k is not num_experts_per_tok. */
+experts_shape experts_read_with(builder *b, const config *c, const char *count_key,
+                                const char *width_key, const char *top_k_key);
 /* Qwen's way to say which layers have experts in place of their MLP. */
 void experts_read_layers(bool *sparse, int layers, const config *c);
 /* The same experts, routed as in DeepSeek-V3: by a sigmoid plus a bias, within the best groups. */

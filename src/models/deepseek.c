@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "base/numbers.h"
+#include "models/layers.h"
 
 const char DEEPSEEK_PLAN[] = "{q_proj: colwise, q_b_proj: colwise, kv_b_proj: colwise,"
                              " o_proj: rowwise, gate_proj: colwise, up_proj: colwise,"
@@ -55,11 +56,7 @@ value deepseek_mlp(builder *b, const char *name, const deepseek_mlps *m, int lay
 void deepseek_skip_predictors(builder *b, const config *c, int layers) {
     const char *key = config_either(c, "num_nextn_predict_layers", "num_mtp_layers");
     int count = config_node(c, key) ? config_integer(c, key, 0, MAX_LAYERS) : 1;
-    for (int layer = layers; layer < layers + MAX(count, 1); layer++) {
-        enter_layer(b, "model.layers", layer);
-        leave_unused(b, b->scope);
-    }
-    leave_layers(b);
+    layers_leave_unused(b, layers, MAX(count, 1));
 }
 
 void deepseek_read(deepseek *d, builder *b, const config *c, int dense_layers, bool interleaved) {

@@ -35,3 +35,11 @@ void layers_read_numbers(bool *marked, int layers, const config *c, const char *
     if (!valid)
         config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of layer numbers", key);
 }
+
+void layers_leave_unused(builder *b, int first, int count) {
+    for (int layer = first; layer < first + count; layer++) {
+        enter_layer(b, "model.layers", layer);
+        leave_unused(b, b->scope);
+    }
+    leave_layers(b);
+}

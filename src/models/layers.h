@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "graph/builder.h"
 
 /* Each leaves `marked` as it is if the config lacks the list. */
 
@@ -11,3 +12,6 @@ void layers_read_types(bool *marked, int layers, const config *c, const char *ke
 
 /* Marks the layers whose numbers are in `key`, and no others. */
 void layers_read_numbers(bool *marked, int layers, const config *c, const char *key);
+
+/* Checkpoints may have these layers too, such as those for multi-token prediction. */
+void layers_leave_unused(builder *b, int first, int count);

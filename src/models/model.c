@@ -9,6 +9,8 @@
 static const family *const FAMILIES[] = {
     &DEEPSEEK_V3,
     &DEEPSEEK_V32,
+    &GEMMA3,
+    &GEMMA4,
     &GLM4_MOE,
     &GLM4_MOE_LITE,
     &GLM_MOE_DSA,
@@ -16,6 +18,8 @@ static const family *const FAMILIES[] = {
     &GPT_OSS,
     &LLAMA,
     &LLAMA4,
+    &MINIMAX_M2,
+    &MINISTRAL3,
     &MISTRAL,
     &MIXTRAL,
     &NEMOTRON_H,
@@ -56,17 +60,20 @@ static void refuse_other_tasks(const config *c) {
     }
 }
 
+static void refuse_unless_empty(const config *c, const char *key) {
+    const json *node = config_node(c, key);
+    if (node && node->count > 0)
+        config_refuse(c, INFER_ERROR_UNSUPPORTED, key, "%s is not supported", key);
+}
+
 /* Keys with which transformers changes a model of any family, or reads it from other files. */
-static void refuse_overrides(const config *c) {
+static void refuse_overrides(const config *c, const family *of) {
     if (config_node(c, "is_causal") && !config_flag(c, "is_causal"))
         config_refuse(c, INFER_ERROR_UNSUPPORTED, "is_causal",
                       "is_causal is false, and attention to later tokens is not supported");
-    static const char *const keys[] = {"per_layer_config", "configuration_files"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        const json *node = config_node(c, keys[i]);
-        if (node && node->count > 0)
-            config_refuse(c, INFER_ERROR_UNSUPPORTED, keys[i], "%s is not supported", keys[i]);
-    }
+    if (!of->reads_per_layer_config)
+        refuse_unless_empty(c, "per_layer_config");
+    refuse_unless_empty(c, "configuration_files");
 }
 
 static const json *stored_type_hint(const json *object) {
@@ -96,7 +103,7 @@ bool model_read(model_spec *self, arena *memory, const char *folder,
         find_family(&c, outer ? wrapper_text_type(outer, &c) : config_text(&c, "model_type"));
     if (!self->family || !config_set_defaults(&c, memory, self->family->defaults))
         return false;
-    refuse_overrides(&c);
+    refuse_overrides(&c, self->family);
     self->stored_type = read_stored_type(&c);
     if (!quantization_read(&self->quantization, memory, &c, folder, self->stored_type))
         return false;

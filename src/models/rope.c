@@ -190,7 +190,7 @@ static void scale_longrope(table *t, builder *b) {
     int context = original_context(t);
     if (config_size_or(t->top, key, context) != context)
         config_refuse(&t->scaling, INFER_ERROR_FILE, key,
-                      "%s must also be given beside the RoPE parameters", key);
+                      "longrope needs %s beside its parameters too", key);
     t->long_frequencies = ARENA_NEW(b->memory, float, (size_t)t->pairs, b->error);
     if (!t->long_frequencies)
         return;

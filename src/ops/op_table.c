@@ -40,6 +40,41 @@ static void bind_norm(const op_shard *s, const op_memory *at, call *to) {
                            s->op->norm.epsilon};
 }
 
+/* Its columns start at `offset`. */
+static held_heads heads_of(const op_shard *s, const op_memory *at, int input, int offset) {
+    int size = input_axis(s, input)->unit;
+    int first = offset + s->in[input].first / size;
+    return (held_heads){at->in[input], first, offset + s->in[input].end / size, first};
+}
+
+/* A KV head counts on the rank that has the first of its query heads. */
+static void bind_squares(const op_shard *s, const op_memory *at, call *to) {
+    const axis *queries = input_axis(s, SQUARES_Q);
+    to->squares =
+        (squares_args){heads_of(s, at, SQUARES_Q, 0),
+                       heads_of(s, at, SQUARES_K, axis_units(queries)), at->out, queries->unit};
+    to->squares.k.first_counted += group_offset(s, SQUARES_Q, SQUARES_K) > 0;
+}
+
+static void bind_spread_norm(const op_shard *s, const op_memory *at, call *to) {
+    const axis *heads = input_axis(s, SPREAD_NORM_IN);
+    int first = s->op->spread_norm.first_square;
+    to->spread_norm = (spread_norm_args){
+        .in = at->in[SPREAD_NORM_IN],
+        .squares = at->in[SPREAD_NORM_SQUARES],
+        .out = at->out,
+        .heads = {first, first + axis_units(heads)},
+        .weight = at->arrays[SOLE],
+        .channels = heads->channels,
+        .epsilon = s->op->spread_norm.epsilon,
+    };
+}
+
+static void bind_scale(const op_shard *s, const op_memory *at, call *to) {
+    to->scale = (scale_args){at->in[SOLE], at->out, s->op->scale.factor, s->op->scale.cap,
+                             at->arrays[SOLE]};
+}
+
 static void bind_pointwise(const op_shard *s, const op_memory *at, call *to) {
     activation y = at->in[pointwise_is_gated(s->op->fn) ? POINTWISE_Y : POINTWISE_X];
     to->pointwise = (pointwise_args){at->in[POINTWISE_X], y, at->out, s->op->fn};
@@ -123,8 +158,9 @@ static void bind_attention(const op_shard *s, const op_memory *at, call *to) {
 
 static void bind_route(const op_shard *s, const op_memory *at, call *to) {
     const routing *r = &s->op->route;
-    to->route = (route_args){at->in[SOLE], at->out,   at->arrays[SOLE], r->sigmoid,
-                             r->normalize, r->groups, r->top_groups,    r->scale};
+    to->route = (route_args){at->in[SOLE],  at->out,      at->arrays[ROUTE_BIAS],
+                             r->sigmoid,    r->normalize, r->groups,
+                             r->top_groups, r->scale,     at->arrays[ROUTE_SCALES]};
 }
 
 static int layer_experts(const op_shard *s) {
@@ -239,6 +275,15 @@ const op_traits OP_TABLE[OP_KINDS] = {
     [OP_NORM] = {
         "norm", RULE_GROUP_BY_GROUP, no_state, no_workspace, no_cost, bind_norm,
         .inputs = {{.name = "in"}}, .weights = {{.name = "gain"}}},
+    [OP_SQUARES] = {
+        "squares", RULE_BY_HOLDER, no_state, no_workspace, no_cost, bind_squares,
+        .inputs = {{.name = "q"}, {.name = "k"}}},
+    [OP_SPREAD_NORM] = {
+        "spread_norm", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_spread_norm,
+        .inputs = {{.name = "in"}, {"squares", .whole = true}}, .weights = {{.name = "gain"}}},
+    [OP_SCALE] = {
+        "scale", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_scale,
+        .inputs = {{.name = "in"}}, .weights = {{"factor", .optional = true}}},
     [OP_LINEAR] = {
         "linear", RULE_BY_ACTION, no_state, linear_workspace, linear_cost, bind_linear,
         .inputs = {{.name = "in"}}, .weights = {{.name = "matrix"}, {"bias", .optional = true}}},
@@ -269,7 +314,8 @@ const op_traits OP_TABLE[OP_KINDS] = {
         .inputs = {{.name = "in"}}},
     [OP_ROUTE] = {
         "route", RULE_WHOLE, no_state, no_workspace, no_cost, bind_route,
-        .inputs = {{.name = "logits"}}, .weights = {{"bias", .optional = true}}},
+        .inputs = {{.name = "logits"}},
+        .weights = {{"bias", .optional = true}, {"scales", .optional = true}}},
     [OP_EXPERTS] = {
         "experts", RULE_BY_OWNER, no_state, experts_workspace, experts_cost, bind_experts,
         .inputs = {{.name = "in"}, {"routes", .whole = true}},
@@ -314,7 +360,7 @@ const op_traits OP_TABLE[OP_KINDS] = {
         "observe", RULE_WHOLE, no_state, no_workspace, no_cost, bind_observe,
         .inputs = {{.name = "in"}}, .runner = ON_HOST, .in_place = true},
     [OP_SLICE] = {
-        "slice", RULE_PLACED, no_state, no_workspace, no_cost,
+        "slice", RULE_WHOLE, no_state, no_workspace, no_cost,
         .inputs = {{.name = "in"}}, .runner = NO_CALL, .in_place = true},
     [OP_ALL_REDUCE] = {
         "all_reduce", RULE_PLACED, no_state, all_reduce_workspace, all_reduce_cost, bind_all_reduce,

@@ -87,6 +87,7 @@ typedef enum {
     RULE_GROUP_BY_GROUP, /* the same, if no cut falls inside one of its norm's groups */
     RULE_LINEAR,         /* it is linear in its inputs, so it can stay a partial sum */
     RULE_BY_OWNER,       /* a rank gives zeros for the tokens or experts that it lacks */
+    RULE_BY_HOLDER,      /* the same for heads, where its inputs are split already */
     RULE_BY_ACTION,      /* as the plan's action for its module says */
     RULE_BY_HEADS,       /* split by heads, unless that action is to replicate */
     RULE_PLACED,         /* it is in no model: the planner or the runtime adds it, already placed */

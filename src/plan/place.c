@@ -99,6 +99,8 @@ static layout apply_rule(const placer *p, const op *o) {
         return unit_by_unit(p, o);
     case RULE_GROUP_BY_GROUP:
         return group_by_group(p, o);
+    case RULE_BY_HOLDER:
+        return unit_by_unit(p, o).in == SPLIT ? (layout){SPLIT, PARTIAL} : WHOLE;
     case RULE_LINEAR:
         return linear(p, o);
     case RULE_BY_OWNER:
@@ -124,7 +126,9 @@ static void place(placer *p, value x) {
     placed.placement = chosen.out;
     p->forms[x] = (forms){{NONE, NONE, NONE}};
     p->forms[x].as[chosen.out] = emit(p, placed);
-    if (placed.module != NONE && action_of(p, &placed) == ACTION_GATHER)
+    /* Logits are gathered last, after any soft cap, because sampling reads them split. */
+    if (placed.module != NONE && action_of(p, &placed) == ACTION_GATHER &&
+        p->plan->program.modules[placed.module].kind != MODULE_HEAD)
         require(p, x, REPLICATED);
 }
 

@@ -2,21 +2,42 @@
 
 #include <math.h>
 
-/* Reports show all of sampling as two ops. */
-int profile_slot(const call *c) {
-    if (c->kind == OP_ADJUST || c->kind == OP_SEARCH || c->kind == OP_PICK)
-        return OP_TOP_K;
-    if (c->kind == OP_SCORE)
-        return OP_SAMPLE;
-    if (c->kind == OP_POINTWISE)
-        return SLOT_POINTWISE + (int)c->pointwise.fn;
-    return c->kind == OP_LINEAR && c->on_outputs ? SLOT_HEAD : (int)c->kind;
+#include "base/numbers.h"
+
+/* Reports show these as part of another op, so all of sampling is two. They take no slot. */
+static const struct {
+    op_kind part, whole;
+} PARTS[] = {{OP_ADJUST, OP_TOP_K}, {OP_SEARCH, OP_TOP_K}, {OP_PICK, OP_TOP_K},
+             {OP_SCORE, OP_SAMPLE}, {OP_SQUARES, OP_NORM}, {OP_SPREAD_NORM, OP_NORM}};
+
+/* After those of the other kinds, in their order. */
+enum { SLOT_HEAD = OP_KINDS - COUNT_OF(PARTS), SLOT_POINTWISE };
+_Static_assert(SLOT_POINTWISE + POINTWISE_FNS <= INFER_MAX_OPS,
+               "every slot is in the public array");
+
+static op_kind shown_kind(const call *c) {
+    for (size_t i = 0; i < COUNT_OF(PARTS); i++)
+        if (PARTS[i].part == c->kind)
+            return PARTS[i].whole;
+    return c->kind;
 }
 
-static const char *slot_name(int slot) {
-    if (slot >= SLOT_POINTWISE)
-        return pointwise_name(slot - SLOT_POINTWISE);
-    return slot == SLOT_HEAD ? "head" : OP_TABLE[slot].name;
+int profile_slot(const call *c) {
+    if (c->kind == OP_POINTWISE)
+        return SLOT_POINTWISE + (int)c->pointwise.fn;
+    if (c->kind == OP_LINEAR && c->on_outputs)
+        return SLOT_HEAD;
+    op_kind kind = shown_kind(c);
+    int slot = (int)kind;
+    for (size_t i = 0; i < COUNT_OF(PARTS); i++)
+        slot -= PARTS[i].part < kind;
+    return slot;
+}
+
+static const char *slot_name(const call *c) {
+    if (c->kind == OP_POINTWISE)
+        return pointwise_name(c->pointwise.fn);
+    return profile_slot(c) == SLOT_HEAD ? "head" : OP_TABLE[shown_kind(c)].name;
 }
 
 /* The positions that the first `length` tokens of a sequence attend to, in all. */
@@ -57,7 +78,7 @@ void profile_count(const binding *bound, infer_range calls, dtype cache_type, co
         if (rows == 0 || c->kind == OP_OBSERVE)
             continue;
         infer_op_work *work = &ops[profile_slot(c)];
-        work->name = slot_name(profile_slot(c));
+        work->name = slot_name(c);
         work->bytes += info->matrix_bytes * (1 - pow(1 - info->cost.read_chance, rows));
         work->flops += info->cost.row_flops * rows;
         if (info->state.kind != STATE_NONE && info->state.kind != STATE_COUNTS)

@@ -3,10 +3,7 @@
 
 #include "runtime/bind.h"
 
-/* A call's place in an array of infer_op_work: its kind, or else one of these. */
-enum { SLOT_HEAD = OP_KINDS, SLOT_POINTWISE, SLOT_COUNT = SLOT_POINTWISE + POINTWISE_FNS };
-_Static_assert(SLOT_COUNT <= INFER_MAX_OPS, "every slot is in the public array");
-
+/* A call's place in an array of INFER_MAX_OPS infer_op_work. */
 int profile_slot(const call *c);
 
 /* Adds what some of a rank's calls do in a step to `ops`, and names the slots that they use. */

@@ -16,6 +16,8 @@ void values_find_owners(const sharding *p, int rank, value_info *values) {
         if (OP_TABLE[o->kind].in_place) {
             v->owner = values[o->inputs[SOLE]].owner;
             v->first_channel = values[o->inputs[SOLE]].first_channel + channels.first;
+            if (o->kind == OP_SLICE)
+                v->first_channel += o->first_channel;
         } else {
             v->owner = v->joined ? values[x - 1].owner : x;
             v->first_channel = values[v->owner].stride;

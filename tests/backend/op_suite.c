@@ -156,6 +156,95 @@ static void gates_and_adds(void **state) {
     test_device_close(&dev);
 }
 
+static void check_scale(test_device *dev, int width, float stored, float cap) {
+    enum { ROWS = 3 };
+    tensor in = tensor_noise(dev, ROWS, width, true, 1, 40);
+    tensor out = tensor_new(dev, ROWS, width, true);
+    poison(dev, &in, 1, 0);
+    scale_args args = {in.on_device, out.on_device, 1.5F, cap,
+                       stored == 1 ? NULL : test_device_upload(dev, &stored, sizeof stored)};
+    run_on_rows(dev, ROWS, (call){OP_SCALE, .scale = args});
+    tensor_read(dev, &out);
+    for (int row = 0; row < ROWS; row++) {
+        for (int i = 0; i < width; i++) {
+            double wanted = 1.5 * stored * *tensor_at(&in, row, i);
+            wanted = cap > 0 ? cap * tanh(wanted / cap) : wanted;
+            check_close("scale", row, i, *tensor_at(&out, row, i), wanted,
+                        8 * F32_ERROR * fabs(wanted));
+        }
+    }
+}
+
+static void scales_and_caps(void **state) {
+    test_device dev = open_rig(*state);
+    check_scale(&dev, 1, 1, 0);
+    check_scale(&dev, 77, -0.3F, 0);
+    check_scale(&dev, 4099, 1, 30);
+    test_device_close(&dev);
+}
+
+/* Of 40 query heads and 4 KV heads, the rank has 15 to 19 and 1, which a lower rank counts; or 15
+ * to 24, and 1 and 2. */
+static void check_squares(test_device *dev, int end) {
+    enum { ROWS = 2, SIZE = 38, HEADS = 40, KV_HEADS = 4, GROUP = 10, FIRST = 15 };
+    int kv_end = HEADS + DIVIDE_UP(end, GROUP);
+    tensor q = tensor_noise(dev, ROWS, (end - FIRST) * SIZE, true, 1, 2);
+    tensor k = tensor_noise(dev, ROWS, (kv_end - HEADS - 1) * SIZE, true, 2, 2);
+    tensor out = tensor_new(dev, ROWS, HEADS + KV_HEADS, false);
+    squares_args args = {{q.on_device, FIRST, end, FIRST},
+                         {k.on_device, HEADS + 1, kv_end, HEADS + 2},
+                         out.on_device,
+                         SIZE};
+    run_on_rows(dev, ROWS, (call){OP_SQUARES, .squares = args});
+    tensor_read(dev, &out);
+    for (int row = 0; row < ROWS; row++) {
+        for (int head = 0; head < HEADS + KV_HEADS; head++) {
+            const float *counted = NULL;
+            if (head >= FIRST && head < end)
+                counted = tensor_at(&q, row, (head - FIRST) * SIZE);
+            if (head == HEADS + 2 && head < kv_end)
+                counted = tensor_at(&k, row, SIZE);
+            double wanted = 0;
+            for (int i = 0; counted && i < SIZE; i++)
+                wanted += (double)counted[i] * counted[i];
+            check_close("squares", row, head, *tensor_at(&out, row, head), wanted,
+                        SIZE * F32_ERROR * wanted);
+        }
+    }
+}
+
+static void check_spread_norm(test_device *dev) {
+    enum { ROWS = 2, WIDTH = 1030, HEADS = 41, FIRST = 3, CHANNELS = 5000 };
+    tensor in = tensor_noise(dev, ROWS, WIDTH, true, 1, 2);
+    tensor gains = tensor_noise(dev, 1, WIDTH, false, 2, 2);
+    tensor squares = tensor_new(dev, ROWS, HEADS + 2, false);
+    tensor out = tensor_new(dev, ROWS, WIDTH, true);
+    for (int row = 0; row < ROWS; row++)
+        for (int head = 0; head < HEADS + 2; head++)
+            *tensor_at(&squares, row, head) = (float)(row + 1);
+    tensor_write(dev, &squares);
+    spread_norm_args args = {in.on_device,         squares.on_device, out.on_device, {FIRST, HEADS},
+                             gains.on_device.data, CHANNELS,          0x1p-8F};
+    run_on_rows(dev, ROWS, (call){OP_SPREAD_NORM, .spread_norm = args});
+    tensor_read(dev, &out);
+    for (int row = 0; row < ROWS; row++) {
+        double root = sqrt((row + 1.0) * (HEADS - FIRST) / CHANNELS + 0x1p-8);
+        for (int i = 0; i < WIDTH; i++) {
+            double wanted = *tensor_at(&in, row, i) / root * *tensor_at(&gains, 0, i);
+            check_close("spread norm", row, i, *tensor_at(&out, row, i), wanted,
+                        norm_error(1) * fabs(wanted));
+        }
+    }
+}
+
+static void norms_across_ranks(void **state) {
+    test_device dev = open_rig(*state);
+    check_squares(&dev, 20);
+    check_squares(&dev, 25);
+    check_spread_norm(&dev);
+    test_device_close(&dev);
+}
+
 static void check_matmul(const tensor *in, const weights *weight, const float *bias,
                          const tensor *out) {
     matrix shape = weight->on_device;
@@ -408,6 +497,8 @@ int op_suite_run(const op_suite *suite) {
         cmocka_unit_test_prestate(embeds_loaded_rows, state),
         cmocka_unit_test_prestate(embeds_random_rows, state),
         cmocka_unit_test_prestate(norms, state),
+        cmocka_unit_test_prestate(norms_across_ranks, state),
+        cmocka_unit_test_prestate(scales_and_caps, state),
         cmocka_unit_test_prestate(gates_and_adds, state),
         cmocka_unit_test_prestate(multiplies, state),
         cmocka_unit_test_prestate(multiplies_each_small_batch, state),

@@ -50,6 +50,11 @@ static void close_groups(const route_case *test, double *ranks) {
             ranks[order[place] * size + i] = -INFINITY;
 }
 
+/* A power of two, which rounds nothing. */
+static float expert_scale(int expert) {
+    return ldexpf(1, expert % 3 - 1);
+}
+
 static void check_row(const route_case *test, int row, const float *got) {
     double scores[MAX_EXPERTS] = {0};
     double ranks[MAX_EXPERTS] = {0};
@@ -72,6 +77,7 @@ static void check_row(const route_case *test, int row, const float *got) {
                    ((test->sigmoid ? 0 : test->experts) + test->top_k + 8) * F32_ERROR;
     for (int i = 0; i < test->top_k; i++) {
         double weight = SCALE * scores[order[i]] / (test->normalize ? kept_sum : 1);
+        weight *= test->biased ? expert_scale(order[i]) : 1;
         check_close("chosen expert", row, i, got[i], order[i], 0);
         check_close("expert's weight", row, i, got[test->top_k + i], weight, error * weight);
     }
@@ -95,8 +101,10 @@ void route_check(const op_suite *suite, route_case test) {
     tensor logits = tensor_new(&dev, test.rows, test.experts, test.rows % 2);
     tensor out = tensor_new(&dev, test.rows, 2 * test.top_k, test.rows % 2);
     float biases[MAX_EXPERTS];
+    float scales[MAX_EXPERTS];
     for (int i = 0; i < test.experts; i++) {
         biases[i] = bias(&test, i);
+        scales[i] = expert_scale(i);
         for (int row = 0; row < test.rows; row++)
             *tensor_at(&logits, row, i) = logit(&test, row, i);
     }
@@ -110,6 +118,8 @@ void route_check(const op_suite *suite, route_case test) {
         .groups = MAX(test.groups, 1),
         .top_groups = MAX(test.top_groups, 1),
         .scale = SCALE,
+        .scales =
+            test.biased ? test_device_upload(&dev, scales, test.experts * sizeof(float)) : NULL,
     };
     batch step = test_device_prompt(&dev, test.rows);
     test_device_step(&dev, &step, &(call){OP_ROUTE, .route = args}, 1);

@@ -6,7 +6,8 @@
 typedef struct {
     int rows, experts, top_k;
     int groups, top_groups; /* 0 for one group */
-    bool sigmoid, normalize, biased;
+    bool sigmoid, normalize;
+    bool biased;  /* and each expert's weight has a factor */
     float offset; /* of every logit */
 } route_case;
 

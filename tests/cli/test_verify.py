@@ -2,6 +2,7 @@
 
 import json
 
+import fixtures
 from cli_case import FIXTURE, MODEL, CommandCase
 from command import IN_FLOAT32, ON_CPU
 from model_copy import WEIGHTS, ModelCopy, join_safetensors, split_safetensors
@@ -31,6 +32,12 @@ class Verify(CommandCase):
                 self.assertEqual((names[0], names[-1]), ("model.embed_tokens", "logits"))
                 self.assertIn("model.layers.1.mlp", names)
                 self.assertTrue(report["ok"])
+
+    def test_the_reference_takes_the_same_longrope_list(self):
+        model = ["--model", fixtures.named("phi3-longrope-short").folder, "--tokens", "5,6,7,8"]
+        for context in (128, 129):
+            said = IN_FLOAT32.run("verify", *model, "--max-context", context).stderr
+            self.assertEqual("long factors" in said, context > 128)
 
     def test_the_first_block_that_departs_is_named(self):
         for tensor, block in (

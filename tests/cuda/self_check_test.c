@@ -98,7 +98,7 @@ static void take_smallest_steps(infer_engine_options *options) {
 }
 
 TEST(a_right_gpu_passes_with_any_head_size_tiles_and_limits) {
-    static const int heads[] = {64, 96, 128};
+    static const int heads[] = {64, 96, 128, 256, 512, 20};
     for (tile_row = 0; tile_row < (int)COUNT_OF(TILE_TABLE); tile_row++) {
         char model[512];
         snprintf(model, sizeof model, "%.*s, \"head_dim\": %d}", (int)strlen(HYBRID) - 1, HYBRID,

@@ -1,6 +1,7 @@
 """config.json as users really have it: other spellings mean the same, and mistakes are named."""
 
 import codecs
+import json
 import re
 
 from folder_case import LFS_POINTER, FolderCase
@@ -76,6 +77,18 @@ class Spellings(FolderCase):
 
     def test_a_null_yarn_factor_is_the_ratio_of_the_contexts(self):
         self.check("yarn", rope_scaling=YARN | {"factor": None})
+
+    def test_rotary_dim_alone(self):
+        self.check("minimax-m2", partial_rotary_factor=None)
+
+    def test_phi3s_older_names_for_longrope(self):
+        scaling = json.loads((self.copy("phi3-longrope").folder / CONFIG).read_text())["rope_scaling"]
+        for kind in ("su", "yarn"):
+            self.check("phi3-longrope", rope_scaling=scaling | {"type": kind})
+
+    def test_positions_for_images_change_nothing(self):
+        sections = {"mrope_section": [8, 12, 12], "mrope_interleaved": True}
+        self.check("llama-biases", rope_scaling={"rope_type": "default"} | sections)
 
     def test_no_scaling_spelt_out(self):
         for scaling in ({}, {"rope_type": "default"}):
@@ -170,6 +183,34 @@ class Mistakes(FolderCase):
     def test_phi3s_yarn_is_longrope(self):
         for kind in ("yarn", "su"):
             self.check("longrope", fixture="phi3-fused", rope_scaling=YARN | {"rope_type": kind})
+
+    def test_longropes_lists(self):
+        lists = {"type": "longrope", "short_factor": [1] * 6, "long_factor": [2] * 6}
+        for key, value in (
+            ("short_factor", [1] * 5),
+            ("long_factor", [0] * 6),
+            ("long_mscale", 1.2),
+            ("original_max_position_embeddings", 17),
+        ):
+            self.check(key, fixture="phi3-longrope", rope_scaling=lists | {key: value})
+
+    def test_what_a_family_could_have_and_we_lack(self):
+        for fixture, key, value in (
+            ("gemma3", "attn_logit_softcapping", 50.0),
+            ("gemma3", "use_bidirectional_attention", True),
+            ("gemma3", "hidden_activation", "gelu"),
+            ("gemma3", "rope_parameters", {"rope_type": "default"}),
+            ("gemma4-moe", "use_bidirectional_attention", "all"),
+            ("gemma4-moe", "per_layer_config", {"1": {"sliding_window": 4}}),
+            ("gemma4-moe", "per_layer_config", {"2": {"head_dim": 4}}),
+            ("gemma4-small", "per_layer_config", {"2": {"head_dim": 4}}),
+            ("gemma4-small", "num_kv_shared_layers", 3),
+            ("minimax-m2", "rotary_dim", 16),
+            ("minimax-m2", "use_qk_norm", False),
+            ("minimax-m2", "attn_type_list", [1, 0]),
+            ("minimax-m2", "shared_intermediate_size", 8),
+        ):
+            self.check(key, fixture=fixture, **{key: value})
 
     def test_bad_sizes(self):
         for key in (

@@ -64,6 +64,10 @@ class SimulatedGpus(unittest.TestCase):
     def test_short_steps(self):
         self.check("qwen2-layer-types", "--tp", 2, "--step-tokens", 19)
 
+    def test_scales_and_norms_across_ranks_token_by_token(self):
+        for name in ("gemma4-moe", "minimax-m2"):
+            self.check(name, "--tp", 2, "--step-tokens", 1)
+
     def test_rope_variants(self):
         for name in ("llama3-rope", "yarn-attention-factor", "phi3-partial-rotary"):
             self.check(name, "--tp", 2)

@@ -19,7 +19,11 @@ static const char *const FAMILIES[] = {"deepseek_v3",
                                        "qwen3_5_text",
                                        "qwen3_5_moe_text",
                                        "gpt_oss",
-                                       "llama4_text"};
+                                       "llama4_text",
+                                       "gemma3_text",
+                                       "gemma4_text",
+                                       "minimax_m2",
+                                       "ministral3"};
 
 static const char KEYS[] =
     "first_k_dense_replace index_head_dim index_n_heads index_skip_topk_offset index_topk "
@@ -39,6 +43,8 @@ static const char KEYS[] =
     "linear_num_value_heads linear_value_head_dim shared_expert_intermediate_size "
     "attention_chunk_size floor_scale interleave_moe_layer_step moe_layers no_rope_layers "
     "no_rope_layer_interval swiglu_limit "
+    "final_logit_softcapping global_head_dim hidden_size_per_layer_input num_kv_shared_layers "
+    "per_layer_config query_pre_attn_scalar rotary_dim sliding_window_pattern "
     "use_sliding_window vocab_size ";
 
 static void try_value(const char *family, const char *key, const char *value) {

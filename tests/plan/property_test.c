@@ -43,11 +43,13 @@ static void toss(example *e, const char *key) {
     buffer_format(&e->config, ", \"%s\": %s", key, one_in(e, 2) ? "true" : "false");
 }
 
-static void add_attention(example *e, int head_multiple) {
+static void add_attention(example *e, const char *family) {
     int kv_heads = set(e, "num_key_value_heads", roll(e, 1, 4));
     set(e, "num_attention_heads", kv_heads * roll(e, 1, 4));
-    set(e, "head_dim", head_multiple * roll(e, 1, 12));
-    set(e, "sliding_window", roll(e, 1, MAX_TOKENS));
+    int multiple = strcmp(family, "glm4_moe") == 0 ? 4 : 2; /* it rotates half of a head */
+    set(e, "head_dim", multiple * roll(e, 1, 12));
+    if (strcmp(family, "minimax_m2") != 0)
+        set(e, "sliding_window", roll(e, 1, MAX_TOKENS));
     set(e, "max_window_layers", roll(e, 0, 1));
     toss(e, "use_sliding_window");
     toss(e, "attention_bias");
@@ -114,6 +116,23 @@ static void add_mla(example *e, bool indexed, bool exact) {
     set(e, "index_skip_topk_offset", 1);
 }
 
+static void add_gemma(example *e) {
+    set(e, "num_hidden_layers", 4);
+    buffer_append_text(&e->config, ", \"layer_types\": [\"sliding_attention\", \"full_attention\", "
+                                   "\"sliding_attention\", \"full_attention\"]");
+    set(e, "global_head_dim", 2 * roll(e, 1, 12));
+    set(e, "num_global_key_value_heads", 1);
+    set(e, "num_kv_shared_layers", roll(e, 0, 2));
+    set(e, "hidden_size_per_layer_input", one_in(e, 2) ? roll(e, 4, 40) : 0);
+    set(e, "vocab_size_per_layer_input", e->vocabulary);
+    toss(e, "attention_k_eq_v");
+    toss(e, "use_double_wide_mlp");
+    toss(e, "enable_moe_block");
+    set(e, "top_k_experts", roll(e, 1, set(e, "num_experts", roll(e, 1, 6))));
+    if (one_in(e, 2))
+        set(e, "final_logit_softcapping", roll(e, 1, 30));
+}
+
 /* Each family reads the keys that it knows. */
 static void make_config(example *e, bool deterministic) {
     static const char *const families[] = {"deepseek_v3",  "deepseek_v32",
@@ -127,7 +146,10 @@ static void make_config(example *e, bool deterministic) {
                                            "mixtral",      "mixtral",
                                            "nemotron_h",   "qwen3_next",
                                            "qwen3_5_text", "qwen3_5_moe_text",
-                                           "nemotron_h",   "nemotron_h"};
+                                           "nemotron_h",   "nemotron_h",
+                                           "gemma3_text",  "gemma4_text",
+                                           "gemma4_text",  "minimax_m2",
+                                           "minimax_m2",   "ministral3"};
     static const char *const types[] = {"bfloat16", "float16", "float32"};
     const char *family = PICK(e, families);
     buffer_format(&e->config, "{\"model_type\": \"%s\", \"dtype\": \"%s\"", family, PICK(e, types));
@@ -137,55 +159,30 @@ static void make_config(example *e, bool deterministic) {
     toss(e, "tie_word_embeddings");
     if (strcmp(family, "llama") == 0 || strcmp(family, "nemotron_h") == 0)
         toss(e, "mlp_bias");
-    add_attention(e, strcmp(family, "glm4_moe") == 0 ? 4 : 2); /* it rotates half of a head */
+    add_attention(e, family);
     add_experts(e);
     if (strstr(family, "qwen3_5") || strcmp(family, "qwen3_next") == 0)
         add_deltanet(e);
     add_mla(e, strstr(family, "v32") || strstr(family, "dsa"), deterministic);
     if (strcmp(family, "nemotron_h") == 0)
         add_mamba(e);
+    else if (strncmp(family, "gemma", strlen("gemma")) == 0)
+        add_gemma(e);
     else
         set(e, "num_hidden_layers", roll(e, 1, 2));
     buffer_append_text(&e->config, "}");
 }
 
 static void add_rules(example *e) {
-    static const char *const keys[] = {"layers.1",
-                                       "q_proj",
-                                       "k_proj",
-                                       "v_proj",
-                                       "qkv_proj",
-                                       "o_proj",
-                                       "gate",
-                                       "up_proj",
-                                       "down_proj",
-                                       "mlp.gate",
-                                       "in_proj_qkv",
-                                       "in_proj_z",
-                                       "in_proj_b",
-                                       "in_proj_ba",
-                                       "mlp.shared_expert_gate",
-                                       "shared_expert",
-                                       "mixer.gate",
-                                       "in_proj",
-                                       "out_proj",
-                                       "fc1_latent_proj",
-                                       "fc2_latent_proj",
-                                       "experts.*.w2",
-                                       "experts",
-                                       "shared_experts",
-                                       "q_a_proj",
-                                       "q_b_proj",
-                                       "kv_a_proj",
-                                       "kv_b_proj",
-                                       "wq_b",
-                                       "wk",
-                                       "embed*",
-                                       "lm_head",
-                                       "layers.0",
-                                       "self_attn",
-                                       "mixer",
-                                       "*"};
+    static const char *const keys[] = {
+        "layers.1",        "q_proj",       "k_proj",    "v_proj",         "qkv_proj",
+        "o_proj",          "gate",         "up_proj",   "down_proj",      "mlp.gate",
+        "in_proj_qkv",     "in_proj_z",    "in_proj_b", "in_proj_ba",     "mlp.shared_expert_gate",
+        "shared_expert",   "mixer.gate",   "in_proj",   "out_proj",       "fc1_latent_proj",
+        "fc2_latent_proj", "experts.*.w2", "experts",   "shared_experts", "q_a_proj",
+        "q_b_proj",        "kv_a_proj",    "kv_b_proj", "wq_b",           "wk",
+        "embed*",          "lm_head",      "layers.0",  "router",         "per_layer_*",
+        "self_attn",       "mixer",        "*"};
     static const char *const actions[] = {"colwise", "rowwise", "gather", "replicate", "colwise",
                                           "rowwise", "expert",  "mamba",  "delta"};
     int rarity = roll(e, 1, 6);

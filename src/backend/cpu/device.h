@@ -133,6 +133,10 @@ void cpu_matmul(const cpu_device *self, const matmul *matmuls, int count);
 size_t cpu_linear_input_floats(const step_limits *limits, int threads);
 void cpu_linear(const cpu_device *self, const linear_args *args, int rows);
 
+/* scaling.c */
+void cpu_scale(const cpu_device *self, const scale_args *args, int rows);
+row_function cpu_squares_row, cpu_spread_norm_row;
+
 /* rope.c */
 /* Fills the table for this step's rows. `pairs` is from 1 to half of a head or MLA's key. */
 void cpu_rope_prepare(cpu_device *self, const rope_args *rope);

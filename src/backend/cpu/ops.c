@@ -87,6 +87,15 @@ void cpu_run_call(cpu_device *self, const call *op) {
     case OP_NORM:
         cpu_each_row(self, norm_row, &op->norm, rows, op->norm.out.width);
         break;
+    case OP_SQUARES:
+        cpu_each_row(self, cpu_squares_row, &op->squares, rows, op->squares.q.values.width);
+        break;
+    case OP_SPREAD_NORM:
+        cpu_each_row(self, cpu_spread_norm_row, &op->spread_norm, rows, op->spread_norm.out.width);
+        break;
+    case OP_SCALE:
+        cpu_scale(self, &op->scale, rows);
+        break;
     case OP_LINEAR:
         cpu_linear(self, &op->linear, rows);
         break;

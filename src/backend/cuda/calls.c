@@ -171,6 +171,12 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         return launch_embed(self, at, error);
     case OP_NORM:
         return launch_norm(self, at, NULL, error);
+    case OP_SQUARES:
+        return RANK_OK(gpu_squares(&next->squares, rows, &self->queue));
+    case OP_SPREAD_NORM:
+        return RANK_OK(gpu_spread_norm(&next->spread_norm, rows, &self->queue));
+    case OP_SCALE:
+        return RANK_OK(gpu_scale(&next->scale, rows, &self->queue));
     case OP_LINEAR:
         return launch_linear(self, at, error);
     case OP_POINTWISE:

@@ -99,6 +99,7 @@ static void build_attention(check_program *p) {
     args.q_norm = check_random(p, head, 2);
     args.k_norm = check_random(p, head, 2);
     args.rope = (rope_args){check_random(p, head / 2, 1), head / 2, .scale = 1};
+    args.sinks = check_random(p, QUERY_HEADS, 1);
     args.cache.type = DTYPE_BF16;
     args.cache.layout.page_bytes = sizeof(uint16_t) * PAGE_TOKENS * (size_t)head;
     args.cache.keys = check_blank(p, cache_floats);

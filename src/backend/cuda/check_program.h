@@ -4,7 +4,8 @@
 
 #include "backend/backend.h"
 
-enum { CHECK_FLOATS = 48 << 10, CHECK_MATRIX_BYTES = 320 << 10 };
+/* The most that a case takes: attention's floats, at the widest head. */
+enum { CHECK_FLOATS = 96 << 10, CHECK_MATRIX_BYTES = 320 << 10 };
 enum { CHECK_BYTES = CHECK_FLOATS * sizeof(float) + CHECK_MATRIX_BYTES };
 enum { CHECK_STEPS = 4, CHECK_CALLS = 32, CHECK_RESULTS = 16, CHECK_PAGES = 3 };
 

@@ -146,7 +146,8 @@ static bool preload_kernels(gpu_rank *self, infer_error *error) {
            RANK_OK(gpu_preload_collectives()) && RANK_OK(gpu_preload_route()) &&
            RANK_OK(gpu_preload_experts()) && RANK_OK(gpu_preload_grouped()) &&
            RANK_OK(gpu_preload_scan()) && RANK_OK(gpu_preload_delta()) &&
-           RANK_OK(gpu_preload_delta_chunks()) && RANK_OK(gpu_preload_state());
+           RANK_OK(gpu_preload_delta_chunks()) && RANK_OK(gpu_preload_state()) &&
+           RANK_OK(gpu_preload_scaling());
 }
 
 /* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */

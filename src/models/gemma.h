@@ -1,0 +1,29 @@
+/* What Gemma 3 and Gemma 4 share: two types of layer, a GeGLU MLP, and scaled ends. */
+#pragma once
+
+#include "graph/scaling.h"
+#include "models/stack.h"
+
+typedef enum { GEMMA_FULL, GEMMA_SLIDING, GEMMA_LAYER_TYPES } gemma_layer_type;
+
+/* Such a model has a full layer after every five sliding ones, unless its config says otherwise. */
+enum { GEMMA_PATTERN = 6 };
+
+typedef struct {
+    int layers, hidden_size;
+    model_ends ends;
+    mlp_shape mlp;
+    float soft_cap; /* of the logits; 0 for none */
+    gemma_layer_type types[MAX_LAYERS];
+} gemma_stack;
+
+/* Without layer_types, every `pattern`-th layer is full. */
+void gemma_read(gemma_stack *g, builder *b, const config *c, int pattern);
+
+/* The window of a layer type, and the norms on its query and key heads. */
+attention_options gemma_read_attention(const gemma_stack *g, const config *c,
+                                       gemma_layer_type type);
+
+value gemma_embed(builder *b, const gemma_stack *g);
+/* Returns the longest context. */
+int gemma_predict(builder *b, const gemma_stack *g, value x);
