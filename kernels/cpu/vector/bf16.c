@@ -112,7 +112,8 @@ static void decode_panels(decoded_groups *to, const compact_source *from, size_t
 
 static void multiply_span(const matmul *work, tiling cut, int part, decoded_groups *scratch) {
     int panels[MAX_PANELS];
-    tile job = first_tile(work, cut, part, panels);
+    tile job;
+    set_first_tile(&job, work, cut, part, panels);
     compact_source source = compact_source_of(work, panels);
     if (cut.many)
         decode_panels(scratch, &source, (size_t)job.pairs / GROUP_PAIRS);

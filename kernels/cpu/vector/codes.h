@@ -19,17 +19,20 @@ static inline int offset_of(dtype element) {
 static inline vector_bits nibble_table(dtype element) {
     static const uint8_t plain[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     static const uint8_t fp4[] = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
-    return (vector_bits)load_table(element == DTYPE_E2M1 ? fp4 : plain);
+    return load_table(element == DTYPE_E2M1 ? fp4 : plain);
 }
 
-/* One vector of the bytes of STEP_COLUMNS columns. `step` counts those from `codes` on. */
-SPECIALIZED vector_bits load_step(bool nibbles, const char *codes, size_t step, int part,
+/* One vector of the bytes of STEP_COLUMNS columns. `step` counts those from `codes` on. Only FP4
+ * uses the table, so I4 can also be read as FP4 is. */
+SPECIALIZED vector_bits load_step(dtype element, const char *codes, size_t step, int part,
                                   vector_bits table) {
-    const float *line = (const float *)(codes + (nibbles ? step / 2 : step) * LINE_BYTES);
-    vector_bits bytes = (vector_bits)load(line + (size_t)part * LANES);
-    if (!nibbles)
+    size_t line = element == DTYPE_I8 ? step : step / 2;
+    vector_bits bytes =
+        (vector_bits)load((const float *)(codes + line * LINE_BYTES) + (size_t)part * LANES);
+    if (element == DTYPE_I8)
         return bytes;
-    return look_up(table, (step % 2 ? bytes >> 4 : bytes) & 0x0f0f0f0f);
+    vector_bits nibbles = (step % 2 ? bytes >> 4 : bytes) & 0x0f0f0f0f;
+    return element == DTYPE_I4 ? nibbles : look_up(table, nibbles);
 }
 
 /* Of one block of one panel. A tile has them as [blocks][its panels]. */

@@ -102,6 +102,7 @@ static void pack_input(const matmul *work, int row, const float *from) {
 typedef struct {
     bool small;  /* its bytes come from nibbles */
     bool packed; /* as the matrix holds them; otherwise, as the dot products take them */
+    bool direct; /* its nibbles need no table */
 } code_form;
 
 typedef struct {
@@ -114,7 +115,9 @@ typedef struct {
 
 SPECIALIZED vector_bits load_codes(code_form form, const char *codes, size_t step, int part,
                                    vector_bits table) {
-    vector_bits bytes = load_step(form.small && form.packed, codes, step, part, table);
+    dtype nibbles = form.direct ? DTYPE_I4 : DTYPE_E2M1;
+    vector_bits bytes =
+        load_step(form.small && form.packed ? nibbles : DTYPE_I8, codes, step, part, table);
     return SIGNED_DOTS && !form.small && form.packed ? bytes ^ 0x01010101U * BYTE_OFFSET : bytes;
 }
 
@@ -218,14 +221,16 @@ SPECIALIZED void run_dot_tile_of(int rows, code_form form, const tile *work,
 }
 
 static void run_dot_tile(int rows, code_form form, const tile *work, const dot_source *from) {
-    if (form.packed && form.small) {
-        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){true, true}, work, from)
+    if (form.direct) {
+        run_dot_tile_of(1, (code_form){true, true, true}, work, from);
+    } else if (form.packed && form.small) {
+        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){true, true, false}, work, from)
     } else if (form.packed) {
-        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){false, true}, work, from)
+        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){false, true, false}, work, from)
     } else if (form.small && (SHORT_SUMS || SIGNED_DOTS)) {
-        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){true, false}, work, from)
+        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){true, false, false}, work, from)
     } else {
-        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){false, false}, work, from)
+        WITH_DOT_ROWS(rows, run_dot_tile_of, (code_form){false, false, false}, work, from)
     }
 }
 
@@ -235,16 +240,18 @@ SPECIALIZED void unpack_panel(bool small, char *to, const char *codes, const dot
         UNROLLED
         for (int i = 0; i < 2 * PANEL_VECTORS; i++, to += sizeof(vector))
             store((float *)to,
-                  (vector)load_codes((code_form){small, true}, codes, (size_t)i / PANEL_VECTORS,
-                                     i % PANEL_VECTORS, from->table));
+                  (vector)load_codes((code_form){small, true, false}, codes,
+                                     (size_t)i / PANEL_VECTORS, i % PANEL_VECTORS, from->table));
     }
 }
 
 static void multiply_span(const matmul *work, tiling cut, int part, integer_scratch *scratch) {
     weight_format format = work->weight.format;
     code_form form = {.small = format.element != DTYPE_I8, .packed = !cut.many};
+    form.direct = format.element == DTYPE_I4 && work->rows == 1; /* where it shows */
     int panels[MAX_PANELS];
-    tile job = first_tile(work, cut, part, panels);
+    tile job;
+    set_first_tile(&job, work, cut, part, panels);
     infer_range blocks = blocks_of(work);
     dot_source from = {
         .table = nibble_table(format.element),

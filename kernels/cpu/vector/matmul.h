@@ -35,7 +35,8 @@ static void multiply_quantized(const matmul *work, tiling cut, int part, void *s
     for (int done = 0; done < work->columns; done += most) {
         matmul span = matmul_span(work, done, most);
         int panels[MAX_PANELS];
-        tile job = first_tile(&span, cut, part, panels);
+        tile job;
+        set_first_tile(&job, &span, cut, part, panels);
         widen_part(&span, cut, &job, panels, scratch);
         if (cut.many)
             run_tiles(work->rows, cut.tiles, DTYPE_F32, &job, NULL);
@@ -49,7 +50,8 @@ static void multiply(const matmul *work, int part, float *scratch) {
         return;
     }
     int panels[MAX_PANELS];
-    tile job = first_tile(work, cut, part, panels);
+    tile job;
+    set_first_tile(&job, work, cut, part, panels);
     if (work->weight.layout != LAYOUT_COMPACT) {
         run_tiles(work->rows, cut.tiles, work->weight.format.element, &job, NULL);
         return;

@@ -40,8 +40,10 @@ static inline const char *stream_at(const matrix *weight, int panel, int column)
     return panel_of(weight, panel) + panel_bytes(weight->format.element, column);
 }
 
-/* Gives the first tile of a part, and the number of each of its panels. */
-static inline tile first_tile(const matmul *work, tiling cut, int part, int panels[MAX_PANELS]) {
+/* Gives the first tile of a part, and the number of each of its panels. It fills the tile in place,
+ * since clearing and copying one shows in a 4-bit decode. */
+static inline void set_first_tile(tile *job, const matmul *work, tiling cut, int part,
+                                  int panels[MAX_PANELS]) {
     const matrix *weight = &work->weight;
     bool compact = weight->layout == LAYOUT_COMPACT;
     int part_step = cut.many ? cut.panels : 1;
@@ -53,20 +55,19 @@ static inline tile first_tile(const matmul *work, tiling cut, int part, int pane
     size_t stream_pair_bytes =
         compact ? CODE_BYTES / GROUP_PAIRS : code_bytes(weight->format.element, 2);
     bool paired = !compact && format_is_plain(weight->format);
-    tile job; /* an initializer would clear the panels first, which shows in a 4-bit decode */
-    job.input = work->input;
-    job.chunk_stride = (size_t)work->rows * CHUNK_COLUMNS;
-    job.out_stride = (size_t)work->out.stride;
-    job.ahead_step = DIVIDE_UP(stream_pair_bytes, (size_t)cut.tiles);
-    job.pairs = (paired ? ROUND_UP(work->columns, 2) : ROUND_UP(work->columns, GROUP_COLUMNS)) / 2;
-    job.resumes = work->first_column > 0;
+    job->input = work->input;
+    job->chunk_stride = (size_t)work->rows * CHUNK_COLUMNS;
+    job->out_stride = (size_t)work->out.stride;
+    job->ahead_step = DIVIDE_UP(stream_pair_bytes, (size_t)cut.tiles);
+    job->pairs = (paired ? ROUND_UP(work->columns, 2) : ROUND_UP(work->columns, GROUP_COLUMNS)) / 2;
+    job->resumes = work->first_column > 0;
     for (int i = 0; i < MAX_PANELS; i++) {
         int panel = part * part_step + i * panel_step;
         bool padding = i >= cut.panels || panel * PANEL_ROWS >= weight->rows;
         panels[i] = padding ? part * part_step : panel;
         int first = panels[i] * PANEL_ROWS;
         const char *stream = stream_at(weight, panels[i], work->first_column);
-        job.panels[i] = (tile_panel){
+        job->panels[i] = (tile_panel){
             .weights = stream,
             .ahead = (uintptr_t)stream + ahead,
             .out = work->out.data + first,
@@ -74,7 +75,6 @@ static inline tile first_tile(const matmul *work, tiling cut, int part, int pane
             .width = padding ? 0 : MIN(PANEL_ROWS, weight->rows - first),
         };
     }
-    return job;
 }
 
 /* Moves on from a tile of `height` rows, in whose input a row is `row_floats` after the last. */

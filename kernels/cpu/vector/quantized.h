@@ -65,7 +65,7 @@ SPECIALIZED vector_bits byte_of(vector_bits bytes, int index) {
     return look_up(bytes, (vector_bits)lane_numbers() % 4 * 4 + (others_cleared + (uint32_t)index));
 }
 
-/* ROUND_COLUMNS columns of a panel. FP4 is read as I4 is. */
+/* ROUND_COLUMNS columns of a panel. I4 is read as FP4 is. */
 typedef struct {
     const char *codes;
     uint16_t f16[2][ROUND_COLUMNS / 2][PANEL_ROWS]; /* FP8's even columns, and its odd ones */
@@ -100,7 +100,7 @@ SPECIALIZED void widen_column(dtype element, vector weights[PANEL_VECTORS], cons
             continue;
         }
         vector_bits bytes =
-            load_step(element == DTYPE_I4, from->codes, (size_t)column / STEP_COLUMNS, part, table);
+            load_step(element, from->codes, (size_t)column / STEP_COLUMNS, part, table);
         vector number =
             __builtin_convertvector((vector_ints)byte_of(bytes, column % STEP_COLUMNS), vector);
         weights[part] = multiply_add(number, scale, load(factors->shift + first));
@@ -203,5 +203,5 @@ static void widen_part(const matmul *work, tiling cut, tile *job, const int *pan
     else if (work->weight.format.element == DTYPE_I8)
         widen_part_of(DTYPE_I8, work, cut, job, scratch);
     else
-        widen_part_of(DTYPE_I4, work, cut, job, scratch);
+        widen_part_of(DTYPE_E2M1, work, cut, job, scratch);
 }
