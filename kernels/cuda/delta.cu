@@ -165,14 +165,16 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     if (args.key_size + thread < delta_padded(args.key_size))
         inputs[Q][args.key_size + thread] = inputs[K][args.key_size + thread] = 0.0F;
     head_gates constants(args, head);
-
-    for (int row = rows.first; row < rows.end; row++) {
-        bool first = row == rows.first, last = row == rows.end - 1;
+    auto start_convolutions = [&](int row) {
         for_each_input(args, head, [&](const conv_args &conv, int channel, int part, int i) {
             starts[part][i] = conv_window(conv, args.taps, rows, row, channel).start();
         });
-        if (first)
-            await_prior_kernel(pdl);
+    };
+    start_convolutions(rows.first);
+    await_prior_kernel(pdl);
+
+    for (int row = rows.first; row < rows.end; row++) {
+        bool first = row == rows.first, last = row == rows.end - 1;
         float a = row_of(args.a, row)[head], b = row_of(args.b, row)[head];
         head_output output;
         if (this_warp() == block_warps() - 1)
@@ -181,10 +183,12 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
             inputs[part][i] = starts[part][i].finish(row_of(conv.in, row)[channel]);
         });
         row_gates gates = constants.of(a, b);
-        if (last)
+        if (last) {
             save_conv_states(args, rows, arrivals);
-        else
+        } else {
+            start_convolutions(row + 1);
             __syncthreads();
+        }
 
         row_weights weights(args, inputs, gates);
         for (int done = 0; done < args.value_size; done += pass_channels) {

@@ -57,8 +57,9 @@ struct chunk_work {
         return keys[row * key_heads + key_head];
     }
 
+    /* A head's rows are adjacent, so solve_head needs one address for them all. */
     __device__ head_row &head_of(size_t row, int head) const {
-        return heads[row * value_heads(args) + head];
+        return heads[static_cast<size_t>(head) * step.rows + row];
     }
 
     __device__ float *values_of(size_t row, int head) const {
@@ -196,6 +197,7 @@ __device__ __forceinline__ void solve_head(const chunk_work &work, chunk_rows ro
 
     float column[CHUNK];
     float from_start = 1.0F, since = 0.0F;
+    head_row *to = &work.head_of(rows.first, head);
 #pragma unroll
     for (int t = 0; t < CHUNK; t++) {
         row_factors row = factors[t];
@@ -207,17 +209,15 @@ __device__ __forceinline__ void solve_head(const chunk_work &work, chunk_rows ro
         since = t == s ? 1.0F : since * row.decay;
         from_start *= t <= s ? row.decay : 1.0F;
         if (t < rows.count) {
-            head_row &to = work.head_of(rows.first + t, head);
-            to.solve[s] = __float2bfloat16(since * column[t]);
-            to.scores[s] = __float2bfloat16(since * row.q_scale * products[QUERY_KEY][t][s]);
+            to[t].solve[s] = __float2bfloat16(since * column[t]);
+            to[t].scores[s] = __float2bfloat16(since * row.q_scale * products[QUERY_KEY][t][s]);
         }
     }
     if (s < rows.count) {
-        head_row &to = work.head_of(rows.first + s, head);
-        to.key_weight = k_scale * from_start;
-        to.query_weight = q_scale * from_start;
-        to.from_start = from_start;
-        to.to_end = since;
+        to[s].key_weight = k_scale * from_start;
+        to[s].query_weight = q_scale * from_start;
+        to[s].from_start = from_start;
+        to[s].to_end = since;
     }
     __syncwarp();
 }

@@ -33,6 +33,7 @@ EARLY_LOADS = (
     (r"12project_down", 1, WIDE_LOAD, 8),
     (r"project_unsortedILb0E", 1, COPY, 24),  # the down projection's first three buffers
     (r"6decodeE9scan_args", 1, LOAD, 16 + 3 + 2 * 15),  # state, constants and convolutions
+    (r"10delta_rows", 1, WIDE_LOAD, 8),  # state
 )
 
 
