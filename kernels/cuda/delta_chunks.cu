@@ -16,10 +16,12 @@
 namespace {
 
 constexpr int CHUNK = WARP_SIZE;
+constexpr int TILE_CHUNKS = QUERY_TILE_ROWS / CHUNK;
 constexpr int KEYS = DELTA_CHUNK_KEYS; /* shorter ones are padded with zeros */
 constexpr int SIDE = 16;               /* of a square */
 constexpr int HALVES = CHUNK / SIDE;
 constexpr int PREPARING_THREADS = 2 * KEYS;
+constexpr int PREPARED_HEADS = PREPARING_THREADS / WARP_SIZE; /* the most value heads in a block */
 constexpr int STRIP_WARPS = 4;
 constexpr int STRIP = STRIP_WARPS * SIDE; /* the value channels in a block of advance_chunks */
 constexpr int STAGES = 3;
@@ -195,23 +197,25 @@ __device__ __forceinline__ void solve_head(const chunk_work &work, chunk_rows ro
     factors[s] = {gates.decay, gates.beta * k_scale * k_scale, q_scale};
     __syncwarp();
 
-    float column[CHUNK];
+    float column[CHUNK] = {}; /* zeros from row t on */
     float from_start = 1.0F, since = 0.0F;
     head_row *to = &work.head_of(rows.first, head);
-#pragma unroll
-    for (int t = 0; t < CHUNK; t++) {
+#pragma unroll 1 /* unrolled, it spills */
+    for (int t = 0; t < rows.count; t++) {
         row_factors row = factors[t];
-        float sum = 0.0F;
+        float sums[QUAD] = {};
 #pragma unroll
-        for (int earlier = 0; earlier < t; earlier++)
-            sum = fmaf(products[KEY_KEY][t][earlier], column[earlier], sum);
-        column[t] = t == s ? gates.beta * k_scale : -row.erasure * sum;
+        for (int i = 0; i < CHUNK; i++)
+            sums[i % QUAD] = fmaf(products[KEY_KEY][t][i], column[i], sums[i % QUAD]);
+        float sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        float found = t == s ? gates.beta * k_scale : -row.erasure * sum;
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++)
+            column[i] = i == t ? found : column[i];
         since = t == s ? 1.0F : since * row.decay;
         from_start *= t <= s ? row.decay : 1.0F;
-        if (t < rows.count) {
-            to[t].solve[s] = __float2bfloat16(since * column[t]);
-            to[t].scores[s] = __float2bfloat16(since * row.q_scale * products[QUERY_KEY][t][s]);
-        }
+        to[t].solve[s] = __float2bfloat16(since * found);
+        to[t].scores[s] = __float2bfloat16(since * row.q_scale * products[QUERY_KEY][t][s]);
     }
     if (s < rows.count) {
         to[s].key_weight = k_scale * from_start;
@@ -219,24 +223,26 @@ __device__ __forceinline__ void solve_head(const chunk_work &work, chunk_rows ro
         to[s].from_start = from_start;
         to[s].to_end = since;
     }
-    __syncwarp();
 }
 
+/* A warp solves for one value head, so a key head with very many takes several blocks. */
 __global__ void __launch_bounds__(PREPARING_THREADS, 2) prepare_chunks(chunk_work work, bool pdl) {
     SHARED(shared_key_row, keys, [CHUNK]);
     SHARED(float, products, [PRODUCTS][CHUNK][CHUNK + QUAD]);
-    SHARED(row_factors, factors, [PREPARING_THREADS / WARP_SIZE][CHUNK]);
+    SHARED(row_factors, factors, [PREPARED_HEADS][CHUNK]);
     await_prior_kernel(pdl);
     const delta_args &args = work.args;
     query_tile tile = work.tiles[blockIdx.y];
-    int skipped = static_cast<int>(blockIdx.z) * CHUNK;
-    if (skipped >= tile.rows)
+    int key_head = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
+    int skipped = static_cast<int>(blockIdx.z) % TILE_CHUNKS * CHUNK;
+    int earlier_heads = static_cast<int>(blockIdx.z) / TILE_CHUNKS * PREPARED_HEADS;
+    int first_head = max(key_head * args.group_size - args.group_offset, 0) + earlier_heads;
+    int end_head = min((key_head + 1) * args.group_size - args.group_offset,
+                       min(first_head + PREPARED_HEADS, value_heads(args)));
+    if (skipped >= tile.rows || first_head >= end_head)
         return;
     chunk_rows rows = {rows_of(work.step, work.step.row_sequences[tile.first_row]),
                        tile.first_row + skipped, min(CHUNK, tile.rows - skipped)};
-    int key_head = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
-    int first_head = max(key_head * args.group_size - args.group_offset, 0);
-    int end_head = min((key_head + 1) * args.group_size - args.group_offset, value_heads(args));
 
     convolve_keys(args, rows, keys);
     for (int channel = first_head * args.value_size + thread; channel < end_head * args.value_size;
@@ -247,13 +253,13 @@ __global__ void __launch_bounds__(PREPARING_THREADS, 2) prepare_chunks(chunk_wor
     }
     __syncthreads();
     static_assert(sizeof(key_row) == WARP_SIZE * sizeof(uint4), "a warp copies a row");
-    for (int i = this_warp(); i < rows.count; i += block_warps())
+    for (int i = this_warp(); earlier_heads == 0 && i < rows.count; i += block_warps())
         reinterpret_cast<uint4 *>(&work.keys_of(rows.first + i, key_head))[this_lane()] =
             reinterpret_cast<const uint4 *>(&keys[i])[this_lane()];
     multiply_rows(keys, products);
     __syncthreads();
-    for (int head = first_head + this_warp(); head < end_head; head += block_warps())
-        solve_head(work, rows, head, products, factors[this_warp()]);
+    if (first_head + this_warp() < end_head)
+        solve_head(work, rows, first_head + this_warp(), products, factors[this_warp()]);
 }
 
 /* ---- The chunks in order: a block for each sequence and strip of a value head ----
@@ -469,9 +475,11 @@ cudaError_t gpu_delta_chunks(const delta_args *args, const tiled_batch *step, vo
     auto *values = reinterpret_cast<float *>(head_rows + rows * heads);
     chunk_work work = {*args,  step->batch, step->tiles + step->decode_tiles, keys, head_rows,
                        values, key_heads};
-    if (cudaError_t status =
-            launch_early(prepare_chunks, dim3(key_heads, tiles, QUERY_TILE_ROWS / CHUNK),
-                         PREPARING_THREADS, 0, *queue, work))
+    if (cudaError_t status = launch_early(
+            prepare_chunks,
+            dim3(key_heads, tiles,
+                 TILE_CHUNKS * DIVIDE_UP(MIN(args->group_size, heads), PREPARED_HEADS)),
+            PREPARING_THREADS, 0, *queue, work))
         return status;
     if (cudaError_t status = launch_early(
             advance_chunks, dim3(heads * strips_per_head(*args), step->batch.sequences),

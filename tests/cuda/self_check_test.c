@@ -155,7 +155,7 @@ static bool splits(const sim_launch *launch) {
 }
 
 static bool is_wide(const sim_launch *launch) {
-    return strstr(launch->kernel, ", 2>(");
+    return strstr(launch->kernel, ", 2, ");
 }
 
 static bool is_second_round(const sim_launch *launch) {

@@ -292,6 +292,7 @@ class Tensors(FolderCase):
             ("phi3-fused", "model.", ""),
             ("phi3-fused", "", "_orig_mod.module."),
             ("mixtral", "", "module._orig_mod."),
+            ("qwen3.5", "model.", "model.language_model."),
         ):
             model = self.copy(fixture)
             with model.tensors() as tensors:
