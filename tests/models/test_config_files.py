@@ -82,7 +82,8 @@ class Spellings(FolderCase):
         self.check("minimax-m2", partial_rotary_factor=None)
 
     def test_phi3s_older_names_for_longrope(self):
-        scaling = json.loads((self.copy("phi3-longrope").folder / CONFIG).read_text())["rope_scaling"]
+        path = self.copy("phi3-longrope").folder / CONFIG
+        scaling = json.loads(path.read_text())["rope_scaling"]
         for kind in ("su", "yarn"):
             self.check("phi3-longrope", rope_scaling=scaling | {"type": kind})
 
