@@ -353,10 +353,10 @@ __device__ __forceinline__ void advance(const stage &in, int count, warp_state &
                                         square (&out)[HALVES]) {
     square errors[HALVES], w[HALVES];
 #pragma unroll
-    for (int part = 0; part < KEYS / SIDE; part++) {
+    for (size_t part = 0; part < KEYS / SIDE; part++) {
         operand cells = state[part].as_left_operand();
 #pragma unroll
-        for (int half = 0; half < HALVES; half++) {
+        for (size_t half = 0; half < HALVES; half++) {
             const shared_key_row *keys = in.keys + half * SIDE;
             errors[half].add_product(
                 cells, transposed_right_operand([&](int i) { return keys[i].k + part * SIDE; }));
@@ -375,10 +375,10 @@ __device__ __forceinline__ void advance(const stage &in, int count, warp_state &
     for_each_in(state, [&](float &cell, int, int) { cell *= decay; });
     for_each_in(w, [&](float &change, int, int t) { change *= in.heads[t].to_end; });
 #pragma unroll
-    for (int half = 0; half < HALVES; half++) {
+    for (size_t half = 0; half < HALVES; half++) {
         operand changes = w[half].as_left_operand();
 #pragma unroll
-        for (int part = 0; part < KEYS / SIDE; part++)
+        for (size_t part = 0; part < KEYS / SIDE; part++)
             state[part].add_product(changes, right_operand([&](int i) {
                                         return in.keys[half * SIDE + i].k + part * SIDE;
                                     }));
