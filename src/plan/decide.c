@@ -54,9 +54,10 @@ static bool has_too_few_blocks(const decider *d, axis_id width) {
     int ranks = d->plan->ranks, channels = p->axes[width].channels;
     for (const weight *w = p->weights; w < p->weights + p->weight_count; w++) {
         int block = format_cut(w->format);
-        if (w->columns == width && block > 0 && block < channels && weight_blocks(p, w) >= ranks)
-            return (double)DIVIDE_UP(DIVIDE_UP(channels, block), ranks) * block * ranks >
-                   SHARE_ALLOWANCE * channels;
+        if (w->columns != width || block == 0 || block >= channels || weight_blocks(p, w) < ranks)
+            continue;
+        int widest = DIVIDE_UP(DIVIDE_UP(channels, block), ranks) * block;
+        return widest > SHARE_ALLOWANCE * channels / ranks;
     }
     return false;
 }

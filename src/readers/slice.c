@@ -1,4 +1,5 @@
 /* Reads whole blocks in the reader's own format, and recasts them if the slice needs another. */
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -188,6 +189,7 @@ static void run_task(const void *context, int task, int thread) {
         return;
     }
     weight_view read = view_as_read(job);
+    assert(read.index || !read.format.indexed_blocks);
     for (int row = first; job->recasts && row < end; row++) {
         if (job->recasts_elements)
             recast_elements(&read, row, range_size(wanted->columns), wanted->format.element,

@@ -192,7 +192,7 @@ static bool load_array(loader *l, chunk c) {
     size_t bytes = (size_t)c.rows * columns * sizeof(float);
     size_t row = (size_t)(c.expert - item->slice.experts.first) * (size_t)item->array_rows +
                  (size_t)item->first_row;
-    float *floats = malloc(bytes);
+    float *floats = malloc(MAX(bytes, sizeof *floats));
     bool ok =
         (floats || FAIL_MEMORY(l->error)) && fill_array(l, c, floats) &&
         l->spec->backend->write(l->target, item->floats + row * columns, floats, bytes, l->error);

@@ -109,7 +109,12 @@ def config_seeds() -> Seeds:
         )
     for recipe in RECIPES.values():
         files = recipe.apply()[0].files
-        names = ("config.json", "generation_config.json", "hf_quant_config.json", "quantize_config.json")
+        names = (
+            "config.json",
+            "generation_config.json",
+            "hf_quant_config.json",
+            "quantize_config.json",
+        )
         yield tuple(json.dumps(files[name]) if name in files else "" for name in names)
     hybrid = {"hybrid_override_pattern": "M*-E", "time_step_limit": [0, 9], "moe_latent_size": 64}
     yield (json.dumps({"model_type": "nemotron_h", **hybrid}),)
@@ -185,7 +190,9 @@ TARGETS = {
     "safetensors": Target(
         safetensors_seeds, ("src/checkpoint/*.c", "src/base/dtype.h", "src/readers/*.c")
     ),
-    "config": Target(config_seeds, ("src/models/*.c", "src/readers/*.c", "src/engine/generation_config.c")),
+    "config": Target(
+        config_seeds, ("src/models/*.c", "src/readers/*.c", "src/engine/generation_config.c")
+    ),
     "plan": Target(
         plan_seeds, ("src/plan/*.c", "src/models/*.c"), ("&a ", "*a", "<<: ", "\n  - ", "---\n")
     ),

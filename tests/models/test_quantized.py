@@ -161,7 +161,9 @@ class Layouts(QuantizedCase):
             if not key.endswith(("experts.gate_up_proj", "experts.down_proj")):
                 continue
             rows, columns = old.shape[:0:-1] if was_transposed else old.shape[1:]
-            experts = {f"{i}_proj.weight": Tensor("", [rows, columns], b"") for i in range(old.shape[0])}
+            experts = {
+                f"{i}_proj.weight": Tensor("", [rows, columns], b"") for i in range(old.shape[0])
+            }
             packed, floats = recipe.apply(config, experts)
             twin.tensors[key] = stack(list(floats.tensors.values()), was_transposed)
             del quantized.tensors[key]
@@ -227,7 +229,12 @@ class Files(QuantizedCase):
     def test_tensors_that_change_nothing_are_skipped_in_silence(self):
         quantized, twin = RECIPES["compressed int8"].apply()
         attention = "model.layers.0.self_attn."
-        placeholders = ("q_proj.input_scale", "q_proj.input_zero_point", "k_proj.k_scale", "v_scale")
+        placeholders = (
+            "q_proj.input_scale",
+            "q_proj.input_zero_point",
+            "k_proj.k_scale",
+            "v_scale",
+        )
         for name in (*placeholders, "q_proj.activation_scale", "q_proj.input_global_scale"):
             quantized.tensors[attention + name] = tensor("F32", [[float("nan")]], [])
         quantized.tensors[attention + "k_proj.bias"] = tensor("F16", [[0.0, -0.0] * 6], [12])

@@ -233,7 +233,7 @@ def compressed_config(stored_as: str, *groups: dict[str, Any], **keys: Any) -> d
 def small_model() -> dict[str, Tensor]:
     """The tensors of CONFIG. The projections have only their shapes."""
     rng, hidden = random.Random(0), 48
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     tensors = {
         f"{name}.weight": plain("BF16")(rng, rows, hidden)[0]["weight"]
         for name, rows in (
@@ -287,7 +287,9 @@ class Recipe:
         """The quantized checkpoint and its twin."""
         config, rng = config or CONFIG, random.Random(1)
         section = {"quantization_config": self.section} if self.section else {}
-        quantized = Checkpoint(json.loads(json.dumps({"config.json": config | section} | self.files)))
+        quantized = Checkpoint(
+            json.loads(json.dumps({"config.json": config | section} | self.files))
+        )
         twin = Checkpoint({"config.json": dict(config)})
         for name, old in (tensors or small_model()).items():
             chosen = [self.packer] if "_proj" in name and name.endswith(".weight") else []
