@@ -7,7 +7,6 @@
 #include "engine/api.h"
 #include "plan/summary.h"
 #include "plan/yaml_tree.h"
-#include "readers/scheme.h"
 
 static const infer_plan_options DEFAULT_OPTIONS = {.size = sizeof(infer_plan_options), .tp = 1};
 
@@ -35,11 +34,11 @@ static bool check_options(const infer_plan_options *options, infer_error *error)
 static bool check_quantize(const model_spec *m, infer_quantize wanted, infer_error *error) {
     if ((unsigned)wanted > INFER_QUANTIZE_INT4)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--quantize cannot be %d", (int)wanted);
-    return wanted == INFER_QUANTIZE_NONE || !m->quantization.scheme ||
+    return wanted == INFER_QUANTIZE_NONE || !m->quantization.label ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "%s: the model is quantized already (%s); leave out --quantize, or give it a "
                 "BF16, F16 or F32 checkpoint",
-                m->quantization.path, m->quantization.scheme->name);
+                m->quantization.path, m->quantization.label);
 }
 
 /* config.json's base_model_tp_plan, or else the family's own. */

@@ -32,7 +32,13 @@ ALLOWED = {
     "src/readers/": (*BASE, "src/checkpoint/", "src/graph/", "kernels/random_weight.h"),
     "src/ops/": (*BASE, "src/graph/"),
     "src/models/": (*BASE, "src/graph/", "src/checkpoint/", "src/readers/quantization.h"),
-    "src/plan/": (*BASE, "src/graph/", "src/ops/", "src/readers/formats.h"),
+    "src/plan/": (
+        *BASE,
+        "src/graph/",
+        "src/ops/",
+        "src/readers/formats.h",
+        "src/readers/quantizer.h",
+    ),
     "src/backend/": (*BASE, "kernels/"),
     "src/runtime/": (
         *BASE,
