@@ -187,10 +187,9 @@ typedef struct {
 } infer_part_info;
 
 typedef struct {
-    const char *name; /* "model.layers.0.self_attn.q_proj"; a routed expert's number is `*` */
-    int layer;        /* -1 outside the layers */
-    const char
-        *action; /* "colwise", "rowwise", "gather", "replicate", "mamba", "delta" or "expert" */
+    const char *name;   /* "model.layers.0.self_attn.q_proj"; a routed expert's number is `*` */
+    int layer;          /* -1 outside the layers */
+    const char *action; /* as docs/sharding.md names it, such as "colwise" */
     const char *source; /* "manual", "factory", "heuristic" or "default" */
     const char *rule;   /* the key that chose the action; NULL when none did */
     int line;           /* of a manual rule; otherwise 0 */
@@ -215,8 +214,7 @@ typedef struct {
     int moe_ep;   /* of the grid for routed experts, if one was asked for; otherwise 0 */
     bool oneshot; /* its allreduce_strategy is ONESHOT */
     bool nccl;    /* it is NCCL */
-    /* For each rank, the part of kv_bytes_per_token that stays once a token has left all windows.
-     */
+    /* For each rank, what stays of kv_bytes_per_token once a token has left all windows. */
     const uint64_t *lasting_kv_bytes;
     bool whole_cache; /* each rank that attends holds all of the KV cache, as with MLA */
 } infer_plan_info;
