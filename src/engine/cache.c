@@ -95,11 +95,14 @@ int cache_held_pages(const sequence_cache *self, const sequence *s) {
     return pages;
 }
 
-/* For all the sequence's tokens if the table has no window, and in any case for those before `end`.
- */
+/* A prompt holds from the start the most that it will need of the table, or many would be
+ * admitted only to preempt each other. The rows before `end` may need more, for one step. */
 static int missing_in(const sequence_cache *self, const sequence *s, int table, int end) {
-    int tokens = self->tables.of[table].kind == STATE_PAGED ? MAX(end, s->length) : end;
-    return MAX(DIVIDE_UP(tokens, PAGE_TOKENS) - s->tables[table].end, 0);
+    const held_pages *held = &s->tables[table];
+    int rows = page_tables_reserved_rows(s->length, self->limits.rows);
+    int reserved = MIN(held->first + page_table_most(&self->tables.of[table], s->length, rows),
+                       DIVIDE_UP(s->length, PAGE_TOKENS));
+    return MAX(MAX(reserved, DIVIDE_UP(end, PAGE_TOKENS)) - held->end, 0);
 }
 
 static int missing_in_all(const sequence_cache *self, const sequence *s, int end) {
@@ -120,16 +123,12 @@ bool cache_extend(sequence_cache *self, sequence *s, int end) {
     return true;
 }
 
-static int reserved_end(const sequence_cache *self, const sequence *s) {
-    return MIN(s->length, s->computed + page_tables_reserved_rows(s->length, self->limits.rows));
-}
-
 int cache_missing_pages(const sequence_cache *self, const sequence *s) {
-    return missing_in_all(self, s, reserved_end(self, s));
+    return missing_in_all(self, s, s->computed + 1);
 }
 
 bool cache_reserve(sequence_cache *self, sequence *s) {
-    return cache_extend(self, s, reserved_end(self, s));
+    return cache_extend(self, s, s->computed + 1);
 }
 
 /* ---- Giving them back ---- */

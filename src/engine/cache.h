@@ -36,9 +36,9 @@ void cache_attach(sequence_cache *self, sequence *s);
 void cache_detach(sequence_cache *self, sequence *s);
 
 int cache_held_pages(const sequence_cache *self, const sequence *s);
-/* Those that it lacks to go on: for all its tokens, or in a window for just its next rows. */
+/* Those that it lacks to go on: for all its tokens, or for a whole window and some rows. */
 int cache_missing_pages(const sequence_cache *self, const sequence *s);
-/* These take all the pages or none: those that are missing, or those of the rows before `end`. */
+/* These take all the pages or none: the missing ones; or those, and any for rows before `end`. */
 bool cache_reserve(sequence_cache *self, sequence *s);
 bool cache_extend(sequence_cache *self, sequence *s, int end);
 
@@ -65,9 +65,8 @@ static inline bool cache_is_shared(const sequence_cache *self) {
 
 /* Sets `computed`, and shares what the rows from there on read. */
 void prefix_resume(sequence_cache *self, sequence *s);
-/* Whether `other`, which runs, is yet to compute more of the start of `s` than the cache had. If
- * so,
- * `*fork` is where that ends. */
+/* Whether `other`, which runs, is yet to compute more of the start of `s` than the cache had.
+ * If so, `*fork` is where that ends. */
 bool prefix_is_coming(const sequence_cache *self, const sequence *s, const sequence *other,
                       int *fork);
 void prefix_publish(sequence_cache *self, sequence *s, int positions);

@@ -20,7 +20,7 @@ typedef struct {
     request requests[REQUESTS];
     uint64_t pages[MOST_PAGES][PAGE_TOKENS], states[SLOTS + MOST_SAVED];
     unsigned seed;
-    int reused;
+    int reused, rows;
 } world;
 
 static int below(unsigned *seed, int limit) {
@@ -93,6 +93,7 @@ static void start_step(world *w, int turn) {
         visit_pages(w, s, true);
     }
     assert_in_range(rows, 1, ROWS);
+    w->rows += rows;
     for (sequence *s = TAILQ_FIRST(running); s; s = TAILQ_NEXT(s, link)) {
         if (s->rows > 0)
             visit_pages(w, s, false);
@@ -148,17 +149,22 @@ static void run_steps(world *w) {
 }
 
 /* `saved_states` is -1 for a model with no recurrent state. */
-static void check_workload(page_tables tables, int saved_states, int spare_pages) {
-    static world w;
+static void open_world(world *w, page_tables tables, int saved_states, int spare_pages,
+                       arena *memory) {
     static unsigned seed;
-    w = (world){.seed = ++seed};
+    *w = (world){.seed = ++seed};
     step_limits limits = {
         ROWS, SLOTS, ROWS, CONTEXT / PAGE_TOKENS, tables.count, .recurrent = saved_states >= 0};
     int pages = (int)page_tables_needed(&tables, CONTEXT, ROWS) + spare_pages;
     scheduler_options options = {{tables, pages, pages, MAX(saved_states, 0)}, .mixed_cost = 24};
-    arena memory = {0};
     infer_error error;
-    assert_ok(scheduler_init(&w.schedule, &limits, options, &memory, &error), &error);
+    assert_ok(scheduler_init(&w->schedule, &limits, options, memory, &error), &error);
+}
+
+static void check_workload(page_tables tables, int saved_states, int spare_pages) {
+    static world w;
+    arena memory = {0};
+    open_world(&w, tables, saved_states, spare_pages, &memory);
     for (int sent = 0, steps = 0;; steps++) {
         assert_true(steps < REQUESTS * STEPS_FOR_EACH_REQUEST);
         bool idle = w.schedule.running_count + w.schedule.waiting_count == 0;
@@ -169,7 +175,7 @@ static void check_workload(page_tables tables, int saved_states, int spare_pages
         run_steps(&w);
     }
     const sequence_cache *cache = &w.schedule.cache;
-    assert_int_equal(cache->pages.unused, pages);
+    assert_int_equal(cache->pages.unused, cache->pages.count);
     assert_int_equal(cache->prefixes.unused, cache->prefixes.count);
     assert_int_equal(cache->states.unused, cache->states.count);
     if (spare_pages > 0)
@@ -192,9 +198,30 @@ TEST(every_row_reads_its_own_tokens_and_every_request_ends) {
     }
 }
 
+TEST(prompts_that_were_admitted_do_not_preempt_each_other) {
+    static world w;
+    const state_kind kinds[] = {STATE_WINDOWED, STATE_CHUNKED};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        arena memory = {0};
+        open_world(&w, (page_tables){1, {{kinds[i], .window = CONTEXT / 2}}}, -1, 4, &memory);
+        int tokens = 0;
+        for (request *r = w.requests; r < w.requests + REQUESTS; r++) {
+            submit(&w, r);
+            r->tokens[0] = tokens; /* a window that is shared frees nothing as it slides */
+            r->final_length = r->s.length + 1;
+            tokens += r->s.length;
+        }
+        while (w.schedule.running_count + w.schedule.waiting_count > 0)
+            run_steps(&w);
+        assert_in_range(w.rows, 1, tokens);
+        arena_free(&memory);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_row_reads_its_own_tokens_and_every_request_ends),
+        cmocka_unit_test(prompts_that_were_admitted_do_not_preempt_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
