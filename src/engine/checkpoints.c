@@ -58,7 +58,7 @@ void checkpoint_commit(sequence_cache *self, sequence *s, int positions) {
     if (s->saving_at / PAGE_TOKENS <= s->prefix_count) {
         prefix_id prefix = prefix_of(self, s, s->saving_at / PAGE_TOKENS);
         saved = cache_pool_publish(&self->states, saved, &prefix);
-        if (saved == s->saving && s->saving_at > s->prompt_length && s->saving_at != s->fork) {
+        if (saved == s->saving && s->saving_at >= s->prompt_length && s->saving_at != s->fork) {
             cache_pool_forget(&self->states, &s->reply_save);
             s->reply_save = prefix;
         }

@@ -89,10 +89,11 @@ class Results(BenchCase):
         self.assertEqual([one["prefill_tokens"] for one in report(*flags)["results"]], [120, 120])
 
     def test_windows_and_recurrent_states_keep_their_depth(self):
-        flags = ("--batch", 3, "--prompt-tokens", 70, "--depth", 96, "--step-tokens", 16)
+        flags = ("--batch", 3, "--prompt-tokens", 64, "--depth", 96, "--step-tokens", 16)
+        flags += ("--new-tokens", 40)  # each reply saves a state at two page ends
         for name in ("gpt-oss", "nemotron-hybrid"):
             one = result("--model", fixtures.named(name).folder, "--repeat", 2, *flags)
-            self.assertEqual(one["prefill_tokens"], 210)
+            self.assertEqual(one["prefill_tokens"], 192)
 
     def test_peak_memory_is_each_results_own(self):
         self.save("config.json", SHAPE | {"vocab_size": 1 << 15})

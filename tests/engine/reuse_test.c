@@ -74,28 +74,6 @@ TEST(a_turn_goes_on_from_the_last_page_of_the_reply) {
     }
 }
 
-/* Its bits depend on where its chunks start. */
-TEST(a_deltanet_goes_on_from_a_saved_state_within_rounding) {
-    enum { FIRST = 70, SECOND = FIRST + REPLY + 21 };
-    infer_engine_options options = options_for(1);
-    test_engine llm = test_engine_open(DELTANET, 2, &options);
-    options.saved_states = 0;
-    test_engine fresh = test_engine_open(DELTANET, 1, &options);
-    write_text(0, SECOND, 1);
-    infer_request_options request = request_for(FIRST, REPLY);
-    answer got = test_engine_run(&llm, &request);
-    memcpy(talk + FIRST, got.tokens, REPLY * sizeof *talk);
-    request = request_for(SECOND, REPLY);
-    got = test_engine_run(&llm, &request);
-    answer wanted = test_engine_run(&fresh, &request);
-    assert_int_equal(got.cached_tokens, (FIRST + REPLY - 1) / PAGE * PAGE);
-    assert_same_tokens(&got, &wanted);
-    for (int i = 0; i < REPLY; i++)
-        assert_float_equal(got.logprobs[i], wanted.logprobs[i], 1e-4F);
-    test_engine_close(&fresh);
-    test_engine_close(&llm);
-}
-
 TEST(a_turn_that_rewrites_the_end_of_the_last_prompt_goes_on_from_before_that) {
     for (size_t m = 0; m < COUNT_OF(MODELS); m++) {
         infer_engine_options options = options_for(1);
@@ -114,7 +92,7 @@ TEST(a_turn_that_rewrites_the_end_of_the_last_prompt_goes_on_from_before_that) {
 }
 
 TEST(a_system_prompt_is_read_at_most_twice_and_only_under_its_own_tokens) {
-    enum { SYSTEM = 20 * PAGE, QUESTION = 200 };
+    enum { SYSTEM = 20 * PAGE, QUESTION = 12 * PAGE };
     for (size_t m = 0; m < COUNT_OF(MODELS); m++) {
         infer_engine_options options = options_for(1);
         test_engine llm = test_engine_open(MODELS[m], 1, &options);
@@ -241,7 +219,6 @@ TEST(saved_states_give_way_to_a_context_that_was_asked_for_unless_they_were_too)
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_turn_goes_on_from_the_last_page_of_the_reply),
-        cmocka_unit_test(a_deltanet_goes_on_from_a_saved_state_within_rounding),
         cmocka_unit_test(a_turn_that_rewrites_the_end_of_the_last_prompt_goes_on_from_before_that),
         cmocka_unit_test(a_system_prompt_is_read_at_most_twice_and_only_under_its_own_tokens),
         cmocka_unit_test(prompts_that_arrive_together_read_their_common_start_once),

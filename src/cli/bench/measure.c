@@ -142,8 +142,9 @@ static bool check_counts(const settings *args, const infer_trial *work, infer_er
             work->decode.tokens == batch * steps && work->decode.steps == steps) ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "the engine read %" PRIu64 " prompt tokens and decoded %" PRIu64 " in %" PRIu64
-                " steps, which is not the work that was asked for",
-                work->prefill.tokens, work->decode.tokens, work->decode.steps);
+                " steps, which is not the work that was asked for%s",
+                work->prefill.tokens, work->decode.tokens, work->decode.steps,
+                args->depth > 0 ? "; --depth may need more --kv-memory or --saved-states" : "");
 }
 
 /* ---- The runs of one result ---- */
