@@ -258,6 +258,8 @@ bool budget_check(const budget *self, const device_facts *devices, const budget_
     const char *remedy = self->on_host
                              ? "no context fits: free some memory, or take a smaller model"
                              : "no context fits: `infer plan` finds a --tp that does";
+    if (request->saved_states > 0 && self->ranks[self->tight_rank].saved_state_bytes > 0)
+        remedy = "no context fits: lower --saved-states";
     return FAIL(error, INFER_ERROR_MEMORY, "this model, with a context of %d tokens, %s; %s",
                 request->max_context, error->message, self->capped ? "raise it" : remedy);
 }

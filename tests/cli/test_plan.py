@@ -265,6 +265,13 @@ class Hybrids(CommandCase):
         self.assertEqual(plan(*flags, "--saved-states", 0)["fit"]["saved_states"], 0)
         self.assertIn("--saved-states 5 ", INFER.run("plan", *flags, "--saved-states", 5).stdout)
 
+    def test_too_many_saved_states_are_named_as_the_cause(self):
+        flags = ("--random-weights", "--tokens", "1", "--device", "cpu", "--saved-states", 65536)
+        config = {"model_type": "nemotron_h", "hybrid_override_pattern": "M" * 99}
+        (self.scratch / "config.json").write_text(json.dumps(config))  # 400 MiB for each state
+        done = INFER.attempt("--model", self.scratch, "--json", *flags)
+        self.assertIn("lower --saved-states", done.stderr)
+
     def test_experts_that_differ_by_layer_are_shown_as_the_first_layers(self):
         picture = self.scratch / "plan.svg"
         flags = ("--tp", 4, "--moe-ep", 4, "--svg", picture)
