@@ -18,7 +18,7 @@ static void read_config(deepseek *d, builder *b, const config *c, bool indexer_i
     require_flag(c, "indexer_rope_interleave", indexer_interleaves);
     deepseek_read(d, b, c, deepseek_dense_layers(c), true);
     deepseek_read_layer_list(d->mlps.sparse, d, c, "mlp_layer_types", "dense", "sparse");
-    mla_read_indexer(&d->attention, b, c, &d->ends, indexer_interleaves);
+    mla_read_indexer(&d->attention, b, c, indexer_interleaves);
 }
 
 static int build(builder *b, const config *c) {

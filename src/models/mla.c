@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/numbers.h"
 #include "models/attention.h"
 #include "models/rope.h"
 
@@ -32,13 +31,11 @@ mla_block mla_read(builder *b, const config *c, model_ends *ends, bool interleav
     return m;
 }
 
-void mla_read_indexer(mla_block *m, builder *b, const config *c, const model_ends *ends,
-                      bool interleaved) {
+void mla_read_indexer(mla_block *m, builder *b, const config *c, bool interleaved) {
     config_size(c, "q_lora_rank"); /* the indexer reads that latent */
     int heads = config_integer(c, "index_n_heads", 1, MAX_INDEX_HEADS);
     int head_size = config_integer(c, "index_head_dim", m->shape.rotated, MAX_HEAD_SIZE);
-    int top_k = config_size(c, "index_topk");
-    m->indexer = indexer_axes(b, heads, head_size, MIN(top_k, ends->max_context));
+    m->indexer = indexer_axes(b, heads, head_size, config_size(c, "index_topk"));
     m->indexer.rope = m->shape.rope;
     m->indexer.rope.interleaved = interleaved;
     m->indexer.epsilon = INNER_EPSILON;

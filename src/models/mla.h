@@ -15,8 +15,7 @@ typedef struct {
 /* Also raises the longest context to what RoPE's scaling stretches it to. */
 mla_block mla_read(builder *b, const config *c, model_ends *ends, bool interleaved);
 /* `interleaved` is for the indexer's RoPE. */
-void mla_read_indexer(mla_block *m, builder *b, const config *c, const model_ends *ends,
-                      bool interleaved);
+void mla_read_indexer(mla_block *m, builder *b, const config *c, bool interleaved);
 
 /* `*choices` is the latest indexer's result, or NONE to see all positions. If the block is
  * `indexed`, its own indexer replaces that first. */

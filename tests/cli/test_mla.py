@@ -5,6 +5,7 @@ import json
 import fixtures
 from cli_case import MODEL, CommandCase
 from command import IN_FLOAT32, INFER
+from model_copy import ModelCopy
 
 SPARSE = fixtures.named("glm-sparse")
 NO_ROOM = "more ranks add no room for tokens"
@@ -32,6 +33,12 @@ class Mla(CommandCase):
                     flags = ("--tp", 2, *self.rules({name: action}))
                     logits = IN_FLOAT32.logits(SPARSE.folder, SPARSE.tokens, *flags)
                     SPARSE.check(logits, float32=True)
+
+    def test_past_the_models_context_a_token_still_sees_index_topk_positions(self):
+        model = ModelCopy(SPARSE, self.scratch / "model")
+        model.configure(max_position_embeddings=8)
+        flags = ("--max-context", len(SPARSE.tokens))
+        SPARSE.check(IN_FLOAT32.logits(model.folder, SPARSE.tokens, *flags), float32=True)
 
     def test_other_programs_words_give_the_default(self):
         default = self.actions()
