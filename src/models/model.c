@@ -73,7 +73,8 @@ static void refuse_overrides(const config *c, const family *of) {
                       "is_causal is false, and attention to later tokens is not supported");
     if (!of->reads_per_layer_config)
         refuse_unless_empty(c, "per_layer_config");
-    refuse_unless_empty(c, "configuration_files");
+    config files = config_with(c, "configuration_files");
+    refuse_unless_empty(&files, "configuration_files");
 }
 
 static const json *stored_type_hint(const json *object) {

@@ -70,8 +70,9 @@ static void rename_one(builder *b, const naming *names, const char **name) {
 }
 
 static void let_embedding_stand_in(program *p) {
-    weight *head = &p->weights[p->ops[p->op_count - 1].weights[LINEAR_MATRIX]];
-    head->other = p->weights[p->ops[0].weights[SOLE]].published;
+    for (weight *w = p->weights; w < p->weights + p->weight_count; w++)
+        if (w->module != NONE && p->modules[w->module].kind == MODULE_HEAD)
+            w->other = p->weights[p->ops[0].weights[SOLE]].published;
 }
 
 void wrapper_rename(const wrapper *self, builder *b, const config *c) {

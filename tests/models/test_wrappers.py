@@ -55,7 +55,7 @@ class Wrappers(FolderCase):
         model = self.wrapped("qwen3-moe-stacked", "qwen3_vl_moe", INSIDE, "qwen3_vl_moe_text")
         self.assert_right(model)
         with model.tensors() as tensors:
-            tensors.update({name: transposed(t) for name, t in tensors.items() if "experts" in name})
+            tensors |= {name: transposed(t) for name, t in tensors.items() if "experts" in name}
         self.assert_right(model)
 
     def test_with_no_word_on_ties_mistral3_takes_the_head_that_the_files_have(self):
@@ -66,6 +66,13 @@ class Wrappers(FolderCase):
         with model.tensors() as tensors:
             tensors.pop(OUTSIDE[1] + "weight", None)
         self.assertNotIn("warning", self.details(model))
+
+    def test_the_head_is_found_when_the_logits_are_capped_after_it(self):
+        model = self.wrapped("gemma4-moe", "mistral3", OUTSIDE, "gemma4_text")
+        with model.json_file("config.json") as config:
+            del config["tie_word_embeddings"]
+            config["text_config"]["tie_word_embeddings"] = False
+        self.assert_right(model)
 
     def test_end_tokens_count_at_either_level(self):
         model = self.wrapped("qwen3-wide-heads", "qwen3_vl", INSIDE)
@@ -85,3 +92,8 @@ class Wrappers(FolderCase):
         self.assert_refused(model, "unheard_of")
         model.configure(text_config=None)
         self.assert_refused(model, "needs text_config")
+
+    def test_a_wrapper_that_names_other_config_files_is_refused(self):
+        model = self.wrapped("qwen3-wide-heads", "qwen3_vl", INSIDE)
+        model.configure(configuration_files=["config.5.0.0.json"])
+        self.assert_refused(model, "configuration_files")
