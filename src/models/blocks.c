@@ -4,6 +4,7 @@
 
 #include "base/block_limits.h"
 #include "base/numbers.h"
+#include "models/layers.h"
 
 model_ends ends_read(builder *b, const config *c, const char *epsilon_key) {
     model_ends ends = {.epsilon = (float)config_number(c, epsilon_key)};
@@ -62,20 +63,11 @@ experts_shape experts_read_with(builder *b, const config *c, const char *count_k
 }
 
 void experts_read_layers(bool *sparse, int layers, const config *c) {
-    static const char key[] = "mlp_only_layers";
     int step = config_size(c, "decoder_sparse_step");
+    bool dense[MAX_LAYERS] = {0};
+    layers_read_numbers(dense, layers, c, "mlp_only_layers");
     for (int layer = 0; layer < layers; layer++)
-        sparse[layer] = (layer + 1) % step == 0;
-    const json *dense = config_node(c, key);
-    bool valid = !dense || json_is(dense, JSON_ARRAY);
-    JSON_EACH (entry, dense) {
-        int64_t layer = 0;
-        valid &= json_integer(entry, 0, INT64_MAX, &layer);
-        if (layer < layers)
-            sparse[layer] = false;
-    }
-    if (!valid)
-        config_refuse(c, INFER_ERROR_FILE, key, "%s must be a list of layer numbers", key);
+        sparse[layer] = !dense[layer] && (layer + 1) % step == 0;
 }
 
 experts_shape experts_read_grouped(builder *b, const config *c, const char *count_key,
