@@ -30,6 +30,8 @@ extern "C" {
 #define INFER_MAX_STEP_TOKENS 65536
 #define INFER_MAX_LOGPROBS 20
 #define INFER_MAX_LOGIT_BIASES 1024
+#define INFER_MAX_STOP_TOKENS 1024
+#define INFER_SALT_BYTES 16
 
 /* "MAJOR.MINOR.PATCH". */
 const char *infer_version(void);
@@ -77,10 +79,20 @@ infer_status infer_tokenizer_open(const char *folder, infer_tokenizer **tokenize
                                   infer_error *error);
 void infer_tokenizer_close(infer_tokenizer *tokenizer);
 
+/* The spellings of the tokens that the folder names; NULL for one that it does not. */
+typedef struct {
+    const char *bos_token, *eos_token, *pad_token, *unk_token;
+} infer_tokenizer_info;
+
+const infer_tokenizer_info *infer_tokenizer_describe(const infer_tokenizer *tokenizer);
+
 /* Encodes UTF-8 text, with the special tokens (such as BOS) that the tokenizer adds.
  * Release `*tokens` with infer_free. */
 infer_status infer_tokenize(const infer_tokenizer *tokenizer, const char *text, size_t length,
                             int32_t **tokens, size_t *count, infer_error *error);
+/* The same, with no token added. */
+infer_status infer_tokenize_bare(const infer_tokenizer *tokenizer, const char *text, size_t length,
+                                 int32_t **tokens, size_t *count, infer_error *error);
 
 /* Decodes to valid UTF-8, special tokens included; an id with no token decodes to nothing.
  * `*text` ends with a NUL that `*length` leaves out. Release it with infer_free. */
@@ -103,10 +115,12 @@ infer_status infer_chat_open(const char *folder, const char *template_path,
                              const infer_callbacks *callbacks, infer_chat **chat,
                              infer_error *error);
 void infer_chat_close(infer_chat *chat);
+/* The Jinja text of the template that serves a request with no tools. */
+const char *infer_chat_source(const infer_chat *chat);
 
 /* Gives a conversation's prompt, as token ids. The request's text never becomes a control token.
  * `request` is JSON: a list of messages, or an object with "messages" and, optionally, "tools",
- * "documents", "chat_template_kwargs" and "add_generation_prompt" (default true); see
+ * "documents", "chat_template_kwargs", "add_generation_prompt" and "continue_final_message"; see
  * docs/chat-templates.md. If the template would leave out a message, a tool or a document, that is
  * an error. Errors call the request `name`. Release `*tokens` with infer_free. */
 infer_status infer_chat_tokenize(const infer_chat *chat, const infer_tokenizer *tokenizer,
@@ -375,12 +389,20 @@ typedef struct {
     /* Added to the logits before penalties. At most INFER_MAX_LOGIT_BIASES, of distinct tokens. */
     const infer_logit_bias *logit_bias;
     size_t logit_bias_count;
+    /* Up to INFER_MAX_STOP_TOKENS that end the reply, even with ignore_eos, and add no text. */
+    const int32_t *stop_tokens;
+    size_t stop_token_count;
+    /* So many new tokens are none of the end tokens or stop tokens, and match no stop string. */
+    int min_tokens;
+    bool keep_special_tokens; /* in an output's text, where they count as any other text */
+    /* Only requests with equal salts share cached prefixes. All zero by default. */
+    uint8_t cache_salt[INFER_SALT_BYTES];
 } infer_request_options;
 
 typedef enum {
     INFER_FINISH_NONE,
     INFER_FINISH_EOS,     /* the token is one of the model's end tokens */
-    INFER_FINISH_STOP,    /* a stop string */
+    INFER_FINISH_STOP,    /* a stop string or a stop token */
     INFER_FINISH_LENGTH,  /* max_tokens */
     INFER_FINISH_CONTEXT, /* the context is full */
 } infer_finish;
@@ -409,6 +431,9 @@ typedef struct {
     /* In order, for a reader that parses tags which the tokenizer marks as special. */
     size_t special_count;
     const infer_special_token *specials;
+    const char *stop; /* the stop string that ended the reply, or NULL */
+    /* From the request's submission until its first step started, and until this token came. */
+    double queue_seconds, seconds;
 } infer_output;
 
 /* The sampling defaults and stop strings are those of the model's generation_config.json. The

@@ -60,6 +60,10 @@ static inline bool json_is_set(const json *node) {
     return node && node->kind != JSON_NULL;
 }
 
+static inline bool json_is_true(const json *node) {
+    return json_is(node, JSON_BOOL) && node->boolean;
+}
+
 /* The last member with this key, as in Python, or NULL. It searches, so walk large objects. */
 const json *json_get(const json *object, const char *key);
 

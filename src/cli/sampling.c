@@ -68,7 +68,7 @@ infer_request_options sampling_for_prompt(const infer_request_options *defaults,
     infer_request_options options = *defaults;
     options.tokens = prompt.ids;
     options.token_count = prompt.count;
-    options.new_text = prompt.is_chat;
+    options.new_text = prompt.is_chat && !prompt.continues;
     options.max_tokens = given_or(options.max_tokens,
                                   prompt.is_chat ? DEFAULT_CHAT_TOKENS : DEFAULT_COMPLETION_TOKENS);
     return options;

@@ -21,11 +21,17 @@ void engine_release(infer_engine *self, infer_request *request, const infer_erro
     pthread_cond_broadcast(&request->changed);
 }
 
-static bool is_end_token(const infer_engine *self, int32_t token) {
-    for (int i = 0; i < self->end_tokens.count; i++)
-        if (self->end_tokens.ids[i] == token)
-            return true;
-    return false;
+static infer_finish finish_by_token(const infer_request *request, int32_t token) {
+    const infer_request_options *o = &request->options;
+    const infer_engine *engine = request->engine;
+    /* Before min_new_tokens only another file's end token can come, and transformers goes on. */
+    if (!o->ignore_eos &&
+        token_run_has((token_run){engine->end_tokens.ids, engine->end_tokens.count}, token) &&
+        request->sequence.length - request->prompt_length > engine->model->bans.min_new_tokens)
+        return INFER_FINISH_EOS;
+    return token_run_has((token_run){o->stop_tokens, (int)o->stop_token_count}, token)
+               ? INFER_FINISH_STOP
+               : INFER_FINISH_NONE;
 }
 
 int request_room(const infer_request *request, int length) {
@@ -60,7 +66,9 @@ static infer_output output_of(const infer_engine *self, const infer_request *req
                            .text = "",
                            .finish = INFER_FINISH_LENGTH,
                            .cached_tokens = (size_t)request->sequence.reused,
-                           .likeliest = results.scored[row].likeliest};
+                           .likeliest = results.scored[row].likeliest,
+                           .queue_seconds = request->started - request->submitted,
+                           .seconds = self->clock - request->submitted};
     if (o->logprobs >= 0 && output.token >= 0) {
         output.logprob = results.scored[row].logprob;
         output.likeliest_count = MIN(o->logprobs, self->model->info.vocab_size);
@@ -100,12 +108,13 @@ static bool append_token(const infer_engine *self, infer_request *request, int p
         !sequence_put(s, position + 1, output->token, error))
         return false;
     s->length = position + 2;
-    /* Before min_new_tokens only another file's end token can come, and transformers goes on. */
-    bool ended = !request->options.ignore_eos && is_end_token(self, output->token) &&
-                 s->length - request->prompt_length > self->model->bans.min_new_tokens;
-    output->finish = ended ? INFER_FINISH_EOS : finish_by_length(request);
+    output->finish = finish_by_token(request, output->token);
+    bool ended = output->finish != INFER_FINISH_NONE;
+    output->finish = ended ? output->finish : finish_by_length(request);
+    bool may_stop = s->length - request->prompt_length > request->options.min_tokens;
+    request->reply.stop_count = may_stop ? request->options.stop_count : 0;
     bool stopped = false;
-    if (!stop_at_prompts_end(request, &stopped, error))
+    if (may_stop && !stop_at_prompts_end(request, &stopped, error))
         return false;
     output->finish = stopped ? INFER_FINISH_STOP : output->finish;
     if (!reply_advance(&request->reply, ended ? -1 : output->token,
@@ -113,6 +122,7 @@ static bool append_token(const infer_engine *self, infer_request *request, int p
         return false;
     output->text = request->reply.text.data;
     output->text_length = request->reply.piece;
+    output->stop = request->reply.stopped;
     output->finish = request->reply.stopped ? INFER_FINISH_STOP : output->finish;
     return true;
 }

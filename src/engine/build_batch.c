@@ -1,5 +1,6 @@
 /* Writes down the step that the scheduler chose: as a batch for the ranks, and as entries that say
  * whose each output is. */
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "engine/engine.h"
 
@@ -25,12 +26,26 @@ static infer_range add_list(flat_batch *to, const void *from, int words) {
     return end_list(to, words);
 }
 
+/* False if no token is banned. */
+static bool fill_mask(const infer_request *request, history past, uint32_t *mask) {
+    const infer_request_options *o = &request->options;
+    const token_bans *bans = &request->engine->model->bans;
+    const end_tokens *ends = &request->engine->end_tokens;
+    bool started = token_bans_mask(bans, past, mask);
+    if (past.count - past.prompt_count < o->min_tokens) {
+        token_bans_add(bans, mask, &started, (token_run){ends->ids, ends->count});
+        token_bans_add(bans, mask, &started, (token_run){o->stop_tokens, (int)o->stop_token_count});
+    }
+    return started;
+}
+
 /* Neighbours with equal masks share one. */
-static infer_range add_mask(infer_engine *self, engine_step *step, history past) {
+static infer_range add_mask(infer_engine *self, engine_step *step, const infer_request *request,
+                            history past) {
     flat_batch *to = self->batch;
     int words = self->scheduler.limits.mask_words;
     const int32_t *last = to->data + batch_lay_out(to->header).lists + step->last_mask.first;
-    if (!token_bans_mask(&self->model->bans, past, (uint32_t *)batch_end(to)))
+    if (!fill_mask(request, past, (uint32_t *)batch_end(to)))
         return (infer_range){0, 0};
     if (range_size(step->last_mask) == 0 ||
         memcmp(last, batch_end(to), (size_t)words * sizeof *last) != 0)
@@ -61,7 +76,7 @@ static void add_sampling(infer_engine *self, engine_step *step, infer_request *r
     *params =
         sampler_params(o, self->model->info.vocab_size, sampler_uniform(request->seed, past.count));
     params->drafts = past.count - s->length;
-    params->mask = add_mask(self, step, past);
+    params->mask = add_mask(self, step, request, past);
     params->bans = end_list(to, 2 * token_bans_pending(&self->model->bans, past, batch_end(to)));
     params->biases = params->drafts > 0 ? params[-1].biases
                                         : add_list(to, o->logit_bias, 2 * (int)o->logit_bias_count);
@@ -122,6 +137,8 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
                                         .outputs = s->outputs,
                                         .end = s->computed + s->rows,
                                         .has_logits = request_needs_logits(request)};
+    if (request->started == 0)
+        request->started = clock_seconds();
     step->is_prefill |= s->rows - s->drafts > 1 || s->computed < request->prompt_length;
     for (int position = s->computed; position < s->computed + s->rows; position++) {
         size_t row = (size_t)step->rows++;

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-/* With windows on every layer, no page bounds the prefixes. These take about 100 MB. */
+/* With windows on every layer, no page bounds the prefixes. These take about 120 MB. */
 enum { MOST_PREFIXES = 1 << 20 };
 
 static int count_prefixes(const step_limits *limits, const cache_options *options) {

@@ -50,6 +50,7 @@ void cache_commit(sequence_cache *self, sequence *s, int positions);
 
 typedef struct {
     prefix_id before;
+    uint8_t salt[INFER_SALT_BYTES];
     int32_t tokens[PAGE_TOKENS];
 } prefix_key;
 

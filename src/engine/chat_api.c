@@ -12,6 +12,10 @@ void infer_chat_close(infer_chat *open_chat) {
     chat_close(open_chat);
 }
 
+const char *infer_chat_source(const infer_chat *open_chat) {
+    return open_chat->usual.source;
+}
+
 static bool render(const chat *self, const char *name, span request, chat_prompt *prompt,
                    infer_error *error) {
     if (!self)

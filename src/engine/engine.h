@@ -74,12 +74,15 @@ struct infer_request {
     /* The copies that its options point to. */
     const char **stops;
     infer_logit_bias *biases;
+    int32_t *stop_tokens;
     bool uses_models_stops;
     int prompt_length;
     uint64_t seed;
+    double submitted; /* by the clock */
 
     /* The loop's own, with `sequence`. */
     reply reply;
+    double started; /* its first step; 0 before that */
 
     /* Shared. */
     pthread_cond_t changed;

@@ -11,6 +11,7 @@ prefix_id prefix_of(const sequence_cache *self, const sequence *s, int pages) {
 
 static prefix_key key_of_page(const sequence_cache *self, const sequence *s, int page) {
     prefix_key key = {.before = prefix_of(self, s, page)};
+    memcpy(key.salt, s->salt, sizeof key.salt);
     memcpy(key.tokens, sequence_tokens(s) + (size_t)page * PAGE_TOKENS, sizeof key.tokens);
     return key;
 }
@@ -102,7 +103,8 @@ bool prefix_is_coming(const sequence_cache *self, const sequence *s, const seque
                       int *fork) {
     int pages = s->prefix_count, most = MIN(reusable_pages(s), other->length / PAGE_TOKENS);
     if (!cache_is_shared(self) || other->computed / PAGE_TOKENS >= most ||
-        other->prefix_count < pages || prefix_of(self, other, pages) != prefix_of(self, s, pages))
+        memcmp(other->salt, s->salt, sizeof s->salt) != 0 || other->prefix_count < pages ||
+        prefix_of(self, other, pages) != prefix_of(self, s, pages))
         return false;
     for (; pages < most; pages++) {
         size_t first = (size_t)pages * PAGE_TOKENS;

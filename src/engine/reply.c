@@ -119,16 +119,19 @@ static match match_stop(const reply *self, size_t at, const char *stop, bool in_
 }
 
 /* Where the first such match starts, or the special token that it starts in. */
-static size_t find_stop(const reply *self, match wanted) {
+static size_t find_stop(reply *self, match wanted) {
     for (size_t at = 0, unit = 0, next_unit = 0; at < self->text.length; at++) {
         if (at == next_unit) {
             unit = at;
             next_unit += markup_unit_length(self->text.data + at);
         }
-        for (size_t i = 0; i < self->stop_count; i++)
-            if (*self->stops[i] == self->text.data[at] &&
-                match_stop(self, at, self->stops[i], at > unit) == wanted)
-                return unit;
+        for (size_t i = 0; i < self->stop_count; i++) {
+            if (*self->stops[i] != self->text.data[at] ||
+                match_stop(self, at, self->stops[i], at > unit) != wanted)
+                continue;
+            self->stopped = wanted == MATCH_WHOLE ? self->stops[i] : NULL;
+            return unit;
+        }
     }
     return self->text.length;
 }
@@ -154,7 +157,7 @@ static bool held_bytes_end_a_stop(const reply *self) {
 
 static void decode(reply *self, int32_t token, bool last) {
     span special = detokenizer_special(self->decoder.vocabulary, token);
-    if (special.length) {
+    if (special.length && self->decoder.skip_special) {
         span held = detokenizer_peek(&self->decoder);
         if (span_valid_length(held) == held.length)
             detokenizer_finish(&self->decoder, &self->text); /* they came first */
@@ -180,7 +183,6 @@ bool reply_advance(reply *self, int32_t token, bool last, infer_error *error) {
     if (self->section == REPLY_START && (last || self->text.length > MAX_HELD_BYTES))
         self->section = REPLY_ANSWER;
     self->piece = find_stop(self, MATCH_WHOLE);
-    self->stopped = self->piece < self->text.length;
     if (!self->stopped && !last)
         self->piece = find_stop(self, MATCH_SO_FAR);
     return true;

@@ -18,8 +18,8 @@ typedef struct {
     size_t stop_count;
     /* Marked text (base/markup.h): the last piece, then what may be the start of a stop string. */
     buffer text;
-    size_t piece; /* its length */
-    bool stopped;
+    size_t piece;        /* its length */
+    const char *stopped; /* by this stop string, or NULL */
 
     reply_section section;
     size_t matched; /* bytes of the tag that ends the section */

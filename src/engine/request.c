@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "engine/engine.h"
@@ -46,6 +47,7 @@ static bool check_prompt(infer_request *self, infer_error *error) {
             return FAIL(error, INFER_ERROR_ARGUMENT,
                         "token %d is outside the model's vocabulary of %d", token, vocabulary);
     }
+    memcpy(self->sequence.salt, self->options.cache_salt, INFER_SALT_BYTES);
     self->prompt_length = self->sequence.length = (int)length;
     self->sequence.next_output = self->options.read_logits ? 0 : (int)length - 1;
     return true;
@@ -69,6 +71,27 @@ static bool copy_stops(infer_request *self, infer_error *error) {
     return true;
 }
 
+static bool copy_stop_tokens(infer_request *self, infer_error *error) {
+    infer_request_options *o = &self->options;
+    int vocabulary = self->engine->model->info.vocab_size;
+    if (o->stop_token_count == 0)
+        return true;
+    if (!o->stop_tokens || o->stop_token_count > INFER_MAX_STOP_TOKENS)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "\"stop_token_ids\" must list at most %d tokens",
+                    INFER_MAX_STOP_TOKENS);
+    for (const int32_t *id = o->stop_tokens; id < o->stop_tokens + o->stop_token_count; id++)
+        if (*id < 0 || *id >= vocabulary)
+            return FAIL(error, INFER_ERROR_ARGUMENT,
+                        "\"stop_token_ids\" has token %d, outside the model's vocabulary of %d",
+                        *id, vocabulary);
+    size_t bytes = o->stop_token_count * sizeof *o->stop_tokens;
+    self->stop_tokens = malloc(bytes);
+    if (!self->stop_tokens)
+        return FAIL_MEMORY(error);
+    o->stop_tokens = memcpy(self->stop_tokens, o->stop_tokens, bytes);
+    return true;
+}
+
 static bool prepare_sampling(infer_request *self, infer_error *error) {
     infer_request_options *o = &self->options;
     if (!sampler_check(o, error) ||
@@ -81,9 +104,10 @@ static bool prepare_sampling(infer_request *self, infer_error *error) {
 
 static bool start_reply(infer_request *self, infer_error *error) {
     const infer_request_options *o = &self->options;
-    if (!copy_stops(self, error))
+    if (!copy_stops(self, error) || !copy_stop_tokens(self, error))
         return false;
     reply_init(&self->reply, self->engine->tokenizer, !o->new_text, o->stop, o->stop_count);
+    self->reply.decoder.skip_special = !o->keep_special_tokens;
     return !o->new_text || reply_allow_reasoning(&self->reply, sequence_tokens(&self->sequence),
                                                  (size_t)self->prompt_length, error);
 }
@@ -108,6 +132,9 @@ static bool prepare(infer_request *self, infer_error *error) {
         self->options.stop_count = 0; /* the engine warned of it as it opened */
     if (o->max_tokens < -1)
         return FAIL(error, INFER_ERROR_ARGUMENT, "max_tokens cannot be %d", o->max_tokens);
+    if (o->min_tokens < 0 || (o->max_tokens >= 0 && o->min_tokens > o->max_tokens))
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "\"min_tokens\" must be from 0 to max_tokens, not %d", o->min_tokens);
     return prepare_sampling(self, error) && reply_check_stops(o->stop, o->stop_count, error) &&
            read_prompt(self, error) && check_prompt(self, error) && start_reply(self, error) &&
            seed_sampling(self, error);
@@ -119,6 +146,7 @@ static void request_free(infer_request *self) {
     buffer_free(&self->sequence.tokens);
     outbox_free(&self->outbox);
     free(self->stops);
+    free(self->stop_tokens);
     free(self->biases);
     free(self);
 }
@@ -130,6 +158,7 @@ infer_status infer_request_submit(infer_engine *engine, const infer_request_opti
     if (!self)
         return status_of(FAIL_MEMORY(error), error);
     self->engine = engine;
+    self->submitted = clock_seconds();
     self->options = engine->model->request_defaults;
     condition_init(&self->changed);
     if (!sized_read(&self->options, options, error) || !prepare(self, error)) {

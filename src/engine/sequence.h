@@ -18,12 +18,13 @@ typedef struct {
 
 typedef struct sequence {
     /* Its owner sets these, and appends a token whenever all have been computed. */
-    buffer tokens;      /* int32_t */
-    int length;         /* of tokens */
-    int drafts;         /* guesses that follow them in `tokens`; a step may drop the last ones */
-    int next_output;    /* the first position whose logits are still wanted */
-    bool counts_tokens; /* for penalties */
-    int counted;        /* the tokens that its slot has counts of; 0 once it loses the slot */
+    buffer tokens;   /* int32_t */
+    int length;      /* of tokens */
+    int drafts;      /* guesses that follow them in `tokens`; a step may drop the last ones */
+    int next_output; /* the first position whose logits are still wanted */
+    uint8_t salt[INFER_SALT_BYTES]; /* it shares prefixes only with those that have the same */
+    bool counts_tokens;             /* for penalties */
+    int counted; /* the tokens that its slot has counts of; 0 once it loses the slot */
 
     uint64_t arrival;  /* both of the scheduler's lists are in this order */
     int prompt_length; /* its length when it arrived */

@@ -47,7 +47,7 @@ static void ban_always(token_bans *self, token_run tokens, arena *memory, infer_
         ban(self, self->allowed, tokens);
 }
 
-static bool has_token(token_run tokens, int32_t token) {
+bool token_run_has(token_run tokens, int32_t token) {
     for (int i = 0; i < tokens.count; i++)
         if (tokens.ids[i] == token)
             return true;
@@ -75,7 +75,7 @@ static void read_bad_words(token_bans *self, const config *c, arena *memory) {
                                            sizeof word, c->error);
             if (self->bad_words)
                 self->bad_words[self->bad_word_count++] = word;
-        } else if (!has_token(self->end_tokens, word.ids[0])) { /* transformers exempts those */
+        } else if (!token_run_has(self->end_tokens, word.ids[0])) { /* transformers exempts those */
             ban_always(self, word, memory, c->error);
         }
     }
@@ -111,8 +111,7 @@ int token_bans_pending(const token_bans *self, history past, int32_t *pairs) {
     return count;
 }
 
-/* Starts the mask, if this is the first ban. */
-static void add_ban(const token_bans *self, uint32_t *mask, bool *started, token_run tokens) {
+void token_bans_add(const token_bans *self, uint32_t *mask, bool *started, token_run tokens) {
     if (tokens.count > 0 && !*started)
         memset(mask, UCHAR_MAX, mask_bytes(self));
     *started |= tokens.count > 0;
@@ -124,13 +123,13 @@ bool token_bans_mask(const token_bans *self, history past, uint32_t *mask) {
     if (self->allowed)
         memcpy(mask, self->allowed, mask_bytes(self));
     if (past.count == past.prompt_count)
-        add_ban(self, mask, &started, self->at_start);
+        token_bans_add(self, mask, &started, self->at_start);
     if (past.count - past.prompt_count < self->min_new_tokens)
-        add_ban(self, mask, &started, self->end_tokens);
+        token_bans_add(self, mask, &started, self->end_tokens);
     for (int i = 0; i < self->bad_word_count; i++) {
         token_run word = self->bad_words[i];
         if (is_one_token_short(word, past))
-            add_ban(self, mask, &started, (token_run){word.ids + word.count - 1, 1});
+            token_bans_add(self, mask, &started, (token_run){word.ids + word.count - 1, 1});
     }
     return started;
 }

@@ -13,6 +13,8 @@ typedef struct {
     int count;
 } token_run;
 
+bool token_run_has(token_run tokens, int32_t token);
+
 typedef struct {
     int vocabulary;
     uint32_t *allowed;    /* a mask without the tokens that are always banned; NULL if none is */
@@ -29,6 +31,9 @@ token_bans token_bans_read(const config *c, int vocabulary, token_run end_tokens
 /* Fills in the mask for the token after `past`; or returns false if that needs none. It looks at
  * the past's tokens only if there are bad words. */
 bool token_bans_mask(const token_bans *self, history past, uint32_t *mask);
+
+/* Bans more tokens in a mask, which it first fills in unless that has `started`. */
+void token_bans_add(const token_bans *self, uint32_t *mask, bool *started, token_run tokens);
 
 /* If the past's last token is a placeholder, the mask lacks the bad words that depend on it. This
  * writes the last two tokens of each, as in sampling_params.bans, and returns how many there are.

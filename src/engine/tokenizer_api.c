@@ -11,16 +11,31 @@ void infer_tokenizer_close(infer_tokenizer *open_tokenizer) {
     tokenizer_close(open_tokenizer);
 }
 
-infer_status infer_tokenize(const infer_tokenizer *open_tokenizer, const char *text, size_t length,
-                            int32_t **tokens, size_t *count, infer_error *error) {
+const infer_tokenizer_info *infer_tokenizer_describe(const infer_tokenizer *open_tokenizer) {
+    return tokenizer_describe(open_tokenizer);
+}
+
+static infer_status encode(const tokenizer *vocabulary, span text, bool add_special_tokens,
+                           int32_t **tokens, size_t *count, infer_error *error) {
     buffer ids = {0};
-    encode_options options = {.add_special_tokens = true};
-    bool ok = tokenizer_encode(open_tokenizer, text, length, &options, &ids, error);
+    encode_options options = {.add_special_tokens = add_special_tokens};
+    bool ok = tokenizer_encode(vocabulary, text.data, text.length, &options, &ids, error);
     if (!ok)
         buffer_free(&ids);
     *tokens = (int32_t *)ids.data;
     *count = ids.length / sizeof **tokens;
     return ok ? INFER_OK : error->status;
+}
+
+infer_status infer_tokenize(const infer_tokenizer *open_tokenizer, const char *text, size_t length,
+                            int32_t **tokens, size_t *count, infer_error *error) {
+    return encode(open_tokenizer, (span){text, length}, true, tokens, count, error);
+}
+
+infer_status infer_tokenize_bare(const infer_tokenizer *open_tokenizer, const char *text,
+                                 size_t length, int32_t **tokens, size_t *count,
+                                 infer_error *error) {
+    return encode(open_tokenizer, (span){text, length}, false, tokens, count, error);
 }
 
 infer_status infer_detokenize(const infer_tokenizer *open_tokenizer, const int32_t *tokens,

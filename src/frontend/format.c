@@ -43,6 +43,17 @@ void format_json_text(buffer *out, const char *text) {
     buffer_free(&printable);
 }
 
+void format_token_bytes(buffer *out, const char *bytes, size_t length) {
+    if (is_utf8(bytes, length)) {
+        json_quote(out, bytes, length);
+        return;
+    }
+    buffer_append_text(out, "\"bytes:");
+    for (size_t i = 0; i < length; i++)
+        buffer_format(out, "\\\\x%02x", (unsigned char)bytes[i]);
+    buffer_append_text(out, "\"");
+}
+
 static void format_number(buffer *out, const json *node) {
     double number = node->number;
     if (isnan(number))

@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
 #include "frontend/format.h"
 
 #define VARIABLES "chat_template_kwargs"
+#define EFFORT "reasoning_effort"
 
 /* Moves ids that the library allocated into `memory`. */
 static bool adopt_ids(int32_t *ids, size_t count, arena *memory, token_list *prompt,
@@ -26,6 +28,14 @@ bool prompt_starts_with_bos(const infer_tokenizer *tokenizer, token_list prompt)
                  count > 0 && added[0] == prompt.ids[0];
     infer_free(added);
     return found;
+}
+
+bool encode_bare_text(const prompt_encoder *self, const char *text, size_t length, arena *memory,
+                      token_list *prompt, infer_error *error) {
+    int32_t *ids;
+    size_t count;
+    return infer_tokenize_bare(self->tokenizer, text, length, &ids, &count, error) == INFER_OK &&
+           adopt_ids(ids, count, memory, prompt, error);
 }
 
 bool encode_text(const prompt_encoder *self, const char *text, size_t length, arena *memory,
@@ -71,7 +81,27 @@ static void put_messages(const char *system, const json *messages, buffer *out) 
     buffer_append_text(out, "]");
 }
 
-static void put_variables(const json *defaults, const json *own, buffer *out) {
+/* Each family's template has its own name for the switch. */
+static void put_effort(const json *effort, const char **separator, buffer *out) {
+    const char *thinks = json_text_is(effort, "none") ? "false" : "true";
+    format_json_member(out, separator, effort);
+    buffer_format(out, ", \"enable_thinking\": %s, \"thinking\": %s", thinks, thinks);
+}
+
+static bool check_effort(const json *effort, infer_error *error) {
+    static const char *const levels[] = {"none", "minimal", "low", "medium",
+                                         "high", "xhigh",   "max"};
+    for (size_t i = 0; i < COUNT_OF(levels); i++)
+        if (json_text_is(effort, levels[i]))
+            return true;
+    return !json_is_set(effort) ||
+           FAIL(error, INFER_ERROR_ARGUMENT,
+                "\"" EFFORT "\" must be none, minimal, low, medium, high, xhigh or max");
+}
+
+/* Of two with one name, the later wins. */
+static void put_variables(const json *defaults, const json *fields, buffer *out) {
+    const json *own = json_get(fields, VARIABLES), *effort = json_get(fields, EFFORT);
     if (json_is_set(own) && !json_is(own, JSON_OBJECT)) {
         format_json_tree(out, own);
         return;
@@ -79,8 +109,9 @@ static void put_variables(const json *defaults, const json *own, buffer *out) {
     const char *separator = "";
     buffer_append_text(out, "{");
     JSON_EACH (variable, defaults)
-        if (!json_get(own, variable->key))
-            format_json_member(out, &separator, variable);
+        format_json_member(out, &separator, variable);
+    if (json_is_set(effort))
+        put_effort(effort, &separator, out);
     JSON_EACH (variable, own)
         format_json_member(out, &separator, variable);
     buffer_append_text(out, "}");
@@ -98,11 +129,13 @@ static bool tokenize(const prompt_encoder *self, const char *name, buffer *reque
 
 bool encode_chat(const prompt_encoder *self, const char *name, const json *messages,
                  const json *fields, arena *memory, token_list *prompt, infer_error *error) {
+    if (!check_effort(json_get(fields, EFFORT), error))
+        return false;
     buffer request = {0};
     buffer_append_text(&request, "{\"messages\": ");
     put_messages(self->system, messages, &request);
     buffer_append_text(&request, ", \"" VARIABLES "\": ");
-    put_variables(self->template_variables, json_get(fields, VARIABLES), &request);
+    put_variables(self->template_variables, fields, &request);
     const char *separator = ", ";
     JSON_EACH (field, fields)
         if (strcmp(field->key, "messages") != 0 && strcmp(field->key, VARIABLES) != 0)
@@ -118,6 +151,7 @@ bool encode_chat(const prompt_encoder *self, const char *name, const json *messa
             log_line(&self->callbacks, INFER_LOG_WARNING, "%s", refusal.message);
     }
     prompt->is_chat = true;
+    prompt->continues = json_is_true(json_get(fields, "continue_final_message"));
     buffer_free(&request);
     return ok;
 }

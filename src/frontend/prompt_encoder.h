@@ -6,7 +6,8 @@
 typedef struct {
     const int32_t *ids;
     size_t count;
-    bool is_chat; /* a chat template made it */
+    bool is_chat;   /* a chat template made it */
+    bool continues; /* and it ends inside its last message */
 } token_list;
 
 typedef struct {
@@ -20,6 +21,9 @@ typedef struct {
 
 bool encode_text(const prompt_encoder *self, const char *text, size_t length, arena *memory,
                  token_list *prompt, infer_error *error);
+/* Without the tokens, such as BOS, that the tokenizer adds. */
+bool encode_bare_text(const prompt_encoder *self, const char *text, size_t length, arena *memory,
+                      token_list *prompt, infer_error *error);
 
 /* `messages` replaces any in `fields`, the rest of the request, which may be NULL. */
 bool encode_chat(const prompt_encoder *self, const char *name, const json *messages,

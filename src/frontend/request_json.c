@@ -3,6 +3,7 @@
 #include <float.h>
 #include <limits.h>
 #include <math.h>
+#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,10 +21,13 @@ typedef enum {
     FIELD_REAL,
     FIELD_POSITIVE,
     FIELD_SWITCH,
+    FIELD_INVERSE, /* a switch that turns its option off */
     FIELD_SEED,
     FIELD_STOP,
     FIELD_LOGPROBS,
     FIELD_BIASES,
+    FIELD_STOP_TOKENS,
+    FIELD_SALT,
 } field_kind;
 
 typedef struct {
@@ -37,6 +41,7 @@ typedef struct {
 static const field_rule rules[] = {
     {"max_tokens", SETS(INT, max_tokens), 0, INT_MAX},
     {"max_completion_tokens", SETS(INT, max_tokens), 0, INT_MAX},
+    {"min_tokens", SETS(INT, min_tokens), 0, INT_MAX},
     {"temperature", SETS(REAL, temperature), 0, FLT_MAX},
     {"top_k", SETS(INT, top_k), -1, INT_MAX},
     {"top_p", SETS(REAL, top_p), 0, 1},
@@ -47,6 +52,9 @@ static const field_rule rules[] = {
     {"logit_bias", SETS(BIASES, logit_bias), -MAX_BIAS, MAX_BIAS},
     {"seed", SETS(SEED, seed), -0x1p63, 0x1p64},
     {"stop", SETS(STOP, stop), 0, 0},
+    {"stop_token_ids", SETS(STOP_TOKENS, stop_tokens), 0, 0},
+    {"skip_special_tokens", SETS(INVERSE, keep_special_tokens), 0, 0},
+    {"cache_salt", SETS(SALT, cache_salt), 0, 0},
     {"ignore_eos", SETS(SWITCH, ignore_eos), 0, 0},
     {"logprobs", SETS(LOGPROBS, logprobs), 0, INFER_MAX_LOGPROBS},
     {"top_logprobs", SETS(INT, logprobs), 0, INFER_MAX_LOGPROBS},
@@ -133,6 +141,27 @@ static bool read_biases(const field_rule *rule, const json *field, arena *memory
     return true;
 }
 
+static bool read_stop_tokens(const json *field, arena *memory, infer_request_options *options,
+                             infer_error *error) {
+    token_list tokens;
+    if (!request_read_tokens(field, memory, &tokens, error))
+        return false;
+    options->stop_tokens = tokens.ids;
+    options->stop_token_count = tokens.count;
+    return true;
+}
+
+/* A cryptographic hash, so that no client can find a text that gives another's salt. */
+static bool read_salt(const json *field, uint8_t *salt, infer_error *error) {
+    if (!json_is(field, JSON_STRING) || field->count == 0)
+        return REFUSE(error, field, "a string that is not empty");
+    unsigned char hash[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const unsigned char *)field->text, field->count, hash))
+        return FAIL_MEMORY(error);
+    memcpy(salt, hash, INFER_SALT_BYTES);
+    return true;
+}
+
 static bool read_field(const field_rule *rule, const json *field, arena *memory,
                        infer_request_options *options, infer_error *error) {
     void *option = (char *)options + rule->offset;
@@ -140,14 +169,19 @@ static bool read_field(const field_rule *rule, const json *field, arena *memory,
     case FIELD_INT:
         return read_int(rule, field, option, error);
     case FIELD_SWITCH:
+    case FIELD_INVERSE:
         if (!json_is(field, JSON_BOOL))
             return REFUSE(error, field, "true or false");
-        *(bool *)option = field->boolean;
+        *(bool *)option = field->boolean == (rule->kind == FIELD_SWITCH);
         return true;
     case FIELD_SEED:
         return read_seed(rule, field, option, error);
     case FIELD_STOP:
         return read_stop(field, memory, options, error);
+    case FIELD_STOP_TOKENS:
+        return read_stop_tokens(field, memory, options, error);
+    case FIELD_SALT:
+        return read_salt(field, option, error);
     case FIELD_BIASES:
         return read_biases(rule, field, memory, options, error);
     case FIELD_LOGPROBS:
@@ -175,6 +209,13 @@ bool request_read_options(const json *request, arena *memory, infer_request_opti
         options->logprobs = -1;
     }
     return true;
+}
+
+bool request_read_prompt_logprobs(const json *request, int *likeliest, infer_error *error) {
+    static const field_rule rule = {"prompt_logprobs", .most = INFER_MAX_LOGPROBS};
+    const json *field = json_get(request, rule.name);
+    *likeliest = -1;
+    return !json_is_set(field) || read_int(&rule, field, likeliest, error);
 }
 
 /* Ours, then the others, then NULL. */

@@ -9,11 +9,14 @@
  *
  *     max_tokens, max_completion_tokens, temperature, top_k, top_p, min_p, repetition_penalty,
  *     presence_penalty, frequency_penalty, logit_bias, seed, stop, ignore_eos, logprobs,
- *     top_logprobs
+ *     top_logprobs, min_tokens, stop_token_ids, skip_special_tokens, cache_salt
  *
  * `logprobs` is a count, or a boolean with the count in `top_logprobs`. */
 bool request_read_options(const json *request, arena *memory, infer_request_options *options,
                           infer_error *error);
+
+/* Reads "prompt_logprobs", which gives -1 if it is absent. */
+bool request_read_prompt_logprobs(const json *request, int *likeliest, infer_error *error);
 
 /* Refuses any field but those above and `others`, which ends with NULL. A null field is absent. */
 bool request_refuse_unknown(const json *request, const char *const *others, infer_error *error);

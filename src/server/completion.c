@@ -9,7 +9,6 @@
 
 #define MAX_UNSENT_BYTES (64 * MEBIBYTE)
 enum {
-    MAX_PROMPT_LOGPROBS = 1 << 20,
     MAX_OUTPUTS_AT_ONCE = 64, /* for each choice, so a slow client's next chunk stays small */
 };
 
@@ -26,19 +25,13 @@ static bool read_request(completion *self, const buffer *body, api_error *why) {
 
 static bool prepare_scores(completion *self, api_error *why) {
     int vocabulary = infer_model_describe(self->service->options.model)->vocab_size;
-    int likeliest = MIN(self->request.options.logprobs, vocabulary);
     size_t total = 0;
-    for (choice *c = self->choices; c < self->choices + self->count; c++) {
-        size_t count = c->prompt->count * (size_t)(1 + likeliest);
-        total += count;
-        if (total > MAX_PROMPT_LOGPROBS)
-            return REFUSE(why, "\"echo\" asks for more than the limit of %d log-probabilities",
-                          MAX_PROMPT_LOGPROBS);
-        c->scores = (prompt_logprobs){c->prompt->tokens, c->prompt->count, vocabulary, likeliest,
-                                      ARENA_NEW(&self->memory, infer_choice, count, &why->error)};
-        if (!c->scores.rows)
+    for (choice *c = self->choices; c < self->choices + self->count; c++)
+        if (!prompt_scores_init(&c->scores,
+                                (token_list){.ids = c->prompt->tokens, .count = c->prompt->count},
+                                vocabulary, self->request.options.logprobs, "echo", &total,
+                                &self->memory, &why->error))
             return false;
-    }
     return true;
 }
 
@@ -66,7 +59,7 @@ static bool submit(completion *self, int index, infer_error *error) {
     options.token_count = c->prompt->count;
     if (options.seed != -1)
         options.seed = (int64_t)(((uint64_t)options.seed + index % self->request.n) & INT64_MAX);
-    options.read_logits = c->scores.rows ? prompt_logprobs_read : NULL;
+    options.read_logits = c->scores.rows ? prompt_scores_read : NULL;
     options.read_logits_user = &c->scores;
     return infer_request_submit(self->service->options.engine, &options, &c->sequence, error) ==
            INFER_OK;

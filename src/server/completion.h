@@ -8,7 +8,7 @@
 typedef struct {
     const request_prompt *prompt;
     infer_request *sequence;
-    prompt_logprobs scores; /* `rows` is NULL unless they are wanted */
+    prompt_scores scores; /* `rows` is NULL unless they are wanted */
     bool started;
     infer_finish finish;
 

@@ -21,16 +21,8 @@ static token_bytes bytes_of(const logprob_lists *self, int32_t token, buffer *ou
     return (token_bytes){0};
 }
 
-/* Part of a character is not text, so it is written as OpenAI does: "bytes:\xe2\x82". */
 static void format_token(buffer *out, token_bytes token) {
-    if (is_utf8((const char *)token.bytes, token.length)) {
-        json_quote(out, (const char *)token.bytes, token.length);
-        return;
-    }
-    buffer_append_text(out, "\"bytes:");
-    for (size_t i = 0; i < token.length; i++)
-        buffer_format(out, "\\\\x%02x", token.bytes[i]);
-    buffer_append_text(out, "\"");
+    format_token_bytes(out, (const char *)token.bytes, token.length);
 }
 
 static void format_logprob(buffer *out, float logprob) {
@@ -156,44 +148,10 @@ void logprobs_free(logprob_lists *self) {
     buffer_free(&self->offsets);
 }
 
-/* ---- A prompt's own tokens ---- */
-
-static infer_choice *row_of(const prompt_logprobs *scores, size_t position) {
-    return scores->rows + position * (size_t)(1 + scores->likeliest);
-}
-
-/* Keeps the `count` largest logits, in order. */
-static void find_likeliest(infer_choice *best, int count, const float *logits, int vocabulary) {
-    for (int32_t token = 0; count > 0 && token < vocabulary; token++) {
-        if (token >= count && logits[token] <= best[count - 1].logprob)
-            continue;
-        int at = token < count ? token : count - 1;
-        for (; at > 0 && logits[token] > best[at - 1].logprob; at--)
-            best[at] = best[at - 1];
-        best[at] = (infer_choice){token, logits[token]};
-    }
-}
-
-void prompt_logprobs_read(void *user, size_t position, const float *logits) {
-    const prompt_logprobs *scores = user;
-    if (position + 1 == scores->count)
-        return;
-    infer_choice highest = {0}, *row = row_of(scores, position + 1);
-    find_likeliest(&highest, 1, logits, scores->vocabulary);
-    double total = 0;
-    for (int token = 0; token < scores->vocabulary; token++)
-        total += expf(logits[token] - highest.logprob);
-    int32_t next = scores->tokens[position + 1];
-    row[0] = (infer_choice){next, logits[next]};
-    find_likeliest(row + 1, scores->likeliest, logits, scores->vocabulary);
-    for (int i = 0; i <= scores->likeliest; i++)
-        row[i].logprob = row[i].logprob - highest.logprob - (float)log(total);
-}
-
-void logprobs_add_prompt(logprob_lists *self, const prompt_logprobs *scores) {
+void logprobs_add_prompt(logprob_lists *self, const prompt_scores *scores) {
     logprobs_add(self, (infer_choice){scores->tokens[0], NAN}, NULL, 0);
     for (size_t position = 1; position < scores->count; position++) {
-        const infer_choice *row = row_of(scores, position);
+        const infer_choice *row = prompt_scores_row(scores, position);
         logprobs_add(self, row[0], row + 1, scores->likeliest);
     }
 }

@@ -1,7 +1,7 @@
 /* Log-probabilities, in the forms of both endpoints. */
 #pragma once
 
-#include "base/buffer.h"
+#include "frontend/prompt_scores.h"
 
 /* The items of JSON lists. A chat uses only `tokens`, with an object for each. */
 typedef struct {
@@ -20,14 +20,5 @@ void logprobs_flush(buffer *out, logprob_lists *self);
 size_t logprobs_bytes(const logprob_lists *self);
 void logprobs_free(logprob_lists *self);
 
-/* Scores a prompt's own tokens, for `echo`. */
-typedef struct {
-    const int32_t *tokens;
-    size_t count;
-    int vocabulary, likeliest;
-    infer_choice *rows; /* [count][1 + likeliest]: each token, then the top tokens there */
-} prompt_logprobs;
-
-/* An infer_logits_reader, for a prompt_logprobs. */
-void prompt_logprobs_read(void *user, size_t position, const float *logits);
-void logprobs_add_prompt(logprob_lists *self, const prompt_logprobs *scores);
+/* For `echo`. */
+void logprobs_add_prompt(logprob_lists *self, const prompt_scores *scores);

@@ -9,6 +9,7 @@ typedef struct {
     const char *name;
     const node *syntax; /* NULL if there is no such template */
     bool names_developer;
+    const char *source;
 } chat_template;
 
 /* Whether a template's source has the role "developer" as a string. */

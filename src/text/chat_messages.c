@@ -111,6 +111,19 @@ static content_form form_of(const message *m, const json *content) {
     return FORM_PARTS;
 }
 
+/* As transformers does it, so that whatever the template puts after the text can be cut off. */
+static void tag_content(message *m, bool has_calls) {
+    const json *content = json_get(m->given, "content");
+    if (has_calls || !json_is_set(content) || m->role == ROLE_TOOL)
+        jinja_fail(m->j, "\"continue_final_message\" needs a last message of text alone");
+    string text = {0};
+    jinja_append(m->j, &text,
+                 form_of(m, content) == FORM_TEXT ? chat_value(m->j, content, m->marks).text
+                                                  : join_parts(m, content));
+    jinja_append(m->j, &text, STRING(CUT_TAG));
+    put(m, "content", string_value(text));
+}
+
 /* Content in a form that the template does not read becomes text. */
 static void convert_content(message *m, bool has_calls) {
     const json *content = json_get(m->given, "content"), *refusal = text_member(m, "refusal");
@@ -229,7 +242,10 @@ static value convert_message(message *m) {
     if (json_is_set(json_get(m->given, "audio")))
         jinja_refuse(m->j, "messages[%zu] has \"audio\"; only text is supported", m->index);
     bool has_calls = convert_calls(m);
-    convert_content(m, has_calls && m->role == ROLE_ASSISTANT);
+    if (m->r->continues && m->index == m->r->messages->count - 1)
+        tag_content(m, has_calls);
+    else
+        convert_content(m, has_calls && m->role == ROLE_ASSISTANT);
     convert_reasoning(m);
     return dict_value(m->members);
 }

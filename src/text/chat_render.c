@@ -1,4 +1,5 @@
 /* Turns a request into a template's variables, and the template's output into a prompt. */
+#include <ctype.h>
 #include <math.h>
 
 #include "base/numbers.h"
@@ -125,18 +126,43 @@ void chat_run_template(job *j, void *user) {
               r->self->sorts_tools ? with_sorted_keys(j, tools) : tools);
     jinja_put(j, &variables, KEY("documents"), convert_objects(j, r, "documents", true));
     jinja_put(j, &variables, KEY("add_generation_prompt"),
-              boolean_value(!prompts || prompts->boolean));
+              boolean_value(prompts ? prompts->boolean : !r->continues));
     put_all(j, &variables, convert_object(j, extra, MARK_PLAIN));
     jinja_put(j, &variables, KEY("messages"), chat_convert_messages(j, r));
     j->name = r->template->name;
     r->output = jinja_render(j, r->template->syntax, &variables);
 }
 
+static bool is_on(job *j, const json *request, const char *key) {
+    const json *member = option(j, request, key, JSON_BOOL, "true or false");
+    return member && member->boolean;
+}
+
+static void cut_at_tag(job *j, string *output) {
+    size_t digits = strlen(CUT_TAG) - 1, end = output->length;
+    while (end >= digits && memcmp(output->data + end - digits, CUT_TAG, digits) != 0)
+        end--;
+    if (end < digits)
+        jinja_refuse(j, "\"continue_final_message\" is not supported by this model: its chat "
+                        "template leaves out the last message");
+    bool trims = end == output->length || output->data[end] != ' ';
+    output->length = end - digits;
+    while (trims && output->length > 0 && isspace((unsigned char)output->data[output->length - 1]))
+        output->length--;
+}
+
 static void render(job *j, void *user) {
+    rendering *r = user;
     const char *name = j->name;
+    r->continues = is_on(j, r->request, "continue_final_message");
+    if (r->continues && is_on(j, r->request, "add_generation_prompt"))
+        jinja_fail(j,
+                   "\"continue_final_message\" and \"add_generation_prompt\" cannot both be true");
     chat_run_template(j, user);
     j->name = name;
     j->at = (position){0};
+    if (r->continues)
+        cut_at_tag(j, &r->output);
     chat_check_complete(j, user);
 }
 

@@ -9,6 +9,10 @@
 
 #define KEY(name) string_value(STRING(name))
 
+/* Follows a message that is to be continued, and shows where to cut the prompt. Its space shows
+ * whether the template trims the message. */
+#define CUT_TAG "48206139755 "
+
 /* What a message's content, or a call's arguments, may be. */
 typedef enum { FORM_TEXT, FORM_PARTS, FORM_OBJECT, FORM_LIST, FORM_COUNT } content_form;
 
@@ -37,6 +41,7 @@ typedef struct {
     const chat *self;
     const chat_template *template;
     const json *request, *messages;
+    bool continues; /* the last message, in place of a new turn */
     string output;
 
     /* The results of probes so far. */

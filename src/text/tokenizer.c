@@ -86,6 +86,20 @@ static int32_t id_of(const tokenizer *self, const loader *load, const char *name
     return content.length ? map_get(&self->added.ids, content.data, content.length) : NO_TOKEN;
 }
 
+static bool copy_name(tokenizer *self, const loader *load, const char *name, const char **copy) {
+    span content = tokenizer_config_token(&load->config, name);
+    if (content.length)
+        *copy = arena_copy(&self->memory, content.data, content.length, load->file.in.error);
+    return !content.length || *copy;
+}
+
+static bool describe(tokenizer *self, const loader *load) {
+    return copy_name(self, load, "bos_token", &self->info.bos_token) &&
+           copy_name(self, load, "eos_token", &self->info.eos_token) &&
+           copy_name(self, load, "pad_token", &self->info.pad_token) &&
+           copy_name(self, load, "unk_token", &self->info.unk_token);
+}
+
 static bool use_named_tokens(tokenizer *self, const loader *load) {
     const tokenizer_class *kind = load->config.kind;
     self->end_token = id_of(self, load, "eos_token");
@@ -121,7 +135,7 @@ static bool read_files(tokenizer *self, const char *folder, arena *trees, infer_
     if (tokenizer_config_read(&load.config, folder, trees, error))
         load.file.root = read_vocabulary(&load, folder, trees);
     bool ok = load.file.root && read_pipeline(self, &load) && fix_mistral_regex(self, &load) &&
-              use_named_tokens(self, &load);
+              use_named_tokens(self, &load) && describe(self, &load);
     token_list_free(&load.added);
     tokenizer_config_free(&load.config);
     return ok;
@@ -152,6 +166,10 @@ void tokenizer_close(tokenizer *self) {
     post_processor_free(&self->post_processing);
     arena_free(&self->memory);
     free(self);
+}
+
+const infer_tokenizer_info *tokenizer_describe(const tokenizer *self) {
+    return &self->info;
 }
 
 int32_t tokenizer_end_token(const tokenizer *self) {

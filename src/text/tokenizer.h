@@ -9,6 +9,7 @@ typedef struct infer_tokenizer tokenizer;
 /* As infer_tokenizer_open. */
 tokenizer *tokenizer_open(const char *folder, infer_error *error);
 void tokenizer_close(tokenizer *self);
+const infer_tokenizer_info *tokenizer_describe(const tokenizer *self);
 
 typedef struct {
     bool add_special_tokens; /* those of the post-processor, such as BOS */

@@ -17,6 +17,7 @@ struct infer_tokenizer {
     bpe model;
     post_processor post_processing;
     decoder decoding;
+    infer_tokenizer_info info;
     int32_t end_token;
     int32_t fill_token; /* asks for infilling, which is refused; or NO_TOKEN */
 };

@@ -46,6 +46,65 @@ class Files(CommandCase):
         _, (result,) = self.attempt('{"tokens": [7], "logit_bias": {"9": 100, "8": -1.5}}')
         self.assertEqual(result["tokens"], [9] * 6)
 
+    def results(self, requests, *flags):
+        done, results = self.attempt("\n".join(map(json.dumps, requests)), *flags)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return results
+
+    def test_stop_tokens_and_min_tokens(self):
+        ids = json.loads((FIXTURE.folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+        x, y, end = ids["x"], ids["y"], FIXTURE.config["eos_token_id"]
+        stops = {"tokens": [7], "logit_bias": {x: 100, y: 50}}
+        ends = {"tokens": [7], "logit_bias": {end: 100, y: 50}, "ignore_eos": False}
+        cases = [
+            ({**stops, "stop_token_ids": [x]}, ([x], "", "stop")),
+            ({**stops, "stop_token_ids": [x], "min_tokens": 2}, ([y, y, x], "yy", "stop")),
+            ({**stops, "stop": "xx", "min_tokens": 3}, ([x] * 5, "xxx", "stop")),
+            ({**ends, "min_tokens": 3}, ([y, y, y, end], "yyy", "eos")),
+        ]
+        results = self.results([request for request, _ in cases], "--tp", 2)
+        got = [(each["tokens"], each["text"], each["finish_reason"]) for each in results]
+        self.assertEqual(got, [wanted for _, wanted in cases])
+
+    def test_special_tokens_are_kept_on_request(self):
+        request = {"tokens": [7], "logit_bias": {1: 100}, "max_tokens": 2}
+        results = self.results([request, {**request, "skip_special_tokens": False}])
+        self.assertEqual([result["text"] for result in results], ["", "<|im_start|>" * 2])
+
+    def test_prompt_logprobs_are_those_of_generation(self):
+        (made,) = self.results([{"tokens": [7], "logprobs": 2, "temperature": 3, "seed": 1}])
+        (read,) = self.results([{"tokens": [7, *made["tokens"]], "prompt_logprobs": 2}])
+        first, *scores = read["prompt_logprobs"]
+        self.assertIsNone(first)
+        for row, step in zip(scores, made["logprobs"], strict=True):
+            top = [each["token"] for each in step["top"]]
+            self.assertEqual(set(map(int, row)), {step["token"], *top})
+            self.assertEqual([row[str(token)]["rank"] for token in top], [1, 2])
+            self.assertEqual(row[str(step["token"])]["rank"] > 2, step["token"] not in top)
+            self.assertAlmostEqual(row[str(step["token"])]["logprob"], step["logprob"], places=4)
+
+    def test_a_continued_message_and_reasoning_effort(self):
+        template = self.scratch / "template.jinja"
+        template.write_text(
+            "{{ reasoning_effort }}{{ enable_thinking }}{% for m in messages %}"
+            "[{{ m.content | trim if trims else m.content }}]{% endfor %}"
+            "{{ '>' if add_generation_prompt }}"
+        )
+        ask = {"messages": [{"role": "user", "content": "a"}]}
+        parts = [{"type": "text", "text": text} for text in ("b", "c ")]
+        begun = {"messages": [*ask["messages"], {"role": "assistant", "content": parts}]}
+        begun["continue_final_message"] = True
+        forced = {"chat_template_kwargs": {"enable_thinking": True}}
+        cases = [
+            ({**ask, "reasoning_effort": "high"}, "highTrue[a]>"),
+            ({**ask, "reasoning_effort": "none"}, "noneFalse[a]>"),
+            ({**ask, "reasoning_effort": "none", **forced}, "noneTrue[a]>"),
+            (begun, "[a][b\nc "),
+            ({**begun, "chat_template_kwargs": {"trims": True}}, "[a][b\nc"),
+        ]
+        got = self.results([request for request, _ in cases], "--chat-template", template)
+        self.assertEqual(got, self.results([{"prompt": text} for _, text in cases], "--raw"))
+
     def test_a_file_that_powershell_wrote(self):
         text = '{"prompt": "héllo 😀"}\r\n{"tokens": [10]}\r\n'
         done, results = self.attempt(text, encoding="utf-16")

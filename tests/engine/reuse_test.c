@@ -216,6 +216,30 @@ TEST(saved_states_give_way_to_a_context_that_was_asked_for_unless_they_were_too)
     test_engine_close(&llm);
 }
 
+TEST(pages_and_saved_states_are_shared_only_under_equal_salts) {
+    const char *const models[] = {DENSE, HYBRID, ALL_WINDOWED};
+    enum { LENGTH = 5 * PAGE + 1 };
+    write_text(0, LENGTH, 1);
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        infer_engine_options options = options_for(4);
+        test_engine llm = test_engine_open(models[m], 1, &options);
+        infer_request_options requests[3];
+        infer_request *running[COUNT_OF(requests)];
+        for (size_t i = 0; i < COUNT_OF(requests); i++) {
+            requests[i] = request_for(LENGTH, 1);
+            requests[i].cache_salt[INFER_SALT_BYTES - 1] = (uint8_t)i;
+            running[i] = test_engine_submit(&llm, &requests[i]);
+        }
+        for (size_t i = 0; i < COUNT_OF(requests); i++)
+            assert_int_equal(read_answer(running[i]).cached_tokens, 0);
+        for (size_t i = 0; i < COUNT_OF(requests); i++)
+            assert_true(test_engine_run(&llm, &requests[i]).cached_tokens >= LENGTH - MOST_AGAIN);
+        requests[0].cache_salt[0] = 1;
+        assert_int_equal(test_engine_run(&llm, &requests[0]).cached_tokens, 0);
+        test_engine_close(&llm);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_turn_goes_on_from_the_last_page_of_the_reply),
@@ -224,6 +248,7 @@ int main(void) {
         cmocka_unit_test(prompts_that_arrive_together_read_their_common_start_once),
         cmocka_unit_test(
             windows_on_half_the_layers_nearly_double_the_context_and_cost_short_sequences_nothing),
+        cmocka_unit_test(pages_and_saved_states_are_shared_only_under_equal_salts),
         cmocka_unit_test(layers_of_unequal_sizes_share_the_pool),
         cmocka_unit_test(
             saved_states_give_way_to_a_context_that_was_asked_for_unless_they_were_too),

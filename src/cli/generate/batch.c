@@ -10,6 +10,7 @@
 #include "cli/sampling.h"
 #include "cli/values.h"
 #include "frontend/format.h"
+#include "frontend/prompt_scores.h"
 #include "frontend/request_json.h"
 
 #define MAX_FILE_BYTES (1024 * MEBIBYTE)
@@ -31,6 +32,8 @@ typedef struct {
     buffer id;              /* as JSON */
     infer_request *request; /* NULL if the line was refused */
     bool has_logprobs, is_chat;
+    arena memory;         /* of `scores` */
+    prompt_scores scores; /* `rows` is NULL unless they are wanted */
     infer_error failure;
 } batch_request;
 
@@ -73,6 +76,23 @@ static bool encode_prompt(loader *llm, const json *request, arena *memory, token
     return prompt_encode_turn(llm, text->text, text->count, request, memory, prompt, error);
 }
 
+static bool prepare_scores(const loader *llm, batch_request *self, const json *request,
+                           infer_request_options *options, infer_error *error) {
+    int likeliest;
+    if (!request_read_prompt_logprobs(request, &likeliest, error))
+        return false;
+    if (likeliest < 0)
+        return true;
+    options->read_logits = prompt_scores_read;
+    options->read_logits_user = &self->scores;
+    size_t count = options->token_count, total = 0;
+    const int32_t *ids =
+        (void *)arena_copy(&self->memory, options->tokens, count * sizeof *ids, error);
+    return ids && prompt_scores_init(&self->scores, (token_list){.ids = ids, .count = count},
+                                     infer_model_describe(llm->model)->vocab_size, likeliest,
+                                     "prompt_logprobs", &total, &self->memory, error);
+}
+
 static bool submit_line(batch *file, batch_request *self, arena *memory, infer_error *error) {
     static const char *const own_fields[] = {"id",
                                              "prompt",
@@ -82,6 +102,9 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
                                              "documents",
                                              "chat_template_kwargs",
                                              "add_generation_prompt",
+                                             "continue_final_message",
+                                             "reasoning_effort",
+                                             "prompt_logprobs",
                                              NULL};
     const line_reader *line = &file->lines;
     if (line->length > MAX_INPUT_BYTES)
@@ -104,7 +127,8 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
     options = sampling_for_prompt(&options, prompt);
     self->has_logprobs = options.logprobs >= 0;
     self->is_chat = prompt.is_chat;
-    return infer_request_submit(file->llm->engine, &options, &self->request, error) == INFER_OK;
+    return prepare_scores(file->llm, self, request, &options, error) &&
+           infer_request_submit(file->llm->engine, &options, &self->request, error) == INFER_OK;
 }
 
 static void fill_queue(batch *file) {
@@ -120,6 +144,7 @@ static void fill_queue(batch *file) {
 static void close_request(batch_request *self) {
     infer_request_close(self->request);
     buffer_free(&self->id);
+    arena_free(&self->memory);
     self->request = NULL;
 }
 
@@ -132,6 +157,10 @@ static bool print_result(batch *file, const batch_request *self, const request_r
         buffer_format(&out, "\"id\": %s, ", self->id.data);
     if (reply) {
         result_format_json(reply, &out);
+        if (self->scores.rows) {
+            buffer_append_text(&out, ", \"prompt_logprobs\": ");
+            prompt_scores_format(&out, &self->scores, file->llm->tokenizer);
+        }
         file->new_tokens += reply->count;
     } else {
         note("%s:%zu: %s", file->name, self->line, self->failure.message);
