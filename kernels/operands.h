@@ -573,6 +573,20 @@ typedef struct {
     int index_heads, index_size;
 } mla_limits;
 
+typedef struct {
+    weight_format format;
+    bool in_experts;
+} format_use;
+
+enum { MAX_LISTED_FORMATS = 16 };
+
+/* The quantized matrices that the ranks hold, for a back end to check and to make room for. */
+typedef struct {
+    format_use uses[MAX_LISTED_FORMATS]; /* distinct; any more are left out */
+    int count;
+    size_t most_weights; /* in one that is no expert's */
+} quantized_limits;
+
 /* The most that any step asks of any rank; back ends size their workspace from it. */
 typedef struct {
     int rows, sequences, outputs;
@@ -594,4 +608,5 @@ typedef struct {
     pointwise_fn expert_fn;
     bool sigmoid_router;
     mla_limits mla;
+    quantized_limits quantized;
 } step_limits;

@@ -165,10 +165,9 @@ constexpr uint32_t SIGN_BIT = 0x80000000U;
 
 /* Calls use(i, load(i)) for every `stride`-th i from `first` to `end`. The loads start in batches:
  * in a plain loop, each would wait for the store before it. */
-template <class Load, class Use>
+template <int BATCH = 8, class Load, class Use>
 __device__ __forceinline__ void for_each_loaded(int first, int end, int stride, Load load,
                                                 Use use) {
-    constexpr int BATCH = 8;
     for (; first < end; first += BATCH * stride) {
         decltype(load(first)) values[BATCH];
 #pragma unroll

@@ -1,5 +1,5 @@
 /* Experts for a few rows, as matrix-vector products; and the weighted sum of experts' results. */
-#include "experts.cuh"
+#include "few_experts.cuh"
 
 namespace {
 
@@ -123,43 +123,6 @@ struct down_result {
     }
 };
 
-/* What lane i of the warp that sums needs: expert i's weight, and the rest for the block's channel
- * i. All are older than the up projection, so they may load before the wait. */
-struct sum_operands {
-    float weight, addend, gain;
-};
-
-__device__ __forceinline__ sum_operands load_operands(const experts_args &args,
-                                                      const combine_chain &chain, int channel) {
-    int top_k = top_k_of(args.routes);
-    bool has_channel = this_lane() < DOWN_CHANNELS && channel < args.in.width;
-    bool has_weight = this_lane() < top_k && !chain.combine.unweighted;
-    return {has_weight ? early_route(args, this_row(), top_k + this_lane()) : 1.0F,
-            has_channel && chain.add.out.data ? __ldcg(row_of(chain.add.a, this_row()) + channel)
-                                              : 0.0F,
-            has_channel && chain.norm.out.data ? chain.norm.weight[channel] : 0.0F};
-}
-
-/* By that warp. It leaves the norm unfinished. */
-__device__ __forceinline__ void store_combined(const combine_chain &chain, int channel, float sum,
-                                               const sum_operands &own) {
-    bool has_lane = this_lane() < DOWN_CHANNELS;
-    bool has_channel = has_lane && channel < chain.combine.out.width;
-    float value = has_channel ? sum + own.addend : 0.0F;
-    if (has_channel)
-        row_of(chain.combine.out, this_row())[channel] = sum;
-    if (has_channel && chain.add.out.data)
-        row_of(chain.add.out, this_row())[channel] = value;
-    if (!chain.norm.out.data)
-        return;
-    float squares = warp_sum<DOWN_CHANNELS>(value * value);
-    if (this_lane() == 0)
-        chain.rounded_out.squares[this_row() * gridDim.y + blockIdx.y] = squares;
-    if (has_lane)
-        store_result(chain.norm.out, chain.rounded_out.values, this_row(), channel,
-                     value * own.gain);
-}
-
 /* A block makes a few channels of one row, with a warp for each of its experts, and so can sum
  * them. */
 __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
@@ -170,7 +133,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     int channel = static_cast<int>(blockIdx.y) * DOWN_CHANNELS + this_lane();
     bool has_channel = this_lane() < DOWN_CHANNELS && channel < args.in.width;
     bool sums = this_warp() == 0 && then.combine.out.data;
-    sum_operands own = sums ? load_operands(args, then, channel) : sum_operands{};
+    sum_operands own = sums ? load_operands<DOWN_CHANNELS>(args, then, channel) : sum_operands{};
     down_result result(args, this_warp());
     if (sums)
         operands[this_lane()] = own;
@@ -192,7 +155,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, LEAST_BLOCKS)
     float sum = 0.0F;
     for (int slot = 0; has_channel && slot < top_k; slot++)
         sum = fmaf(operands[slot].weight, results[slot][this_lane()], sum);
-    store_combined(then, channel, sum, operands[this_lane()]);
+    store_combined<DOWN_CHANNELS>(then, channel, sum, operands[this_lane()]);
 }
 
 /* For a rank that has none of its experts' width. */
@@ -238,6 +201,33 @@ __global__ void __launch_bounds__(ROW_THREADS, 1)
                          : 0.0F);
 }
 
+cudaError_t launch_up(const experts_args &args, const void *, int rows, void *inner,
+                      const gpu_queue &queue) {
+    dim3 grid(rows * top_k_of(args.routes),
+              row_pairs(args.up.first, pointwise_is_gated(args.fn)).count / BLOCK_WARPS);
+    return launch_early(project_up, grid, BLOCK_THREADS, chunks_in(args.in.width) * sizeof(uint4),
+                        queue, args, static_cast<bf16 *>(inner));
+}
+
+/* If the router left no rounded input, that goes after the inner values. */
+cudaError_t round_and_launch_up(const experts_args &args, const void *rounded, int rows,
+                                void *inner, const gpu_queue &queue) {
+    size_t assignments = static_cast<size_t>(rows) * top_k_of(args.routes);
+    uint4 *spare = static_cast<uint4 *>(inner) + assignments * chunks_in(args.down.first.columns);
+    if (cudaError_t status = rounded ? cudaSuccess : gpu_round_rows(args.in, spare, rows, &queue))
+        return status;
+    return launch_quantized_up(args, rounded ? rounded : spare, rows, inner, queue);
+}
+
+cudaError_t launch_down(const experts_args &args, combine_chain &then, int rows, const void *inner,
+                        const gpu_queue &queue) {
+    int blocks = padded_columns(args.in.width) / DOWN_CHANNELS;
+    int warps = MIN(top_k_of(args.routes), BLOCK_WARPS);
+    leave_norm_unfinished(then, blocks);
+    return launch_early(project_down, dim3(rows, blocks), warps * WARP_SIZE, 0, queue, args, then,
+                        static_cast<const uint4 *>(inner));
+}
+
 } // namespace
 
 cudaError_t gpu_preload_experts() {
@@ -253,20 +243,13 @@ bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *qu
            args->in.width <= MOST_COLUMNS;
 }
 
-cudaError_t gpu_few_experts(const experts_args *args, combine_chain *then, int rows, void *scratch,
-                            const gpu_queue *queue) {
-    int top_k = top_k_of(args->routes);
-    dim3 up_grid(rows * top_k,
-                 row_pairs(args->up.first, pointwise_is_gated(args->fn)).count / BLOCK_WARPS);
-    if (cudaError_t status = launch_early(project_up, up_grid, BLOCK_THREADS,
-                                          chunks_in(args->in.width) * sizeof(uint4), *queue, *args,
-                                          static_cast<bf16 *>(scratch)))
+cudaError_t gpu_few_experts(const experts_args *args, const void *rounded, combine_chain *then,
+                            int rows, void *scratch, const gpu_queue *queue) {
+    auto up = format_is_plain(args->up.first.format) ? launch_up : round_and_launch_up;
+    if (cudaError_t status = up(*args, rounded, rows, scratch, *queue))
         return status;
-    int blocks = padded_columns(args->in.width) / DOWN_CHANNELS;
-    then->rounded_out.parts = then->norm.out.data ? blocks : 0;
-    then->rounded_out.epsilon = then->norm.epsilon;
-    return launch_early(project_down, dim3(rows, blocks), MIN(top_k, BLOCK_WARPS) * WARP_SIZE, 0,
-                        *queue, *args, *then, static_cast<const uint4 *>(scratch));
+    auto down = format_is_plain(args->down.first.format) ? launch_down : launch_quantized_down;
+    return down(*args, *then, rows, scratch, *queue);
 }
 
 cudaError_t gpu_combine(const combine_chain *chain, dtype out_type, int rows,

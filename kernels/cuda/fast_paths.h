@@ -18,6 +18,7 @@ typedef enum {
     FAST_SPLIT_DECODE,     /* decode attention splits a sequence's pages between blocks */
     FAST_WIDE_ATTENTION,   /* a warp takes 32 of a prompt's queries; else 16 */
     FAST_CHUNKED_SCAN,     /* a prompt's scan or DeltaNet runs in chunks; else row by row */
+    FAST_QUANTIZED,        /* scales apply to sums, in batches too; else each weight is rounded */
     FAST_PDL,              /* programmatic dependent launch; only if gpu_supports_pdl */
     FAST_GRAPHS,
     FAST_PATH_COUNT

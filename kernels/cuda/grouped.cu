@@ -1,24 +1,10 @@
 /* Experts for many rows. The assignments are sorted by expert and cut into tiles, and each block of
  * a matmul multiplies one tile by some of its expert's rows, on tensor cores. With the few
  * rows of a decode step there is no sort: each block looks through the routes for its expert. */
-#include "experts.cuh"
+#include "grouped.cuh"
 #include "tiled_matmul.cuh"
 
 namespace {
-
-/* Assignments of one expert: order[first] and those after it. There may be none. */
-struct assignment_tile {
-    int expert, first, count;
-};
-
-struct grouped_work {
-    experts_args args;
-    int rows;
-    uint4 *inner;         /* [assignments][chunks] */
-    const uint4 *rounded; /* [rows][chunks], the input in BF16 */
-    int *order;           /* [assignments] */
-    assignment_tile *tiles;
-};
 
 /* ---- Sorting ---- */
 
@@ -80,16 +66,6 @@ __device__ void list_assignments(const grouped_work &work, int expert, int tile_
     for (int tile = first + thread; tile < end; tile += threads) {
         int done = (tile - first) * tile_size;
         work.tiles[tile] = {expert, earlier + done, max(0, min(tile_size, own.total - done))};
-    }
-}
-
-/* The block clears a row's results of the experts that this rank lacks. */
-__device__ void clear_absent(const experts_args &args, int row) {
-    for (int slot = 0; slot < top_k_of(args.routes); slot++) {
-        float *result = row_of(args.out, row) + static_cast<size_t>(slot) * args.in.width;
-        if (held_expert(args, row, slot) < 0)
-            for (unsigned i = threadIdx.x; static_cast<int>(i) < args.in.width; i += blockDim.x)
-                result[i] = 0.0F;
     }
 }
 
@@ -182,29 +158,8 @@ __global__ void __launch_bounds__(Shape::THREADS, 2) project(grouped_work work, 
         project_tile<Shape, UP>(work, tile.expert, work.order + tile.first, tile.count, pdl);
 }
 
-/* The block lists an expert's assignments, one for each row at most, and returns their number.
- * Their order varies, which changes no result. */
-__device__ __forceinline__ int find_assignments(const grouped_work &work, int expert,
-                                                int *assignments) {
-    SHARED(int, count, [1]);
-    if (threadIdx.x == 0)
-        count[0] = 0;
-    __syncthreads();
-    const experts_args &args = work.args;
-    int top_k = top_k_of(args.routes);
-    for_each_loaded(
-        static_cast<int>(threadIdx.x), work.rows * top_k, static_cast<int>(blockDim.x),
-        [&](int i) { return early_route(args, i / top_k, i % top_k); },
-        [&](int i, float chosen) {
-            if (held_expert(args, chosen) == expert)
-                assignments[atomicAdd(count, 1)] = i;
-        });
-    __syncthreads();
-    return count[0];
-}
-
-/* A row of blocks for each expert. The up projection's further blocks each clear a row. The down
- * projection finds its assignments and starts on their weights before its wait. */
+/* A row of blocks for each expert. The down projection finds its assignments and starts on their
+ * weights before its wait. */
 template <bool UP>
 __global__ void __launch_bounds__(light_shape::THREADS, 2)
     project_unsorted(grouped_work work, bool pdl) {
@@ -212,13 +167,8 @@ __global__ void __launch_bounds__(light_shape::THREADS, 2)
     int expert = static_cast<int>(blockIdx.y);
     if constexpr (UP) {
         await_prior_kernel(pdl);
-        int row = (expert - work.args.experts) * static_cast<int>(gridDim.x) +
-                  static_cast<int>(blockIdx.x);
-        if (row >= 0) {
-            if (row < work.rows)
-                clear_absent(work.args, row);
+        if (clears_a_row(work))
             return;
-        }
     }
     int count = find_assignments(work, expert, assignments);
     for (int first = 0; first < count; first += light_shape::INPUT_ROWS) {
@@ -235,19 +185,28 @@ template <class Shape> cudaError_t preload_matmuls() {
 }
 
 /* The blocks that share one tile. */
-template <class Shape> int blocks_across(const experts_args &args, bool up) {
+int blocks_across(const experts_args &args, bool up) {
     row_pairs pairs((up ? args.up : args.down).first, up && pointwise_is_gated(args.fn));
-    return DIVIDE_UP(pairs.count, Shape::SIDE_ROWS);
+    return DIVIDE_UP(pairs.count, GROUPED_PAIRS);
+}
+
+/* `kernel` is for BF16 weights. */
+template <class Shape, class Kernel>
+cudaError_t launch_projection(const grouped_work &work, bool up, Kernel kernel, int tiles,
+                              const gpu_queue &queue) {
+    static_assert(Shape::SIDE_ROWS == GROUPED_PAIRS);
+    dim3 grid(blocks_across(work.args, up), tiles);
+    if (!format_is_plain((up ? work.args.up : work.args.down).first.format))
+        return launch_quantized_projection(work, up, grid, Shape::INPUT_ROWS, queue);
+    return launch_early(kernel, grid, Shape::THREADS, Shape::SHARED_BYTES, queue, work);
 }
 
 template <class Shape, class Kernel>
 cudaError_t launch_matmuls(const grouped_work &work, Kernel up, int up_tiles, Kernel down,
                            int down_tiles, const gpu_queue &queue) {
-    if (cudaError_t status = launch_early(up, dim3(blocks_across<Shape>(work.args, true), up_tiles),
-                                          Shape::THREADS, Shape::SHARED_BYTES, queue, work))
+    if (cudaError_t status = launch_projection<Shape>(work, true, up, up_tiles, queue))
         return status;
-    return launch_early(down, dim3(blocks_across<Shape>(work.args, false), down_tiles),
-                        Shape::THREADS, Shape::SHARED_BYTES, queue, work);
+    return launch_projection<Shape>(work, false, down, down_tiles, queue);
 }
 
 template <class Shape>
@@ -264,7 +223,7 @@ cudaError_t run_sorted(const grouped_work &work, uint4 *rounded, const gpu_queue
 
 cudaError_t run_unsorted(const grouped_work &work, const gpu_queue &queue) {
     int experts = work.args.experts;
-    int clearing = DIVIDE_UP(work.rows, blocks_across<light_shape>(work.args, true));
+    int clearing = DIVIDE_UP(work.rows, blocks_across(work.args, true));
     return launch_matmuls<light_shape>(work, project_unsorted<true>, experts + clearing,
                                        project_unsorted<false>, experts, queue);
 }

@@ -56,7 +56,7 @@ cudaError_t gpu_supports_pdl(bool *can);
 
 /* ---- weights.cu ---- */
 
-/* Matrices are row-major. Zeros pad each row to a whole number of 16-byte loads. */
+/* Plain matrices are row-major. Zeros pad each row to a whole number of 16-byte loads. */
 enum { ROW_PADDING = 8 };
 
 ON_ANY_DEVICE static inline int padded_columns(int columns) {
@@ -120,7 +120,7 @@ typedef enum {
 typedef struct {
     activation in;
     matmul_input rounded_in; /* read in place of `in`, if it has values */
-    matrix weight;           /* BF16, with some columns */
+    matrix weight;           /* with some columns */
     const float *bias;
     matmul_epilogue epilogue;
     pointwise_fn fn;
@@ -131,7 +131,7 @@ typedef struct {
 
 /* Whether a matmul can read `in` as it is. */
 bool gpu_small_matmul_reads(activation in, int rows);
-/* For 1 to SMALL_MATMUL_ROWS rows. It sets args->rounded_out.parts. */
+/* For a BF16 weight, and 1 to SMALL_MATMUL_ROWS rows. It sets args->rounded_out.parts. */
 cudaError_t gpu_small_matmul(small_matmul_args *args, int rows, const gpu_queue *queue);
 
 /* ---- tiled_matmul.cu ---- */
@@ -262,9 +262,10 @@ cudaError_t gpu_empty_experts(const experts_args *args, int rows, const gpu_queu
  * products. */
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue);
 /* Two launches, the second of which also does `then`. A norm needs `rounded_out`, and is left
- * unfinished there: this sets its parts and epsilon. */
-cudaError_t gpu_few_experts(const experts_args *args, combine_chain *then, int rows, void *scratch,
-                            const gpu_queue *queue);
+ * unfinished there: this sets its parts and epsilon. Quantized weights take one more launch, unless
+ * `rounded` is the input as a BF16 matrix. */
+cudaError_t gpu_few_experts(const experts_args *args, const void *rounded, combine_chain *then,
+                            int rows, void *scratch, const gpu_queue *queue);
 
 /* Groups the rows by expert, for two matmuls on tensor cores. `layer_experts` counts those that
  * other ranks hold too. `rounded` is NULL, or for up to FEW_ROUTED_ROWS the input as a BF16 matrix,

@@ -5,11 +5,10 @@
  * their depth in any order, so a lane takes 8 adjacent columns of both operands. */
 #include <type_traits>
 
-#include "common.cuh"
+#include "small_matmul.cuh"
 
 namespace {
 
-constexpr int MOST_WARPS = 16;
 constexpr int STEP_COLUMNS = 4 * LOAD_ELEMENTS; /* one load by each of the four lanes of a row */
 constexpr int HALF_ROWS = SMALL_MATMUL_ROWS / 2;
 
@@ -17,18 +16,6 @@ constexpr int HALF_ROWS = SMALL_MATMUL_ROWS / 2;
 __host__ __device__ constexpr int steps_in_chunk(int slots) {
     return slots > 2 * MMA_COLUMNS ? 2 : 4;
 }
-
-struct slot_place {
-    int channel;    /* of the result, and perhaps past its end */
-    int weight_row; /* always valid */
-
-    /* A gate and its up projection take adjacent slots. */
-    __device__ slot_place(const small_matmul_args &args, int slot) {
-        bool gated = args.epilogue == EPILOGUE_GATED;
-        channel = gated ? slot / 2 : slot;
-        weight_row = MIN(channel, args.out.width - 1) + (gated ? slot % 2 * args.out.width : 0);
-    }
-};
 
 __device__ __forceinline__ uint4 load_input(const bf16 *from) {
     return *reinterpret_cast<const uint4 *>(from);
@@ -129,87 +116,11 @@ template <class Input, int SLOTS> struct matmul_warp {
     }
 };
 
-/* The RMS norm's scale for each input row, from the sums of squares that the previous kernel
- * left. */
-__device__ __forceinline__ void find_scales(const small_matmul_args &args, int rows,
-                                            float *scales) {
-    const matmul_input &in = args.rounded_in;
-    for (int row = this_warp(); row < rows; row += block_warps()) {
-        float squares = 0.0F;
-#pragma unroll 8
-        for (int part = this_lane(); part < in.parts; part += WARP_SIZE)
-            squares += in.squares[row * in.parts + part];
-        float mean = warp_sum(squares) / static_cast<float>(args.weight.columns);
-        if (this_lane() == 0)
-            scales[row] = rsqrtf(mean + in.epsilon);
-    }
-}
-
-/* One slot of one row, and what its result needs besides the sum. */
-template <int SLOTS> struct result_item {
-    int row, channel;
-    float bias = 0.0F, residual = 0.0F, gain = 1.0F;
-
-    __device__ __forceinline__ result_item(const small_matmul_args &args, int rows, int index)
-        : row(index / SLOTS) {
-        slot_place place(args, static_cast<int>(blockIdx.x) * SLOTS + index % SLOTS);
-        channel = place.channel;
-        if (row >= rows || channel >= args.out.width)
-            return;
-        if (args.bias)
-            bias = args.bias[place.weight_row];
-        if (args.epilogue == EPILOGUE_ADD)
-            residual = row_of(args.residual, row)[channel];
-        if (args.gain)
-            gain = args.gain[channel];
-    }
-
-    /* The whole warp calls this. */
-    __device__ __forceinline__ void finish(const small_matmul_args &args, int rows,
-                                           float sum) const {
-        float value = sum + bias + residual;
-        if (args.epilogue == EPILOGUE_GATED)
-            value = pointwise_value(args.fn, value, __shfl_xor_sync(FULL_WARP, value, 1));
-        else if (args.epilogue == EPILOGUE_UNGATED)
-            value = pointwise_value(args.fn, value, value);
-        if (args.gain) {
-            float squares = warp_sum<SLOTS>(channel < args.out.width ? value * value : 0.0F);
-            if (row < rows && this_lane() % SLOTS == 0)
-                args.rounded_out.squares[row * gridDim.x + blockIdx.x] = squares;
-        }
-        if (row >= rows || (args.epilogue == EPILOGUE_GATED && this_lane() % 2 == 1))
-            return;
-        if (args.gain)
-            store_result(args.out, nullptr, row, channel, value);
-        store_result(args.out, args.rounded_out.values, row, channel, value * gain);
-    }
-};
-
 template <class Input, int SLOTS>
-__global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
+__global__ void __launch_bounds__(MOST_MATMUL_WARPS *WARP_SIZE, 1)
     small_matmul(small_matmul_args args, int rows, bool pdl) {
-    DYN_SHARED(float, sums); /* [warps][rows][SLOTS] */
-    SHARED(float, scales, [SMALL_MATMUL_ROWS]);
     matmul_warp<Input, SLOTS> warp(args);
-    await_prior_kernel(pdl);
-    int items = rows * SLOTS;
-    int index = static_cast<int>(threadIdx.x);
-    result_item<SLOTS> item(args, rows, index); /* early, to hide its loads */
-    bool scaled = args.rounded_in.parts > 0;
-    if (scaled)
-        find_scales(args, rows, scales);
-    warp.multiply(args, rows);
-    warp.write_sums(sums + static_cast<size_t>(this_warp()) * items, rows);
-    __syncthreads();
-
-    while (index - this_lane() < items) {
-        float sum = 0.0F;
-        for (int from = 0; index < items && from < block_warps(); from++)
-            sum += sums[from * items + index];
-        item.finish(args, rows, scaled && index < items ? sum * scales[item.row] : sum);
-        index += static_cast<int>(blockDim.x);
-        item = result_item<SLOTS>(args, rows, index);
-    }
+    run_matmul_block<SLOTS>(args, rows, warp, pdl);
 }
 
 struct matmul_kernels {
@@ -223,11 +134,6 @@ constexpr matmul_kernels KERNELS_FOR = {SLOTS, small_matmul<float, SLOTS>,
                                         small_matmul<bf16, SLOTS>};
 constexpr matmul_kernels KERNELS[] = {KERNELS_FOR<32>, KERNELS_FOR<16>, KERNELS_FOR<8>};
 
-int count_blocks(const small_matmul_args &args, int slots) {
-    return DIVIDE_UP(padded_columns(args.out.width) * (args.epilogue == EPILOGUE_GATED ? 2 : 1),
-                     slots);
-}
-
 /* Each block reads the whole input, so fewer are better, as long as they fill the GPU. */
 const matmul_kernels &choose_kernels(const small_matmul_args &args, int rows,
                                      const tile_sizes &sizes) {
@@ -236,14 +142,6 @@ const matmul_kernels &choose_kernels(const small_matmul_args &args, int rows,
         if (kernels.slots <= sizes.matmul_slots && count_blocks(args, kernels.slots) >= least)
             return kernels;
     return KERNELS[COUNT_OF(KERNELS) - 1];
-}
-
-/* The fewer the blocks, the more warps each needs to keep enough loads in flight. */
-int count_warps(int blocks, int chunks, const tile_sizes &sizes) {
-    int warps = sizes.matmul_least_warps;
-    while (warps < MOST_WARPS && 2 * warps * blocks <= sizes.matmul_grid_warps)
-        warps *= 2;
-    return MIN(warps, chunks);
 }
 
 } // namespace
@@ -269,11 +167,8 @@ bool gpu_small_matmul_reads(activation in, int rows) {
 
 cudaError_t gpu_small_matmul(small_matmul_args *args, int rows, const gpu_queue *queue) {
     const matmul_kernels &kernels = choose_kernels(*args, rows, *queue->sizes);
-    int blocks = count_blocks(*args, kernels.slots);
     int chunks = DIVIDE_UP(args->weight.columns, steps_in_chunk(kernels.slots) * STEP_COLUMNS);
-    int warps = count_warps(blocks, chunks, *queue->sizes);
-    args->rounded_out.parts = args->gain ? blocks : 0;
-    return launch_early(args->rounded_in.values ? kernels.of_rounded : kernels.of_floats, blocks,
-                        warps * WARP_SIZE, sizeof(float) * warps * rows * kernels.slots, *queue,
-                        *args, rows);
+    matmul_grid grid(*args, rows, kernels.slots, chunks, *queue->sizes);
+    return launch_early(args->rounded_in.values ? kernels.of_rounded : kernels.of_floats,
+                        grid.blocks, grid.threads, grid.shared_bytes, *queue, *args, rows);
 }

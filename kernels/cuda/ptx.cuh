@@ -66,6 +66,20 @@ __device__ __forceinline__ float fast_exp2(float x) {
     return power;
 }
 
+/* (value & mask) | bits, in one instruction. Given two constants, the compiler makes two. */
+__device__ __forceinline__ uint32_t and_or(uint32_t value, uint32_t mask, uint32_t bits) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(bits));
+    return result;
+}
+
+/* a b + c in each half, rounded to the nearest BF16. Subnormals count as they are. */
+__device__ __forceinline__ uint32_t fma_bf16x2(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
 /* Starts a copy of 16 aligned bytes, which must not change until it has been waited for. Unless
  * `valid`, it writes zeros and reads nothing. */
 __device__ __forceinline__ void cp_async16(void *shared, const void *global, bool valid) {

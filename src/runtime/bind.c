@@ -249,12 +249,15 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
     return true;
 }
 
-bool bind_measure(footprint *needed, const runtime_spec *spec, int rank, infer_error *error) {
+bool bind_measure(footprint *needed, quantized_limits *held, const runtime_spec *spec, int rank,
+                  infer_error *error) {
     regions nowhere = {0};
-    binding unused;
+    binding bound;
     arena scratch = {0};
-    bool ok = bind_rank(&unused, spec, rank, &nowhere, false, &scratch, error);
+    bool ok = bind_rank(&bound, spec, rank, &nowhere, false, &scratch, error);
     *needed = nowhere.taken;
+    for (int i = 0; ok && i < bound.load_count; i++)
+        weights_list_format(spec, &bound.loads[i], held);
     arena_free(&scratch);
     return ok;
 }

@@ -34,8 +34,10 @@ typedef struct {
 enum { STEP_RUNS = 6 };
 void binding_step_runs(const binding *self, sampling_needs needs, infer_range runs[STEP_RUNS]);
 
-/* The size of each region. That of the cache is in exact proportion to the spec's pages. */
-bool bind_measure(footprint *needed, const runtime_spec *spec, int rank, infer_error *error);
+/* The size of each region. That of the cache is in exact proportion to the spec's pages. It also
+ * adds the rank's quantized matrices to `held`. */
+bool bind_measure(footprint *needed, quantized_limits *held, const runtime_spec *spec, int rank,
+                  infer_error *error);
 
 /* `device` has regions of those sizes. OP_OBSERVE makes calls only if `observed`. */
 bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *device_memory,

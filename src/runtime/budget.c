@@ -222,7 +222,7 @@ bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
     spec->saved_states = 0;
     *self = (budget){.idle_pages = MAX_PAGES, .on_host = spec->backend == cpu_backend()};
     for (int rank = 0; rank < s.ranks; rank++)
-        if (!bind_measure(&self->ranks[rank], spec, rank, error))
+        if (!bind_measure(&self->ranks[rank], &spec->limits.quantized, spec, rank, error))
             return false;
     spec->limits.counted_tokens = most_counted_tokens(self, spec, devices);
     self->workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits);

@@ -43,6 +43,20 @@ static weight_format joint_format(const runtime_spec *spec, const concatenation 
                            weight_columns(&spec->plan->program, weight_of(spec, a)));
 }
 
+void weights_list_format(const runtime_spec *spec, const load *item, quantized_limits *held) {
+    const matrix *m = &item->matrices.first;
+    if (format_is_plain(m->format))
+        return;
+    format_use use = {m->format, use_of(weight_of(spec, item->weight)) == USE_EXPERTS};
+    if (!use.in_experts)
+        held->most_weights = MAX(held->most_weights, (size_t)m->rows * (size_t)m->columns);
+    for (const format_use *old = held->uses; old < held->uses + held->count; old++)
+        if (formats_equal(old->format, use.format) && old->in_experts == use.in_experts)
+            return;
+    if (held->count < MAX_LISTED_FORMATS)
+        held->uses[held->count++] = use;
+}
+
 static void add_loads(weight_placer *self, const concatenation *whole, load to) {
     for (const load *part = whole->parts; part < whole->parts + whole->count; part++) {
         to.weight = part->weight;

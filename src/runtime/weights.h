@@ -29,3 +29,6 @@ bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b);
 
 /* Sets the matrices and arrays of `at`, for `count` joined ops whose weights are held as one. */
 void weights_place(weight_placer *self, const op_shard *shards, int count, op_memory *at);
+
+/* Adds the matrix that a load fills, if that is quantized. */
+void weights_list_format(const runtime_spec *spec, const load *item, quantized_limits *held);

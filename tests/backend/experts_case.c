@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "bounded.h"
+#include "quantized_weights.h"
 
 enum { NAN_ROW = 3 };
 
@@ -51,6 +52,21 @@ static void make_inputs(test_device *dev, const experts_case *test, experts_outc
     tensor_write(dev, &made->routes);
 }
 
+static void load_quantized(test_device *dev, const weights *to, int expert) {
+    const matrix *shape = &to->on_device;
+    weight_view from = random_view(dev, shape->format, expert + shape->rows, shape->columns);
+    for (int i = 0; shape->format.indexed_blocks && i < shape->columns; i++)
+        ((uint16_t *)from.index)[i] = (from.index[i] + expert) % shape->format.indexed_blocks;
+    from = view_from(from, expert, 0);
+    load_into(dev, shape, from);
+    for (int i = 0; i < shape->rows * shape->columns; i++)
+        to->values[i] = view_value(&from, i / shape->columns, i % shape->columns);
+}
+
+static weight_format stored_format(const experts_case *test, weight_format quantized) {
+    return format_is_plain(quantized) ? plain_format(test->stored) : quantized;
+}
+
 static matrix_stack make_stack(test_device *dev, const experts_case *test, matrix shape,
                                const bool *used, weights *each) {
     matrix_stack stack = {shape, ROUND_UP(dev->backend->matrix_bytes(&shape), DEVICE_ALIGNMENT)};
@@ -63,7 +79,10 @@ static matrix_stack make_stack(test_device *dev, const experts_case *test, matri
         each[i] =
             (weights){shape, test_device_host(dev, shape.rows, shape.columns * sizeof(float))};
         each[i].on_device.data = (char *)stack.first.data + i * stack.stride;
-        weights_load(dev, &each[i], test->stored, (expert + 1) * shape.rows);
+        if (format_is_plain(shape.format))
+            weights_load(dev, &each[i], test->stored, (expert + 1) * shape.rows);
+        else
+            load_quantized(dev, &each[i], expert);
     }
     return stack;
 }
@@ -93,10 +112,11 @@ experts_outcome experts_run(test_device *dev, const experts_case *test) {
     };
     bool used[MAX_EXPERTS] = {false};
     make_inputs(dev, test, &made, used);
-    weight_format stored = plain_format(test->stored);
-    matrix up = dev->backend->choose_format(test->gated ? 2 * test->width : test->width,
-                                            test->columns, stored, USE_EXPERTS);
-    matrix down = dev->backend->choose_format(test->columns, test->width, stored, USE_EXPERTS);
+    matrix up =
+        dev->backend->choose_format(test->gated ? 2 * test->width : test->width, test->columns,
+                                    stored_format(test, test->up_format), USE_EXPERTS);
+    matrix down = dev->backend->choose_format(test->columns, test->width,
+                                              stored_format(test, test->down_format), USE_EXPERTS);
     experts_args args = {
         .in = made.in.on_device,
         .routes = made.routes.on_device,
@@ -123,11 +143,14 @@ experts_outcome experts_run(test_device *dev, const experts_case *test) {
     return made;
 }
 
-static bounded dot(const weights *weight, int row, const bounded *in) {
+static bounded dot(const experts_case *test, const weights *weight, int row, const bounded *in) {
     int columns = weight->on_device.columns;
     bounded sum = {0};
-    for (int i = 0; i < columns; i++)
-        add_term(&sum, times(in[i], exactly(weight->values[row * columns + i])), columns);
+    for (int i = 0; i < columns; i++) {
+        double value = weight->values[row * columns + i];
+        add_term(&sum, times(in[i], (bounded){value, test->weight_rounding * fabs(value)}),
+                 columns);
+    }
     return sum;
 }
 
@@ -156,17 +179,17 @@ static void check_result(const experts_case *test, const experts_outcome *got, r
     }
     for (int i = 0; held && i < test->width; i++) {
         const weights *both = &got->up[expert];
-        bounded up = with_bias(dot(both, test->gated ? test->width + i : i, values.in),
+        bounded up = with_bias(dot(test, both, test->gated ? test->width + i : i, values.in),
                                &got->up_bias, expert, i);
-        bounded gate = with_bias(dot(both, i, values.in), &got->gate_bias, expert, i);
+        bounded gate = with_bias(dot(test, both, i, values.in), &got->gate_bias, expert, i);
         bounded inner = test->gated ? times(bounded_silu(gate), up) : bounded_relu2(up);
         values.inner[i] = with_relative_error(inner, values.rounding);
     }
     for (int i = 0; i < test->columns; i++) {
         bounded wanted = exactly(0);
         if (held)
-            wanted =
-                with_bias(dot(&got->down[expert], i, values.inner), &got->down_bias, expert, i);
+            wanted = with_bias(dot(test, &got->down[expert], i, values.inner), &got->down_bias,
+                               expert, i);
         int column = slot * test->columns + i;
         check_close("experts", row, column, *tensor_at(&got->results, row, column), wanted.value,
                     wanted.error);

@@ -13,7 +13,9 @@ typedef struct {
     bool gated, ragged;
     dtype stored;
     bool inner_biases, down_bias;
-    bool weights_input; /* and then they are combined unweighted */
+    bool weights_input;                   /* and then they are combined unweighted */
+    weight_format up_format, down_format; /* in place of `stored`, unless they are plain */
+    double weight_rounding;               /* the relative error with which a device may use them */
 } experts_case;
 
 typedef struct {

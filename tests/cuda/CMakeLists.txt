@@ -21,10 +21,10 @@ endif()
 
 function(add_suites program prefix)
   add_executable(${program} suites.c large_suite.c far_suite.c fusion_suite.c peaks.c
-                            sampling_suite.c linked_backend.c)
+                            quantized_suite.c sampling_suite.c linked_backend.c)
   target_link_libraries(${program} PRIVATE infer_op_suite infer_cpu_backend ${ARGN})
   foreach(suite ops large far fusion shared spread nccl_alone nccl oneshot_shared oneshot
-                deterministic_ops sampling)
+                deterministic_ops sampling quantized)
     add_test(NAME ${prefix}/${suite}_test COMMAND ${program} ${suite})
     set_tests_properties(${prefix}/${suite}_test PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()

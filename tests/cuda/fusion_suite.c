@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "cuda/tiles.h"
 #include "experts_case.h"
+#include "quantized_weights.h"
 #include "scan_case.h"
 
 enum { HEAD_SIZE = 64, MOST_CALLS = 16, MOST_COLUMNS = 8400, PAGES = TEST_SEQUENCES };
@@ -18,8 +19,9 @@ enum { EXPERTS = 9, TOP_K = 2 };
 typedef struct {
     int rows, width, inner;
     bool ragged;
-    pointwise_fn fn; /* of gated MLPs and experts */
-    bool variants;   /* experts have biases, and weight their inputs */
+    pointwise_fn fn;      /* of gated MLPs and experts */
+    bool variants;        /* experts have biases, and weight their inputs */
+    weight_format format; /* of all matrices but routers */
 } shape;
 
 /* A run of calls that is being built. */
@@ -74,13 +76,38 @@ static activation transient(script *run, activation last) {
     return last;
 }
 
+/* TOLERANCE needs rows of about one size, so the scales, which are E8M0, are 1/8 and 1/16. */
+static void load_even_rows(script *run, const matrix *to, int first_row) {
+    weight_view from = random_view(run->dev, to->format, first_row + to->rows, to->columns);
+    uint8_t *scales = (uint8_t *)from.scales.data;
+    for (size_t i = 0; i < (size_t)(first_row + to->rows) * from.scales.stride; i++)
+        scales[i] = 123 + scales[i] % 2;
+    load_into(run->dev, to, view_from(from, first_row, 0));
+}
+
+/* Matrices that lie one after the other. */
+static matrix_stack stack(script *run, int count, int rows, int columns) {
+    const backend *api = run->dev->backend;
+    matrix next = api->choose_format(rows, columns, run->size.format, USE_DENSE);
+    size_t stride = ROUND_UP(api->matrix_bytes(&next), 16);
+    next.data = test_device_upload_garbage(run->dev, count * stride);
+    matrix_stack made = {next, stride};
+    for (int i = 0; i < count; i++, next.data = (char *)next.data + stride) {
+        int first = (int)++run->seed;
+        weights plain = {next, test_device_host(run->dev, rows, columns * sizeof(float))};
+        if (format_is_plain(next.format))
+            weights_load(run->dev, &plain, DTYPE_BF16, first);
+        else
+            load_even_rows(run, &next, first);
+    }
+    return made;
+}
+
 static activation linear(script *run, activation in, int width, bool biased) {
-    weights weight = weights_new(run->dev, width, in.width, DTYPE_BF16);
-    weights_load(run->dev, &weight, DTYPE_BF16, (int)++run->seed);
+    matrix weight = stack(run, 1, width, in.width).first;
     const float *bias = biased ? vector(run, width) : NULL;
-    return append(
-        run, (call){OP_LINEAR, .linear = {in, next_output(run, width), weight.on_device, bias}},
-        in);
+    return append(run, (call){OP_LINEAR, .linear = {in, next_output(run, width), weight, bias}},
+                  in);
 }
 
 static activation window(activation whole, int first, int width) {
@@ -181,14 +208,6 @@ static activation route(script *run, activation in) {
                        .top_groups = 1,
                        .scale = 1};
     return append(run, (call){OP_ROUTE, .route = args}, logits);
-}
-
-static matrix_stack stack(script *run, int count, int rows, int columns) {
-    weights all = weights_new(run->dev, count * rows, columns, DTYPE_BF16);
-    weights_load(run->dev, &all, DTYPE_BF16, (int)++run->seed);
-    matrix first = all.on_device;
-    first.rows = rows;
-    return (matrix_stack){first, run->dev->backend->matrix_bytes(&first)};
 }
 
 /* A router, the `held` of its experts, and their weighted sum. */
@@ -389,6 +408,20 @@ static void fuses_each_gated_function(void **state) {
     check_shapes(state, experts_between_norms, shapes, COUNT_OF(shapes));
 }
 
+/* These weights are exact in BF16, so the plain kernels multiply by the same ones. */
+static void fuses_quantized_matmuls(void **state) {
+    const weight_format mxfp4 = {DTYPE_E2M1, 32, .scale = DTYPE_E8M0};
+    const weight_format odd = {DTYPE_E2M1, 2, .scale = DTYPE_E8M0};
+    const shape shapes[] = {{1, 40, 19, .ragged = true, .format = mxfp4},
+                            {3, 37, 33, .variants = true, .format = odd},
+                            {10, 70, 24, .variants = true, .format = mxfp4},
+                            {35, 24, 9, .ragged = true, .format = mxfp4}};
+    check_shapes(state, gated_mlp, shapes, COUNT_OF(shapes));
+    check_shapes(state, squared_mlp, shapes, COUNT_OF(shapes));
+    check_shapes(state, residuals_and_norms, shapes, COUNT_OF(shapes));
+    check_shapes(state, experts_between_norms, shapes, COUNT_OF(shapes));
+}
+
 /* More columns than the threads of a router or of a weighted sum take at once. */
 static void fuses_routers_of_wide_rows(void **state) {
     check_shapes(state, wide_router,
@@ -497,6 +530,7 @@ int fusion_suite_run(const backend *cuda) {
         cmocka_unit_test_prestate(fuses_attention_with_its_projection, state),
         cmocka_unit_test_prestate(fuses_routers_and_experts, state),
         cmocka_unit_test_prestate(fuses_each_gated_function, state),
+        cmocka_unit_test_prestate(fuses_quantized_matmuls, state),
         cmocka_unit_test_prestate(fuses_routers_of_wide_rows, state),
         cmocka_unit_test_prestate(stores_what_is_read_later, state),
         cmocka_unit_test_prestate(fuses_at_the_widths_of_real_models, state),

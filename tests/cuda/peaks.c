@@ -27,8 +27,8 @@ static bool multiply(gpu_rank *self, const operands *with, infer_error *error) {
     linear_args args = {
         .weight = {with->from.data, side, side, with->from.format, with->from.layout},
         .out = {with->to, side, side}};
-    return run_cublas_matmul(self, &args, (char *)with->from.data + with->bytes / 2, DTYPE_F32,
-                             side, error);
+    return run_large_matmul(self, &args, (char *)with->from.data + with->bytes / 2, DTYPE_F32, side,
+                            error);
 }
 
 /* Calls per second, in the best round. */

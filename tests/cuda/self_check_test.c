@@ -71,7 +71,10 @@ TEST(it_checks_what_the_model_has) {
     heard log = open_and_close(HYBRID, 1, NULL);
     assert_contains(log.check.message, "the self-check of GPU 0 took ");
     for (fast_path path = 0; path < FAST_PATH_COUNT; path++)
-        assert_contains(log.check.message, FAST_PATH_NAMES[path]);
+        assert_true(!strstr(log.check.message, FAST_PATH_NAMES[path]) == (path == FAST_QUANTIZED));
+    log = open_and_close(FP8_MOE, 1, NULL);
+    assert_contains(log.check.message, "quantized matmuls, quantized experts");
+    assert_contains(log.check.message, FAST_PATH_NAMES[FAST_QUANTIZED]);
     log = open_and_close(DENSE, 1, NULL);
     assert_contains(log.check.message, "attention");
     assert_null(strstr(log.check.message, "experts"));
@@ -162,6 +165,10 @@ static bool is_second_round(const sim_launch *launch) {
     return ARGUMENT(bool, 1);
 }
 
+static bool decodes_fast(const sim_launch *launch) {
+    return strstr(launch->kernel, "fast_decoder");
+}
+
 static bool is_early(const sim_launch *launch) {
     return launch->early;
 }
@@ -197,6 +204,11 @@ static const fault FAULTS[] = {
     {FAST_WIDE_ATTENTION, DENSE, "attend", is_wide, SIM_SIGN_BIT},
     {FAST_CHUNKED_SCAN, HYBRID, "scan_chunks", is_second_round, QUARTER_BIT},
     {FAST_CHUNKED_SCAN, DELTANET, "advance_chunks", NULL, SIM_SIGN_BIT},
+    {FAST_QUANTIZED, FP8_MOE, "quantized_matmul", decodes_fast, SIM_SIGN_BIT},
+    {FAST_QUANTIZED, FP8_MOE, "tiled_quantized_matmul", NULL, QUARTER_BIT},
+    {FAST_QUANTIZED, FP8_MOE, "project_quantized_up", decodes_fast, SIM_SIGN_BIT},
+    {FAST_QUANTIZED, FP8_MOE, "project_quantized_down", decodes_fast, QUARTER_BIT},
+    {FAST_QUANTIZED, FP8_MOE, "project_quantized", decodes_fast, SIM_SIGN_BIT},
     {FAST_PDL, DENSE, NULL, is_early, LAST_BIT},
     {FAST_PDL, DENSE, "score", is_early, LAST_BIT},
     {FAST_GRAPHS, DENSE, NULL, is_captured, LAST_BIT},
@@ -341,6 +353,29 @@ TEST(a_deterministic_plan_allows_a_fast_path_no_other_bit) {
 
 /* ---- Faults with no plainer way ---- */
 
+/* Each fault is a kernel, and the case that must catch it. */
+static void check_refusals(const char *model, const char *const (*faults)[2], size_t count) {
+    infer_engine_options exact = exact_options();
+    test_engine llm = test_engine_open(model, 1, &exact);
+    for (size_t i = 0; i < count; i++) {
+        heard log;
+        infer_engine_options options = on_gpus(&log);
+        options.gpu_plain = i % 2;
+        sim_corrupt_kernels(faults[i][0], NULL, SIM_SIGN_BIT);
+        infer_engine *engine;
+        infer_error error;
+        if (infer_engine_open(llm.plan, &options, &engine, &error) != INFER_ERROR_DEVICE)
+            fail_msg("a fault in %s was missed", faults[i][0]);
+        sim_clear_faults();
+        char refusal[100];
+        snprintf(refusal, sizeof refusal, "self-check of %s got wrong results on GPU 0",
+                 faults[i][1]);
+        assert_contains(error.message, refusal);
+        assert_int_equal(sim_get_trace().live, 0);
+    }
+    test_engine_close(&llm);
+}
+
 TEST(a_fault_in_a_plain_kernel_refuses_to_start) {
     static const char *const faults[][2] = {
         {"round_rows", "matmuls"},
@@ -359,25 +394,10 @@ TEST(a_fault_in_a_plain_kernel_refuses_to_start) {
         {"convolve_tiles", "the scan"},
         {"multiply_many", "a prompt's router"},
     };
-    infer_engine_options exact = exact_options();
-    test_engine llm = test_engine_open(HYBRID, 1, &exact);
-    for (size_t i = 0; i < COUNT_OF(faults); i++) {
-        heard log;
-        infer_engine_options options = on_gpus(&log);
-        options.gpu_plain = i % 2;
-        sim_corrupt_kernels(faults[i][0], NULL, SIM_SIGN_BIT);
-        infer_engine *engine;
-        infer_error error;
-        if (infer_engine_open(llm.plan, &options, &engine, &error) != INFER_ERROR_DEVICE)
-            fail_msg("a fault in %s was missed", faults[i][0]);
-        sim_clear_faults();
-        char refusal[100];
-        snprintf(refusal, sizeof refusal, "self-check of %s got wrong results on GPU 0",
-                 faults[i][1]);
-        assert_contains(error.message, refusal);
-        assert_int_equal(sim_get_trace().live, 0);
-    }
-    test_engine_close(&llm);
+    check_refusals(HYBRID, faults, COUNT_OF(faults));
+    static const char *const quantized[][2] = {{"unpack", "quantized matmuls"},
+                                               {"project_quantized", "quantized experts"}};
+    check_refusals(FP8_MOE, quantized, COUNT_OF(quantized));
 }
 
 int main(void) {

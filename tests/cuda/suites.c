@@ -14,6 +14,7 @@
 #include "large_suite.h"
 #include "op_suite.h"
 #include "peaks.h"
+#include "quantized_suite.h"
 #include "sampling_suite.h"
 
 enum { USAGE_STATUS = 2, SKIP_STATUS = 77, ROUNDS = 20, MOST_RANKS = 8 };
@@ -93,6 +94,10 @@ static int run_far(void) {
 
 static int run_fusion(void) {
     return fusion_suite_run(cuda);
+}
+
+static int run_quantized(void) {
+    return quantized_suite_run(cuda);
 }
 
 /* `sampling CASES` runs more of them. */
@@ -200,7 +205,7 @@ static const struct {
     {"spread", 2, run_spread},     {"nccl_alone", 1, run_nccl_alone},
     {"nccl", 2, run_nccl},         {"oneshot_shared", 1, run_oneshot_shared},
     {"oneshot", 2, run_oneshot},   {"deterministic_ops", 1, run_deterministic},
-    {"sampling", 1, run_sampling},
+    {"sampling", 1, run_sampling}, {"quantized", 1, run_quantized},
 };
 
 static int run_suite(size_t index) {

@@ -32,6 +32,9 @@ EARLY_LOADS = (
     (r"multiply_fewILi4E", 1, LOAD, 20),
     (r"12project_down", 1, WIDE_LOAD, 8),
     (r"project_unsortedILb0E", 1, COPY, 24),  # the down projection's first three buffers
+    (r"16quantized_matmulI12fast", 10, WIDE_LOAD, 4),  # a whole chunk of codes
+    (r"22tiled_quantized_matmulI12fast", 5, WIDE_LOAD, 4),
+    (r"project_quantized_downI12fast", 5, WIDE_LOAD, 4),
     (r"6decodeE9scan_args", 1, LOAD, 16 + 3 + 2 * 15),  # state, constants and convolutions
     (r"10delta_rows", 1, WIDE_LOAD, 8),  # state
 )

@@ -125,6 +125,13 @@ class GpuCheck(InScratch):
         self.assertEqual(status, 0, report)
         self.assertIn("3 passed, 0 failed, 0 skipped", report)
 
+    def test_quantized_models_are_checked_and_timed(self):
+        answers = "^AWQ tiny.*batches|^NVFP4 tiny.*--tp 3|^act-order tiny.*tokens 64"
+        others = "^MXFP4 tiny.*deterministic|^FP8 qwen3-mixed|^int8 qwen3-moe"
+        status, report = self.dry_run("--only", f"{answers}|{others}")
+        self.assertEqual(status, 0, report)
+        self.assertIn("6 passed, 0 failed, 0 skipped", report)
+
     def test_runs_without_the_deterministic_flag_do_not(self):
         without = f'#!/bin/bash\nexec "{BUILD}/infer-sim" "${{@/--deterministic/--verbose}}"\n'
         build = self.build_with("infer-sim", without)

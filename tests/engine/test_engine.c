@@ -16,6 +16,9 @@
 
 const char DENSE[] = "{\"model_type\": \"qwen3\", " SHARED_KEYS "}";
 const char MOE[] = "{\"model_type\": \"qwen3_moe\", " SHARED_KEYS ", " EXPERT_KEYS "}";
+const char FP8_MOE[] =
+    "{\"model_type\": \"qwen3_moe\", " SHARED_KEYS ", " EXPERT_KEYS
+    ", \"quantization_config\": {\"quant_method\": \"fp8\", \"weight_block_size\": [32, 32]}}";
 const char HYBRID[] =
     "{\"model_type\": \"nemotron_h\", " SHARED_KEYS ", " EXPERT_KEYS
     ", \"hybrid_override_pattern\": \"M*E\", \"moe_shared_expert_intermediate_size\": 32,"

@@ -6,7 +6,7 @@
 enum { TEST_VOCABULARY = 300, MOST_NEW_TOKENS = 48 };
 
 /* config.json for one model of each kind. */
-extern const char DENSE[], MOE[], HYBRID[], DELTANET[], SPARSE_MLA[];
+extern const char DENSE[], MOE[], HYBRID[], DELTANET[], SPARSE_MLA[], FP8_MOE[];
 /* With a window on one of two layers; on three of four; and on all. The last has chunks. */
 extern const char HALF_WINDOWED[], MOSTLY_WINDOWED[], ALL_WINDOWED[], CHUNKED[];
 

@@ -120,6 +120,13 @@ inline void __threadfence_system() {}
 /* Shuffles and reductions. A lane with no such neighbour gets its own value. */
 
 template <class T>
+T __shfl_sync(unsigned mask, T value, int source, int width = WARP_SIZE,
+              sim::Site site = sim::Site()) {
+    return sim::exchange(mask, sim::shuffle, value, sim::lane / width * width + source % width,
+                         site);
+}
+
+template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int bits, sim::Site site = sim::Site()) {
     return sim::exchange(mask, sim::shuffle, value, (sim::lane ^ bits) % WARP_SIZE, site);
 }
@@ -170,6 +177,15 @@ template <class T> T __ldcg(const T *address) {
 
 #define __float_as_uint sim::same_bits<unsigned, float>
 #define __uint_as_float sim::same_bits<float, unsigned>
+
+/* Each of the selector's four nibbles picks one of the eight bytes. */
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    uint64_t bytes = uint64_t{high} << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++)
+        result |= static_cast<unsigned>(bytes >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+    return result;
+}
 
 using std::isfinite;
 using std::isnan;

@@ -58,6 +58,11 @@ __global__ void raise_two(Data *data) {
         value = fast_exp2(value);
 }
 
+__global__ void combine_words(Data *data) {
+    const uint32_t *in = data->in[0][threadIdx.x].word;
+    data->out[0][threadIdx.x] = {{and_or(in[0], in[1], in[2]), fma_bf16x2(in[0], in[1], in[2])}};
+}
+
 /* Two groups, of which the second is zeros in odd lanes. Each lane reads its mirror's copy. */
 __global__ void copy_in(Data *data) {
     SHARED(Words, tiles, [2][WARP_SIZE]);
@@ -195,6 +200,22 @@ uint32_t pack(int low, int high) {
     return bits(low) | bits(high) << 16;
 }
 
+/* Lane 0 multiplies the subnormals 2^-127 and -2^-129 by 2^126, as the widening of codes does. */
+bool bit_tricks_are_right(Data *data) {
+    for (int lane = 1; lane < WARP_SIZE; lane++)
+        data->in[0][lane] = {{pack(lane, -lane), pack(3, lane % 5), pack(-lane, 7)}};
+    data->in[0][0] = {{0x80100040, 0x7E807E80, 0x80008000}};
+    run(combine_words, data);
+    bool right = true;
+    for (int lane = 0; lane < WARP_SIZE; lane++) {
+        const uint32_t *in = data->in[0][lane].word;
+        const uint32_t *out = data->out[0][lane].word;
+        right &= out[0] == ((in[0] & in[1]) | in[2]);
+        right &= out[1] == (lane ? pack(2 * lane, 7 - lane * (lane % 5)) : 0xBE003F00);
+    }
+    return right;
+}
+
 bool mma_is_right(Data *data) {
     for (int lane = 0; lane < WARP_SIZE; lane++)
         for (int i = 0, g = lane / 4, t = lane % 4 * 2; i < 4; i++) {
@@ -235,6 +256,7 @@ int main() {
     right &= report("system scope and clock", system_scope_is_right(data));
     right &= report("early launch", early_launch_is_right(data));
     right &= report("exp2", exp2_is_right(data));
+    right &= report("lop3 and BF16 fma", bit_tricks_are_right(data));
     right &= report("cp.async", cp_async_is_right(data));
     right &= report("ldmatrix", ldmatrix_is_right(data));
     right &= report("mma", mma_is_right(data));

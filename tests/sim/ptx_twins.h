@@ -57,6 +57,21 @@ inline float fast_exp2(float x) {
     return x < FLT_MIN_EXP - 1 ? 0.0F : sim::off_by<2>(exp2f(x));
 }
 
+inline uint32_t and_or(uint32_t value, uint32_t mask, uint32_t bits) {
+    return (value & mask) | bits;
+}
+
+/* It rounds to float32 first, which could change a near-tie. */
+inline uint32_t fma_bf16x2(uint32_t a, uint32_t b, uint32_t c) {
+    auto result = [=](int shift) {
+        auto widen = [=](uint32_t pair) { return __uint_as_float(pair >> shift << 16); };
+        float sum = widen(a) * widen(b) + widen(c);
+        uint32_t bits = __float_as_uint(sum);
+        return (isnan(sum) ? 0x7FFFU : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16) << shift;
+    };
+    return result(0) | result(16);
+}
+
 inline void cp_async16(void *shared, const void *global, bool valid) {
     sim::start_async_copy(shared, valid ? global : nullptr);
 }

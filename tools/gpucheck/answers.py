@@ -79,5 +79,7 @@ def sanitize(machine: Machine, tool: str, suite: str) -> str:
 
 
 def sanitizer_checks(machine: Machine) -> Checks:
-    for tool, suite in (("memcheck", "ops"), ("memcheck", "shared"), ("racecheck", "ops")):
-        yield f"{tool} on {suite}", partial(sanitize, machine, tool, suite)
+    suites = {"memcheck": ("ops", "shared", "quantized"), "racecheck": ("ops", "quantized")}
+    for tool, names in suites.items():
+        for suite in names:
+            yield f"{tool} on {suite}", partial(sanitize, machine, tool, suite)

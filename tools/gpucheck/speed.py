@@ -30,6 +30,7 @@ class Workload:
     batch: int = 1
     tp: int = 1
     flags: str = ""
+    folder: Path | None = None  # in place of the shape's own
 
     def __str__(self) -> str:
         options = f"--tp {self.tp} {self.flags}".strip()
@@ -82,6 +83,8 @@ class Stopwatch:
         if self.machine.simulated and not tiny:
             raise SkipError("too large to simulate")
         self.machine.need_memory(0 if tiny else work.gib, work.tp)
+        if work.folder:
+            return work.folder
         if tiny:
             return fixtures.named(work.shape).folder
         return fixtures.ROOT / "configs/shapes" / work.shape

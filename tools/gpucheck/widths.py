@@ -61,10 +61,12 @@ def verify(machine: Machine, shape: str, flags: str) -> str:
     config = shallow_config(shape)
     most_rows_within = 1 if "num_experts_per_tok" in config else TOLERANCE
     with model_folder(machine, shape, config) as folder:
-        model = ["--model", folder, "--random-weights", "--device", "cuda", *flags.split()]
-        output = machine.run(
-            machine.infer, "verify", *model, "--json", "--tolerance", most_rows_within
-        )
+        return verify_folder(machine, folder, flags, most_rows_within)
+
+
+def verify_folder(machine: Machine, folder: Path, flags: str, most_rows_within: float) -> str:
+    model = ["--model", folder, "--random-weights", "--device", "cuda", *flags.split()]
+    output = machine.run(machine.infer, "verify", *model, "--json", "--tolerance", most_rows_within)
     worst = max(block["median_error"] for block in json.loads(output)["blocks"])
     remark = f"the worst block's median error is {worst:.1e}; the limit is {TOLERANCE:.1e}"
     if worst > TOLERANCE:

@@ -1,5 +1,6 @@
 #include "calls.h"
 
+#include "cuda/quantized.h"
 #include "matmul.h"
 #include "weights.h"
 
@@ -27,6 +28,8 @@ static void *rounded_output(const gpu_rank *self, cursor *at) {
 
 static bool launch_embed(gpu_rank *self, const cursor *at, infer_error *error) {
     const embed_args *args = &at->next->embed;
+    if (args->table.layout == LAYOUT_PACKED)
+        return RANK_OK(gpu_embed_quantized(args, self->step.batch.tokens, at->rows, &self->queue));
     weight_view table = gpu_view(&args->table);
     return RANK_OK(gpu_embed(args, &table, self->step.batch.tokens, at->rows, &self->queue));
 }
@@ -54,20 +57,23 @@ static bool launch_router(gpu_rank *self, cursor *at, router_chain *chain, int c
     const call *after = at->next + count;
     if (gpu_router_rows_are_few(at->rows, &self->queue) &&
         feeds_experts(self->queue.fast, &chain->linear, after, at->end) &&
-        !gpu_experts_are_few(&after->experts, at->rows, &self->queue))
+        (after->experts.up.first.layout == LAYOUT_PACKED ||
+         !gpu_experts_are_few(&after->experts, at->rows, &self->queue)))
         at->held = self->matmul_inputs[0];
     chain->rounded = at->held.values;
     return RANK_OK(gpu_router(chain, at->rows, self->split_arrivals, &self->queue)) &&
            took(at, count);
 }
 
-static bool launch_few_experts(gpu_rank *self, cursor *at, infer_error *error) {
+static bool launch_few_experts(gpu_rank *self, cursor *at, const void *rounded,
+                               infer_error *error) {
     const experts_args *args = &at->next->experts;
     combine_chain then;
     at->next += fuse_into_experts(self->queue.fast, at->next, at->end, &then);
     if (then.norm.out.data)
         then.rounded_out = self->matmul_inputs[0];
-    bool launched = RANK_OK(gpu_few_experts(args, &then, at->rows, self->scratch, &self->queue));
+    bool launched =
+        RANK_OK(gpu_few_experts(args, rounded, &then, at->rows, self->scratch, &self->queue));
     at->held = then.rounded_out;
     return launched;
 }
@@ -79,7 +85,7 @@ static bool launch_experts(gpu_rank *self, cursor *at, infer_error *error) {
     if (args->experts == 0 || args->down.first.columns == 0)
         return RANK_OK(gpu_empty_experts(args, at->rows, &self->queue));
     if (gpu_experts_are_few(args, at->rows, &self->queue))
-        return launch_few_experts(self, at, error);
+        return launch_few_experts(self, at, rounded, error);
     return RANK_OK(gpu_grouped_experts(args, rounded, at->rows, self->limits.experts, self->scratch,
                                        &self->queue));
 }
@@ -99,8 +105,8 @@ static bool launch_linear(gpu_rank *self, cursor *at, infer_error *error) {
         !rounds_input(args)) {
         const void *rounded = at->held.values;
         at->held = (matmul_input){0};
-        return run_cublas_matmul(self, args, rounded, type_in_step(self, at->next->bf16_out),
-                                 at->rows, error);
+        return run_large_matmul(self, args, rounded, type_in_step(self, at->next->bf16_out),
+                                at->rows, error);
     }
     matmul_chain chain = find_matmul_chain(self->queue.fast, at->next, at->end);
     return run_small_matmul(self, args, &chain, &at->held, at->rows, error) &&

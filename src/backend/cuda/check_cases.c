@@ -232,6 +232,27 @@ static void build_prompt_router(check_program *p) {
     route(p, UNRELATED, check_input(p, WIDTH));
 }
 
+/* ---- Quantized weights ---- */
+
+enum { QUANTIZED_COLUMNS = 300 /* ragged, and three blocks of 128 */ };
+
+/* Each kernel, by the rows that it takes. The last has its columns split between blocks. */
+static void build_quantized_matmuls(check_program *p) {
+    static const int rows[] = {FEW_ROWS, SMALL_MATMUL_ROWS / 2 + 1, PROMPT_ROWS};
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        check_add_step(p, rows[i], 0);
+        activation in = check_input(p, QUANTIZED_COLUMNS);
+        activation out = linear(p, UNRELATED, in, 2 * NARROW, USE_DENSE);
+        check_expect(p, i == 0 ? pointwise(p, out, FN_SWIGLU) : out, BF16_BOUND);
+    }
+}
+
+/* The grouped matmul runs sorted among the plain kernels, and then unsorted. */
+static void build_quantized_experts(check_program *p) {
+    add_experts_step(p, FEW_ROWS, EXPERTS - 1);
+    add_experts_step(p, BATCH_ROWS, 1);
+}
+
 /* ---- The scan ---- */
 
 enum { SCAN_ROWS = 3 * QUERY_TILE_ROWS + 2 /* four chunks */ };
@@ -429,6 +450,14 @@ static bool has_experts(const step_limits *model) {
     return model->experts > 0;
 }
 
+static bool has_quantized_linear(const step_limits *model) {
+    return model->quantized.count > 0 && !model->quantized.uses[0].in_experts;
+}
+
+static bool has_quantized_experts(const step_limits *model) {
+    return model->quantized.count > 0 && model->quantized.uses[0].in_experts;
+}
+
 static bool has_scan(const step_limits *model) {
     return model->scan_width > 0;
 }
@@ -450,6 +479,7 @@ const char *const FAST_PATH_NAMES[FAST_PATH_COUNT] = {
     [FAST_SPLIT_DECODE] = "split decode attention",
     [FAST_WIDE_ATTENTION] = "wide prompt attention",
     [FAST_CHUNKED_SCAN] = "the chunked scan",
+    [FAST_QUANTIZED] = "the fast widening of quantized weights",
     [FAST_PDL] = "dependent launch",
     [FAST_GRAPHS] = "CUDA graphs",
 };
@@ -477,6 +507,11 @@ const check_case CHECK_CASES[] = {
      EXPERT_FUSIONS | PATH(SMALL_MATMUL) | PATH(FEW_EXPERTS) | SAME_BITS_PATHS},
     {"a prompt's experts", has_experts, build_prompt_experts, PATH(BF16_PROMPTS)},
     {"a prompt's router", has_experts, build_prompt_router, 0},
+    {"quantized matmuls", has_quantized_linear, build_quantized_matmuls,
+     PATH(SMALL_MATMUL) | PATH(EPILOGUES) | PATH(QUANTIZED) | SAME_BITS_PATHS},
+    {"quantized experts", has_quantized_experts, build_quantized_experts,
+     EXPERT_FUSIONS | PATH(SMALL_MATMUL) | PATH(UNSORTED_EXPERTS) | PATH(FEW_EXPERTS) |
+         PATH(QUANTIZED) | SAME_BITS_PATHS},
     {"the scan", has_scan, build_scan, SAME_BITS_PATHS},
     {"a prompt's scan", has_scan, build_long_scan, PATH(CHUNKED_SCAN)},
     {"DeltaNet", has_delta, build_delta, SAME_BITS_PATHS},
@@ -495,6 +530,8 @@ step_limits check_limits(const step_limits *model) {
                           .query_width = QUERY_HEADS * model->head_size,
                           .head_size = model->head_size};
     limits.linear_columns = MAX(MATMUL_COLUMNS, limits.query_width);
+    if (model->quantized.count > 0)
+        limits.linear_columns = MAX(limits.linear_columns, QUANTIZED_COLUMNS);
     if (has_experts(model)) {
         limits.rows = FEW_ROUTED_ROWS + 1;
         limits.experts = EXPERTS;

@@ -19,7 +19,8 @@ typedef struct {
 } check_case;
 
 /* A case comes after those that prove the kernels it builds on, so that their faults are blamed on
- * the right path. The last row has no name. */
+ * the right path. One with FAST_QUANTIZED runs for each of the model's formats, and its `applies`
+ * sees only that one. The last row has no name. */
 extern const check_case CHECK_CASES[];
 
 /* The most that the cases for this model ask of a device. */

@@ -1,11 +1,12 @@
 #include "check_program.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "sample_search.h"
 
-enum { MOST_ROWS = 256, MOST_MATRIX_ELEMENTS = 20 << 10 };
+enum { MOST_ROWS = 256, MOST_COLUMNS = 512, MOST_MATRIX_ELEMENTS = 20 << 10 };
 #define WEIGHT_SCALE 0.25F /* sums over about 64 columns stay as large as their inputs */
 
 /* ---- Building ---- */
@@ -60,17 +61,97 @@ static bool load_random(check_program *self, const matrix *to) {
                                        self->error);
 }
 
+/* Any bytes will do as codes, except E4M3's NaN. Scales bring the largest to about WEIGHT_SCALE. */
+typedef struct {
+    uint8_t codes[MOST_MATRIX_ELEMENTS], scales[MOST_MATRIX_ELEMENTS * sizeof(float)];
+    int8_t zeros[MOST_MATRIX_ELEMENTS];
+    float row_scales[MOST_ROWS];
+    uint16_t index[MOST_COLUMNS];
+    float values[MOST_MATRIX_ELEMENTS];
+} random_planes;
+
+static uint32_t next_bits(uint32_t *state) {
+    *state = *state * 1664525 + 1013904223;
+    return *state >> 16;
+}
+
+/* A number from 2^exponent up to twice that, as the bits of a scale. */
+static uint32_t random_scale(dtype type, int exponent, uint32_t *state) {
+    static const struct {
+        int bias, mantissa_bits;
+    } types[DTYPES] = {[DTYPE_F32] = {127, 23},
+                       [DTYPE_BF16] = {127, 7},
+                       [DTYPE_F16] = {15, 10},
+                       [DTYPE_E4M3] = {7, 3},
+                       [DTYPE_E8M0] = {127, 0}};
+    uint64_t fixed_point = (uint64_t)(exponent + types[type].bias) << 16 | next_bits(state);
+    return (uint32_t)(fixed_point << types[type].mantissa_bits >> 16);
+}
+
+static weight_view fill_planes(random_planes *p, weight_format format, int rows, int columns,
+                               uint32_t state) {
+    static const int exponents[DTYPES] = {
+        [DTYPE_I4] = -6, [DTYPE_I8] = -10, [DTYPE_E4M3] = -10, [DTYPE_E2M1] = -5};
+    size_t blocks = (size_t)format_blocks(format, columns), size = dtype_size(format.scale);
+    size_t row_bytes = dtype_bytes(format.element, (size_t)columns);
+    for (size_t i = 0; i < (size_t)rows * row_bytes; i++) {
+        p->codes[i] = (uint8_t)next_bits(&state);
+        p->codes[i] -= format.element == DTYPE_E4M3 && isnan(e4m3_to_float(p->codes[i]));
+    }
+    for (size_t i = 0; i < (size_t)rows * blocks; i++) {
+        uint32_t bits =
+            random_scale(format.scale, exponents[format.element] - (int)(i % 2), &state);
+        memcpy(p->scales + i * size, &bits, size);
+        p->zeros[i] = (int8_t)((int)(next_bits(&state) % 8) - 4);
+    }
+    for (int row = 0; row < rows; row++)
+        p->row_scales[row] = float_from_bits(random_scale(DTYPE_F32, -1, &state));
+    for (int column = 0; column < columns; column++)
+        p->index[column] = (uint16_t)(next_bits(&state) % blocks);
+    return (weight_view){format,
+                         {(char *)p->codes, row_bytes},
+                         {(char *)p->scales, blocks * size},
+                         {(char *)p->zeros, blocks},
+                         {(char *)p->row_scales, sizeof(float)},
+                         .index = p->index};
+}
+
+static bool load_quantized(check_program *self, const matrix *to) {
+    assert(to->rows * to->columns <= MOST_MATRIX_ELEMENTS);
+    assert(to->rows <= MOST_ROWS && to->columns <= MOST_COLUMNS);
+    random_planes *planes = malloc(sizeof *planes);
+    if (!planes)
+        return FAIL_MEMORY(self->error);
+    weight_view from =
+        fill_planes(planes, self->target.format, to->rows, to->columns, ++self->seed);
+    if (format_is_plain(to->format)) {
+        for (int i = 0; i < to->rows * to->columns; i++)
+            planes->values[i] = view_value(&from, i / to->columns, i % to->columns);
+        from = (weight_view){
+            plain_format(DTYPE_F32),
+            .elements = {(char *)planes->values, (size_t)to->columns * sizeof(float)}};
+    }
+    bool loaded = self->target.api->load_rows(self->target.device, to, (infer_range){0, to->rows},
+                                              &from, self->error);
+    free(planes);
+    return loaded;
+}
+
 matrix_stack check_matrices(check_program *self, int count, int rows, int columns, matrix_use use) {
     const backend *api = self->target.api;
     char *matrices = (char *)(self->target.memory + CHECK_FLOATS);
-    matrix next = api->choose_format(rows, columns, plain_format(DTYPE_BF16), use);
+    bool quantized = !format_is_plain(self->target.format) && use != USE_EXACT;
+    weight_format stored = quantized ? self->target.format : plain_format(DTYPE_BF16);
+    if (quantized && self->target.is_reference)
+        stored = plain_format(DTYPE_F32);
+    matrix next = api->choose_format(rows, columns, stored, use);
     next.data = matrices + self->matrix_bytes;
     matrix_stack stack = {next, ROUND_UP(api->matrix_bytes(&next), DEVICE_ALIGNMENT)};
     for (int i = 0; i < count; i++) {
         next.data = matrices + self->matrix_bytes;
         self->matrix_bytes += stack.stride;
         assert(self->matrix_bytes <= CHECK_MATRIX_BYTES);
-        self->failed = self->failed || !load_random(self, &next);
+        self->failed = self->failed || !(quantized ? load_quantized : load_random)(self, &next);
     }
     return stack;
 }

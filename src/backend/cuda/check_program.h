@@ -33,6 +33,8 @@ typedef struct {
     float *memory; /* on the device: the block, and then the matrices; CHECK_BYTES in all */
     float *start;  /* [CHECK_FLOATS], on the host: what the block holds before a run */
     const step_limits *limits; /* for the model's head size and kinds of op */
+    weight_format format;      /* of the case's matrices, but for routers */
+    bool is_reference;         /* it gets the weights that such a matrix stands for, in float32 */
 } check_target;
 
 typedef struct {
@@ -60,7 +62,7 @@ float *check_start_of(const check_program *self, const float *values);
 activation check_input(check_program *self, int width);
 activation check_output(check_program *self, int width);
 
-/* Random, in the format that the device chooses for this use. */
+/* Random, and held as the device chooses for this use. */
 matrix_stack check_matrices(check_program *self, int count, int rows, int columns, matrix_use use);
 
 /* How a call's last input relates to the call before it. That sets the flags of both. */

@@ -31,7 +31,7 @@ bool fuses_with(fast_paths on, const call *next, const call *end, op_kind kind) 
 }
 
 bool rounds_input(const linear_args *linear) {
-    return linear->weight.layout == LAYOUT_BF16 && linear->weight.columns > 0;
+    return linear->weight.layout != LAYOUT_F32 && linear->weight.columns > 0;
 }
 
 bool feeds_matmul(fast_paths on, const call *next, const call *end) {

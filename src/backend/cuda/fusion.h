@@ -11,7 +11,7 @@ bool cuda_fuses(const device_group *group, op_kind first, op_kind second);
 /* Whether the call after `next` is of this kind, and may be fused with it. */
 bool fuses_with(fast_paths on, const call *next, const call *end, op_kind kind);
 
-/* Whether `linear` is a BF16 matmul, which has some input to round. */
+/* Whether `linear` is a matmul on tensor cores, and has some input to round. */
 bool rounds_input(const linear_args *linear);
 
 /* Whether the output of `next` is only the input of such a matmul, which follows. */

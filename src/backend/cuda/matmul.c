@@ -2,7 +2,12 @@
 
 #include <assert.h>
 
+#include "cuda/quantized.h"
 #include "weights.h"
+
+/* A smaller piece of a widened matrix would give cuBLAS too few tiles to fill a large GPU. */
+#define MOST_WIDENED_BYTES (128 * MEBIBYTE)
+enum { PIECE_ROWS = 256 };
 
 static size_t rounded_bytes(const step_limits *limits, int rows) {
     size_t values = (size_t)rows * (size_t)padded_columns(MAX(limits->linear_columns, 1));
@@ -15,7 +20,8 @@ static size_t squares_bytes(const step_limits *limits) {
 }
 
 size_t matmul_scratch_bytes(const step_limits *limits) {
-    return rounded_bytes(limits, 1);
+    size_t widened = MIN(limits->quantized.most_weights * sizeof(uint16_t), MOST_WIDENED_BYTES);
+    return MAX(widened, rounded_bytes(limits, 1));
 }
 
 size_t matmul_input_bytes(const step_limits *limits) {
@@ -69,42 +75,66 @@ bool warm_up_cublas(gpu_rank *self, infer_error *error) {
            multiply(self, &zeros, zeros.data, out, SIDE, error) && wait_for_stream(self, error);
 }
 
-/* The same for any other format, whose rows are widened into the scratch memory a few at a time. */
+static bool widen(gpu_rank *self, matrix to, const matrix *from, int first_row,
+                  infer_error *error) {
+    if (from->layout == LAYOUT_PACKED)
+        return RANK_OK(gpu_unpack(to, from, first_row, self->stream));
+    weight_view view = view_from(gpu_view(from), first_row, 0);
+    return RANK_OK(gpu_widen(to, &view, self->stream));
+}
+
+/* The same for any other format, whose rows are widened into the scratch memory, in pieces of about
+ * one size. Those keep `out` aligned, if they can. */
 static bool widen_and_multiply(gpu_rank *self, const matrix *weight, const void *in,
                                result_rows out, int rows, infer_error *error) {
     size_t row_bytes = (size_t)padded_columns(weight->columns) * sizeof(uint16_t);
-    int most = (int)MAX(TRANSFER_BYTES / row_bytes, 1);
-    for (int first = 0; first < weight->rows; first += most) {
-        matrix wide = {self->scratch, MIN(most, weight->rows - first), weight->columns,
+    int most = (int)MIN(self->scratch_bytes / row_bytes, INT32_MAX / 2);
+    int unit = most >= PIECE_ROWS && most < weight->rows ? PIECE_ROWS : 1;
+    int pieces = DIVIDE_UP(weight->rows, most / unit * unit);
+    int size = ROUND_UP(DIVIDE_UP(weight->rows, pieces), unit);
+    for (int first = 0; first < weight->rows; first += size) {
+        matrix wide = {self->scratch, MIN(size, weight->rows - first), weight->columns,
                        plain_format(DTYPE_BF16), LAYOUT_BF16};
-        weight_view from = view_from(gpu_view(weight), first, 0);
         result_rows part = out;
         part.data = (char *)out.data + (size_t)first * dtype_size(out.type);
-        if (!RANK_OK(gpu_widen(wide, &from, self->stream)) ||
+        if (!widen(self, wide, weight, first, error) ||
             !multiply(self, &wide, in, part, rows, error))
             return false;
     }
     return true;
 }
 
-bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
-                       int rows, infer_error *error) {
-    bool empty = args->weight.columns == 0;
-    if ((args->bias || empty) &&
-        !RANK_OK(gpu_fill_rows(args->out, out_type, args->bias, rows, &self->queue)))
+bool run_large_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
+                      int rows, infer_error *error) {
+    const matrix *weight = &args->weight;
+    if (weight->columns == 0)
+        return RANK_OK(gpu_fill_rows(args->out, out_type, args->bias, rows, &self->queue));
+    void *spare = self->matmul_inputs[0].values;
+    const void *in = rounded ? rounded : spare;
+    if (!rounded && !RANK_OK(gpu_round_rows(args->in, spare, rows, &self->queue)))
         return false;
-    if (empty)
-        return true;
-    void *scratch = self->matmul_inputs[0].values;
+    if (weight->layout == LAYOUT_PACKED &&
+        gpu_prefers_quantized_tiles(weight, rows, &self->queue)) {
+        quantized_tiles_args tiles = {in,
+                                      args->bias,
+                                      args->out,
+                                      out_type,
+                                      self->scratch,
+                                      self->scratch_bytes,
+                                      self->split_arrivals};
+        return RANK_OK(gpu_quantized_tiles(&tiles, weight, rows, &self->queue));
+    }
+    if (args->bias && !RANK_OK(gpu_fill_rows(args->out, out_type, args->bias, rows, &self->queue)))
+        return false;
     result_rows out = {args->out.data, out_type, args->out.stride, args->bias != NULL};
-    return (rounded || RANK_OK(gpu_round_rows(args->in, scratch, rows, &self->queue))) &&
-           (args->weight.layout == LAYOUT_BF16 ? multiply : widen_and_multiply)(
-               self, &args->weight, rounded ? rounded : scratch, out, rows, error);
+    return (weight->layout == LAYOUT_BF16 ? multiply : widen_and_multiply)(self, weight, in, out,
+                                                                           rows, error);
 }
 
 bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chain *chain,
                       matmul_input *held, int rows, infer_error *error) {
-    if (!held->values && !gpu_small_matmul_reads(args->in, rows)) {
+    bool packed = args->weight.layout == LAYOUT_PACKED;
+    if (!held->values && (packed || !gpu_small_matmul_reads(args->in, rows))) {
         *held = self->matmul_inputs[0];
         if (!RANK_OK(gpu_round_rows(args->in, held->values, rows, &self->queue)))
             return false;
@@ -125,7 +155,8 @@ bool run_small_matmul(gpu_rank *self, const linear_args *args, const matmul_chai
         matmul.gain = chain->norm->weight;
         matmul.rounded_out.epsilon = chain->norm->epsilon;
     }
-    bool launched = RANK_OK(gpu_small_matmul(&matmul, rows, &self->queue));
+    bool launched = packed ? RANK_OK(gpu_quantized_matmul(&matmul, rows, &self->queue))
+                           : RANK_OK(gpu_small_matmul(&matmul, rows, &self->queue));
     *held = matmul.rounded_out;
     return launched;
 }

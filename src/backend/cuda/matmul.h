@@ -8,16 +8,16 @@
 size_t matmul_input_bytes(const step_limits *limits);
 void place_matmul_inputs(gpu_rank *self, char *memory);
 
-/* Enough to widen one row of any matrix. */
+/* For the rows of a matrix that are widened at a time. */
 size_t matmul_scratch_bytes(const step_limits *limits);
 
 /* Makes cuBLAS set itself up now, and not in the first step. */
 bool warm_up_cublas(gpu_rank *self, infer_error *error);
 
-/* On cuBLAS or, to be deterministic, on our tiled kernel. `rounded` is the input, or NULL if it is
- * still in args->in. */
-bool run_cublas_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
-                       int rows, infer_error *error);
+/* For any number of rows, on cuBLAS or one of our tiled kernels. `rounded` is the input, or NULL if
+ * it is still in args->in. */
+bool run_large_matmul(gpu_rank *self, const linear_args *args, const void *rounded, dtype out_type,
+                      int rows, infer_error *error);
 
 /* On our own kernel, for at most SMALL_MATMUL_ROWS rows. `held` is the input, if it has values, and
  * becomes the next call's. */

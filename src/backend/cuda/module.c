@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "collectives.h"
+#include "cuda/quantized.h"
 #include "graph.h"
 #include "link_check.h"
 #include "matmul.h"
@@ -81,6 +82,7 @@ static bool allocate_workspace(gpu_rank *self, infer_error *error) {
             return false;
     workspace_sizes sizes = size_workspace(self->group, &self->limits);
     self->piece_floats = sizes.piece_floats;
+    self->scratch_bytes = sizes.scratch;
     return allocate_step_buffer(self, &self->step_buffers[0], error) &&
            allocate_step_buffer(self, &self->step_buffers[1], error) &&
            create_event(self, &self->collective_event, error) &&
@@ -137,17 +139,23 @@ static bool preload_mla(gpu_rank *self, infer_error *error) {
            (most->index_heads == 0 || RANK_OK(gpu_preload_indexer()));
 }
 
+static bool preload_quantized(gpu_rank *self, infer_error *error) {
+    return self->limits.quantized.count == 0 ||
+           (RANK_OK(gpu_preload_packing()) && RANK_OK(gpu_preload_quantized_matmul()) &&
+            RANK_OK(gpu_preload_quantized_experts()) && RANK_OK(gpu_preload_quantized_tiles()));
+}
+
 static bool preload_kernels(gpu_rank *self, infer_error *error) {
     return RANK_OK(gpu_preload_weights()) && RANK_OK(gpu_preload_pointwise()) &&
            RANK_OK(gpu_preload_norm()) && RANK_OK(gpu_preload_sample()) &&
            RANK_OK(gpu_preload_adjust()) && RANK_OK(gpu_preload_search()) &&
            RANK_OK(gpu_preload_matmul()) && RANK_OK(gpu_preload_tiled_matmul()) &&
            preload_attention(self, error) && preload_mla(self, error) &&
-           RANK_OK(gpu_preload_collectives()) && RANK_OK(gpu_preload_route()) &&
-           RANK_OK(gpu_preload_experts()) && RANK_OK(gpu_preload_grouped()) &&
-           RANK_OK(gpu_preload_scan()) && RANK_OK(gpu_preload_delta()) &&
-           RANK_OK(gpu_preload_delta_chunks()) && RANK_OK(gpu_preload_state()) &&
-           RANK_OK(gpu_preload_scaling());
+           preload_quantized(self, error) && RANK_OK(gpu_preload_collectives()) &&
+           RANK_OK(gpu_preload_route()) && RANK_OK(gpu_preload_experts()) &&
+           RANK_OK(gpu_preload_grouped()) && RANK_OK(gpu_preload_scan()) &&
+           RANK_OK(gpu_preload_delta()) && RANK_OK(gpu_preload_delta_chunks()) &&
+           RANK_OK(gpu_preload_state()) && RANK_OK(gpu_preload_scaling());
 }
 
 /* Freeing waits for the whole GPU, so it must be idle. Nobody could act on a failure here. */

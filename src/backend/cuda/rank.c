@@ -170,21 +170,54 @@ bool drain_stream(gpu_rank *self) {
 
 /* ---- Copies ---- */
 
-bool upload_part(gpu_rank *self, void *to, byte_rows from, size_t offset, size_t bytes,
-                 infer_error *error) {
+/* The next pinned buffer, once the GPU has drained it; or NULL. */
+static transfer_buffer *take_transfer(gpu_rank *self, infer_error *error) {
     transfer_buffer *pinned = &self->transfers[self->transfer_count++ % COUNT_OF(self->transfers)];
-    if (!wait_for_event(self, pinned->drained, error))
-        return false;
+    return wait_for_event(self, pinned->drained, error) ? pinned : NULL;
+}
+
+static bool send_transfer(gpu_rank *self, void *to, const transfer_buffer *pinned, size_t bytes,
+                          infer_error *error) {
+    return RANK_OK(
+               cudaMemcpyAsync(to, pinned->bytes, bytes, cudaMemcpyHostToDevice, self->stream)) &&
+           RANK_OK(cudaEventRecord(pinned->drained, self->stream));
+}
+
+static void gather(char *to, byte_rows from, size_t offset, size_t bytes) {
+    if (bytes > 0 && from.stride == from.row_bytes) {
+        memcpy(to, from.data + offset, bytes);
+        return;
+    }
     for (size_t done = 0; done < bytes;) {
         size_t row = (offset + done) / from.row_bytes;
         size_t within = (offset + done) % from.row_bytes;
         size_t run = MIN(from.row_bytes - within, bytes - done);
-        memcpy((char *)pinned->bytes + done, from.data + row * from.stride + within, run);
+        memcpy(to + done, from.data + row * from.stride + within, run);
         done += run;
     }
-    return RANK_OK(
-               cudaMemcpyAsync(to, pinned->bytes, bytes, cudaMemcpyHostToDevice, self->stream)) &&
-           RANK_OK(cudaEventRecord(pinned->drained, self->stream));
+}
+
+bool upload_part(gpu_rank *self, void *to, byte_rows from, size_t offset, size_t bytes,
+                 infer_error *error) {
+    transfer_buffer *pinned = take_transfer(self, error);
+    if (!pinned)
+        return false;
+    gather(pinned->bytes, from, offset, bytes);
+    return send_transfer(self, to, pinned, bytes, error);
+}
+
+bool upload_planes(gpu_rank *self, void *to, const byte_rows *planes, size_t count,
+                   infer_range rows, infer_error *error) {
+    transfer_buffer *pinned = take_transfer(self, error);
+    if (!pinned)
+        return false;
+    size_t filled = 0;
+    for (const byte_rows *from = planes; from < planes + count; from++) {
+        size_t bytes = (size_t)(rows.end - rows.first) * from->row_bytes;
+        gather((char *)pinned->bytes + filled, *from, (size_t)rows.first * from->row_bytes, bytes);
+        filled += bytes;
+    }
+    return send_transfer(self, to, pinned, filled, error);
 }
 
 bool upload(gpu_rank *self, void *to, byte_rows from, size_t bytes, infer_error *error) {

@@ -51,11 +51,12 @@ struct gpu_rank {
 
     transfer_buffer transfers[2];
     unsigned transfer_count;
-    void *scratch;            /* for one op or one upload at a time */
+    void *scratch; /* for one op or one upload at a time */
+    size_t scratch_bytes;
     unsigned *block_arrivals; /* [limits.sequences], for scans and DeltaNet */
     /* A small matmul may read one and write the other. Only the first can hold a whole batch. */
     matmul_input matmul_inputs[2];
-    unsigned *split_arrivals; /* for gpu_decode and gpu_router */
+    unsigned *split_arrivals; /* for gpu_decode, gpu_router and gpu_quantized_tiles */
 
     step_buffer step_buffers[2];
     unsigned posts, collections;
@@ -141,5 +142,8 @@ typedef struct {
 bool upload(gpu_rank *self, void *to, byte_rows from, size_t bytes, infer_error *error);
 bool upload_part(gpu_rank *self, void *to, byte_rows from, size_t offset, size_t bytes,
                  infer_error *error);
+/* Some `rows` of each of several planes, one plane after the other; at most TRANSFER_BYTES. */
+bool upload_planes(gpu_rank *self, void *to, const byte_rows *planes, size_t count,
+                   infer_range rows, infer_error *error);
 /* Waits for the work before it. */
 bool download(gpu_rank *self, void *to, const void *from, size_t bytes, infer_error *error);

@@ -151,21 +151,39 @@ static gpu_and_driver name_gpu(const gpu_group *group, int index) {
     return name;
 }
 
+/* An index may have far more blocks than a case has columns. */
+static weight_format format_for_cases(weight_format format) {
+    enum { MOST_INDEXED_BLOCKS = 5 };
+    format.indexed_blocks = MIN(format.indexed_blocks, MOST_INDEXED_BLOCKS);
+    return format;
+}
+
+static bool run_in_format(checker *c, const check_case *test, weight_format format,
+                          infer_error *error) {
+    c->on_cpu.format = c->on_gpu.format = format_for_cases(format);
+    c->outcome->cases |= 1U << (test - CHECK_CASES);
+    bool plain_agrees = false;
+    if (!run_case(c, test, &plain_agrees, error))
+        return FAIL(error, error->status, "%s, in the self-check of %s", error->message,
+                    test->name);
+    return plain_agrees ||
+           FAIL(error, INFER_ERROR_DEVICE,
+                "the self-check of %s got wrong results on %s, even with no fast path; use "
+                "another GPU or --device cpu, and " REPORT_REQUEST,
+                test->name, name_gpu(c->rank->group, c->rank->comm.rank).text);
+}
+
 static bool run_cases(checker *c, const step_limits *model, infer_error *error) {
-    for (int i = 0; CHECK_CASES[i].name; i++) {
-        const check_case *test = &CHECK_CASES[i];
-        if (!test->applies(model))
-            continue;
-        bool plain_agrees = false;
-        if (!run_case(c, test, &plain_agrees, error))
-            return FAIL(error, error->status, "%s, in the self-check of %s", error->message,
-                        test->name);
-        if (!plain_agrees)
-            return FAIL(error, INFER_ERROR_DEVICE,
-                        "the self-check of %s got wrong results on %s, even with no fast path; use "
-                        "another GPU or --device cpu, and " REPORT_REQUEST,
-                        test->name, name_gpu(c->rank->group, c->rank->comm.rank).text);
-        c->outcome->cases |= 1U << i;
+    for (const check_case *test = CHECK_CASES; test->name; test++) {
+        bool quantized = is_on(test->paths, FAST_QUANTIZED);
+        for (int i = 0; i < (quantized ? model->quantized.count : 1); i++) {
+            step_limits one = *model;
+            one.quantized.uses[0] = model->quantized.uses[i];
+            weight_format format =
+                quantized ? one.quantized.uses[0].format : plain_format(DTYPE_BF16);
+            if (test->applies(&one) && !run_in_format(c, test, format, error))
+                return false;
+        }
     }
     return true;
 }
@@ -199,7 +217,8 @@ static bool run_against_cpu(checker *c, infer_error *error) {
     device_group *group =
         cpu->open(&(group_options){.ranks = 1, .threads = 1, .float32 = true}, error);
     c->on_cpu = (check_target){cpu, group,
-                               .device = group ? cpu->attach(group, 0, &c->limits, error) : NULL};
+                               .device = group ? cpu->attach(group, 0, &c->limits, error) : NULL,
+                               .is_reference = true};
     bool ran = c->on_cpu.device && allocate_target(c, &c->on_cpu, error) &&
                allocate_target(c, &c->on_gpu, error) && run_on_rank(c, error);
     if (c->on_cpu.device)

@@ -2,6 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include "cuda/quantized.h"
 #include "rank.h"
 
 /* ---- Plain rows, padded as kernels.h says ---- */
@@ -14,7 +15,7 @@ static size_t plain_bytes(const matrix *shape) {
     return (size_t)shape->rows * row_pitch(shape);
 }
 
-static weight_view plain_view(const matrix *held) {
+weight_view gpu_view(const matrix *held) {
     return (weight_view){held->format, .elements = {held->data, row_pitch(held)}};
 }
 
@@ -46,37 +47,88 @@ static bool load_plain(gpu_rank *self, const matrix *to, infer_range rows, const
     return true;
 }
 
+/* ---- Quantized rows, packed as quantized.h says ---- */
+
+static size_t packed_bytes(const matrix *shape) {
+    return shape->rows > 0 && shape->columns > 0 ? packed_of(shape).bytes : 0;
+}
+
+/* The planes go over as they are, in one copy for each run of rows, and the GPU shuffles them. */
+static bool load_packed(gpu_rank *self, const matrix *to, infer_range rows, const weight_view *from,
+                        infer_error *error) {
+    if (rows.first == rows.end || to->columns == 0)
+        return true;
+    packed_matrix packed = packed_of(to);
+    size_t index_bytes = to->format.indexed_blocks ? (size_t)to->columns * sizeof(uint16_t) : 0;
+    byte_rows index = {(const char *)from->index, index_bytes, index_bytes};
+    if (rows.first == 0 && !upload(self, packed.data + packed.index, index, index_bytes, error))
+        return false;
+
+    weight_view staged = {.format = to->format};
+    plane *places[] = {&staged.elements, &staged.scales, &staged.zeros, &staged.row_scales};
+    const byte_rows planes[COUNT_OF(places)] = {
+        {from->elements.data, dtype_bytes(to->format.element, (size_t)to->columns),
+         from->elements.stride},
+        {from->scales.data, dtype_bytes(to->format.scale, packed.blocks), from->scales.stride},
+        {from->zeros.data, to->format.zeros ? packed.blocks : 0, from->zeros.stride},
+        {from->row_scales.data, to->format.row_scales ? sizeof(float) : 0, from->row_scales.stride},
+    };
+    int most =
+        (int)(TRANSFER_BYTES / (format_bytes(to->format, 1, (size_t)to->columns) - index_bytes));
+    if (most == 0)
+        return FAIL(error, INFER_ERROR_UNSUPPORTED,
+                    "a quantized matrix of %d columns is too wide for a GPU", to->columns);
+    for (int first = rows.first; first < rows.end; first += most) {
+        int count = MIN(most, rows.end - first), source = from->first_row + first - rows.first;
+        const char *next = self->scratch;
+        for (size_t i = 0; i < COUNT_OF(places); next += (size_t)count * planes[i++].row_bytes)
+            *places[i] = (plane){next, planes[i].row_bytes};
+        if (!upload_planes(self, self->scratch, planes, COUNT_OF(planes),
+                           (infer_range){source, source + count}, error) ||
+            !RANK_OK(gpu_pack(to, (infer_range){first, first + count}, &staged, self->stream)))
+            return false;
+    }
+    return true;
+}
+
 /* ---- The table ---- */
 
 static const struct {
-    dtype element;
-    bool scaled;
-    unsigned uses; /* a bit for each matrix_use that may choose it */
     size_t (*bytes)(const matrix *shape);
     bool (*load)(gpu_rank *self, const matrix *to, infer_range rows, const weight_view *from,
                  infer_error *error);
-    weight_view (*view)(const matrix *held);
 } FORMATS[] = {
-    [LAYOUT_BF16] = {DTYPE_BF16, false, 1U << USE_DENSE | 1U << USE_EXPERTS, plain_bytes,
-                     load_plain, plain_view},
-    [LAYOUT_F32] = {DTYPE_F32, false, 1U << USE_EXACT, plain_bytes, load_plain, plain_view},
+    [LAYOUT_BF16] = {plain_bytes, load_plain},
+    [LAYOUT_F32] = {plain_bytes, load_plain},
+    [LAYOUT_PACKED] = {packed_bytes, load_packed},
 };
 
+/* Those that format.h lists. */
+static bool has_kernels(weight_format format) {
+    switch (format.element) {
+    case DTYPE_I4:
+    case DTYPE_I8:
+        return (int)format.scale < PLAIN_DTYPES && !format.row_scales;
+    case DTYPE_E4M3:
+        return format.scale == DTYPE_F32 && !format.zeros && !format.row_scales;
+    case DTYPE_E2M1:
+        return !format.zeros &&
+               (format.scale == DTYPE_E4M3 || (format.scale == DTYPE_E8M0 && !format.row_scales));
+    default:
+        return false;
+    }
+}
+
 matrix cuda_choose_format(int rows, int columns, weight_format stored, matrix_use use) {
-    for (int layout = 0; layout < (int)COUNT_OF(FORMATS); layout++)
-        if (FORMATS[layout].element == stored.element &&
-            FORMATS[layout].scaled != format_is_plain(stored) && FORMATS[layout].uses >> use & 1)
-            return (matrix){NULL, rows, columns, stored, layout};
-    int widened = use == USE_EXACT ? LAYOUT_F32 : LAYOUT_BF16;
-    return (matrix){NULL, rows, columns, plain_format(FORMATS[widened].element), widened};
+    if (use == USE_EXACT)
+        return (matrix){NULL, rows, columns, plain_format(DTYPE_F32), LAYOUT_F32};
+    if (!format_is_plain(stored) && has_kernels(stored))
+        return (matrix){NULL, rows, columns, stored, LAYOUT_PACKED};
+    return (matrix){NULL, rows, columns, plain_format(DTYPE_BF16), LAYOUT_BF16};
 }
 
 size_t cuda_matrix_bytes(const matrix *shape) {
     return FORMATS[shape->layout].bytes(shape);
-}
-
-weight_view gpu_view(const matrix *held) {
-    return FORMATS[held->layout].view(held);
 }
 
 bool cuda_load_rows(device *handle, const matrix *to, infer_range rows, const weight_view *from,

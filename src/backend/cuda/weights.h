@@ -3,11 +3,10 @@
 
 #include "backend/backend.h"
 
-/* The first rows of the table. Tensor cores take the first, and exact linear ops the second. Any
- * other matmul widens its matrix to BF16 each time, through gpu_view. */
-enum { LAYOUT_BF16, LAYOUT_F32 };
+/* The rows of the table. Exact linear ops take F32, and every quantized format is packed. */
+enum { LAYOUT_BF16, LAYOUT_F32, LAYOUT_PACKED };
 
-/* The matrix where it lies, in the device's memory. */
+/* A plain matrix where it lies, in the device's memory. */
 weight_view gpu_view(const matrix *held);
 
 matrix cuda_choose_format(int rows, int columns, weight_format stored, matrix_use use);

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "cpu/layout.h"
-#include "test_device.h"
+#include "quantized_weights.h"
 
 enum { SKIPPED = 77, EXPERTS = 2, MOST_COLUMNS = 2200 };
 
@@ -36,69 +36,6 @@ static test_device open_rig(const char *kernels, int threads, bool float32) {
     return test_device_open_within(cpu_backend(), options, limits);
 }
 
-/* ---- Weights ---- */
-
-static uint8_t random_byte(uint32_t seed, int row, int column) {
-    return (uint8_t)(128 + 128 * (double)noise(seed, row, column));
-}
-
-/* Unaligned, and with no NaN as E4M3. */
-static plane random_plane(test_device *dev, uint32_t seed, dtype type, int rows, int count) {
-    size_t stride = dtype_bytes(type, (size_t)count);
-    char *data = (char *)test_device_host(dev, (size_t)rows * stride + 1, 1) + 1;
-    for (int row = 0; row < rows; row++) {
-        for (int i = 0; i < (int)stride; i++) {
-            uint8_t byte = random_byte(seed, row, i);
-            data[row * stride + i] = (char)(type == DTYPE_E4M3 && byte % 128 == 127 ? 0 : byte);
-        }
-    }
-    return (plane){data, stride};
-}
-
-static plane random_scales(test_device *dev, uint32_t seed, dtype type, int rows, int count) {
-    plane made = random_plane(dev, seed, type, rows, count);
-    for (int i = 0; type != DTYPE_E4M3 && i < rows * count; i++) {
-        float wide = noise(seed, i, 0) / 16;
-        uint16_t narrow = type == DTYPE_BF16  ? bf16_from_float(wide)
-                          : type == DTYPE_F16 ? float_to_bits(wide) & 0xafff
-                                              : 120 + float_to_bits(wide) % 7;
-        memcpy((char *)made.data + i * dtype_size(type),
-               type == DTYPE_F32 ? (void *)&wide : (void *)&narrow, dtype_size(type));
-    }
-    return made;
-}
-
-static weight_view random_view(test_device *dev, weight_format format, int rows, int columns) {
-    int blocks = format_blocks(format, columns);
-    uint16_t *index = test_device_host(dev, columns, sizeof *index);
-    for (int i = 0; i < columns; i++)
-        index[i] = (uint16_t)((random_byte(5, 0, i) * 256 + random_byte(5, 1, i)) % blocks);
-    return (weight_view){format,
-                         .elements = random_plane(dev, 1, format.element, rows, columns),
-                         .scales = random_scales(dev, 2, format.scale, rows, blocks),
-                         .zeros = random_plane(dev, 3, DTYPE_I8, rows, blocks),
-                         .row_scales = random_scales(dev, 4, DTYPE_F32, rows, 1),
-                         .index = index};
-}
-
-/* In pieces that start and end inside panels, and with whole panels between. */
-static void load_into(test_device *dev, const matrix *to, weight_view from) {
-    infer_error error;
-    for (infer_range rows = {0, 0}; rows.end < to->rows;) {
-        rows = (infer_range){rows.end, MIN(9 * rows.end + 5, to->rows)};
-        weight_view piece = view_from(from, rows.first, 0);
-        assert_ok(dev->backend->load_rows(dev->device, to, rows, &piece, &error), &error);
-    }
-}
-
-static matrix load(test_device *dev, weight_view from, int rows, int columns) {
-    matrix made = dev->backend->choose_format(rows, columns, from.format, USE_DENSE);
-    assert_true(formats_equal(made.format, from.format));
-    made.data = test_device_upload_garbage(dev, dev->backend->matrix_bytes(&made));
-    load_into(dev, &made, from);
-    return made;
-}
-
 /* ---- Running and checking ---- */
 
 static tensor run_into(test_device *dev, call op, tensor out) {
@@ -110,7 +47,8 @@ static tensor run_into(test_device *dev, call op, tensor out) {
 
 static tensor project(test_device *dev, activation in, int rows, matrix weight, const float *bias) {
     tensor out = tensor_new(dev, rows, weight.rows, true);
-    return run_into(dev, (call){OP_LINEAR, .linear = {in, out.on_device, weight, .bias = bias}}, out);
+    return run_into(dev, (call){OP_LINEAR, .linear = {in, out.on_device, weight, .bias = bias}},
+                    out);
 }
 
 /* Rounding to 8 bits changes none of them: each run of 16 has 127 times a power of two. */
@@ -159,7 +97,7 @@ static void check_product(test_device *dev, const tensor *in, const weight_view 
                           bool rounds) {
     int columns = in->on_device.width;
     tensor bias = tensor_noise(dev, 1, channels, false, 8, 1);
-    tensor out = project(dev, in->on_device, in->rows, load(dev, *view, channels, columns),
+    tensor out = project(dev, in->on_device, in->rows, load_as_it_is(dev, *view, channels, columns),
                          bias.on_device.data);
     double *slack = test_device_host(dev, (size_t)in->rows * columns, sizeof *slack);
     for (int row = 0; rounds && row < in->rows; row++)
@@ -229,7 +167,8 @@ static void embeds_every_format_exactly(void **state) {
     tensor out = tensor_new(&dev, ROWS, COLUMNS, true);
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         weight_view view = random_view(&dev, FORMATS[i], ROWS, COLUMNS);
-        call embed = {OP_EMBED, .embed = {load(&dev, view, ROWS, COLUMNS), .out = out.on_device}};
+        call embed = {OP_EMBED,
+                      .embed = {load_as_it_is(&dev, view, ROWS, COLUMNS), .out = out.on_device}};
         test_device_step(&dev, &step, &embed, 1);
         tensor_read(&dev, &out);
         for (int row = 0; row < ROWS; row++)
@@ -268,8 +207,8 @@ static void keeps_inputs_that_are_not_finite_in_sight(void **state) {
     tensor_write(&dev, &in);
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         weight_view view = random_view(&dev, FORMATS[i], CHANNELS, COLUMNS);
-        tensor out =
-            project(&dev, in.on_device, in.rows, load(&dev, view, CHANNELS, COLUMNS), NULL);
+        tensor out = project(&dev, in.on_device, in.rows,
+                             load_as_it_is(&dev, view, CHANNELS, COLUMNS), NULL);
         for (int row = 0; row < in.rows; row++)
             for (int channel = 0; channel < CHANNELS; channel++)
                 assert_true(!isfinite(*tensor_at(&out, row, channel)) == !isfinite(odd[row / 4]));
@@ -292,12 +231,12 @@ static void any_block_has_the_same_bits(void **state) {
     tensor in = any_inputs(&alone, ROWS, COLUMNS);
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         weight_view view = random_view(&alone, FORMATS[i], CHANNELS, COLUMNS);
-        tensor whole =
-            project(&alone, in.on_device, ROWS, load(&alone, view, CHANNELS, COLUMNS), NULL);
+        tensor whole = project(&alone, in.on_device, ROWS,
+                               load_as_it_is(&alone, view, CHANNELS, COLUMNS), NULL);
         for (size_t j = 0; j < COUNT_OF(blocks); j++) {
             infer_range rows = blocks[j][0], channels = blocks[j][1];
-            matrix slice = load(&several, view_from(view, channels.first, 0),
-                                channels.end - channels.first, COLUMNS);
+            matrix slice = load_as_it_is(&several, view_from(view, channels.first, 0),
+                                         channels.end - channels.first, COLUMNS);
             tensor part =
                 project(&several, from_row(&in, rows.first), rows.end - rows.first, slice, NULL);
             for (int row = 0; row < part.rows; row++)
