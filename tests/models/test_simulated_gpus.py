@@ -15,8 +15,7 @@ class SimulatedGpus(unittest.TestCase):
 
     def test_every_model(self):
         for model in fixtures.models():
-            if model.runs_on_gpu:
-                self.check(model.name, "--tp", 3)
+            self.check(model.name, "--tp", 3)
 
     def test_one_gpu(self):
         self.check("qwen3-wide-heads", "--tp", 1)

@@ -53,7 +53,6 @@ class Fixture:
         self.tokens: list[int] = expected["tokens"]
         self.greedy_prompt: list[int] = expected["greedy_prompt"]
         self.greedy_tokens: list[int] = expected["greedy_tokens"]
-        self.runs_on_gpu: bool = expected["runs_on_gpu"]
         self.bfloat16_median_error: float = expected["bfloat16_median_error"]
         self.bfloat16_max_error: float = expected["bfloat16_max_error"]
 

@@ -45,7 +45,7 @@ def logits(machine: Machine, model: fixtures.Fixture, tp: int, flags: str) -> st
 
 def model_checks(machine: Machine) -> Checks:
     """Each round gives each model another way to run, so that a cut leaves a fair sample."""
-    models = [model for model in fixtures.models() if model.runs_on_gpu]
+    models = fixtures.models()
     ways = (
         (1, ""),
         (2, "--step-tokens 1"),
