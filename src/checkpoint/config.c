@@ -152,3 +152,15 @@ void config_require_text(const config *self, const char *key, const char *suppor
         config_refuse(self, INFER_ERROR_UNSUPPORTED, key, "%s \"%s\" is not supported, only \"%s\"",
                       key, config_text(self, key), supported);
 }
+
+void config_require_flag(const config *self, const char *key, bool supported) {
+    if (config_node(self, key) && config_flag(self, key) != supported)
+        config_refuse(self, INFER_ERROR_UNSUPPORTED, key, "%s is %s, which is not supported", key,
+                      supported ? "false" : "true");
+}
+
+void config_require_null(const config *self, const char *key) {
+    if (config_node(self, key))
+        config_refuse(self, INFER_ERROR_UNSUPPORTED, key, "%s is not supported in this family",
+                      key);
+}

@@ -56,5 +56,7 @@ int config_size_or(const config *self, const char *key, int fallback);
 double config_number_or(const config *self, const char *key, double fallback);
 bool config_flag(const config *self, const char *key);
 
-/* Refuses, by name, any value but the one that we implement. */
+/* These refuse, by name, any value but the one that we implement. They allow an absent key. */
 void config_require_text(const config *self, const char *key, const char *supported);
+void config_require_flag(const config *self, const char *key, bool supported);
+void config_require_null(const config *self, const char *key);

@@ -194,23 +194,23 @@ static void add_head_norms(builder *b, op *to, const attention_options *options)
     to->attention.rope_scale = 1;
 }
 
-value attend(builder *b, qkv heads, attention_options options) {
+value attend(builder *b, qkv heads, attention_options options, int window) {
     op fresh = builder_op(b, OP_ATTENTION, heads.q);
     fresh.inputs[ATTENTION_K] = heads.k;
     fresh.inputs[ATTENTION_V] = heads.v;
     fresh.weights[ATTENTION_FREQUENCIES] = options.rope.frequencies;
-    fresh.attention.window = options.window;
+    fresh.attention.window = window;
     fresh.attention.epsilon = options.epsilon;
     fresh.attention.rope_scale = options.rope.scale;
     fresh.attention.scores = options.scores;
-    fresh.attention.chunked = options.chunked;
+    fresh.attention.chunked = options.chunked && window > 0;
     fresh.attention.interleaved = options.rope.interleaved;
     fresh.attention.v_norm = options.v_norm;
     if ((options.q_norm || options.norm_after_rope) && builder_ok(b))
         add_head_norms(b, &fresh, &options);
     if (options.sinks && builder_ok(b))
-        fresh.weights[ATTENTION_SINKS] = builder_add_weight(
-            b, builder_tensor(b, WEIGHT_ARRAY, options.sinks, "", sink_axis(b, fresh.axis), NONE));
+        fresh.weights[ATTENTION_SINKS] =
+            builder_add_vector(b, WEIGHT_ARRAY, options.sinks, sink_axis(b, fresh.axis));
     return builder_emit(b, fresh);
 }
 

@@ -33,6 +33,8 @@ void leave_layers(builder *b);
 
 /* Checkpoints may have tensors that start with this, which text generation does not need. */
 void leave_unused(builder *b, const char *prefix);
+/* The same for a module in the scope. */
+void leave_module_unused(builder *b, const char *name);
 
 axis_id width_axis(builder *b, const char *name, axis_kind kind, int channels);
 axis_id head_axis(builder *b, const char *name, int heads, int head_size, axis_id leader);
@@ -56,7 +58,6 @@ typedef struct {
 
 typedef struct {
     rope rope;
-    int window;                  /* 0 for none */
     const char *q_norm, *k_norm; /* the modules of an RMS norm on each head, or both NULL */
     float epsilon;
     score_scaling scores;
@@ -79,16 +80,15 @@ value linear(builder *b, const char *name, value x, axis_id out, bool bias);
 /* One tensor whose rows are several projections, one after the other. */
 void fused_linear(builder *b, const char *name, value x, int parts, const axis_id *outs, bool bias,
                   value *results);
-/* The same, but the rows come in `groups`, such as heads. Each has its share of every part in turn.
- */
+/* The same, but the rows come in `groups`, such as heads, each with its share of every part. */
 void grouped_linear(builder *b, const char *name, value x, int groups, int parts,
                     const axis_id *outs, bool bias, value *results);
 /* `y` is NONE unless `fn` is gated. */
 value pointwise(builder *b, pointwise_fn fn, value x, value y);
 /* The add can be fused with the op that makes `change`, so that should be the newer input. */
 value add(builder *b, value x, value change);
-/* `heads.v` may be `heads.k`. */
-value attend(builder *b, qkv heads, attention_options options);
+/* `heads.v` may be `heads.k`. A `window` of 0 is none. */
+value attend(builder *b, qkv heads, attention_options options, int window);
 /* An earlier attention that has head norms, with other queries. It gets a cache of its own. */
 value attend_again(builder *b, value earlier, value q, const char *q_norm);
 value select_outputs(builder *b, value x);

@@ -31,10 +31,6 @@ static void project(builder *b, const delta_shape *d, const axis_id *outs, value
         b->program.modules[id].kind = MODULE_DELTA_INPUT;
 }
 
-static weight_id add_vector(builder *b, weight_kind kind, const char *name, axis_id channels) {
-    return builder_add_weight(b, builder_tensor(b, kind, name, "", channels, NONE));
-}
-
 value project_and_delta(builder *b, const delta_shape *d, value x) {
     const axis_id outs[DELTA_INPUTS] = {d->keys, d->keys, d->values, d->values, d->heads, d->heads};
     value parts[DELTA_INPUTS];
@@ -45,10 +41,10 @@ value project_and_delta(builder *b, const delta_shape *d, value x) {
     op fresh = builder_op(b, OP_DELTA, parts[DELTA_V]);
     memcpy(fresh.inputs, parts, sizeof parts);
     axis_id head = builder_whole_axis(b, "head channels", b->program.axes[d->values].unit);
-    fresh.weights[DELTA_A_LOG] = add_vector(b, WEIGHT_ARRAY, "A_log", d->heads);
-    fresh.weights[DELTA_DT_BIAS] = add_vector(b, WEIGHT_ARRAY, "dt_bias", d->heads);
+    fresh.weights[DELTA_A_LOG] = builder_add_vector(b, WEIGHT_ARRAY, "A_log", d->heads);
+    fresh.weights[DELTA_DT_BIAS] = builder_add_vector(b, WEIGHT_ARRAY, "dt_bias", d->heads);
     /* This gain is stored as it is, whatever the model's other norms do. */
-    fresh.weights[DELTA_GAIN] = add_vector(b, WEIGHT_GAIN, "norm.weight", head);
+    fresh.weights[DELTA_GAIN] = builder_add_vector(b, WEIGHT_GAIN, "norm.weight", head);
     add_convolution(b, outs, d->taps, fresh.weights + DELTA_TAPS, NULL);
     fresh.delta.epsilon = d->epsilon;
     return builder_emit(b, fresh);

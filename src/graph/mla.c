@@ -30,17 +30,13 @@ static void add_up_projection(builder *b, const mla_shape *m, axis_id latent, op
     to->weights[MLA_VALUES] = builder_add_weight(b, values);
 }
 
-static weight_id add_array(builder *b, weight_kind kind, const char *name, axis_id channels) {
-    return builder_add_weight(b, builder_tensor(b, kind, name, "", channels, NONE));
-}
-
 value attend_to_latents(builder *b, const mla_shape *m, value q, value compressed, value choices) {
     op fresh = builder_op(b, OP_MLA, q);
     axis_id latent = builder_whole_axis(b, "latent", m->latent);
     fresh.inputs[MLA_COMPRESSED] = compressed;
     fresh.inputs[MLA_CHOICES] = choices;
     fresh.weights[MLA_FREQUENCIES] = m->rope.frequencies;
-    fresh.weights[MLA_NORM] = add_array(b, WEIGHT_GAIN, "kv_a_layernorm.weight", latent);
+    fresh.weights[MLA_NORM] = builder_add_vector(b, WEIGHT_GAIN, "kv_a_layernorm.weight", latent);
     add_up_projection(b, m, latent, &fresh);
     fresh.axis = m->results;
     fresh.attention.epsilon = m->epsilon;
@@ -65,8 +61,8 @@ value choose_positions(builder *b, const indexer_shape *own, value q, value k, v
     fresh.inputs[INDEXER_K] = k;
     fresh.inputs[INDEXER_WEIGHTS] = weights;
     fresh.weights[INDEXER_FREQUENCIES] = own->rope.frequencies;
-    fresh.weights[INDEXER_GAIN] = add_array(b, WEIGHT_GAIN, "k_norm.weight", own->key);
-    fresh.weights[INDEXER_BIAS] = add_array(b, WEIGHT_BIAS, "k_norm.bias", own->key);
+    fresh.weights[INDEXER_GAIN] = builder_add_vector(b, WEIGHT_GAIN, "k_norm.weight", own->key);
+    fresh.weights[INDEXER_BIAS] = builder_add_vector(b, WEIGHT_BIAS, "k_norm.bias", own->key);
     fresh.axis = own->choices;
     fresh.attention.epsilon = own->epsilon;
     fresh.attention.rope_scale = own->rope.scale;

@@ -56,6 +56,10 @@ weight_id builder_add_weight(builder *b, weight fresh) {
     return APPEND(b, weights, weight_count, fresh);
 }
 
+weight_id builder_add_vector(builder *b, weight_kind kind, const char *name, axis_id channels) {
+    return builder_add_weight(b, builder_tensor(b, kind, name, "", channels, NONE));
+}
+
 weight_id builder_gain(builder *b, const char *name, const char *suffix, axis_id channels) {
     weight_kind kind = b->gains_less_1 ? WEIGHT_GAIN_LESS_1 : WEIGHT_GAIN;
     return builder_add_weight(b, builder_tensor(b, kind, name, suffix, channels, NONE));
@@ -79,6 +83,10 @@ void builder_add_alias(builder *b, prefix_alias fresh) {
 
 void leave_unused(builder *b, const char *prefix) {
     APPEND(b, unused, unused_count, prefix);
+}
+
+void leave_module_unused(builder *b, const char *name) {
+    leave_unused(b, builder_name(b, name, "."));
 }
 
 op builder_op(const builder *b, op_kind kind, value x) {

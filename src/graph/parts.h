@@ -17,6 +17,8 @@ axis_id builder_whole_axis(builder *b, const char *name, int channels);
 weight builder_tensor(builder *b, weight_kind kind, const char *name, const char *suffix,
                       axis_id rows, axis_id columns);
 weight_id builder_add_weight(builder *b, weight fresh);
+/* Adds the tensor "SCOPE" "NAME", which has a number for each channel. */
+weight_id builder_add_vector(builder *b, weight_kind kind, const char *name, axis_id channels);
 /* Adds a norm's weight. */
 weight_id builder_gain(builder *b, const char *name, const char *suffix, axis_id channels);
 /* Adds it as the rows from `first_row` on, of a tensor that has `tensor_rows`. */

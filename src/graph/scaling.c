@@ -12,8 +12,7 @@ value scale_by_tensor(builder *b, const char *name, value x) {
     op fresh = builder_op(b, OP_SCALE, x);
     fresh.scale.factor = 1;
     axis_id one = builder_whole_axis(b, "scalar", 1);
-    fresh.weights[SOLE] =
-        builder_add_weight(b, builder_tensor(b, WEIGHT_GAIN, name, "", one, NONE));
+    fresh.weights[SOLE] = builder_add_vector(b, WEIGHT_GAIN, name, one);
     return builder_emit(b, fresh);
 }
 

@@ -44,8 +44,7 @@ value project_and_scan(builder *b, const scan_shape *s, value x) {
     op fresh = builder_op(b, OP_SCAN, parts[SCAN_Z]);
     memcpy(fresh.inputs, parts, sizeof parts);
     for (size_t i = 0; i < COUNT_OF(head_tensors); i++)
-        fresh.weights[i] = builder_add_weight(
-            b, builder_tensor(b, WEIGHT_ARRAY, head_tensors[i], "", s->heads, NONE));
+        fresh.weights[i] = builder_add_vector(b, WEIGHT_ARRAY, head_tensors[i], s->heads);
     add_convolution(b, outs + SCAN_X, s->taps, fresh.weights + SCAN_TAPS,
                     s->conv_bias ? fresh.weights + SCAN_CONV_BIASES : NULL);
     fresh.scan.least_step = s->least_step;

@@ -15,8 +15,7 @@ typedef struct {
 /* Makes the axes. The caller sets the rest. `groups` divides `heads`. */
 scan_shape scan_axes(builder *b, int heads, int head_size, int groups, int state_size);
 
-/* The weights of conv1d, whose channels are the parts', one after the other. `biases` may be NULL.
- */
+/* The weights of conv1d, whose channels are the parts', in turn. `biases` may be NULL. */
 void add_convolution(builder *b, const axis_id parts[CONVOLUTIONS], int taps, weight_id *filters,
                      weight_id *biases);
 

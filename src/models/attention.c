@@ -1,7 +1,10 @@
 #include "models/attention.h"
 
+#include <limits.h>
+
 attention_shape attention_of_sizes(builder *b, const config *c, axis_id hidden, head_sizes sizes) {
-    attention_shape a = {.hidden = hidden, .head_size = sizes.head_size, .rope = NO_ROPE};
+    attention_shape a = {
+        .hidden = hidden, .head_size = sizes.head_size, .options = {.rope = NO_ROPE}};
     int heads = config_size(c, "num_attention_heads");
     if (heads % sizes.kv_heads != 0)
         config_refuse(c, INFER_ERROR_FILE, sizes.kv_key,
@@ -30,22 +33,22 @@ void attention_read_bias(attention_shape *a, const config *c) {
     a->qkv_bias = a->output_bias = config_flag(c, "attention_bias");
 }
 
-value attention_with(builder *b, const char *name, const attention_shape *a,
-                     attention_options options, value x) {
+void attention_norm_heads(attention_shape *a, float epsilon) {
+    a->options.q_norm = "q_norm";
+    a->options.k_norm = "k_norm";
+    a->options.epsilon = epsilon;
+}
+
+int attention_read_window(const config *c) {
+    int window = config_integer(c, "sliding_window", 1, INT_MAX);
+    return window < CONFIG_MAX_SIZE ? window : 0;
+}
+
+value attention(builder *b, const char *name, const attention_shape *a, int window, value x) {
     const char *outer = enter(b, name);
     value q = linear(b, "q_proj", x, a->q_heads, a->qkv_bias);
     value k = linear(b, "k_proj", x, a->kv_heads, a->qkv_bias);
     value v = linear(b, "v_proj", x, a->kv_heads, a->qkv_bias);
-    value mixed = attend(b, (qkv){q, k, v}, options);
+    value mixed = attend(b, (qkv){q, k, v}, a->options, window);
     return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, a->output_bias));
-}
-
-value attention(builder *b, const char *name, const attention_shape *a, int window, value x) {
-    return attention_with(b, name, a, (attention_options){a->rope, window, .scores = a->scores}, x);
-}
-
-value qk_norm_attention(builder *b, const char *name, const attention_shape *a, int window,
-                        float epsilon, value x) {
-    attention_options options = {a->rope, window, "q_norm", "k_norm", epsilon, .scores = a->scores};
-    return attention_with(b, name, a, options, x);
 }

@@ -3,7 +3,6 @@
 #include <limits.h>
 
 #include "base/numbers.h"
-#include "models/layers.h"
 
 const char DEEPSEEK_PLAN[] = "{q_proj: colwise, q_b_proj: colwise, kv_b_proj: colwise,"
                              " o_proj: rowwise, gate_proj: colwise, up_proj: colwise,"
@@ -16,8 +15,7 @@ static void refuse_other_experts(const config *c) {
     if (config_size_or(c, "moe_layer_freq", 1) != 1)
         config_refuse(c, INFER_ERROR_UNSUPPORTED, "moe_layer_freq",
                       "a moe_layer_freq other than 1 is not supported");
-    if (config_flag(c, "mlp_bias"))
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, "mlp_bias", "this family has no mlp_bias");
+    config_require_flag(c, "mlp_bias", false);
 }
 
 void deepseek_read_mlps(deepseek_mlps *m, builder *b, const config *c, mlp_shape dense,
@@ -48,8 +46,7 @@ value deepseek_mlp(builder *b, const char *name, const deepseek_mlps *m, int lay
     const char *outer = enter(b, name);
     if (m->shared.inner != NONE)
         return leave(b, outer, add(b, routed, mlp(b, "shared_experts", &m->shared, x)));
-    enter(b, "shared_experts"); /* transformers saves its empty tensors */
-    leave_unused(b, b->scope);
+    leave_module_unused(b, "shared_experts"); /* transformers saves its empty tensors */
     return leave(b, outer, routed);
 }
 
@@ -60,31 +57,13 @@ void deepseek_skip_predictors(builder *b, const config *c, int layers) {
 }
 
 void deepseek_read(deepseek *d, builder *b, const config *c, int dense_layers, bool interleaved) {
-    *d = (deepseek){.layers = config_integer(c, "num_hidden_layers", 1, MAX_LAYERS)};
+    *d = (deepseek){.layers = layers_count(c)};
     d->ends = ends_read(b, c, "rms_norm_eps");
     d->attention = mla_read(b, c, &d->ends, interleaved);
-    if (!json_text_is(config_node(c, "hidden_act"), "swish"))
-        config_require_text(c, "hidden_act", "silu");
-    mlp_shape dense = {FN_SWIGLU, .hidden = d->ends.hidden};
-    dense.inner = width_axis(b, "MLP channels", AXIS_INNER, config_size(c, "intermediate_size"));
+    require_silu(c, "hidden_act");
+    mlp_shape dense = mlp_read(b, c, &d->ends, "MLP channels", "intermediate_size");
     deepseek_read_mlps(&d->mlps, b, c, dense, dense_layers);
     deepseek_skip_predictors(b, c, d->layers);
-}
-
-bool deepseek_read_layer_list(bool *flags, const deepseek *d, const config *c, const char *key,
-                              const char *no, const char *yes) {
-    const json *list = config_node(c, key);
-    if (!list)
-        return false;
-    bool valid = json_is(list, JSON_ARRAY) && list->count >= (uint32_t)d->layers;
-    for (int layer = 0; valid && layer < d->layers; layer++) {
-        flags[layer] = json_text_is(&list->items[layer], yes);
-        valid = flags[layer] || json_text_is(&list->items[layer], no);
-    }
-    if (!valid)
-        config_refuse(c, INFER_ERROR_FILE, key, "%s must give \"%s\" or \"%s\" for all %d layers",
-                      key, no, yes, d->layers);
-    return true;
 }
 
 int deepseek_build(builder *b, const deepseek *d) {

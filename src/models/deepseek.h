@@ -1,7 +1,9 @@
 /* What DeepSeek-V3 and the families that follow it share. */
 #pragma once
 
+#include "models/layers.h"
 #include "models/mla.h"
+#include "models/moe.h"
 
 /* Each layer's MLP, or else its routed and shared experts. */
 typedef struct {
@@ -31,10 +33,6 @@ typedef struct {
 void deepseek_read(deepseek *d, builder *b, const config *c, int dense_layers, bool interleaved);
 /* Returns the longest context. */
 int deepseek_build(builder *b, const deepseek *d);
-
-/* If the config has the list `key`, sets each layer's flag by which of two words it has there. */
-bool deepseek_read_layer_list(bool *flags, const deepseek *d, const config *c, const char *key,
-                              const char *no, const char *yes);
 
 extern const char DEEPSEEK_PLAN[];
 

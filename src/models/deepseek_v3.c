@@ -11,7 +11,7 @@ static int build(builder *b, const config *c) {
 static int build_glm(builder *b, const config *c) {
     deepseek d;
     deepseek_read(&d, b, c, 1, config_flag(c, "rope_interleave"));
-    deepseek_read_layer_list(d.mlps.sparse, &d, c, "mlp_layer_types", "dense", "sparse");
+    layers_read_words(d.mlps.sparse, d.layers, c, "mlp_layer_types", "sparse", "dense");
     return deepseek_build(b, &d);
 }
 

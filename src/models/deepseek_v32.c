@@ -1,56 +1,36 @@
 /* DeepSeek-V3.2 and GLM-5: DeepSeek-V3, with an indexer that chooses the positions that a token
  * attends to. In GLM a layer may have none, and reuse the latest choice. */
 #include <limits.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "models/deepseek.h"
 
-/* transformers ignores such a key here, and other engines do not. */
-static void require_flag(const config *c, const char *key, bool supported) {
-    if (config_node(c, key) && config_flag(c, key) != supported)
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, key, "in this family, %s must be %s", key,
-                      supported ? "true" : "false");
-}
-
 static void read_config(deepseek *d, builder *b, const config *c, bool indexer_interleaves) {
-    require_flag(c, "rope_interleave", true);
-    require_flag(c, "indexer_rope_interleave", indexer_interleaves);
+    /* transformers ignores these two keys here, and other engines do not. */
+    config_require_flag(c, "rope_interleave", true);
+    config_require_flag(c, "indexer_rope_interleave", indexer_interleaves);
     deepseek_read(d, b, c, deepseek_dense_layers(c), true);
-    deepseek_read_layer_list(d->mlps.sparse, d, c, "mlp_layer_types", "dense", "sparse");
+    layers_read_words(d->mlps.sparse, d->layers, c, "mlp_layer_types", "sparse", "dense");
     mla_read_indexer(&d->attention, b, c, indexer_interleaves);
 }
 
 static int build(builder *b, const config *c) {
     deepseek d;
     read_config(&d, b, c, false);
-    for (int layer = 0; layer < d.layers; layer++)
-        d.indexed[layer] = true;
+    layers_mark_each(d.indexed, d.layers, 1);
     return deepseek_build(b, &d);
 }
 
-/* These three spell the same thing, and the first that is set wins. Each returns its key. */
-
-static const char *read_indexer_list(deepseek *d, const config *c, const char *key) {
-    return deepseek_read_layer_list(d->indexed, d, c, key, "shared", "full") ? key : NULL;
-}
-
-static const char *read_indexer_pattern(deepseek *d, const config *c) {
-    static const char key[] = "index_topk_pattern";
-    const char *letters = json_text(config_node(c, key));
-    if (!letters)
-        return read_indexer_list(d, c, key);
-    int known = (int)MIN(strspn(letters, "FS"), (size_t)d->layers);
-    if (known < d->layers)
-        config_refuse(c, INFER_ERROR_FILE, key, "%s must give F or S for all %d layers", key,
-                      d->layers);
-    for (int layer = 0; layer < known; layer++)
-        d->indexed[layer] = letters[layer] == 'F';
-    return key;
-}
-
-static const char *read_indexer_period(deepseek *d, const config *c) {
+/* Three keys say which layers have an indexer. Returns the first that is set, which wins. */
+static const char *read_indexed_layers(deepseek *d, const config *c) {
+    static const char list[] = "indexer_types", pattern[] = "index_topk_pattern";
     static const char key[] = "index_skip_topk_offset";
+    if (layers_read_words(d->indexed, d->layers, c, list, "full", "shared"))
+        return list;
+    if (json_text(config_node(c, pattern))
+            ? layers_read_letters(d->indexed, d->layers, c, pattern, 'F', 'S')
+            : layers_read_words(d->indexed, d->layers, c, pattern, "full", "shared"))
+        return pattern;
     int period = config_integer(c, "index_topk_freq", 0, INT_MAX);
     int offset = config_integer(c, key, 0, INT_MAX);
     for (int layer = 0; layer < d->layers; layer++)
@@ -61,9 +41,7 @@ static const char *read_indexer_period(deepseek *d, const config *c) {
 static int build_glm(builder *b, const config *c) {
     deepseek d;
     read_config(&d, b, c, true);
-    const char *key = read_indexer_list(&d, c, "indexer_types");
-    key = key ? key : read_indexer_pattern(&d, c);
-    key = key ? key : read_indexer_period(&d, c);
+    const char *key = read_indexed_layers(&d, c);
     if (!d.indexed[0])
         config_refuse(c, INFER_ERROR_FILE, key, "%s leaves the first layer with no indexer", key);
     return deepseek_build(b, &d);

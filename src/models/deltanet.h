@@ -5,7 +5,5 @@
 #include "models/blocks.h"
 
 delta_shape deltanet_read(builder *b, const config *c, const model_ends *ends);
-/* Which layers have it in place of attention. */
-void deltanet_read_layers(bool *recurrent, int layers, const config *c);
 
 value deltanet(builder *b, const char *name, const delta_shape *d, const model_ends *ends, value x);

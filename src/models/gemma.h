@@ -15,14 +15,11 @@ typedef struct {
     mlp_shape mlp;
     float soft_cap; /* of the logits; 0 for none */
     gemma_layer_type types[MAX_LAYERS];
+    int windows[GEMMA_LAYER_TYPES]; /* 0 for none */
 } gemma_stack;
 
 /* Without layer_types, every `pattern`-th layer is full. */
 void gemma_read(gemma_stack *g, builder *b, const config *c, int pattern);
-
-/* The window of a layer type, and the norms on its query and key heads. */
-attention_options gemma_read_attention(const gemma_stack *g, const config *c,
-                                       gemma_layer_type type);
 
 value gemma_embed(builder *b, const gemma_stack *g);
 /* Returns the longest context. */

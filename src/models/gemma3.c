@@ -8,14 +8,11 @@ static const rope_layer_type ROPES[GEMMA_LAYER_TYPES] = {
     [GEMMA_SLIDING] = {"sliding_attention", "rope_local_base_freq", false},
 };
 
-/* transformers ignores those caps, and other engines apply them. No published model has one. */
+/* transformers ignores these two caps, and other engines apply them. No published model has one. */
 static void refuse_unsupported(const config *c) {
-    static const char both_ways[] = "use_bidirectional_attention";
-    if (config_flag(c, both_ways))
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, both_ways, "%s is not supported", both_ways);
-    static const char scores[] = "attn_logit_softcapping", logits[] = "final_logit_softcapping";
-    if (config_node(c, scores))
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, scores, "%s is not supported", scores);
+    static const char logits[] = "final_logit_softcapping";
+    config_require_flag(c, "use_bidirectional_attention", false);
+    config_require_null(c, "attn_logit_softcapping");
     if (c->outer && config_node(c, logits))
         config_refuse(c, INFER_ERROR_UNSUPPORTED, logits,
                       "%s is not supported inside a vision model", logits);
@@ -27,21 +24,21 @@ static int build(builder *b, const config *c) {
     gemma_read(&g, b, c, config_size_or(c, "sliding_window_pattern", GEMMA_PATTERN));
     attention_shape a = attention_read(b, c, g.ends.hidden, "head_dim");
     attention_read_bias(&a, c);
+    float epsilon = g.ends.epsilon;
+    attention_norm_heads(&a, epsilon);
+    a.options.scores.scale = (float)(1 / sqrt(config_positive(c, "query_pre_attn_scalar")));
     rope ropes[GEMMA_LAYER_TYPES];
     for (int type = 0; type < GEMMA_LAYER_TYPES; type++)
         ropes[type] = rope_read_layer_type(b, c, a.head_size, ROPES[type]);
-    float score_scale = (float)(1 / sqrt(config_positive(c, "query_pre_attn_scalar")));
-    float epsilon = g.ends.epsilon;
     b->gains_less_1 = true;
 
     value x = gemma_embed(b, &g);
     for (int layer = 0; layer < g.layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        attention_options options = gemma_read_attention(&g, c, g.types[layer]);
-        options.rope = ropes[g.types[layer]];
-        options.scores.scale = score_scale;
-        value y =
-            attention_with(b, "self_attn", &a, options, norm(b, "input_layernorm", x, epsilon));
+        gemma_layer_type type = g.types[layer];
+        a.options.rope = ropes[type];
+        value y = norm(b, "input_layernorm", x, epsilon);
+        y = attention(b, "self_attn", &a, g.windows[type], y);
         x = residual(b, "self_attn", x, norm(b, "post_attention_layernorm", y, epsilon));
         y = mlp(b, "mlp", &g.mlp, norm(b, "pre_feedforward_layernorm", x, epsilon));
         x = residual(b, "mlp", x, norm(b, "post_feedforward_layernorm", y, epsilon));

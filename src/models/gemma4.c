@@ -4,21 +4,25 @@
 
 #include "models/gemma4_config.h"
 
-/* `*attended` is the last attention of the layer's type that made its own keys and values. */
-static value self_attention(builder *b, const gemma4_attention *a, bool shared, value *attended,
+/* `attended` has, for each type of layer, the last attention that made its own keys and values. */
+static value self_attention(builder *b, const gemma4_config *g, int layer, value *attended,
                             value x) {
-    const attention_shape *s = &a->shape;
+    gemma_layer_type type = g->stack.types[layer];
+    const attention_shape *a = &g->attention[type];
     const char *outer = enter(b, "self_attn");
-    value q = linear(b, "q_proj", x, s->q_heads, s->qkv_bias), mixed;
-    if (shared) {
-        mixed = attend_again(b, *attended, q, a->options.q_norm);
-        leave_unused(b, b->scope); /* published files still have k_proj and the like */
+    value q = linear(b, "q_proj", x, a->q_heads, a->qkv_bias), mixed;
+    if (layer >= g->first_shared) {
+        mixed = attend_again(b, attended[type], q, a->options.q_norm);
+        leave_module_unused(b, "k_proj"); /* published files still have these */
+        leave_module_unused(b, "k_norm");
+        leave_module_unused(b, "v_proj");
     } else {
-        value k = linear(b, "k_proj", x, s->kv_heads, s->qkv_bias);
-        value v = a->v_is_k ? k : linear(b, "v_proj", x, s->kv_heads, s->qkv_bias);
-        mixed = *attended = attend(b, (qkv){q, k, v}, a->options);
+        bool v_is_k = type == GEMMA_FULL && g->full_v_is_k;
+        value k = linear(b, "k_proj", x, a->kv_heads, a->qkv_bias);
+        value v = v_is_k ? k : linear(b, "v_proj", x, a->kv_heads, a->qkv_bias);
+        mixed = attended[type] = attend(b, (qkv){q, k, v}, a->options, g->stack.windows[type]);
     }
-    return leave(b, outer, linear(b, "o_proj", mixed, s->hidden, s->output_bias));
+    return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, a->output_bias));
 }
 
 static value routed_experts(builder *b, const gemma4_config *g, value x) {
@@ -82,12 +86,10 @@ static int build(builder *b, const config *c) {
     value attended[GEMMA_LAYER_TYPES] = {NONE, NONE};
     for (int layer = 0; layer < g.stack.layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        gemma_layer_type type = g.stack.types[layer];
-        bool shared = layer >= g.first_shared;
         value y = norm(b, "input_layernorm", x, epsilon);
-        y = self_attention(b, &g.attention[type], shared, &attended[type], y);
+        y = self_attention(b, &g, layer, attended, y);
         x = residual(b, "self_attn", x, norm(b, "post_attention_layernorm", y, epsilon));
-        y = feed_forward(b, &g, shared ? &g.shared_mlp : &g.stack.mlp, x);
+        y = feed_forward(b, &g, layer >= g.first_shared ? &g.shared_mlp : &g.stack.mlp, x);
         x = residual(b, "mlp", x, norm(b, "post_feedforward_layernorm", y, epsilon));
         if (g.input_size)
             x = residual(b, "per_layer_projection", x,

@@ -42,12 +42,11 @@ static void find_overrides(const config *c, int layers, const json **overrides) 
                       "%s must have objects, under layer numbers below %d", PER_LAYER, layers);
 }
 
-static gemma4_attention read_attention(const gemma_stack *stack, builder *b, const config *c,
-                                       gemma_layer_type type, head_sizes sizes) {
-    gemma4_attention a = {attention_of_sizes(b, c, stack->ends.hidden, sizes),
-                          gemma_read_attention(stack, c, type),
-                          type == GEMMA_FULL && config_flag(c, "attention_k_eq_v")};
-    attention_read_bias(&a.shape, c);
+static attention_shape read_attention(const gemma_stack *stack, builder *b, const config *c,
+                                      gemma_layer_type type, head_sizes sizes) {
+    attention_shape a = attention_of_sizes(b, c, stack->ends.hidden, sizes);
+    attention_read_bias(&a, c);
+    attention_norm_heads(&a, stack->ends.epsilon);
     a.options.rope = rope_read_layer_type(b, c, sizes.head_size,
                                           (rope_layer_type){TYPE_NAMES[type], "rope_theta", false});
     a.options.scores.scale = 1;
@@ -105,6 +104,7 @@ void gemma4_read(gemma4_config *g, builder *b, const config *c) {
     gemma_read(stack, b, c, GEMMA_PATTERN);
     stack->types[stack->layers - 1] = GEMMA_FULL; /* whatever the config says, as in transformers */
     g->first_shared = stack->layers - config_integer(c, "num_kv_shared_layers", 0, stack->layers);
+    g->full_v_is_k = config_flag(c, "attention_k_eq_v");
     read_layers(g, b, c);
 
     g->shared_mlp = stack->mlp;

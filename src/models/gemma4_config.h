@@ -3,16 +3,10 @@
 
 #include "models/gemma.h"
 
-/* Of all the layers of one type. */
-typedef struct {
-    attention_shape shape;
-    attention_options options;
-    bool v_is_k;
-} gemma4_attention;
-
 typedef struct {
     gemma_stack stack;
-    gemma4_attention attention[GEMMA_LAYER_TYPES]; /* set for the types that it has */
+    attention_shape attention[GEMMA_LAYER_TYPES]; /* set for the types that it has */
+    bool full_v_is_k;                             /* full layers have no v_proj */
     bool has_experts;
     experts_shape experts;
     /* The small models' */

@@ -6,7 +6,8 @@ static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){.partial = true});
     s.attention.qkv_bias = config_flag(c, "attention_bias");
-    bool qk_norm = config_flag(c, "use_qk_norm");
+    if (config_flag(c, "use_qk_norm"))
+        attention_norm_heads(&s.attention, s.ends.epsilon);
     deepseek_mlps mlps;
     deepseek_read_mlps(&mlps, b, c, s.mlp, deepseek_dense_layers(c));
     deepseek_skip_predictors(b, c, s.layers);
@@ -15,10 +16,7 @@ static int build(builder *b, const config *c) {
     for (int layer = 0; layer < s.layers; layer++) {
         enter_layer(b, "model.layers", layer);
         value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(
-            b, "self_attn", x,
-            qk_norm ? qk_norm_attention(b, "self_attn", &s.attention, 0, s.ends.epsilon, normed)
-                    : attention(b, "self_attn", &s.attention, 0, normed));
+        x = residual(b, "self_attn", x, attention(b, "self_attn", &s.attention, 0, normed));
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "mlp", x, deepseek_mlp(b, "mlp", &mlps, layer, normed));
     }

@@ -1,14 +1,12 @@
 /* gpt-oss: attention with sinks and a window on every other layer, and experts with biases. */
-#include "models/layers.h"
 #include "models/stack.h"
 
 static void read_windows(layer_stack *s, const config *c) {
     bool sliding[MAX_LAYERS];
+    layers_mark_all_but_each(sliding, s->layers, 2);
+    layers_read_types(sliding, s->layers, c, "sliding_attention");
     for (int layer = 0; layer < s->layers; layer++)
-        sliding[layer] = layer % 2 == 0;
-    layers_read_types(sliding, s->layers, c, "layer_types", "sliding_attention", "full_attention");
-    for (int layer = 0; layer < s->layers; layer++)
-        s->windows[layer] = sliding[layer] ? config_size(c, "sliding_window") : 0;
+        s->windows[layer] = sliding[layer] ? attention_read_window(c) : 0;
 }
 
 static experts_shape read_experts(builder *b, const config *c) {
@@ -27,23 +25,19 @@ static experts_shape read_experts(builder *b, const config *c) {
 }
 
 static int build(builder *b, const config *c) {
-    layer_stack s = {.layers = config_integer(c, "num_hidden_layers", 1, MAX_LAYERS),
-                     .ends = ends_read(b, c, "rms_norm_eps")};
-    s.attention = attention_read(b, c, s.ends.hidden, "head_dim");
+    layer_stack s;
+    stack_read_attention(&s, b, c, (rope_quirks){0});
     attention_read_bias(&s.attention, c);
-    attention_options options = {
-        rope_read(b, c, s.attention.head_size, (rope_quirks){0}, &s.ends.max_context),
-        .sinks = "sinks"};
+    s.attention.options.sinks = "sinks";
     read_windows(&s, c);
     experts_shape experts = read_experts(b, c);
 
     value x = ends_embed(b, "model.embed_tokens", &s.ends);
     for (int layer = 0; layer < s.layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        options.window = s.windows[layer];
         value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
         x = residual(b, "self_attn", x,
-                     attention_with(b, "self_attn", &s.attention, options, normed));
+                     attention(b, "self_attn", &s.attention, s.windows[layer], normed));
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "mlp", x, sparse_moe(b, "mlp", &experts, normed));
     }

@@ -1,37 +1,24 @@
 /* Llama 4: layers that attend within chunks, with RoPE, between global ones that have none. Experts
  * weight their input, and have a shared one beside them. */
-#include "models/layers.h"
 #include "models/stack.h"
 
 typedef struct {
-    bool rotates[MAX_LAYERS], chunked[MAX_LAYERS], sparse[MAX_LAYERS];
+    bool rotates[MAX_LAYERS], sparse[MAX_LAYERS];
 } layer_kinds;
 
-/* In spite of its name, the list has a 1 for each layer that has RoPE. */
-static void read_rope_layers(bool *rotates, int layers, const config *c) {
-    static const char key[] = "no_rope_layers";
-    const json *list = config_node(c, key);
-    bool listed = list && !(json_is(list, JSON_ARRAY) && list->count == 0);
-    bool valid = !listed || (json_is(list, JSON_ARRAY) && list->count >= (uint32_t)layers);
-    for (int layer = 0; valid && layer < layers; layer++) {
-        int64_t flag = (layer + 1) % config_size(c, "no_rope_layer_interval") != 0;
-        valid = !listed || json_integer(&list->items[layer], 0, 1, &flag);
-        rotates[layer] = flag;
-    }
-    if (!valid)
-        config_refuse(c, INFER_ERROR_FILE, key, "%s must have a 0 or a 1 for all %d layers", key,
-                      layers);
-}
-
-static void read_layer_kinds(layer_kinds *kinds, int layers, const config *c) {
-    read_rope_layers(kinds->rotates, layers, c);
-    for (int layer = 0; layer < layers; layer++) {
-        kinds->chunked[layer] = kinds->rotates[layer];
-        kinds->sparse[layer] = (layer + 1) % config_size(c, "interleave_moe_layer_step") == 0;
-    }
-    layers_read_types(kinds->chunked, layers, c, "layer_types", "chunked_attention",
-                      "full_attention");
-    layers_read_numbers(kinds->sparse, layers, c, "moe_layers");
+/* Also makes the chunks the stack's windows. */
+static void read_layer_kinds(layer_kinds *kinds, layer_stack *s, const config *c) {
+    /* In spite of its name, the list has a 1 for each layer that has RoPE. */
+    if (!layers_read_flags(kinds->rotates, s->layers, c, "no_rope_layers"))
+        layers_mark_all_but_each(kinds->rotates, s->layers,
+                                 config_size(c, "no_rope_layer_interval"));
+    if (!layers_read_numbers(kinds->sparse, s->layers, c, "moe_layers"))
+        layers_mark_each(kinds->sparse, s->layers, config_size(c, "interleave_moe_layer_step"));
+    bool chunked[MAX_LAYERS];
+    bool listed = layers_read_types(chunked, s->layers, c, "chunked_attention");
+    for (int layer = 0; layer < s->layers; layer++)
+        if (listed ? chunked[layer] : kinds->rotates[layer])
+            s->windows[layer] = config_size_or(c, "attention_chunk_size", 0);
 }
 
 /* Early releases wrote a number for this flag. */
@@ -41,21 +28,21 @@ static bool tunes_temperature(const config *c) {
                                                      : config_flag(c, key);
 }
 
-static attention_options layer_attention(const layer_stack *s, const config *c, bool rotates,
-                                         bool chunked) {
-    attention_options options = {NO_ROPE, .epsilon = s->ends.epsilon};
+static attention_shape layer_attention(const layer_stack *s, const config *c, bool rotates) {
+    attention_shape a = s->attention;
+    a.options.chunked = true;
     if (rotates) {
-        options.rope = s->attention.rope;
-        options.rope.interleaved = true;
-        options.norm_after_rope = config_flag(c, "use_qk_norm");
-    } else if (tunes_temperature(c)) {
-        options.scores = (score_scaling){.growth = (float)config_number(c, "attn_scale"),
-                                         .period = config_size(c, "floor_scale"),
-                                         .offset = 1};
+        a.options.rope.interleaved = true;
+        a.options.norm_after_rope = config_flag(c, "use_qk_norm");
+        a.options.epsilon = s->ends.epsilon;
+        return a;
     }
-    options.window = chunked ? config_size_or(c, "attention_chunk_size", 0) : 0;
-    options.chunked = options.window > 0;
-    return options;
+    a.options.rope = NO_ROPE;
+    if (tunes_temperature(c))
+        a.options.scores = (score_scaling){.growth = (float)config_number(c, "attn_scale"),
+                                           .period = config_size(c, "floor_scale"),
+                                           .offset = 1};
+    return a;
 }
 
 static experts_shape read_experts(builder *b, const config *c) {
@@ -78,20 +65,16 @@ static int build(builder *b, const config *c) {
     stack_read(&s, b, c, (rope_quirks){0});
     attention_read_bias(&s.attention, c);
     experts_shape experts = read_experts(b, c);
-    mlp_shape dense = s.mlp;
-    dense.inner =
-        width_axis(b, "dense MLP channels", AXIS_INNER, config_size(c, "intermediate_size_mlp"));
+    mlp_shape dense = mlp_read(b, c, &s.ends, "dense MLP channels", "intermediate_size_mlp");
     layer_kinds kinds = {0};
-    read_layer_kinds(&kinds, s.layers, c);
+    read_layer_kinds(&kinds, &s, c);
 
     value x = ends_embed(b, "model.embed_tokens", &s.ends);
     for (int layer = 0; layer < s.layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        attention_options options =
-            layer_attention(&s, c, kinds.rotates[layer], kinds.chunked[layer]);
+        attention_shape a = layer_attention(&s, c, kinds.rotates[layer]);
         value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(b, "self_attn", x,
-                     attention_with(b, "self_attn", &s.attention, options, normed));
+        x = residual(b, "self_attn", x, attention(b, "self_attn", &a, s.windows[layer], normed));
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "feed_forward", x,
                      kinds.sparse[layer] ? moe(b, &experts, &s.mlp, normed)

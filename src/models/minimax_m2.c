@@ -1,24 +1,20 @@
 /* MiniMax-M2: Mixtral, with a sigmoid router, and norms over all of q's and all of k's heads. */
 #include "graph/scaling.h"
-#include "models/layers.h"
 #include "models/stack.h"
-
-static void refuse_unless(const config *c, const char *key, bool usual) {
-    if (config_node(c, key) && !usual)
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, key, "this value of %s is not supported", key);
-}
 
 /* The authors' own code reads these keys. transformers has only the published values. */
 static void refuse_unsupported(const config *c) {
+    static const char shared[] = "shared_intermediate_size", types[] = "attn_type_list";
     config_require_text(c, "qk_norm_type", "per_layer");
     config_require_text(c, "scoring_func", "sigmoid");
-    refuse_unless(c, "use_qk_norm", config_flag(c, "use_qk_norm"));
-    refuse_unless(c, "use_routing_bias", config_flag(c, "use_routing_bias"));
-    refuse_unless(c, "shared_intermediate_size",
-                  config_number_or(c, "shared_intermediate_size", 0) == 0);
-    refuse_unless(c, "sliding_window", false);
-    JSON_EACH (type, config_node(c, "attn_type_list"))
-        refuse_unless(c, "attn_type_list", json_is(type, JSON_NUMBER) && type->number == 1);
+    config_require_flag(c, "use_qk_norm", true);
+    config_require_flag(c, "use_routing_bias", true);
+    config_require_null(c, "sliding_window");
+    if (config_number_or(c, shared, 0) != 0)
+        config_refuse(c, INFER_ERROR_UNSUPPORTED, shared, "a %s above 0 is not supported", shared);
+    JSON_EACH (type, config_node(c, types))
+        if (!json_is(type, JSON_NUMBER) || type->number != 1)
+            config_refuse(c, INFER_ERROR_UNSUPPORTED, types, "only 1 is supported in %s", types);
 }
 
 static value self_attention(builder *b, const attention_shape *a, float epsilon, value x) {
@@ -27,7 +23,7 @@ static value self_attention(builder *b, const attention_shape *a, float epsilon,
     value k = linear(b, "k_proj", x, a->kv_heads, false);
     value v = linear(b, "v_proj", x, a->kv_heads, false);
     qkv normed = norm_across_heads(b, "q_norm", "k_norm", (qkv){q, k, v}, epsilon);
-    value mixed = attend(b, normed, (attention_options){.rope = a->rope});
+    value mixed = attend(b, normed, a->options, 0);
     return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, false));
 }
 
@@ -35,13 +31,11 @@ static int build(builder *b, const config *c) {
     layer_stack s;
     refuse_unsupported(c);
     stack_read(&s, b, c, (rope_quirks){.partial = true, .rotary_dim = true});
-    experts_shape experts = experts_read(b, c, config_either(c, "num_local_experts", "num_experts"),
-                                         "intermediate_size");
-    experts.routing.sigmoid = experts.routing.normalize = experts.score_bias = true;
+    experts_shape experts = experts_read_mixtral(b, c);
+    experts.routing.sigmoid = experts.score_bias = true;
     experts.score_bias_name = "e_score_correction_bias";
-    experts.gate = "w1";
-    experts.up = "w3";
-    experts.down = "w2";
+    if (config_node(c, "num_mtp_modules"))
+        layers_leave_unused(b, s.layers, config_integer(c, "num_mtp_modules", 0, MAX_LAYERS));
 
     value x = ends_embed(b, "model.embed_tokens", &s.ends);
     for (int layer = 0; layer < s.layers; layer++) {
@@ -51,10 +45,6 @@ static int build(builder *b, const config *c) {
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "block_sparse_moe", x, sparse_moe(b, "block_sparse_moe", &experts, normed));
     }
-    layers_leave_unused(b, s.layers,
-                        config_node(c, "num_mtp_modules")
-                            ? config_integer(c, "num_mtp_modules", 0, MAX_LAYERS)
-                            : 0);
     return ends_predict(b, "model.norm", &s.ends, x);
 }
 

@@ -5,9 +5,8 @@ static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
     stack_read_window(&s, c);
-    s.attention.scores = rope_read_growth(c);
-    if (config_node(c, "layer_types"))
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, "layer_types", "this family has no layer_types");
+    s.attention.options.scores = rope_read_growth(c);
+    config_require_null(c, "layer_types");
     return stack_build_llama(b, &s);
 }
 

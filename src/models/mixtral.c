@@ -5,12 +5,7 @@ static int build(builder *b, const config *c) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
     stack_read_window(&s, c);
-    experts_shape experts = experts_read(b, c, config_either(c, "num_local_experts", "num_experts"),
-                                         "intermediate_size");
-    experts.routing.normalize = true;
-    experts.gate = "w1";
-    experts.up = "w3";
-    experts.down = "w2";
+    experts_shape experts = experts_read_mixtral(b, c);
 
     value x = ends_embed(b, "model.embed_tokens", &s.ends);
     for (int layer = 0; layer < s.layers; layer++) {

@@ -3,7 +3,9 @@
 
 #include "base/numbers.h"
 #include "models/attention.h"
+#include "models/layers.h"
 #include "models/mamba.h"
+#include "models/moe.h"
 
 enum { MAMBA = 'M', ATTENTION = '*', MLP = '-', MOE = 'E' };
 
@@ -18,17 +20,9 @@ typedef struct {
 } nemotron;
 
 static char letter_of(const config *c, const char *key, const json *type) {
-    static const struct {
-        const char *word;
-        char letter;
-    } types[] = {{"mamba", MAMBA}, {"linear_attention", MAMBA},   {"attention", ATTENTION},
-                 {"mlp", MLP},     {"full_attention", ATTENTION}, {"moe", MOE}};
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (json_text_is(type, types[i].word))
-            return types[i].letter;
-    config_refuse(c, INFER_ERROR_UNSUPPORTED, key, "%s has \"%s\", which is not supported", key,
-                  json_text(type) ? type->text : "");
-    return MLP;
+    static const char *const words[] = {"linear_attention", "full_attention", "mlp", "moe"};
+    static const char letters[] = {MAMBA, ATTENTION, MLP, MOE};
+    return letters[layers_find_word(c, key, type, words, COUNT_OF(words))];
 }
 
 static void read_pattern(char *pattern, const config *c) {

@@ -6,8 +6,7 @@ static value fused_attention(builder *b, const attention_shape *a, int window, v
     value parts[3];
     fused_linear(b, "qkv_proj", x, 3, (axis_id[]){a->q_heads, a->kv_heads, a->kv_heads}, false,
                  parts);
-    value mixed = attend(b, (qkv){parts[0], parts[1], parts[2]},
-                         (attention_options){a->rope, .window = window});
+    value mixed = attend(b, (qkv){parts[0], parts[1], parts[2]}, a->options, window);
     return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, false));
 }
 

@@ -2,32 +2,23 @@
  * with no windows. */
 #include "models/stack.h"
 
-static int build_stack(builder *b, const config *c, bool has_windows) {
-    layer_stack s;
-    stack_read(&s, b, c, (rope_quirks){0});
-    attention_read_bias(&s.attention, c);
-    if (has_windows)
-        stack_read_layer_windows(&s, c);
-
-    value x = ends_embed(b, "model.embed_tokens", &s.ends);
-    for (int layer = 0; layer < s.layers; layer++) {
-        enter_layer(b, "model.layers", layer);
-        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(b, "self_attn", x,
-                     qk_norm_attention(b, "self_attn", &s.attention, s.windows[layer],
-                                       s.ends.epsilon, normed));
-        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
-        x = residual(b, "mlp", x, mlp(b, "mlp", &s.mlp, normed));
-    }
-    return ends_predict(b, "model.norm", &s.ends, x);
+static void read_stack(layer_stack *s, builder *b, const config *c) {
+    stack_read(s, b, c, (rope_quirks){0});
+    attention_read_bias(&s->attention, c);
+    attention_norm_heads(&s->attention, s->ends.epsilon);
 }
 
 static int build(builder *b, const config *c) {
-    return build_stack(b, c, true);
+    layer_stack s;
+    read_stack(&s, b, c);
+    stack_read_layer_windows(&s, c);
+    return stack_build_llama(b, &s);
 }
 
 static int build_vl(builder *b, const config *c) {
-    return build_stack(b, c, false);
+    layer_stack s;
+    read_stack(&s, b, c);
+    return stack_build_llama(b, &s);
 }
 
 const family QWEN3 = {

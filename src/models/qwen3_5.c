@@ -1,16 +1,13 @@
 /* Qwen3-Next, Qwen3.5 and Qwen3.6: Gated DeltaNet in most layers, and gated attention in the
  * others. The feed-forward block is an MLP, or routed experts beside a gated shared one. */
-#include "models/attention.h"
 #include "models/deltanet.h"
-#include "models/rope.h"
+#include "models/stack.h"
 #include "models/wrapper.h"
 
 typedef struct {
-    int layers;
+    layer_stack stack;
     bool recurrent[MAX_LAYERS], sparse[MAX_LAYERS];
-    model_ends ends;
     delta_shape delta;
-    attention_shape attention;
     int query_heads;
     mlp_shape mlp, shared_expert;
     experts_shape experts;
@@ -18,50 +15,39 @@ typedef struct {
 } hybrid;
 
 static void read_mixers(hybrid *h, builder *b, const config *c) {
+    layer_stack *s = &h->stack;
     b->gains_less_1 = true;
-    h->layers = config_integer(c, "num_hidden_layers", 1, MAX_LAYERS);
-    h->ends = ends_read(b, c, "rms_norm_eps");
-    deltanet_read_layers(h->recurrent, h->layers, c);
-    h->delta = deltanet_read(b, c, &h->ends);
-
-    h->attention = attention_read(b, c, h->ends.hidden, "head_dim");
+    stack_read_attention(s, b, c, (rope_quirks){.partial = true});
+    attention_read_bias(&s->attention, c);
+    attention_norm_heads(&s->attention, s->ends.epsilon);
     h->query_heads = config_size(c, "num_attention_heads");
-    attention_read_bias(&h->attention, c);
-    h->attention.rope = rope_read(b, c, h->attention.head_size, (rope_quirks){.partial = true},
-                                  &h->ends.max_context);
-    if (config_node(c, "attn_output_gate") && !config_flag(c, "attn_output_gate"))
-        config_refuse(c, INFER_ERROR_UNSUPPORTED, "attn_output_gate",
-                      "attn_output_gate is false, and this family's attention needs its gate");
-    if (!json_text_is(config_node(c, "hidden_act"), "swish"))
-        config_require_text(c, "hidden_act", "silu");
-}
-
-static mlp_shape read_mlp(const hybrid *h, builder *b, const config *c, const char *name,
-                          const char *key) {
-    return (mlp_shape){FN_SWIGLU, h->ends.hidden,
-                       .inner = width_axis(b, name, AXIS_INNER, config_size(c, key))};
+    h->delta = deltanet_read(b, c, &s->ends);
+    if (!layers_read_types(h->recurrent, s->layers, c, "linear_attention"))
+        layers_mark_all_but_each(h->recurrent, s->layers,
+                                 config_size(c, "full_attention_interval"));
+    config_require_flag(c, "attn_output_gate", true);
+    require_silu(c, "hidden_act");
 }
 
 static void read_experts(hybrid *h, builder *b, const config *c) {
     h->experts = experts_read(b, c, "num_experts", "moe_intermediate_size");
     h->shared_expert =
-        read_mlp(h, b, c, "shared expert channels", "shared_expert_intermediate_size");
+        mlp_read(b, c, &h->stack.ends, "shared expert channels", "shared_expert_intermediate_size");
     h->shared_logit = width_axis(b, "gate logits", AXIS_STREAM, 1);
 }
 
 /* Each head's rows of q_proj are its query, and then the gate of its result. */
 static value gated_attention(builder *b, const hybrid *h, value x) {
     enum { QUERY, GATE, PARTS };
-    const attention_shape *a = &h->attention;
+    const attention_shape *a = &h->stack.attention;
     const char *outer = enter(b, "self_attn");
     value q[PARTS];
     grouped_linear(b, "q_proj", x, h->query_heads, PARTS, (axis_id[]){a->q_heads, a->q_heads},
                    a->qkv_bias, q);
     value k = linear(b, "k_proj", x, a->kv_heads, a->qkv_bias);
     value v = linear(b, "v_proj", x, a->kv_heads, a->qkv_bias);
-    attention_options options = {a->rope, .q_norm = "q_norm", .k_norm = "k_norm",
-                                 .epsilon = h->ends.epsilon};
-    value gated = pointwise(b, FN_SIGMOID_GATE, q[GATE], attend(b, (qkv){q[QUERY], k, v}, options));
+    value mixed = attend(b, (qkv){q[QUERY], k, v}, a->options, 0);
+    value gated = pointwise(b, FN_SIGMOID_GATE, q[GATE], mixed);
     return leave(b, outer, linear(b, "o_proj", gated, a->hidden, a->output_bias));
 }
 
@@ -74,26 +60,26 @@ static value moe(builder *b, const hybrid *h, value x) {
 }
 
 static int build_layers(builder *b, const hybrid *h) {
-    value x = ends_embed(b, "model.embed_tokens", &h->ends);
-    for (int layer = 0; layer < h->layers; layer++) {
+    const model_ends *ends = &h->stack.ends;
+    value x = ends_embed(b, "model.embed_tokens", ends);
+    for (int layer = 0; layer < h->stack.layers; layer++) {
         enter_layer(b, "model.layers", layer);
-        value normed = norm(b, "input_layernorm", x, h->ends.epsilon);
+        value normed = norm(b, "input_layernorm", x, ends->epsilon);
         if (h->recurrent[layer])
-            x = residual(b, "linear_attn", x,
-                         deltanet(b, "linear_attn", &h->delta, &h->ends, normed));
+            x = residual(b, "linear_attn", x, deltanet(b, "linear_attn", &h->delta, ends, normed));
         else
             x = residual(b, "self_attn", x, gated_attention(b, h, normed));
-        normed = norm(b, "post_attention_layernorm", x, h->ends.epsilon);
+        normed = norm(b, "post_attention_layernorm", x, ends->epsilon);
         x = residual(b, "mlp", x,
                      h->sparse[layer] ? moe(b, h, normed) : mlp(b, "mlp", &h->mlp, normed));
     }
-    return ends_predict(b, "model.norm", &h->ends, x);
+    return ends_predict(b, "model.norm", ends, x);
 }
 
 static int build_dense(builder *b, const config *c) {
     hybrid h = {0};
     read_mixers(&h, b, c);
-    h.mlp = read_mlp(&h, b, c, "MLP channels", "intermediate_size");
+    h.mlp = mlp_read(b, c, &h.stack.ends, "MLP channels", "intermediate_size");
     allow_wrapped_names(b, c);
     return build_layers(b, &h);
 }
@@ -103,8 +89,7 @@ static int build_moe(builder *b, const config *c) {
     read_mixers(&h, b, c);
     read_experts(&h, b, c);
     h.experts.routing.normalize = true;
-    for (int layer = 0; layer < h.layers; layer++)
-        h.sparse[layer] = true;
+    layers_mark_each(h.sparse, h.stack.layers, 1);
     allow_wrapped_names(b, c);
     return build_layers(b, &h);
 }
@@ -113,11 +98,11 @@ static int build_next(builder *b, const config *c) {
     hybrid h = {0};
     read_mixers(&h, b, c);
     h.delta.grouped = true;
-    h.mlp = read_mlp(&h, b, c, "MLP channels", "intermediate_size");
+    h.mlp = mlp_read(b, c, &h.stack.ends, "MLP channels", "intermediate_size");
     if (config_integer(c, "num_experts", 0, MAX_EXPERTS) > 0) {
         read_experts(&h, b, c);
         h.experts.routing.normalize = config_flag(c, "norm_topk_prob");
-        experts_read_layers(h.sparse, h.layers, c);
+        experts_read_layers(h.sparse, h.stack.layers, c);
     }
     return build_layers(b, &h);
 }

@@ -6,6 +6,7 @@ static int build_stack(builder *b, const config *c, bool is_vl) {
     layer_stack s;
     stack_read(&s, b, c, (rope_quirks){0});
     attention_read_bias(&s.attention, c);
+    attention_norm_heads(&s.attention, s.ends.epsilon);
     if (!is_vl && config_flag(c, "use_sliding_window"))
         stack_read_window(&s, c);
     experts_shape experts = experts_read(b, c, config_either(c, "num_experts", "num_local_experts"),
@@ -20,8 +21,7 @@ static int build_stack(builder *b, const config *c, bool is_vl) {
         enter_layer(b, "model.layers", layer);
         value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
         x = residual(b, "self_attn", x,
-                     qk_norm_attention(b, "self_attn", &s.attention, s.windows[layer],
-                                       s.ends.epsilon, normed));
+                     attention(b, "self_attn", &s.attention, s.windows[layer], normed));
         normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
         x = residual(b, "mlp", x,
                      sparse[layer] ? sparse_moe(b, "mlp", &experts, normed)

@@ -19,61 +19,8 @@ typedef struct {
     int max_context;
 } table;
 
-/* The keys that may stand in the scaling or beside it, and those that stand only in it. */
-static const char *const LOOSE_KEYS[] = {"rope_theta", "partial_rotary_factor",
-                                         "original_max_position_embeddings"};
-static const char *const SCALING_KEYS[] = {
-    "factor",   "low_freq_factor", "high_freq_factor", "attention_factor",
-    "mscale",   "mscale_all_dim",  "beta_fast",        "beta_slow",
-    "truncate", "short_factor",    "long_factor",      "llama_4_scaling_beta"};
-
-static const json *kind_of(const config *scaling) {
-    return config_node(scaling, config_either(scaling, "rope_type", "type"));
-}
-
-/* transformers ignores rope_parameters beside rope_scaling, so refuse a key that is lost. */
-static void check_hidden(const config *c, const json *hidden, const json *used) {
-    config_refuse_conflict(c, used, hidden);
-    if (hidden && !json_is_set(used))
-        config_refuse(c, INFER_ERROR_FILE, "rope_scaling",
-                      "rope_scaling hides rope_parameters and its %s; keep one of them",
-                      hidden->key);
-}
-
-/* A null counts as absent, and takes the family's default. */
-static config object_at(const config *c, const char *key) {
-    const json *node = config_node(c, key);
-    if (node && !json_is(node, JSON_OBJECT))
-        config_refuse(c, INFER_ERROR_FILE, key, "%s must be an object", key);
-    return config_within(c, node ? node : json_get(c->defaults, key));
-}
-
-static bool is_empty(const config *object) {
-    return !object->root || object->root->count == 0;
-}
-
-static config find_scaling(const config *c) {
-    config old = object_at(c, "rope_scaling");
-    if (!is_empty(&old) && !json_is_set(json_get(c->root, "rope_parameters")))
-        return old;
-    config fresh = object_at(c, "rope_parameters");
-    if (is_empty(&old))
-        return fresh;
-    check_hidden(c, kind_of(&fresh), kind_of(&old));
-    for (size_t i = 0; i < COUNT_OF(SCALING_KEYS); i++)
-        check_hidden(c, config_node(&fresh, SCALING_KEYS[i]), config_node(&old, SCALING_KEYS[i]));
-    for (size_t i = 0; i < COUNT_OF(LOOSE_KEYS); i++) {
-        const json *used = config_node(&old, LOOSE_KEYS[i]);
-        check_hidden(c, config_node(&fresh, LOOSE_KEYS[i]),
-                     used ? used : json_get(c->root, LOOSE_KEYS[i]));
-    }
-    return old;
-}
-
-/* Finds the object that has a key, which may be inside the scaling or beside it. */
 static const config *holder_of(const table *t, const char *key) {
-    config_refuse_conflict(t->top, json_get(t->top->root, key), json_get(t->scaling.root, key));
-    return config_node(&t->scaling, key) ? &t->scaling : t->top;
+    return rope_find_holder(t->top, &t->scaling, key);
 }
 
 static int original_context(const table *t) {
@@ -207,7 +154,7 @@ static const char *read_kind(const table *t) {
             config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, member->key,
                           "this family has no RoPE parameters for each layer type (%s)",
                           member->key);
-    const json *named = kind_of(&t->scaling);
+    const json *named = rope_find_kind(&t->scaling);
     const char *kind = named ? config_text(&t->scaling, named->key) : "default";
     bool renamed = strcmp(kind, "yarn") == 0 || strcmp(kind, "su") == 0;
     return t->quirks.yarn_is_longrope && renamed ? "longrope" : kind;
@@ -256,7 +203,7 @@ static void apply_kind(table *t, builder *b, const char *kind) {
     else if (strcmp(kind, "proportional") == 0)
         scale_proportional(t, read_share(t));
     else if (strcmp(kind, "default") != 0)
-        config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, kind_of(&t->scaling)->key,
+        config_refuse(&t->scaling, INFER_ERROR_UNSUPPORTED, rope_find_kind(&t->scaling)->key,
                       "RoPE type \"%s\" is not supported, only default, linear, llama3, yarn, "
                       "longrope and proportional",
                       kind);
@@ -290,45 +237,21 @@ static rope make_rope(table *t, builder *b, int head_size) {
 }
 
 rope rope_read(builder *b, const config *c, int head_size, rope_quirks quirks, int *max_context) {
-    table t = {c, find_scaling(c), quirks, .max_context = *max_context};
+    table t = {c, rope_find_scaling(c), quirks, .max_context = *max_context};
     t.theta = config_positive(holder_of(&t, "rope_theta"), "rope_theta");
     rope made = make_rope(&t, b, head_size);
     *max_context = t.max_context;
     return made;
 }
 
-/* transformers lays rope_scaling over a layer type's parameters, which may then give only theta. */
-static config overlay_scaling(const config *c, const config *own) {
-    config old = object_at(c, "rope_scaling");
-    if (is_empty(&old))
-        return *own;
-    if (!json_text_is(kind_of(own), "default"))
-        config_refuse_conflict(c, kind_of(own), kind_of(&old));
-    config_refuse_conflict(c, config_node(own, "rope_theta"), config_node(&old, "rope_theta"));
-    for (size_t i = 0; i < COUNT_OF(SCALING_KEYS); i++)
-        check_hidden(c, config_node(own, SCALING_KEYS[i]), config_node(&old, SCALING_KEYS[i]));
-    return old;
-}
-
 rope rope_read_layer_type(builder *b, const config *c, int head_size, rope_layer_type type) {
-    config all = object_at(c, "rope_parameters");
-    JSON_EACH (member, all.root)
-        if (json_is_set(member) && !json_is(member, JSON_OBJECT))
-            config_refuse(&all, INFER_ERROR_FILE, member->key,
-                          "this family's rope_parameters must be keyed by layer type, such as %s",
-                          type.name);
-    config own = object_at(&all, type.name);
-    table t = {c, type.has_scaling ? overlay_scaling(c, &own) : own,
-               .max_context = config_integer(c, "max_position_embeddings", 1, INT32_MAX)};
-    const config *holder = config_node(&own, "rope_theta") ? &own : &t.scaling;
-    const json *theta = config_node(holder, "rope_theta");
-    config_refuse_conflict(c, theta, json_get(c->root, type.theta_key));
-    t.theta = theta ? config_positive(holder, "rope_theta") : config_positive(c, type.theta_key);
+    table t = {c, .max_context = config_integer(c, "max_position_embeddings", 1, INT32_MAX)};
+    t.scaling = rope_find_layer_scaling(c, type, &t.theta);
     return make_rope(&t, b, head_size);
 }
 
 score_scaling rope_read_growth(const config *c) {
-    table t = {c, find_scaling(c),
+    table t = {c, rope_find_scaling(c),
                .max_context = config_integer(c, "max_position_embeddings", 1, INT32_MAX)};
     return (score_scaling){.growth = (float)config_number(&t.scaling, "llama_4_scaling_beta"),
                            .period = original_context(&t)};

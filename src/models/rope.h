@@ -1,8 +1,8 @@
-/* Rotary position embeddings, in every spelling that config.json has had. */
+/* Rotary position embeddings: the frequencies of each kind. */
 #pragma once
 
-#include "checkpoint/config.h"
 #include "graph/builder.h"
+#include "models/rope_keys.h"
 
 typedef struct {
     bool partial;          /* the family honours partial_rotary_factor */
@@ -13,14 +13,7 @@ typedef struct {
 /* Also raises `*max_context` to what the scaling stretches it to. */
 rope rope_read(builder *b, const config *c, int head_size, rope_quirks quirks, int *max_context);
 
-/* The layers that share a RoPE, in a family whose rope_parameters are keyed by layer type. */
-typedef struct {
-    const char *name;
-    const char *theta_key; /* beside the parameters, if they have no rope_theta */
-    bool has_scaling;      /* rope_scaling applies to them */
-} rope_layer_type;
-
-/* Such a family's longest context is its config's own. */
+/* For a family with a RoPE for each type of layer. Its longest context is its config's own. */
 rope rope_read_layer_type(builder *b, const config *c, int head_size, rope_layer_type type);
 
 /* The growth of the scores that llama_4_scaling_beta asks for, among RoPE's parameters. */

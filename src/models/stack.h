@@ -4,6 +4,8 @@
 
 #include "models/attention.h"
 #include "models/blocks.h"
+#include "models/layers.h"
+#include "models/moe.h"
 #include "models/rope.h"
 
 typedef struct {
@@ -19,6 +21,8 @@ extern const char STACK_PLAN[];
 
 /* Reads the keys that they all have. */
 void stack_read(layer_stack *s, builder *b, const config *c, rope_quirks quirks);
+/* All of those but the MLP's. */
+void stack_read_attention(layer_stack *s, builder *b, const config *c, rope_quirks quirks);
 
 /* Gives every layer the config's sliding_window. */
 void stack_read_window(layer_stack *s, const config *c);

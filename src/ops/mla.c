@@ -11,11 +11,6 @@ static row_cache cache_of(const op_memory *at, int width) {
     return (row_cache){at->state[0], at->cache_type, at->layout, width};
 }
 
-static rope_args rope_of(const op_shard *s, const op_memory *at, int frequencies) {
-    return (rope_args){at->arrays[frequencies], range_size(s->weights[frequencies].rows),
-                       s->op->attention.rope_scale, s->op->attention.interleaved};
-}
-
 /* ---- MLA ---- */
 
 static int heads_of(const op_shard *s) {

@@ -18,3 +18,8 @@ static inline int group_size(const op_shard *s, int heads, int groups) {
 static inline int group_offset(const op_shard *s, int heads, int groups) {
     return s->in[heads].first / input_axis(s, heads)->unit % group_size(s, heads, groups);
 }
+
+static inline rope_args rope_of(const op_shard *s, const op_memory *at, int frequencies) {
+    return (rope_args){at->arrays[frequencies], range_size(s->weights[frequencies].rows),
+                       s->op->attention.rope_scale, s->op->attention.interleaved};
+}

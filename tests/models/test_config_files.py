@@ -51,6 +51,9 @@ class Spellings(FolderCase):
     def test_null_options_are_off(self):
         self.check("phi3-fused", quantization_config=None, eos_token_id=None, rope_parameters=None)
 
+    def test_transformers_saves_its_default_rotary_share_beside_the_real_one(self):
+        self.check("qwen3.5-moe", partial_rotary_factor=0.25)
+
     def test_the_dtype_is_only_a_hint(self):
         for dtype in ("float32", "float16", "auto", None):
             self.check("llama-odd-heads", torch_dtype=dtype)
@@ -266,6 +269,7 @@ class Mistakes(FolderCase):
         self.check("rope_type.*conflict", fixture="yarn", rope_parameters=LLAMA3)
         self.check("rope_type.*conflict", rope_scaling=YARN | {"type": "linear"})
         self.check("rope_theta.*conflict", fixture="yarn", rope_parameters=YARN | {"rope_theta": 9})
+        self.check("rotary_factor.*conflict", fixture="qwen3.5-moe", partial_rotary_factor=1.0)
         self.check("beta_fast.*conflict", fixture="yarn-beta", rope_parameters={"beta_fast": 4})
         self.check("hides.*truncate", fixture="yarn", rope_parameters=YARN | {"truncate": False})
         self.check("hides.*rotary", fixture="yarn", rope_parameters={"partial_rotary_factor": 0.5})
