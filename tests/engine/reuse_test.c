@@ -7,7 +7,8 @@
 
 enum { PAGE = 16, CONTEXT = 1024, REPLY = 40, MOST_AGAIN = 2 * PAGE - 1 };
 
-static const char *const MODELS[] = {HYBRID, DELTANET, MOSTLY_WINDOWED, ALL_WINDOWED, CHUNKED};
+static const char *const MODELS[] = {HYBRID,       DELTANET, MOSTLY_WINDOWED,
+                                     ALL_WINDOWED, CHUNKED,  GEMMA};
 
 static int32_t talk[CONTEXT];
 

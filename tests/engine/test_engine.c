@@ -37,6 +37,12 @@ const char ALL_WINDOWED[] =
 const char CHUNKED[] = "{\"model_type\": \"llama4_text\", " SHARED_KEYS
                        ", \"no_rope_layers\": [1, 0], \"attention_chunk_size\": 24, "
                        "\"interleave_moe_layer_step\": 3, \"intermediate_size_mlp\": 80}";
+const char GEMMA[] =
+    "{\"model_type\": \"gemma4_text\", " LAYER_KEYS ", \"num_hidden_layers\": 5,"
+    "\"layer_types\": [\"sliding_attention\", \"sliding_attention\", \"full_attention\","
+    "\"sliding_attention\", \"full_attention\"], \"sliding_window\": 17, \"global_head_dim\": 96,"
+    "\"attention_k_eq_v\": true, \"num_global_key_value_heads\": 1, \"num_kv_shared_layers\": 2,"
+    "\"hidden_size_per_layer_input\": 0, \"tie_word_embeddings\": false}";
 const char SPARSE_MLA[] =
     "{\"model_type\": \"glm_moe_dsa\", " SHARED_KEYS ", \"q_lora_rank\": 24, \"kv_lora_rank\": 32,"
     "\"qk_nope_head_dim\": 16, \"qk_rope_head_dim\": 8, \"v_head_dim\": 12, \"index_topk\": 20,"

@@ -9,6 +9,8 @@ enum { TEST_VOCABULARY = 300, MOST_NEW_TOKENS = 48 };
 extern const char DENSE[], MOE[], HYBRID[], DELTANET[], SPARSE_MLA[], FP8_MOE[];
 /* With a window on one of two layers; on three of four; and on all. The last has chunks. */
 extern const char HALF_WINDOWED[], MOSTLY_WINDOWED[], ALL_WINDOWED[], CHUNKED[];
+/* Its windowed and full layers have caches of different shapes, and two make no keys. */
+extern const char GEMMA[];
 
 typedef struct {
     infer_model *model;

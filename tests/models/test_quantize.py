@@ -47,7 +47,7 @@ class Quantize(CommandCase):
         rowwise = self.scratch / "rowwise.yaml"
         rowwise.write_text('tp_plan: {"*_proj": rowwise, lm_head: rowwise}')
         plans = (("--tp", 3), ("--tp", 8, "--threads", 16), ("--tp", 3, "--sharding", rowwise))
-        for fixture in map(fixtures.named, FAMILIES):
+        for fixture in map(fixtures.named, (*FAMILIES, "gemma4-small", "qwen3.5-moe")):
             for kind in KINDS:
                 alone = self.logits(fixture, "--quantize", kind)
                 for plan in plans[: 3 if fixture.name == FAMILIES[0] else 2]:

@@ -154,6 +154,18 @@ class Layouts(QuantizedCase):
                     chosen = replace(RECIPES[recipe], others={})
                     self.assert_alike(*chosen.apply(*self.fixture(name)))
 
+    def test_families_with_projections_of_their_own(self):
+        for name, recipe in (
+            ("gemma4-small", "fp8 blocks"),
+            ("gemma4-moe", "modelopt nvfp4"),
+            ("minimax-m2", "fp8 blocks"),
+            ("qwen3.5-moe", "gptq act-order"),
+        ):
+            with self.subTest(name):
+                packer = RECIPES[recipe].packer
+                chosen = replace(RECIPES[recipe], others={"per_layer_input_gate": packer})
+                self.assert_alike(*chosen.apply(*self.fixture(name)))
+
     def check_stacks(self, name, recipe, *, was_transposed, transposed, renames=None):
         config, tensors = self.fixture(name)
         quantized, twin = replace(recipe, packer=plain("BF16"), others={}).apply(config, tensors)
