@@ -1,5 +1,6 @@
 /* Trials: batches that run in step, with their work counted. */
 #include "engine/engine.h"
+#include "runtime/profile.h"
 
 /* Timing a collective on a device that queues work means waiting for it, which slows the step. */
 static timing trial_timing(const infer_engine *self) {
@@ -34,8 +35,7 @@ void trial_count_work(infer_engine *self, const engine_step *started) {
     if (trial_timing(self) == TIME_NOTHING)
         phase->collective_seconds = -1;
     else
-        phase->collective_seconds =
-            phase->ops[OP_ALL_REDUCE].seconds + phase->ops[OP_ALL_GATHER].seconds;
+        phase->collective_seconds = profile_collective_seconds(phase->ops);
 }
 
 void trial_count_time(infer_engine *self, const engine_step *finished, double seconds) {

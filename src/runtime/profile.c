@@ -34,6 +34,11 @@ int profile_slot(const call *c) {
     return slot;
 }
 
+double profile_collective_seconds(const infer_op_work ops[INFER_MAX_OPS]) {
+    return ops[profile_slot(&(call){.kind = OP_ALL_REDUCE})].seconds +
+           ops[profile_slot(&(call){.kind = OP_ALL_GATHER})].seconds;
+}
+
 static const char *slot_name(const call *c) {
     if (c->kind == OP_POINTWISE)
         return pointwise_name(c->pointwise.fn);

@@ -6,6 +6,8 @@
 /* A call's place in an array of INFER_MAX_OPS infer_op_work. */
 int profile_slot(const call *c);
 
+double profile_collective_seconds(const infer_op_work ops[INFER_MAX_OPS]);
+
 /* Adds what some of a rank's calls do in a step to `ops`, and names the slots that they use. */
 void profile_count(const binding *bound, infer_range calls, dtype cache_type, const batch *step,
                    infer_op_work ops[INFER_MAX_OPS]);

@@ -161,7 +161,7 @@ class MachineCode(unittest.TestCase):
         """A tile of 64 keys. A load of keys or values, or of 16 queries, is 16 x 16 elements."""
         for head in (64, 96, 128):
             for fragments in (1, 2):
-                name = f"6attendILi{head}ELi{fragments}E"
+                name = f"11block_shapeILi{head}ELi{fragments}ELb0E"
                 (lines,) = (lines for mangled, lines in self.built.items() if name in mangled)
                 kv_loads = 2 * (64 // 16) * (head // 16)
                 self.assertEqual(count(lines, "LDSM"), kv_loads + fragments * head // 16)

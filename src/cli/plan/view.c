@@ -194,14 +194,14 @@ void plan_format_traffic(const infer_plan_info *plan, buffer *out) {
 const char *plan_cache_remark(const plan_view *view) {
     int ranks = view->plan->tp, kv_heads = view->model->kv_heads;
     if (view->model->latent_size > 0)
-        return "MLA's cache is whole on each rank with a head, so more ranks add no room for "
-               "tokens, beyond the weights that they take.";
+        return "MLA's cache is whole on each rank, so more ranks add no room for "
+               "tokens, beyond the weights they take.";
     if (view->plan->whole_cache && ranks > 1)
-        return "The KV cache is whole on each rank with a head, so more ranks add no room for "
-               "tokens, beyond the weights that they take.";
+        return "The KV cache is whole on each rank, so more ranks add no room for "
+               "tokens, beyond the weights they take.";
     if (kv_heads > 0 && ranks > kv_heads)
-        return "Ranks outnumber KV heads. Once each has only one, more ranks add no room for "
-               "tokens, beyond the weights that they take.";
+        return "Past one rank for each KV head, more ranks add no room for "
+               "tokens, beyond the weights they take.";
     return NULL;
 }
 
