@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/numbers.h"
 #include "base/vocabulary_files.h"
@@ -162,34 +163,62 @@ static bool fetch_weights(hub_model *hub, infer_error *error) {
     return true;
 }
 
+/* The safetensors file or the index that checkpoint_open will choose; NULL if it is not cached. */
+static FILE *open_cached_weights(const hub_cache *cache, arena *scratch) {
+    infer_error ignored = {0};
+    const char *name;
+    if (!weight_files_from_config(scratch, cache->snapshot, &name, &ignored))
+        return NULL;
+    if (!name)
+        name = cache_has(cache, SINGLE_WEIGHTS_FILE) ? SINGLE_WEIGHTS_FILE : WEIGHTS_INDEX_FILE;
+    const char *path = arena_format(scratch, &ignored, "%s/%s", cache->snapshot, name);
+    return path && cache_has(cache, name) ? fopen(path, "rbe") : NULL;
+}
+
 /* The names of a cached model's tensors tell, so that it starts without a word to the hub. */
-static bool is_known_to_be_plain(hub_model *hub) {
-    static const char *const files[] = {SINGLE_WEIGHTS_FILE, WEIGHTS_INDEX_FILE};
+static bool is_known_to_be_plain(const hub_cache *cache, arena *scratch) {
     static const char *const marks[] = {"weight_scale", "qweight"};
-    char start[NAMES_BYTES];
-    size_t length = 0;
-    for (size_t i = 0; length == 0 && i < COUNT_OF(files); i++) {
-        infer_error ignored;
-        const char *path =
-            arena_format(&hub->memory, &ignored, "%s/%s", hub->cache.snapshot, files[i]);
-        FILE *file = path && cache_has(&hub->cache, files[i]) ? fopen(path, "rbe") : NULL;
-        if (file) {
-            length = fread(start, 1, sizeof start, file);
-            fclose(file);
-        }
-    }
-    for (size_t i = 0; length > 0 && i < COUNT_OF(marks); i++)
+    infer_error ignored;
+    char *start = ARENA_NEW(scratch, char, NAMES_BYTES, &ignored);
+    FILE *file = start ? open_cached_weights(cache, scratch) : NULL;
+    if (!file)
+        return false;
+    size_t length = fread(start, 1, NAMES_BYTES, file);
+    fclose(file);
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
         if (memmem(start, length, marks[i], strlen(marks[i])))
             return false;
-    return length > 0;
+    return true;
 }
 
 /* Some releases name their quantization only beside config.json. Without that file their weights
  * are refused, so the hub's silence need not stop a run. */
+static bool fetch_quantizer_files(hub_model *hub, arena *scratch, infer_error *error) {
+    static const struct {
+        const char *method, *file;
+    } quantizers[] = {{"modelopt", MODELOPT_FILE}, {"gptq", GPTQ_FILE}};
+    if (is_known_to_be_plain(&hub->cache, scratch))
+        return true;
+    const char *path = arena_format(scratch, error, "%s/" CONFIG, hub->cache.snapshot);
+    if (!path)
+        return false;
+    infer_error ignored; /* a damaged file is the model's to report */
+    const json *config = json_read(scratch, path, MAX_CONFIG_BYTES, &ignored);
+    const char *method =
+        json_text(json_get(json_get(config, "quantization_config"), "quant_method"));
+    for (size_t i = 0; i < COUNT_OF(quantizers); i++)
+        if ((!method || strcasecmp(method, quantizers[i].method) == 0) &&
+            !fetch_file(hub, quantizers[i].file, FILE_OPTIONAL, error))
+            return false;
+    return true;
+}
+
 static bool fetch_config(hub_model *hub, infer_error *error) {
-    return fetch_file(hub, CONFIG, FILE_REQUIRED, error) &&
-           (is_known_to_be_plain(hub) || (fetch_file(hub, MODELOPT_FILE, FILE_OPTIONAL, error) &&
-                                          fetch_file(hub, GPTQ_FILE, FILE_OPTIONAL, error)));
+    arena scratch = {0};
+    bool ok = fetch_file(hub, CONFIG, FILE_REQUIRED, error) &&
+              fetch_quantizer_files(hub, &scratch, error);
+    arena_free(&scratch);
+    return ok;
 }
 
 static bool fetch_part(hub_model *hub, hub_part part, infer_error *error) {

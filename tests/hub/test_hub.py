@@ -89,6 +89,23 @@ class Cache(HubCase):
                 self.assert_cached(file)
                 (self.snapshot / file).unlink()
 
+    def test_a_cached_model_misses_no_file_that_it_cannot_have(self):
+        """Older versions and other programs leave no mark that the quantizers' files are absent."""
+        config = FIXTURE.config | {"transformers_weights": "a.safetensors"}
+        renamed = {"config.json": json.dumps(config).encode()}
+        renamed["a.safetensors"] = self.hub.files[WEIGHTS]
+        folder = RECIPES["awq"].apply()[0].save(self.scratch / "awq")
+        awq = {path.name: path.read_bytes() for path in folder.iterdir()}
+        for files in (self.hub.files, renamed, awq):
+            self.hub.files = files
+            shutil.rmtree(self.root, ignore_errors=True)
+            self.succeed("--tokens", "1", "--max-tokens", 1, "--device", "cpu")
+            shutil.rmtree(self.root / ".no_exist", ignore_errors=True)
+            self.hub.requests.clear()
+            for offline in ("", "1"):
+                self.assertNotIn("warning", self.succeed("plan", HF_HUB_OFFLINE=offline).stderr)
+            self.assertEqual(self.hub.requests, [])
+
     def test_a_quantization_is_refused_before_its_weights_come(self):
         self.hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "W4A8_AWQ"}}'
         self.assert_fails(self.attempt(*GENERATE), 1, "W4A8_AWQ")
