@@ -31,6 +31,12 @@ static module_group read_weights(const declaration *d, const config *weights, in
     if (floats && zeros)
         config_refuse(weights, INFER_ERROR_UNSUPPORTED, "symmetric",
                       "floats that are not symmetric are not supported");
+    const json *order = config_node(weights, "actorder");
+    bool shuffled = json_text_is(order, "group") || json_text_is(order, "dynamic") ||
+                    (json_is(order, JSON_BOOL) && order->boolean);
+    if (floats && shuffled)
+        config_refuse(weights, INFER_ERROR_UNSUPPORTED, "actorder",
+                      "floats with an actorder of group are not supported");
     if (floats && bits == 4)
         return (module_group){.format = read_fp4(weights)};
 
@@ -42,12 +48,9 @@ static module_group read_weights(const declaration *d, const config *weights, in
         group.format.block = declared_group_size(weights, "group_size", WHOLE_ROW);
     if (floats)
         return group;
-    const json *order = config_node(weights, "actorder");
     bool in_bytes = bits == 8 || stored_as == FORMAT_INT || stored_as == FORMAT_NAIVE;
     group.format = (weight_format){in_bytes ? DTYPE_I8 : DTYPE_I4, group.format.block,
-                                   d->plain_type, .zeros = zeros};
-    group.format.indexed_blocks = json_text_is(order, "group") || json_text_is(order, "dynamic") ||
-                                  (json_is(order, JSON_BOOL) && order->boolean);
+                                   d->plain_type, .zeros = zeros, .indexed_blocks = shuffled};
     return group;
 }
 
@@ -97,8 +100,9 @@ static bool is_declared(const module_tensors *m, dtype element) {
 }
 
 /* Old versions wrote an index of -1s for a module that has none. */
-static bool take_index(const module_tensors *m, stored_matrix *to) {
-    if (!module_part(m, "weight_g_idx") && !(m->group && m->group->format.indexed_blocks))
+static bool take_index(const module_tensors *m, bool integers, stored_matrix *to) {
+    bool declared = integers && m->group && m->group->format.indexed_blocks;
+    if (!declared && !module_part(m, "weight_g_idx"))
         return true;
     if (!module_take(m, "weight_g_idx", "I32", &to->index))
         return false;
@@ -106,7 +110,8 @@ static bool take_index(const module_tensors *m, stored_matrix *to) {
     for (int row = 0; unset && row < to->index.rows; row++)
         unset = grid_word(&to->index, row, 0) == UINT32_MAX;
     to->index.tensor = unset ? NULL : to->index.tensor;
-    return true;
+    return unset || integers ||
+           module_refuse(m, to->index.tensor, "reorders groups, which only integers may do");
 }
 
 /* Old versions wrote zeros for symmetric modules too, and did not pack any. */
@@ -152,7 +157,7 @@ static bool take_integers(const module_tensors *m, stored_matrix *to) {
     to->base.format.element = bytes ? DTYPE_I8 : DTYPE_I4;
     to->element_packing = PACKING_UNSIGNED;
     return module_check_shape(m, &to->elements, m->rows, DIVIDE_UP(m->columns, bytes ? 4 : 8)) &&
-           module_take(m, "weight_scale", FLOAT_TYPES, &to->scales) && take_index(m, to) &&
+           module_take(m, "weight_scale", FLOAT_TYPES, &to->scales) && take_index(m, true, to) &&
            module_find_blocks(m, to);
 }
 
@@ -162,14 +167,14 @@ static bool take_fp4(const module_tensors *m, stored_matrix *to) {
                  (scales && strcmp(scales->type_name, "F8_E4M3") == 0);
     to->base.format = nvfp4 ? nvfp4_format() : mxfp4_format();
     to->row_scales_divide = true;
-    return module_take_fp4(m, "weight_packed", "weight_scale", nvfp4 ? "weight_global_scale" : NULL,
-                           to);
+    return take_index(m, false, to) && module_take_fp4(m, "weight_packed", "weight_scale",
+                                                       nvfp4 ? "weight_global_scale" : NULL, to);
 }
 
 static bool take_bytes(const module_tensors *m, stored_matrix *to) {
     bool integers = is_declared(m, DTYPE_I8) || is_declared(m, DTYPE_I4);
     const char *types = !integers ? "F8_E4M3" : is_declared(m, DTYPE_E4M3) ? "F8_E4M3, I8" : "I8";
-    return (strcmp(module_part(m, "weight")->type_name, "I8") != 0 || take_index(m, to)) &&
+    return take_index(m, strcmp(module_part(m, "weight")->type_name, "I8") == 0, to) &&
            module_take_bytes(m, types, "weight_scale", to);
 }
 
