@@ -1,4 +1,5 @@
 /* Phi-3: Mistral, with fused projections, and RoPE on part of each head. */
+#include "graph/parts.h"
 #include "models/stack.h"
 
 static value fused_attention(builder *b, const attention_shape *a, int window, value x) {
@@ -10,10 +11,20 @@ static value fused_attention(builder *b, const attention_shape *a, int window, v
     return leave(b, outer, linear(b, "o_proj", mixed, a->hidden, false));
 }
 
+/* GPTQModel saves each half of gate_up_proj as a module of its own. */
+static void also_stored_as(builder *b, value half, const char *name) {
+    if (!builder_ok(b))
+        return;
+    weight *w = &b->program.weights[b->program.ops[half].weights[LINEAR_MATRIX]];
+    w->other = builder_tensor(b, w->kind, name, ".weight", w->rows, w->columns).published;
+}
+
 static value fused_mlp(builder *b, const mlp_shape *m, value x) {
     const char *outer = enter(b, "mlp");
     value halves[2];
     fused_linear(b, "gate_up_proj", x, 2, (axis_id[]){m->inner, m->inner}, false, halves);
+    also_stored_as(b, halves[0], "gate_proj");
+    also_stored_as(b, halves[1], "up_proj");
     value inner = pointwise(b, m->fn, halves[0], halves[1]);
     return leave(b, outer, linear(b, "down_proj", inner, m->hidden, false));
 }

@@ -237,14 +237,15 @@ static bool check_other_parts(const module_tensors *m, bool quantized) {
             return module_refuse(m, module_part(m, scales[i]),
                                  "is the scale of a weight that is not stored quantized");
     const tensor *input_scales = module_part(m, "pre_quant_scale");
-    if (input_scales)
-        return FAIL(f->error, INFER_ERROR_UNSUPPORTED,
-                    "%s: tensor %s rescales a module's input, which is not supported",
-                    input_scales->path, input_scales->name);
+    return !input_scales || FAIL(f->error, INFER_ERROR_UNSUPPORTED,
+                                 "%s: tensor %s rescales a module's input, which is not supported",
+                                 input_scales->path, input_scales->name);
+}
+
+static void mark_bias(const module_tensors *m) {
     int bias = find_part(m, "bias");
-    if (bias != MAP_ABSENT && f->uses[bias] == TENSOR_UNUSED)
-        f->uses[bias] = TENSOR_BIAS_OF_USED;
-    return true;
+    if (bias != MAP_ABSENT && m->finder->uses[bias] == TENSOR_UNUSED)
+        m->finder->uses[bias] = TENSOR_BIAS_OF_USED;
 }
 
 bool module_is_stored(const tensor_finder *f, const tensor_ref *where) {
@@ -294,6 +295,16 @@ static int take_as_one_matrix(module_tensors *m, const tensor_ref *where) {
     return first;
 }
 
+/* The lists name a module as the checkpoint does. Only experts may go by either name. */
+static const module_group *group_as_stored(const tensor_finder *f, weight w,
+                                           const tensor_ref *where, int expert) {
+    if (w.experts == NONE) {
+        w.published = *where;
+        w.other.tensor = NULL;
+    }
+    return quantization_group(f->quantization, f->search, f->program, &w, expert);
+}
+
 const reader *module_open(const tensor_finder *f, const weight *w, const tensor_ref *named,
                           int expert) {
     const tensor_ref where = as_stored(f, named);
@@ -302,10 +313,11 @@ const reader *module_open(const tensor_finder *f, const weight *w, const tensor_
     bool quantized = weight_is_matrix(w) && is_quantized(&m);
     if (!stored || (weight_is_matrix(w) && !check_other_parts(&m, quantized)))
         return NULL;
+    mark_bias(&m);
     bool is_one_matrix = quantized && where.shape.count == 2;
     int first_row = is_one_matrix ? take_as_one_matrix(&m, &where) : 0;
     if (quantized)
-        m.group = quantization_group(f->quantization, f->search, f->program, w, expert);
+        m.group = group_as_stored(f, *w, &where, expert);
     if (f->search->failed || !(quantized ? f->quantization->scheme->describe(&m, stored)
                                          : describe_plain(&m, &where, stored)))
         return NULL;

@@ -119,7 +119,7 @@ static bool is_known_extra(const program *p, const tensor *extra) {
            tensor_is_activation_scale(extra);
 }
 
-/* AutoGPTQ gave every module a bias of zeros. A quantizer's other biases change the answer. */
+/* AutoGPTQ gave every module a bias of zeros. Without any other bias, the answer would change. */
 static bool check_unused(const tensor_finder *f, const infer_callbacks *callbacks) {
     const tensor *first = NULL;
     int count = 0;
@@ -127,7 +127,8 @@ static bool check_unused(const tensor_finder *f, const infer_callbacks *callback
         const tensor *each = f->files->tensors[i];
         if (f->uses[i] == TENSOR_BIAS_OF_USED && !tensor_is_all_zeros(each))
             return FAIL(f->error, INFER_ERROR_UNSUPPORTED,
-                        "%s: tensor %s is not all zeros, but config.json gives its module no bias",
+                        "%s: tensor %s is not all zeros, but config.json gives its module no bias; "
+                        "correct the config, or remove the tensor",
                         each->path, each->name);
         if (f->uses[i] == TENSOR_UNUSED && !is_known_extra(f->program, each)) {
             first = each;

@@ -166,6 +166,22 @@ class Layouts(QuantizedCase):
                 chosen = replace(RECIPES[recipe], others={"per_layer_input_gate": packer})
                 self.assert_alike(*chosen.apply(*self.fixture(name)))
 
+    def test_phi3_with_gate_and_up_saved_apart(self):
+        """A pattern for up_proj would also match the name of the fused module."""
+        config, tensors = self.fixture("phi3-fused")
+        fused = [name for name in tensors if "gate_up_proj" in name]
+        for name in fused:
+            rows, columns = tensors.pop(name).shape
+            for half in ("gate", "up"):
+                tensors[name.replace("gate_up", half)] = Tensor("", [rows // 2, columns], b"")
+        section = packers.GPTQ | {"dynamic": {".*up_proj": {"sym": True}}}
+        recipe = Recipe(section, gptq(4, 32), {"up_proj": gptq(4, 32, sym=True)})
+        quantized, twin = recipe.apply(config, tensors)
+        for name in fused:
+            gate, up = (twin.tensors.pop(name.replace("gate_up", half)) for half in ("gate", "up"))
+            twin.tensors[name] = Tensor("F32", [rows, columns], gate.data + up.data)
+        self.assert_alike(quantized, twin)
+
     def check_stacks(self, name, recipe, *, was_transposed, transposed, renames=None):
         config, tensors = self.fixture(name)
         quantized, twin = replace(recipe, packer=plain("BF16"), others={}).apply(config, tensors)
@@ -303,6 +319,7 @@ class Refusals(QuantizedCase):
             "block_structure": group(strategy="block"),
             "group_size of 64": group(type="float", group_size=64),
             "not symmetric": group(type="float", symmetric=False),
+            "actorder of group": group(type="float", actorder="group"),
             "W4A8_AWQ": {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"},
             "group_size than 16": {"quant_algo": "NVFP4", "group_size": 32},
             "pre_quant_scale": {"quant_algo": "NVFP4", "pre_quant_scale": True},
@@ -361,12 +378,15 @@ class Refusals(QuantizedCase):
                 self.assert_change_refused(checkpoint, part, changed, self.MODULE + part, word)
 
     def test_tensors_that_would_change_the_answer(self):
+        shuffled = tensor("I32", [[1, 0] * 20], [40])
         for recipe, part, changed, word in (
             ("gptq", "bias", tensor("F16", [[0] * 47 + [1]], [48]), "not all zeros"),
             ("modelopt nvfp4", "pre_quant_scale", tensor("F32", [[2] * 40], [40]), "rescales"),
             ("fp8 tensors", "weight", tensor("BF16", [[1] * 40] * 48), "not stored quantized"),
             ("fp8 blocks", "weight_scale_inv", tensor("F32", [[1]]), "[3, 2]"),
             ("compressed fp8 blocks", "weight_zero_point", tensor("I8", [[1]]), "zero points"),
+            ("compressed fp8 blocks", "weight_g_idx", shuffled, "only integers"),
+            ("compressed mxfp4", "weight_g_idx", shuffled, "only integers"),
         ):
             with self.subTest(recipe, part=part):
                 checkpoint = RECIPES[recipe].apply()[0]

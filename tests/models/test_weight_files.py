@@ -272,6 +272,18 @@ class Tensors(FolderCase):
             tensors["model.layers.0.adapter.weight"] = tensors[NORM]
         self.assertIn("model.layers.0.adapter.weight", self.assert_right(model))
 
+    def test_a_bias_that_the_config_leaves_out_must_be_zeros(self):
+        for weight in (UP, NORM):
+            model = self.copy()
+            name = weight.removesuffix("weight") + "bias"
+            with model.tensors() as tensors:
+                rows = tensors[weight].shape[0]
+                tensors[name] = Tensor("F32", [rows], bytes(4 * rows))
+            self.assertNotIn("warning", self.assert_right(model))
+            with model.tensors() as tensors:
+                tensors[name] = Tensor("F32", [rows], struct.pack("<f", 0.5) * rows)
+            self.assert_refused(model, name, "not all zeros")
+
     def test_layers_that_the_config_leaves_out_are_reported(self):
         model = self.copy()
         model.configure(num_hidden_layers=1)
