@@ -86,6 +86,7 @@ bool quantization_read(quantization *self, arena *memory, const config *c, const
                        dtype plain_type) {
     *self = (quantization){.linears = NONE, .experts = NONE, .head = NONE, .embedding = NONE};
     declaration d = {self, memory, find_section(c), config_within(c, NULL), plain_type};
+    self->in_config = d.section.root != NULL;
     self->scheme = c->error->status == INFER_OK ? find_scheme(&d, folder) : NULL;
     self->path = d.section.path;
     if (self->scheme && c->error->status == INFER_OK)

@@ -18,6 +18,7 @@ typedef struct {
     const scheme *scheme; /* NULL if the files name none */
     const char *label;    /* the scheme and its elements, for people; or NULL */
     const char *path;     /* of the file that has the lists */
+    bool in_config;       /* config.json names it, and not just a file beside that */
     module_group *groups;
     int group_count;
     module_list targets;                   /* whose results are groups */

@@ -142,6 +142,22 @@ static bool check_unused(const tensor_finder *f, const infer_callbacks *callback
     return true;
 }
 
+/* Otherwise the config is another checkpoint's, and the plan's sizes are far off. A stale file
+ * beside config.json is let be, as transformers does not read it. */
+static bool check_any_is_quantized(const tensor_finder *f) {
+    const quantization *declared = f->quantization;
+    if (!declared->in_config || declared->group_count == 0)
+        return true;
+    for (int i = 0; i < f->files->tensor_count; i++)
+        if (f->uses[i] == TENSOR_USED && !f->files->tensors[i]->is_float)
+            return true;
+    return FAIL(f->error, INFER_ERROR_FILE,
+                "%s names the quantization %s, but none of the model's weights is quantized; if "
+                "they have been "
+                "dequantized, remove that section",
+                declared->path, declared->label);
+}
+
 static bool find_all(const tensor_finder *f, weight_source *sources,
                      const infer_callbacks *callbacks) {
     const program *p = f->program;
@@ -160,7 +176,7 @@ static bool find_all(const tensor_finder *f, weight_source *sources,
                 check_tie(p, w, sources[id].readers[0], sources[w->tied_to].readers[0], callbacks);
     }
     classify_indices(p, sources);
-    return check_unused(f, callbacks);
+    return check_any_is_quantized(f) && check_unused(f, callbacks);
 }
 
 weight_source *sources_find(const program *p, const quantization *declared, const checkpoint *files,

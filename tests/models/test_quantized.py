@@ -116,7 +116,8 @@ class Mixes(QuantizedCase):
         }.items():
             for odd_ones in (["up_proj", "k_proj"], [EXPERT]):
                 with self.subTest(name, odd_ones=odd_ones):
-                    recipe = Recipe(section, usual, dict.fromkeys(odd_ones, other))
+                    named = None if name == "plain types" else section
+                    recipe = Recipe(named, usual, dict.fromkeys(odd_ones, other))
                     self.assert_alike(*recipe.apply(), ("--tp", 3, "--moe-ep", 1))
 
     def test_a_quantized_router(self):
@@ -242,6 +243,10 @@ class Files(QuantizedCase):
         section = packers.GPTQ | {"dynamic": {"-:.*q_proj": {}}}
         others = {"o_proj": gptq(8, 16), "v_proj": plain("F16"), "lm_head": gptq(4, -1)}
         self.assert_alike(*Recipe(section, gptq(4, 32), others).apply())
+
+    def test_plain_weights_beside_a_stale_file(self):
+        stale = packers.modelopt_file(quant_algo="FP8")
+        self.assert_alike(*Recipe(None, plain("BF16"), files=stale).apply())
 
     def test_scales_in_another_shard(self):
         quantized, twin = RECIPES["awq"].apply()
@@ -391,6 +396,11 @@ class Refusals(QuantizedCase):
             with self.subTest(recipe, part=part):
                 checkpoint = RECIPES[recipe].apply()[0]
                 self.assert_change_refused(checkpoint, part, changed, self.MODULE, word)
+
+    def test_a_word_in_the_config_with_no_quantized_tensors(self):
+        for recipe, word in (("awq", "awq"), ("fp8 tensors", "fp8")):
+            checkpoint = Recipe(RECIPES[recipe].section, plain("BF16")).apply()[0]
+            self.assert_refused(checkpoint, ["--tokens", "5"], "config.json", word, "dequantized")
 
     def test_quantized_tensors_with_no_word_in_the_config(self):
         for recipe in ("awq", "fp8 tensors", "compressed int4"):
