@@ -1,10 +1,17 @@
 #include "runtime/values.h"
 
+#include <stdlib.h>
+
 #include "base/numbers.h"
 
 typedef struct {
-    size_t bytes, offset;
-    int busy_until;
+    value owner;
+    size_t bytes;
+} request;
+
+typedef struct {
+    size_t offset;
+    bool *busy; /* [ops] */
 } slot;
 
 void values_find_owners(const sharding *p, int rank, value_info *values) {
@@ -29,43 +36,52 @@ void values_find_owners(const sharding *p, int rank, value_info *values) {
     }
 }
 
-/* The free slot nearest in size, or else a new one. */
-static int choose_slot(const slot *slots, int count, value x, size_t bytes) {
-    int best = count;
-    size_t best_gap = SIZE_MAX;
-    for (int i = 0; i < count; i++) {
-        size_t gap = MAX(slots[i].bytes, bytes) - MIN(slots[i].bytes, bytes);
-        if (slots[i].busy_until < x && gap < best_gap) {
-            best = i;
-            best_gap = gap;
-        }
-    }
-    return best;
+static int largest_first(const void *left, const void *right) {
+    const request *a = left, *b = right;
+    if (a->bytes != b->bytes)
+        return a->bytes > b->bytes ? -1 : 1;
+    return a->owner - b->owner;
 }
 
+static size_t list_requests(const runtime_spec *spec, const value_info *values, request *requests) {
+    const program *p = &spec->plan->program;
+    size_t count = 0;
+    for (value x = 0; x < p->op_count; x++) {
+        int rows = p->ops[x].rows == ROWS_OUTPUTS ? spec->limits.outputs : spec->limits.rows;
+        if (values[x].owner == x)
+            requests[count++] =
+                (request){x, (size_t)rows * (size_t)values[x].stride * sizeof(float)};
+    }
+    qsort(requests, count, sizeof *requests, largest_first);
+    return count;
+}
+
+/* The largest values choose first. In the program's order, a small one would hold a large slot
+ * while the next large one made another grow. */
 bool values_lay_out(const runtime_spec *spec, value_info *values, arena *scratch, size_t *bytes,
                     infer_error *error) {
-    const program *p = &spec->plan->program;
-    slot *slots = ARENA_NEW(scratch, slot, (size_t)p->op_count, error);
-    if (!slots)
+    size_t ops = (size_t)spec->plan->program.op_count;
+    slot *slots = ARENA_NEW(scratch, slot, ops, error);
+    request *requests = ARENA_NEW(scratch, request, ops, error);
+    if (!slots || !requests)
         return false;
-    int slot_count = 0;
-    for (value x = 0; x < p->op_count; x++) {
-        if (values[x].owner != x)
-            continue;
-        int rows = p->ops[x].rows == ROWS_OUTPUTS ? spec->limits.outputs : spec->limits.rows;
-        size_t needed = (size_t)rows * (size_t)values[x].stride * sizeof(float);
-        int chosen = values[x].slot = choose_slot(slots, slot_count, x, needed);
-        slot_count = MAX(slot_count, chosen + 1);
-        slots[chosen].bytes = MAX(slots[chosen].bytes, needed);
-        slots[chosen].busy_until = values[x].last_use;
-    }
     *bytes = 0;
-    for (int i = 0; i < slot_count; i++) {
-        slots[i].offset = *bytes;
-        *bytes += ROUND_UP(slots[i].bytes, DEVICE_ALIGNMENT);
+    size_t count = list_requests(spec, values, requests);
+    for (const request *each = requests; each < requests + count; each++) {
+        value_info *v = &values[each->owner];
+        size_t life = (size_t)(v->last_use - each->owner) + 1;
+        slot *chosen = slots;
+        while (chosen->busy && memchr(chosen->busy + each->owner, true, life))
+            chosen++;
+        if (!chosen->busy) {
+            *chosen = (slot){*bytes, ARENA_NEW(scratch, bool, ops, error)};
+            if (!chosen->busy)
+                return false;
+            *bytes += ROUND_UP(each->bytes, DEVICE_ALIGNMENT);
+        }
+        memset(chosen->busy + each->owner, true, life);
+        v->slot = (int)(chosen - slots);
+        v->offset = chosen->offset;
     }
-    for (value x = 0; x < p->op_count; x++)
-        values[x].offset = slots[values[x].slot].offset;
     return true;
 }
