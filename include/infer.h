@@ -132,6 +132,32 @@ infer_status infer_chat_tokenize(const infer_chat *chat, const infer_tokenizer *
 infer_status infer_chat_render(const infer_chat *chat, const char *name, const char *request,
                                size_t length, char **text, size_t *text_length, infer_error *error);
 
+/* ---- Markup: how a chat's replies set reasoning and tool calls apart (docs/tools.md) ---- */
+
+/* It is made for one chat request, and serves any number of replies to it. */
+typedef struct infer_markup infer_markup;
+
+typedef struct {
+    size_t size;
+    /* As for infer_chat_tokenize. Only "tools", "tool_choice", "parallel_tool_calls" and
+     * "continue_final_message" are read, in the shapes of OpenAI's chat completions. NULL for a
+     * request with none of them. */
+    const char *request;
+    size_t request_length;
+    const int32_t *tokens; /* the request's prompt, which may have opened the reasoning */
+    size_t token_count;
+} infer_markup_options;
+
+void infer_markup_options_init(infer_markup_options *options, size_t size);
+
+/* The chat's template decides the form of the markup. If the request has strict tools, forces a
+ * call, limits their number or has a format, this also compiles its constraint. It borrows nothing
+ * from the options. Give the result to a request as its `markup`, and to infer_reply_open. */
+infer_status infer_markup_create(const infer_chat *chat, const infer_tokenizer *tokenizer,
+                                 const infer_markup_options *options, infer_markup **markup,
+                                 infer_error *error);
+void infer_markup_close(infer_markup *markup);
+
 /* ---- Model ---- */
 
 typedef struct infer_model infer_model;
@@ -397,6 +423,9 @@ typedef struct {
     bool keep_special_tokens; /* in an output's text, where they count as any other text */
     /* Only requests with equal salts share cached prefixes. All zero by default. */
     uint8_t cache_salt[INFER_SALT_BYTES];
+    /* For a chat: its end tokens, its reasoning tags and its constraint, if it has one. The request
+     * copies them. Its tags stay apart from the text, even with keep_special_tokens. */
+    const infer_markup *markup;
 } infer_request_options;
 
 typedef enum {
@@ -461,6 +490,56 @@ void infer_request_close(infer_request *request);
 infer_status infer_generate(infer_engine *engine, const infer_request_options *options,
                             bool (*receive)(void *user, const infer_output *output), void *user,
                             infer_error *error);
+
+/* ---- Replies: a chat request's outputs as reasoning, content and tool calls ---- */
+
+/* It has one user at a time. */
+typedef struct infer_reply infer_reply;
+
+typedef enum {
+    INFER_PIECE_REASONING,
+    INFER_PIECE_CONTENT,
+    INFER_PIECE_CALL,      /* starts a call; the text is the start of its arguments, or empty */
+    INFER_PIECE_ARGUMENTS, /* more of the last call's; no other kind of piece comes in between */
+} infer_piece_kind;
+
+/* What an output adds to a stream. A call's pieces always add up to a JSON object. If a call turns
+ * out to be malformed or cut short after it has started, they end with "_incomplete": true, its
+ * markup follows as content, and it is not among the reply's `calls`. */
+typedef struct {
+    infer_piece_kind kind;
+    const char *text; /* whole UTF-8 characters, with no NUL after them */
+    size_t text_length;
+    int call;              /* which of the stream's calls it belongs to, from 0 */
+    const char *id, *name; /* of that call */
+} infer_piece;
+
+typedef struct {
+    const char *id, *name;
+    const char *arguments; /* a JSON object */
+} infer_tool_call;
+
+/* Each text ends with a NUL that its length leaves out. */
+typedef struct {
+    size_t piece_count;
+    const infer_piece *pieces; /* of the last output alone */
+
+    /* The reply so far. It does not depend on how the text was cut into outputs. */
+    const char *reasoning, *content;
+    size_t reasoning_length, content_length;
+    size_t call_count;
+    const infer_tool_call *calls; /* those that are whole */
+    const char *text;             /* as the model wrote it, with the special tokens of its markup */
+    size_t text_length;
+} infer_reply_info;
+
+infer_status infer_reply_open(const infer_markup *markup, infer_reply **reply, infer_error *error);
+/* Reads the request's next output. The last one, whose `finish` is set, brings out all that was
+ * held back. After a failure the reply can only be closed. */
+infer_status infer_reply_add(infer_reply *reply, const infer_output *output, infer_error *error);
+/* The struct lasts as long as the reply; what it points to, until the next infer_reply_add. */
+const infer_reply_info *infer_reply_describe(const infer_reply *reply);
+void infer_reply_close(infer_reply *reply);
 
 /* ---- Trials, for benchmarks ---- */
 

@@ -128,6 +128,10 @@ static const char *strict_number_end(const char *c) {
     return skip_digits(digits) > digits ? skip_digits(digits) : end;
 }
 
+size_t json_number_length(const char *text) {
+    return (size_t)(strict_number_end(text) - text);
+}
+
 static bool is_literal(const char *c) {
     size_t length = word_length(c);
     return (length == strlen("true") && (starts_with(c, "true") || starts_with(c, "null"))) ||
@@ -350,9 +354,8 @@ bool json_integer(const json *node, int64_t least, int64_t most, int64_t *number
     return true;
 }
 
-void json_quote(buffer *out, const char *text, size_t length) {
+void json_escape(buffer *out, const char *text, size_t length) {
     static const char escaped[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
-    buffer_append_text(out, "\"");
     for (size_t i = 0; i < length; i++) {
         const char *special = memchr(escaped, text[i], sizeof escaped - 1);
         if (special)
@@ -362,5 +365,10 @@ void json_quote(buffer *out, const char *text, size_t length) {
         else
             buffer_append(out, &text[i], 1);
     }
+}
+
+void json_quote(buffer *out, const char *text, size_t length) {
+    buffer_append_text(out, "\"");
+    json_escape(out, text, length);
     buffer_append_text(out, "\"");
 }

@@ -81,5 +81,10 @@ json json_text_member(const char *key, const char *text, size_t length);
 /* True if the node is a whole number from `least` to `most` that a double holds exactly. */
 bool json_integer(const json *node, int64_t least, int64_t most, int64_t *number);
 
+/* The length of the number that RFC 8259 finds at the start of a C string; or 0. */
+size_t json_number_length(const char *text);
+
 /* Appends UTF-8 text as a quoted JSON string. */
 void json_quote(buffer *out, const char *text, size_t length);
+/* The same, without the quotes. */
+void json_escape(buffer *out, const char *text, size_t length);

@@ -16,11 +16,10 @@ bool markup_is_space(char c) {
     return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
-bool markup_opens_reasoning(const char *text, size_t length) {
+bool markup_ends_with(const char *text, size_t length, const char *tag) {
     while (length > 0 && markup_is_space(text[length - 1]))
         length--;
-    size_t tag = strlen(REASONING_START);
-    return length >= tag && memcmp(text + length - tag, REASONING_START, tag) == 0;
+    return length >= strlen(tag) && memcmp(text + length - strlen(tag), tag, strlen(tag)) == 0;
 }
 
 void markup_append_special(buffer *marked, const char *spelling, size_t length) {
@@ -36,16 +35,13 @@ size_t markup_unit_length(const char *marked) {
     return length;
 }
 
-void markup_append_output(buffer *out, const infer_output *output, bool marked) {
+void markup_append_output(buffer *out, const infer_output *output) {
     size_t copied = 0;
     for (size_t i = 0; i < output->special_count; i++) {
         infer_special_token special = output->specials[i];
         buffer_append(out, output->text + copied, special.offset - copied);
         copied = special.offset;
-        if (marked)
-            markup_append_special(out, special.text, strlen(special.text));
-        else if (markup_is_tag(special.text, strlen(special.text)))
-            buffer_append_text(out, special.text);
+        markup_append_special(out, special.text, strlen(special.text));
     }
     buffer_append(out, output->text + copied, output->text_length - copied);
 }

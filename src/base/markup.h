@@ -1,4 +1,4 @@
-/* The tags in a chat reply, and marked text: UTF-8 in which each special token stands between two
+/* The commonest tags in a chat reply, and marked text: UTF-8 in which each special token stands between two
  * bytes that UTF-8 never uses, so that a parser can see what the user must not. */
 #pragma once
 
@@ -15,15 +15,13 @@
 bool markup_is_tag(const char *text, size_t length);
 bool markup_is_space(char c);
 
-/* Whether a prompt that ends with this text has opened the reasoning. */
-bool markup_opens_reasoning(const char *text, size_t length);
-enum { PROMPT_END_TOKENS = 16 }; /* enough for a tag spelled byte by byte, and some space */
+/* Whether the text ends with the tag, but for space. */
+bool markup_ends_with(const char *text, size_t length, const char *tag);
 
 void markup_append_special(buffer *marked, const char *spelling, size_t length);
 
 /* The length of the special token that starts here, with its marks; or else 1. */
 size_t markup_unit_length(const char *marked);
 
-/* Appends an output's text, with those of its special tokens that are tags. Or, as marked text,
- * with all of them. */
-void markup_append_output(buffer *out, const infer_output *output, bool marked);
+/* Appends an output's text and its special tokens, as marked text. */
+void markup_append_output(buffer *out, const infer_output *output);

@@ -26,7 +26,7 @@ static infer_finish finish_by_token(const infer_request *request, int32_t token)
     const infer_engine *engine = request->engine;
     /* Before min_new_tokens only another file's end token can come, and transformers goes on. */
     if (!o->ignore_eos &&
-        token_run_has((token_run){engine->end_tokens.ids, engine->end_tokens.count}, token) &&
+        token_run_has((token_run){request->end_tokens.ids, request->end_tokens.count}, token) &&
         request->sequence.length - request->prompt_length > engine->model->bans.min_new_tokens)
         return INFER_FINISH_EOS;
     return token_run_has((token_run){o->stop_tokens, (int)o->stop_token_count}, token)

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "engine/token_bans.h"
+#include "markup/forms.h"
 #include "models/model.h"
 #include "plan/plan.h"
 
 enum { MAX_END_TOKENS = 64 };
 
 typedef struct {
-    int32_t ids[MAX_END_TOKENS + 1]; /* the tokenizer may add one */
+    int32_t ids[MAX_END_TOKENS + 1 + MAX_FORM_END_TOKENS]; /* the tokenizer and markup add some */
     int count;
 } end_tokens;
 

@@ -30,7 +30,7 @@ static infer_range add_list(flat_batch *to, const void *from, int words) {
 static bool fill_mask(const infer_request *request, history past, uint32_t *mask) {
     const infer_request_options *o = &request->options;
     const token_bans *bans = &request->engine->model->bans;
-    const end_tokens *ends = &request->engine->end_tokens;
+    const end_tokens *ends = &request->end_tokens;
     bool started = token_bans_mask(bans, past, mask);
     if (past.count - past.prompt_count < o->min_tokens) {
         token_bans_add(bans, mask, &started, (token_run){ends->ids, ends->count});

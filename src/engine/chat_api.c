@@ -1,11 +1,16 @@
 /* The public chat functions. */
+#include "markup/forms.h"
 #include "text/chat.h"
 #include "text/tokenizer.h"
 
 infer_status infer_chat_open(const char *folder, const char *template_path,
                              const infer_callbacks *callbacks, infer_chat **chat_out,
                              infer_error *error) {
-    return chat_open(folder, template_path, callbacks, chat_out, error) ? INFER_OK : error->status;
+    if (!chat_open(folder, template_path, callbacks, chat_out, error))
+        return error->status;
+    if (*chat_out)
+        (*chat_out)->usual.call_example = call_form_of((*chat_out)->usual.source)->example;
+    return INFER_OK;
 }
 
 void infer_chat_close(infer_chat *open_chat) {

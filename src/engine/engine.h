@@ -75,6 +75,7 @@ struct infer_request {
     const char **stops;
     infer_logit_bias *biases;
     int32_t *stop_tokens;
+    end_tokens end_tokens; /* the engine's, as its markup changes them */
     bool uses_models_stops;
     int prompt_length;
     uint64_t seed;

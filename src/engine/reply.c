@@ -23,35 +23,40 @@ bool reply_check_stops(const char *const *stops, size_t count, infer_error *erro
 
 void reply_init(reply *self, const tokenizer *vocabulary, bool continues_text,
                 const char *const *stops, size_t stop_count) {
-    *self = (reply){.stops = stops, .stop_count = stop_count};
+    *self = (reply){.stops = stops,
+                    .stop_count = stop_count,
+                    .opening = REASONING_START,
+                    .closing = REASONING_END};
     if (vocabulary)
         detokenizer_init(&self->decoder, vocabulary, continues_text, true);
 }
 
 /* ---- Reasoning ---- */
 
-bool reply_allow_reasoning(reply *self, const int32_t *prompt, size_t count, infer_error *error) {
+bool reply_allow_reasoning(reply *self, const char *opening, const char *closing,
+                           const int32_t *prompt, size_t count, infer_error *error) {
     if (self->stop_count == 0)
         return true;
     buffer end = {0};
-    for (size_t i = count - MIN(count, PROMPT_END_TOKENS); i < count; i++)
-        detokenizer_spell(self->decoder.vocabulary, prompt[i], &end);
-    self->section = markup_opens_reasoning(end.data, end.length) ? REPLY_REASONING : REPLY_START;
+    detokenizer_spell_end(self->decoder.vocabulary, prompt, count, &end);
+    self->opening = opening;
+    self->closing = closing;
+    self->section = markup_ends_with(end.data, end.length, opening) ? REPLY_REASONING : REPLY_START;
     bool ok = buffer_check(&end, error);
     buffer_free(&end);
     return ok;
 }
 
-/* A tag has "<" only at its start, so after a mismatch no other match is under way. */
+/* After a mismatch, only this byte can start another match. */
 static void follow_byte(reply *self, char c) {
     if (self->section == REPLY_REASONING) {
-        self->matched = c == REASONING_END[self->matched] ? self->matched + 1 : c == *REASONING_END;
-        if (self->matched == strlen(REASONING_END)) {
+        self->matched = c == self->closing[self->matched] ? self->matched + 1 : c == *self->closing;
+        if (self->matched == strlen(self->closing)) {
             self->section = REPLY_AFTER_REASONING;
             self->matched = 0;
         }
-    } else if (self->section == REPLY_START && c == REASONING_START[self->matched]) {
-        if (++self->matched == strlen(REASONING_START)) {
+    } else if (self->section == REPLY_START && c == self->opening[self->matched]) {
+        if (++self->matched == strlen(self->opening)) {
             self->section = REPLY_REASONING;
             self->matched = 0;
         }
@@ -60,12 +65,17 @@ static void follow_byte(reply *self, char c) {
     }
 }
 
+static bool holds(const char *text, span part) {
+    return memmem(text, strlen(text), part.data, part.length);
+}
+
 static void follow_special(reply *self, span spelling) {
+    bool is_tag = markup_is_tag(spelling.data, spelling.length) || holds(self->opening, spelling) ||
+                  holds(self->closing, spelling);
     for (size_t i = 0; i < self->stop_count; i++)
-        if (memmem(self->stops[i], strlen(self->stops[i]), spelling.data, spelling.length) &&
-            !markup_is_tag(spelling.data, spelling.length))
+        if (!is_tag && holds(self->stops[i], spelling))
             self->section = REPLY_ANSWER; /* such a stop string serves as an end token */
-    if (markup_is_tag(spelling.data, spelling.length))
+    if (is_tag)
         for (size_t i = 0; i < spelling.length && self->section != REPLY_ANSWER; i++)
             follow_byte(self, spelling.data[i]);
 }
@@ -111,7 +121,7 @@ static match match_stop(const reply *self, size_t at, const char *stop, bool in_
         match as_shown = match_at(self, at, stop, false);
         found = MAX(found, as_shown);
     }
-    if (!found || strstr(stop, REASONING_START) || strstr(stop, REASONING_END))
+    if (!found || strstr(stop, self->opening) || strstr(stop, self->closing))
         return found;
     if (at < self->answer)
         return MATCH_NONE;
@@ -157,6 +167,8 @@ static bool held_bytes_end_a_stop(const reply *self) {
 
 static void decode(reply *self, int32_t token, bool last) {
     span special = detokenizer_special(self->decoder.vocabulary, token);
+    self->decoder.skip_special = !self->keeps_specials || (special.length && self->tags.data &&
+                                                           holds(self->tags.data, special));
     if (special.length && self->decoder.skip_special) {
         span held = detokenizer_peek(&self->decoder);
         if (span_valid_length(held) == held.length)
@@ -192,4 +204,5 @@ void reply_free(reply *self) {
     if (self->decoder.vocabulary)
         detokenizer_finish(&self->decoder, &self->text);
     buffer_free(&self->text);
+    buffer_free(&self->tags);
 }

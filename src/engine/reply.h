@@ -14,6 +14,9 @@ typedef enum {
 
 typedef struct {
     detokenizer decoder;
+    /* If `keeps_specials`, special tokens are text, but for those that `tags` spells. */
+    bool keeps_specials;
+    buffer tags;
     const char *const *stops;
     size_t stop_count;
     /* Marked text (base/markup.h): the last piece, then what may be the start of a stop string. */
@@ -21,6 +24,7 @@ typedef struct {
     size_t piece;        /* its length */
     const char *stopped; /* by this stop string, or NULL */
 
+    const char *opening, *closing; /* the reasoning's tags */
     reply_section section;
     size_t matched; /* bytes of the tag that ends the section */
     size_t answer;  /* where in `text` the answer starts, or may yet start */
@@ -33,8 +37,10 @@ void reply_init(reply *self, const tokenizer *vocabulary, bool continues_text,
                 const char *const *stops, size_t stop_count);
 
 /* For a chat: keeps stop strings out of any reasoning, which the prompt may have opened. Only
- * those that name a reasoning tag or a special token still apply there. */
-bool reply_allow_reasoning(reply *self, const int32_t *prompt, size_t count, infer_error *error);
+ * those that name a reasoning tag or a special token still apply there. It borrows the tags, and
+ * the closing one has its first byte only once. */
+bool reply_allow_reasoning(reply *self, const char *opening, const char *closing,
+                           const int32_t *prompt, size_t count, infer_error *error);
 
 /* Makes the next piece from `token`, which may be -1. The `last` piece holds nothing back. */
 bool reply_advance(reply *self, int32_t token, bool last, infer_error *error);

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "engine/engine.h"
+#include "markup/markup.h"
 
 void infer_request_options_init(infer_request_options *options, size_t size,
                                 const infer_model *model) {
@@ -102,14 +103,36 @@ static bool prepare_sampling(infer_request *self, infer_error *error) {
     return true;
 }
 
+static void choose_end_tokens(infer_request *self) {
+    const markup *rules = self->options.markup;
+    const end_tokens *usual = &self->engine->end_tokens;
+    end_tokens *own = &self->end_tokens;
+    for (int i = 0; i < usual->count; i++)
+        if (!rules || usual->ids[i] != rules->inner_token)
+            own->ids[own->count++] = usual->ids[i];
+    for (int i = 0; rules && i < MAX_FORM_END_TOKENS; i++)
+        if (rules->end_tokens[i] >= 0 &&
+            rules->end_tokens[i] < self->engine->model->info.vocab_size)
+            own->ids[own->count++] = rules->end_tokens[i];
+}
+
 static bool start_reply(infer_request *self, infer_error *error) {
     const infer_request_options *o = &self->options;
     if (!copy_stops(self, error) || !copy_stop_tokens(self, error))
         return false;
     reply_init(&self->reply, self->engine->tokenizer, !o->new_text, o->stop, o->stop_count);
-    self->reply.decoder.skip_special = !o->keep_special_tokens;
-    return !o->new_text || reply_allow_reasoning(&self->reply, sequence_tokens(&self->sequence),
-                                                 (size_t)self->prompt_length, error);
+    self->reply.keeps_specials = o->keep_special_tokens;
+    if (o->keep_special_tokens && o->markup) {
+        buffer_append_text(&self->reply.tags, o->markup->tags);
+        if (!buffer_check(&self->reply.tags, error))
+            return false;
+    }
+    choose_end_tokens(self);
+    const reasoning_form *form = o->markup ? &o->markup->reasoning : reasoning_form_of("");
+    return !(o->new_text || (o->markup && o->markup->opened)) ||
+           reply_allow_reasoning(&self->reply, form->opening, form->closing,
+                                 sequence_tokens(&self->sequence), (size_t)self->prompt_length,
+                                 error);
 }
 
 static bool seed_sampling(infer_request *self, infer_error *error) {

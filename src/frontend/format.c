@@ -101,3 +101,17 @@ void format_ids(buffer *out, const int32_t *ids, size_t count) {
         buffer_format(out, "%s%d", i ? ", " : "", ids[i]);
     buffer_append_text(out, "]");
 }
+
+void format_tool_calls(buffer *out, const infer_tool_call *calls, size_t count) {
+    buffer_append_text(out, "[");
+    for (const infer_tool_call *call = calls; call < calls + count; call++) {
+        buffer_append_text(out, call == calls ? "{\"id\": " : ", {\"id\": ");
+        json_quote(out, call->id, strlen(call->id));
+        buffer_append_text(out, ", \"type\": \"function\", \"function\": {\"name\": ");
+        json_quote(out, call->name, strlen(call->name));
+        buffer_append_text(out, ", \"arguments\": ");
+        json_quote(out, call->arguments, strlen(call->arguments));
+        buffer_append_text(out, "}}");
+    }
+    buffer_append_text(out, "]");
+}

@@ -24,3 +24,6 @@ void format_json_member(buffer *out, const char **separator, const json *member)
 
 /* Appends the ids as a JSON array. */
 void format_ids(buffer *out, const int32_t *ids, size_t count);
+
+/* Appends whole calls as the "tool_calls" of an OpenAI message. */
+void format_tool_calls(buffer *out, const infer_tool_call *calls, size_t count);

@@ -140,7 +140,7 @@ bool encode_chat(const prompt_encoder *self, const char *name, const json *messa
     JSON_EACH (field, fields)
         if (strcmp(field->key, "messages") != 0 && strcmp(field->key, VARIABLES) != 0)
             format_json_member(&request, &separator, field);
-    buffer_append_text(&request, "}");
+    buffer_append_text(&request, self->allow_ignored ? ", \"list_tools\": false}" : "}");
     bool ok = tokenize(self, name, &request, memory, prompt, error);
     if (!ok && self->allow_ignored && error->status == INFER_ERROR_UNSUPPORTED) {
         infer_error refusal = *error;
@@ -151,7 +151,31 @@ bool encode_chat(const prompt_encoder *self, const char *name, const json *messa
             log_line(&self->callbacks, INFER_LOG_WARNING, "%s", refusal.message);
     }
     prompt->is_chat = true;
+    prompt->fields = fields;
     prompt->continues = json_is_true(json_get(fields, "continue_final_message"));
+    buffer_free(&request);
+    return ok;
+}
+
+bool markup_for_chat(const prompt_encoder *self, const json *fields, token_list prompt,
+                     infer_markup **markup, infer_error *error) {
+    static const char *const keys[] = {"tools", "tool_choice", "parallel_tool_calls",
+                                       "continue_final_message"};
+    buffer request = {0};
+    const char *separator = "";
+    buffer_append_text(&request, "{");
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        if (json_get(fields, keys[i]))
+            format_json_member(&request, &separator, json_get(fields, keys[i]));
+    buffer_append_text(&request, "}");
+    infer_markup_options options;
+    infer_markup_options_init(&options, sizeof options);
+    options.request = request.data;
+    options.request_length = request.length;
+    options.tokens = prompt.ids;
+    options.token_count = prompt.count;
+    bool ok = buffer_check(&request, error) &&
+              infer_markup_create(self->chat, self->tokenizer, &options, markup, error) == INFER_OK;
     buffer_free(&request);
     return ok;
 }

@@ -8,6 +8,7 @@ typedef struct {
     size_t count;
     bool is_chat;   /* a chat template made it */
     bool continues; /* and it ends inside its last message */
+    const json *fields; /* as encode_chat was given them */
 } token_list;
 
 typedef struct {
@@ -28,6 +29,10 @@ bool encode_bare_text(const prompt_encoder *self, const char *text, size_t lengt
 /* `messages` replaces any in `fields`, the rest of the request, which may be NULL. */
 bool encode_chat(const prompt_encoder *self, const char *name, const json *messages,
                  const json *fields, arena *memory, token_list *prompt, infer_error *error);
+
+/* The markup of the replies to a chat's prompt, from the `fields` of its request. */
+bool markup_for_chat(const prompt_encoder *self, const json *fields, token_list prompt,
+                     infer_markup **markup, infer_error *error);
 
 enum { MESSAGE_MEMBERS = 2 };
 

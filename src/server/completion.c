@@ -42,19 +42,21 @@ static bool prepare_choices(completion *self, api_error *why) {
     if (!self->choices)
         return false;
     self->count = self->unfinished = count;
-    reply_part section = request->starts_in_reasoning ? PART_REASONING : PART_START;
     for (int i = 0; i < count; i++)
         self->choices[i] = (choice){
             .prompt = &request->prompts[i / request->n],
-            .parser = {request->is_chat ? section : PART_CONTENT, request->finds_calls},
             .logprobs = {self->service->options.encoder.tokenizer, request->is_chat},
         };
+    for (int i = 0; request->is_chat && i < count; i++)
+        if (infer_reply_open(request->markup, &self->choices[i].reply, &why->error) != INFER_OK)
+            return false;
     return !request->echoes || request->options.logprobs < 0 || prepare_scores(self, why);
 }
 
 static bool submit(completion *self, int index, infer_error *error) {
     choice *c = &self->choices[index];
     infer_request_options options = self->request.options;
+    options.markup = self->request.markup;
     options.tokens = c->prompt->tokens;
     options.token_count = c->prompt->count;
     if (options.seed != -1)
@@ -108,24 +110,59 @@ static void count_output(completion *self, const choice *c, const infer_output *
     self->started = true;
 }
 
-static void take_output(completion *self, choice *c, const infer_output *output) {
+/* A chunk has one item for each call, since clients join those of different chunks alone. */
+static void add_call_piece(buffer *calls, const infer_piece *piece) {
+    static const char end[] = "\"}}";
+    if (piece->kind == INFER_PIECE_CALL) {
+        buffer_format(calls, "%s{\"index\":%d,\"id\":", calls->length ? "," : "", piece->call);
+        json_quote(calls, piece->id, strlen(piece->id));
+        buffer_append_text(calls, ",\"type\":\"function\",\"function\":{\"name\":");
+        json_quote(calls, piece->name, strlen(piece->name));
+        buffer_append_text(calls, ",\"arguments\":\"");
+    } else if (calls->length == 0) {
+        buffer_format(calls, "{\"index\":%d,\"function\":{\"arguments\":\"", piece->call);
+    } else {
+        buffer_truncate(calls, calls->length - strlen(end));
+    }
+    json_escape(calls, piece->text, piece->text_length);
+    buffer_append_text(calls, end);
+}
+
+static bool take_text(const completion *self, choice *c, const infer_output *output,
+                      infer_error *error) {
+    if (!c->reply) {
+        buffer_append(&c->content, output->text, output->text_length);
+        return true;
+    }
+    if (infer_reply_add(c->reply, output, error) != INFER_OK)
+        return false;
+    const infer_reply_info *reply = infer_reply_describe(c->reply);
+    for (const infer_piece *p = reply->pieces; p < reply->pieces + reply->piece_count; p++) {
+        if (p->kind == INFER_PIECE_REASONING)
+            buffer_append(&c->reasoning, p->text, p->text_length);
+        else if (p->kind == INFER_PIECE_CONTENT)
+            buffer_append(&c->content, p->text, p->text_length);
+        else if (self->request.streamed)
+            add_call_piece(&c->calls, p);
+    }
+    return true;
+}
+
+static bool take_output(completion *self, choice *c, const infer_output *output,
+                        infer_error *error) {
     count_output(self, c, output);
     if (!c->started) {
-        reply_parser_add(&c->parser, c->prompt->text, c->prompt->text_length);
+        buffer_append(&c->content, c->prompt->text, c->prompt->text_length);
         if (c->scores.rows)
             logprobs_add_prompt(&c->logprobs, &c->scores);
     }
     c->started = true;
-    reply_parser_add_output(&c->parser, output);
     if (self->request.options.logprobs >= 0 && output->token >= 0)
         logprobs_add(&c->logprobs, (infer_choice){output->token, output->logprob},
                      output->likeliest, output->likeliest_count);
     c->finish = output->finish;
-    if (c->finish != INFER_FINISH_NONE) {
-        reply_parser_finish(&c->parser,
-                            c->finish == INFER_FINISH_EOS || c->finish == INFER_FINISH_STOP);
-        self->unfinished--;
-    }
+    self->unfinished -= c->finish != INFER_FINISH_NONE;
+    return take_text(self, c, output, error);
 }
 
 /* Returns how many outputs it took, or -1 on a failure. It waits only for the first. */
@@ -137,15 +174,16 @@ static int take_outputs(completion *self, choice *c, int timeout_ms, infer_error
             infer_request_next(c->sequence, taken ? 0 : timeout_ms, &output, error);
         if (status == INFER_TIMEOUT)
             break;
-        if (status != INFER_OK)
+        if (status != INFER_OK || !take_output(self, c, output, error))
             return -1;
-        take_output(self, c, output);
     }
-    return reply_parser_check(&c->parser, error) ? taken : -1;
+    bool ok = buffer_check(&c->reasoning, error) && buffer_check(&c->content, error) &&
+              buffer_check(&c->calls, error);
+    return ok ? taken : -1;
 }
 
 size_t choice_unsent_bytes(const choice *c) {
-    return c->parser.reasoning.length + c->parser.content.length + c->parser.calls.length +
+    return c->reasoning.length + c->content.length + c->calls.length +
            logprobs_bytes(&c->logprobs);
 }
 
@@ -177,9 +215,13 @@ void completion_close(completion *self) {
             infer_request_cancel(self->choices[i].sequence);
     for (int i = 0; i < self->count; i++) {
         infer_request_close(self->choices[i].sequence);
-        reply_parser_free(&self->choices[i].parser);
+        infer_reply_close(self->choices[i].reply);
+        buffer_free(&self->choices[i].reasoning);
+        buffer_free(&self->choices[i].content);
+        buffer_free(&self->choices[i].calls);
         logprobs_free(&self->choices[i].logprobs);
     }
+    infer_markup_close(self->request.markup);
     arena_free(&self->memory);
     *self = (completion){0};
 }

@@ -3,7 +3,6 @@
 
 #include "server/logprobs.h"
 #include "server/protocol.h"
-#include "server/reply_parser.h"
 
 typedef struct {
     const request_prompt *prompt;
@@ -11,12 +10,13 @@ typedef struct {
     prompt_scores scores; /* `rows` is NULL unless they are wanted */
     bool started;
     infer_finish finish;
+    infer_reply *reply; /* of a chat */
 
     /* What has not been sent yet. */
-    reply_parser parser;
+    buffer reasoning, content;
+    buffer calls; /* in a stream: the items of its "tool_calls" */
     logprob_lists logprobs;
     bool role_sent, finish_sent;
-    int calls_sent;
 } choice;
 
 typedef struct {

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/markup.h"
 #include "base/numbers.h"
 #include "frontend/request_json.h"
 #include "server/fields.h"
@@ -138,17 +137,6 @@ static bool read_prompts(const request_reader *in) {
     return true;
 }
 
-static bool find_open_reasoning(const request_reader *in, const request_prompt *prompt) {
-    size_t count = MIN(prompt->count, PROMPT_END_TOKENS), length;
-    char *end;
-    if (infer_detokenize(in->encoder->tokenizer, prompt->tokens + prompt->count - count, count,
-                         &end, &length, &in->why->error) != INFER_OK)
-        return false;
-    in->request->starts_in_reasoning = markup_opens_reasoning(end, length);
-    infer_free(end);
-    return true;
-}
-
 /* Drops `name` and `separator` from the start of the message, if both are there. */
 static void drop_prefix(infer_error *error, const char *name, const char *separator) {
     size_t length = strlen(name);
@@ -169,9 +157,6 @@ static bool encode_conversation(const request_reader *in, token_list *prompt) {
 
 static bool read_conversation(const request_reader *in) {
     completion_request *self = in->request;
-    const json *tools = json_get(in->body, "tools");
-    self->finds_calls = json_begin(tools) != json_end(tools) &&
-                        !json_text_is(json_get(in->body, "tool_choice"), "none");
     if (!json_is(json_get(in->body, "messages"), JSON_ARRAY))
         return REFUSE(in->why, "\"messages\" must be a list of messages");
     if (!in->encoder->chat)
@@ -179,7 +164,7 @@ static bool read_conversation(const request_reader *in) {
                                "server with --chat-template");
     token_list prompt;
     return make_prompts(in, 1) && encode_conversation(in, &prompt) &&
-           keep_tokens(in, self->prompts, prompt) && find_open_reasoning(in, self->prompts);
+           keep_tokens(in, self->prompts, prompt) && markup_for_chat(in->encoder, in->body, prompt, &self->markup, &in->why->error);
 }
 
 bool completion_request_read(completion_request *self, const server *service, const buffer *text,

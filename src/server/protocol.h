@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     bool is_chat, streamed, streams_usage, echoes;
-    bool finds_calls, starts_in_reasoning;
+    infer_markup *markup; /* of a chat; the caller closes it, even after a failure */
     infer_request_options options; /* with no prompt */
     request_prompt *prompts;
     int prompt_count;

@@ -14,43 +14,35 @@ static void flush_text(buffer *out, buffer *text) {
     buffer_truncate(text, 0);
 }
 
+static size_t count_calls(const choice *c) {
+    return c->reply ? infer_reply_describe(c->reply)->call_count : 0;
+}
+
 static void flush_calls(buffer *out, const completion *self, choice *c) {
-    buffer *calls = &c->parser.calls;
-    for (const char *name = calls->data; name < calls->data + calls->length; c->calls_sent++) {
-        const char *arguments = name + strlen(name) + 1;
-        buffer_append_text(out, name == calls->data ? "[{" : ",{");
-        if (self->request.streamed)
-            buffer_format(out, "\"index\":%d,", c->calls_sent);
-        buffer_format(out, "\"id\":\"call_%016" PRIx64 "_%td_%d\",", self->id, c - self->choices,
-                      c->calls_sent);
-        buffer_append_text(out, "\"type\":\"function\",\"function\":{\"name\":");
-        json_quote(out, name, strlen(name));
-        buffer_append_text(out, ",\"arguments\":");
-        json_quote(out, arguments, strlen(arguments));
-        buffer_append_text(out, "}}");
-        name = arguments + strlen(arguments) + 1;
-    }
-    buffer_append_text(out, "]");
-    buffer_truncate(calls, 0);
+    if (self->request.streamed)
+        buffer_format(out, "[%s]", c->calls.data);
+    else
+        format_tool_calls(out, infer_reply_describe(c->reply)->calls, count_calls(c));
+    buffer_truncate(&c->calls, 0);
 }
 
 static void flush_message(buffer *out, const completion *self, choice *c) {
-    reply_parser *parser = &c->parser;
+    bool has_calls = self->request.streamed ? c->calls.length > 0 : count_calls(c) > 0;
     buffer_append_text(out, self->request.streamed ? "\"delta\":{" : "\"message\":{");
     if (!c->role_sent)
         buffer_append_text(out, "\"role\":\"assistant\",");
     buffer_append_text(out, "\"content\":");
-    if (parser->content.length == 0 && parser->calls.length > 0)
+    if (c->content.length == 0 && has_calls)
         buffer_append_text(out, "null");
     else
-        flush_text(out, &parser->content);
+        flush_text(out, &c->content);
     if (!self->request.streamed)
         buffer_append_text(out, ",\"refusal\":null");
-    if (parser->reasoning.length > 0) {
+    if (c->reasoning.length > 0) {
         buffer_append_text(out, ",\"reasoning_content\":");
-        flush_text(out, &parser->reasoning);
+        flush_text(out, &c->reasoning);
     }
-    if (parser->calls.length > 0) {
+    if (has_calls) {
         buffer_append_text(out, ",\"tool_calls\":");
         flush_calls(out, self, c);
     }
@@ -62,7 +54,7 @@ static const char *finish_reason(const choice *c) {
         return NULL;
     if (c->finish == INFER_FINISH_LENGTH || c->finish == INFER_FINISH_CONTEXT)
         return "length";
-    return c->parser.call_count > 0 ? "tool_calls" : "stop";
+    return count_calls(c) > 0 ? "tool_calls" : "stop";
 }
 
 static void flush_choice(buffer *out, const completion *self, choice *c) {
@@ -71,7 +63,7 @@ static void flush_choice(buffer *out, const completion *self, choice *c) {
         flush_message(out, self, c);
     } else {
         buffer_append_text(out, "\"text\":");
-        flush_text(out, &c->parser.content);
+        flush_text(out, &c->content);
     }
     buffer_append_text(out, ",\"logprobs\":");
     if (self->request.options.logprobs >= 0)

@@ -10,6 +10,8 @@ typedef struct {
     const node *syntax; /* NULL if there is no such template */
     bool names_developer;
     const char *source;
+    /* A call as its model writes one, to show if the template has no list of tools; or NULL. */
+    const char *call_example;
 } chat_template;
 
 /* Whether a template's source has the role "developer" as a string. */
@@ -27,6 +29,13 @@ typedef struct infer_chat {
 bool chat_open(const char *folder, const char *template_path, const infer_callbacks *callbacks,
                chat **opened, infer_error *error);
 void chat_close(chat *self);
+
+static inline const chat_template *chat_template_for(const chat *self, bool has_tools) {
+    return has_tools && self->for_tools.syntax ? &self->for_tools : &self->usual;
+}
+
+/* Parses a request as infer_chat_tokenize takes it. */
+const json *chat_parse_request(arena *memory, const char *name, span request, infer_error *error);
 
 typedef struct {
     buffer text;

@@ -48,7 +48,8 @@ static chat_template parse(job *j, const char *name, span source) {
     if (!syntax->a)
         jinja_fail(j, "the template is empty");
     return (chat_template){name, syntax, chat_names_developer(source),
-                           checked(j, arena_copy(j->memory, source.data, source.length, j->error))};
+                           checked(j, arena_copy(j->memory, source.data, source.length, j->error)),
+                           NULL};
 }
 
 static chat_template parse_file(job *j, loader *load, const char *path) {

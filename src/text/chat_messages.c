@@ -149,14 +149,51 @@ static void convert_content(message *m, bool has_calls) {
     put(m, "content", converted);
 }
 
-/* Clients and templates each use one of two names. */
-static void convert_reasoning(message *m) {
+/* Harmony shows either a turn's thinking or its text before a call, and refuses both. */
+static void put_thinking(message *m, string reasoning, bool has_calls) {
+    value content = jinja_get(m->j, m->members, KEY("content"));
+    if (has_calls && content.kind == VALUE_STRING && content.text.length > 0) {
+        jinja_append(m->j, &reasoning, STRING("\n\n"));
+        jinja_append(m->j, &reasoning, content.text);
+        put(m, "content", string_value(STRING("")));
+    }
+    put(m, "thinking", string_value(reasoning));
+}
+
+static void push_part(job *j, list *parts, value type, value text) {
+    dict *part = JINJA_NEW(j, dict, 1);
+    jinja_put(j, part, KEY("type"), type);
+    jinja_put(j, part, type, text);
+    jinja_push(j, parts, dict_value(part));
+}
+
+static void put_thinking_part(message *m, value reasoning) {
+    value content = jinja_get(m->j, m->members, KEY("content"));
+    list parts = {0};
+    push_part(m->j, &parts, KEY("thinking"), reasoning);
+    if (content.kind == VALUE_STRING)
+        push_part(m->j, &parts, KEY("text"), content);
+    for (size_t i = 0; content.kind == VALUE_LIST && i < content.items.count; i++)
+        jinja_push(m->j, &parts, content.items.items[i]);
+    put(m, "content", list_value(VALUE_LIST, parts));
+}
+
+/* Clients use one of two names, and templates have more ways still. */
+static void convert_reasoning(message *m, bool has_calls) {
     const json *newer = text_member(m, "reasoning"), *older = text_member(m, "reasoning_content");
-    const json *reasoning = newer && (newer->count || !older) ? newer : older;
-    if (!reasoning)
+    const json *given = newer && (newer->count || !older) ? newer : older;
+    if (!given)
         return;
-    put(m, "reasoning", chat_value(m->j, reasoning, m->marks));
-    put(m, "reasoning_content", chat_value(m->j, reasoning, m->marks));
+    value reasoning = chat_value(m->j, given, m->marks);
+    put(m, "reasoning", reasoning);
+    put(m, "reasoning_content", reasoning);
+    if (m->role != ROLE_ASSISTANT || given->count == 0)
+        return;
+    reasoning_style style = chat_reasoning_style(m->j, m->r);
+    if (style == REASONING_IN_THINKING)
+        put_thinking(m, reasoning.text, has_calls);
+    else if (style == REASONING_IN_PART)
+        put_thinking_part(m, reasoning);
 }
 
 /* ---- Tool calls ---- */
@@ -246,7 +283,7 @@ static value convert_message(message *m) {
         tag_content(m, has_calls);
     else
         convert_content(m, has_calls && m->role == ROLE_ASSISTANT);
-    convert_reasoning(m);
+    convert_reasoning(m, has_calls);
     return dict_value(m->members);
 }
 
@@ -262,5 +299,5 @@ value chat_convert_messages(job *j, rendering *r) {
         message m = {.j = j, .r = r, .given = given, .index = converted.count};
         jinja_push(j, &converted, convert_message(&m));
     }
-    return list_value(VALUE_LIST, converted);
+    return list_value(VALUE_LIST, chat_split_calls(j, r, converted));
 }

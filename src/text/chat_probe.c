@@ -9,9 +9,12 @@
 #define TRACER "73019460528"
 
 #define USER_TURN "{\"role\":\"user\",\"content\":\"a\"}"
-#define CALL_TURN(content, arguments)                                                              \
-    "{\"role\":\"assistant\",\"content\":" content ",\"tool_calls\":[{\"id\":\"123456789\","       \
-    "\"type\":\"function\",\"function\":{\"name\":\"f\",\"arguments\":" arguments "}}]}"
+#define CALL(arguments)                                                                            \
+    "{\"id\":\"123456789\",\"type\":\"function\",\"function\":{\"name\":\"f\","                    \
+    "\"arguments\":" arguments "}}"
+#define CALLS_TURN(content, calls)                                                                 \
+    "{\"role\":\"assistant\",\"content\":" content ",\"tool_calls\":[" calls "]}"
+#define CALL_TURN(content, arguments) CALLS_TURN(content, CALL(arguments))
 #define TOOL_TURN(content)                                                                         \
     "{\"role\":\"tool\",\"tool_call_id\":\"123456789\",\"content\":" content "}"
 
@@ -86,19 +89,46 @@ bool chat_reads_form(job *j, rendering *r, role_kind role, content_form form) {
     return r->reads[role][form];
 }
 
+static bool shows_calls(job *j, const rendering *r, call_style style, bool two) {
+    const char *form = forms[style.text_arguments ? FORM_TEXT : FORM_OBJECT];
+    const char *first = two ? FORMAT(j, CALL("%s") ",", FORMAT(j, form, "a")) : "";
+    const char *messages =
+        FORMAT(j, "[" USER_TURN "," CALLS_TURN("%s", "%s" CALL("%s")) "," TOOL_TURN("\"a\"") "]",
+               style.null_content ? "null" : "\"\"", first, FORMAT(j, form, TRACER));
+    return shows_tracer(j, r, messages, "'");
+}
+
 call_style chat_call_style(job *j, rendering *r) {
-    static const call_style styles[] = {{false, false}, {true, false}, {false, true}, {true, true}};
+    static const call_style styles[] = {{.text_arguments = false},
+                                        {.text_arguments = true},
+                                        {.null_content = true},
+                                        {.text_arguments = true, .null_content = true}};
     for (size_t i = 0; !r->calls_probed && i < COUNT_OF(styles); i++) {
-        const char *messages =
-            FORMAT(j, "[" USER_TURN "," CALL_TURN("%s", "%s") "," TOOL_TURN("\"a\"") "]",
-                   styles[i].null_content ? "null" : "\"\"",
-                   FORMAT(j, forms[styles[i].text_arguments ? FORM_TEXT : FORM_OBJECT], TRACER));
-        r->calls_probed = shows_tracer(j, r, messages, "'");
-        if (r->calls_probed)
+        r->calls_probed = shows_calls(j, r, styles[i], false);
+        if (r->calls_probed) {
             r->calls = styles[i];
+            r->calls.one_at_a_time = !shows_calls(j, r, styles[i], true);
+        }
     }
     r->calls_probed = true;
     return r->calls;
+}
+
+/* In a turn with a call, since that is where templates keep it. */
+reasoning_style chat_reasoning_style(job *j, rendering *r) {
+    static const char *const contents[] = {
+        [REASONING_AS_GIVEN] = "\"\",\"reasoning_content\":\"" TRACER "\"",
+        [REASONING_IN_THINKING] = "\"\",\"thinking\":\"" TRACER "\"",
+        [REASONING_IN_PART] = "[{\"type\":\"thinking\",\"thinking\":\"" TRACER "\"}]",
+    };
+    for (size_t i = REASONING_AS_GIVEN; !r->reasoning && i < COUNT_OF(contents); i++) {
+        const char *messages = FORMAT(
+            j, "[" USER_TURN "," CALL_TURN("%s", "{}") "," TOOL_TURN("\"a\"") "]", contents[i]);
+        if (shows_tracer(j, r, messages, "'\""))
+            r->reasoning = (reasoning_style)i;
+    }
+    r->reasoning = r->reasoning ? r->reasoning : REASONING_AS_GIVEN;
+    return r->reasoning;
 }
 
 /* ---- What a template leaves out ---- */

@@ -128,7 +128,8 @@ void chat_run_template(job *j, void *user) {
     jinja_put(j, &variables, KEY("add_generation_prompt"),
               boolean_value(prompts ? prompts->boolean : !r->continues));
     put_all(j, &variables, convert_object(j, extra, MARK_PLAIN));
-    jinja_put(j, &variables, KEY("messages"), chat_convert_messages(j, r));
+    jinja_put(j, &variables, KEY("messages"),
+              chat_list_tools(j, r, chat_convert_messages(j, r), tools));
     j->name = r->template->name;
     r->output = jinja_render(j, r->template->syntax, &variables);
 }
@@ -185,19 +186,24 @@ static bool copy_output(string output, chat_prompt *prompt, infer_error *error) 
            find_ranges(output, MARK_STRICT, &prompt->strict, error);
 }
 
+const json *chat_parse_request(arena *memory, const char *name, span request, infer_error *error) {
+    if (request.length > MAX_REQUEST_BYTES) {
+        error_set(error, INFER_ERROR_ARGUMENT, "%s is longer than the limit of 32 MiB", name);
+        return NULL;
+    }
+    const json *parsed = json_parse(memory, name, request.data, request.length, error);
+    if (!parsed && error->status == INFER_ERROR_FILE)
+        error->status = INFER_ERROR_ARGUMENT;
+    return parsed;
+}
+
 bool chat_render(const chat *self, const char *name, span request, chat_prompt *prompt,
                  infer_error *error) {
-    if (request.length > MAX_REQUEST_BYTES)
-        return FAIL(error, INFER_ERROR_ARGUMENT, "%s is longer than the limit of 32 MiB", name);
     arena memory = {0};
-    rendering r = {.self = self};
-    r.request = json_parse(&memory, name, request.data, request.length, error);
-    if (!r.request && error->status == INFER_ERROR_FILE)
-        error->status = INFER_ERROR_ARGUMENT;
+    rendering r = {.self = self, .request = chat_parse_request(&memory, name, request, error)};
     r.messages = json_is(r.request, JSON_ARRAY) ? r.request : json_get(r.request, "messages");
     const json *tools = json_get(r.request, "tools");
-    bool has_tools = json_begin(tools) != json_end(tools);
-    r.template = has_tools && self->for_tools.syntax ? &self->for_tools : &self->usual;
+    r.template = chat_template_for(self, json_begin(tools) != json_end(tools));
     job j = {.memory = &memory, .error = error, .name = name};
     bool ok = r.request && jinja_run(&j, render, &r) && copy_output(r.output, prompt, error);
     arena_free(&memory);

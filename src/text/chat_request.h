@@ -2,6 +2,7 @@
  *
  *     chat_render.c    the template's variables, and the prompt
  *     chat_messages.c  from the messages that clients send to those that templates expect
+ *     chat_tools.c     a tool loop, for templates that cannot show all of one
  *     chat_probe.c     trial renders, which show what a template reads and what it leaves out */
 #pragma once
 
@@ -28,7 +29,16 @@ typedef enum {
 /* How a template wants an assistant's turn that only calls tools. */
 typedef struct {
     bool text_arguments, null_content;
+    bool one_at_a_time; /* it shows only one call in a turn */
 } call_style;
+
+/* Where a template looks for an assistant's reasoning. */
+typedef enum {
+    REASONING_UNPROBED,
+    REASONING_AS_GIVEN, /* in "reasoning" or "reasoning_content", if anywhere */
+    REASONING_IN_THINKING,
+    REASONING_IN_PART, /* of the content, with the type "thinking" */
+} reasoning_style;
 
 /* A part of the request, such as "a tool call of" "messages" [3], that must reach the prompt. */
 typedef struct {
@@ -48,6 +58,7 @@ typedef struct {
     bool probed[ROLE_COUNT][FORM_COUNT], reads[ROLE_COUNT][FORM_COUNT];
     bool calls_probed;
     call_style calls;
+    reasoning_style reasoning;
 
     bool is_probe;  /* its messages go to the template as they are */
     buffer *traced; /* of traced_part, in the render that looks for what is left out */
@@ -64,10 +75,18 @@ void chat_run_template(job *j, void *user);
 
 value chat_convert_messages(job *j, rendering *r);
 
+/* ---- chat_tools.c ---- */
+
+/* If the template needs it, gives each of a turn's calls a turn of its own, before its result. */
+list chat_split_calls(job *j, rendering *r, list messages);
+/* If the template leaves that to its caller, lists the tools in the system message. */
+value chat_list_tools(job *j, const rendering *r, value messages, value tools);
+
 /* ---- chat_probe.c ---- */
 
 bool chat_reads_form(job *j, rendering *r, role_kind role, content_form form);
 call_style chat_call_style(job *j, rendering *r);
+reasoning_style chat_reasoning_style(job *j, rendering *r);
 
 /* Renders again, with a numbered tracer in place of each part, and refuses a request of which the
  * template leaves something out. */

@@ -170,3 +170,10 @@ void detokenizer_spell(const tokenizer *vocabulary, int32_t token, buffer *bytes
     buffer_append(bytes, stream.held.data, stream.held.length);
     buffer_free(&stream.held);
 }
+
+void detokenizer_spell_end(const tokenizer *vocabulary, const int32_t *tokens, size_t count,
+                           buffer *bytes) {
+    enum { END_TOKENS = 32 };
+    for (size_t i = count - MIN(count, END_TOKENS); i < count; i++)
+        detokenizer_spell(vocabulary, tokens[i], bytes);
+}

@@ -32,3 +32,6 @@ span detokenizer_special(const tokenizer *vocabulary, int32_t token);
 
 /* Appends the bytes that one token adds inside a text, which may be only part of a character. */
 void detokenizer_spell(const tokenizer *vocabulary, int32_t token, buffer *bytes);
+/* The same for a prompt's last tokens: enough for a tag spelled byte by byte, and some space. */
+void detokenizer_spell_end(const tokenizer *vocabulary, const int32_t *tokens, size_t count,
+                           buffer *bytes);

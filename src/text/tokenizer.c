@@ -175,3 +175,13 @@ const infer_tokenizer_info *tokenizer_describe(const tokenizer *self) {
 int32_t tokenizer_end_token(const tokenizer *self) {
     return self->end_token;
 }
+
+int32_t tokenizer_find(const tokenizer *self, const char *text, size_t length) {
+    int32_t added = map_get(&self->added.ids, text, length);
+    return added != NO_TOKEN ? added : token_table_find(&self->tokens, (span){text, length});
+}
+
+bool tokenizer_is_special(const tokenizer *self, int32_t token) {
+    return token >= 0 && (size_t)token < self->tokens.entry_count &&
+           self->tokens.entries[token].special;
+}

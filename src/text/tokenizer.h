@@ -28,3 +28,7 @@ bool tokenizer_encode(const tokenizer *self, const char *text, size_t length,
 
 /* The id of the eos_token that chat templates see, or -1. */
 int32_t tokenizer_end_token(const tokenizer *self);
+
+/* The id of the added token, or else of the model's own, that is spelled so in the file; or -1. */
+int32_t tokenizer_find(const tokenizer *self, const char *text, size_t length);
+bool tokenizer_is_special(const tokenizer *self, int32_t token);

@@ -49,6 +49,7 @@ class Templates(ChatCase):
     def test_a_prompt_is_a_turn_unless_it_is_raw(self):
         short = ("--max-tokens", 4)
         wanted = self.reply(*short, "--tokens", commas(self.ids([turn("user", "hi")])))
+        wanted |= {"reasoning_content": "", "content": wanted["text"], "tool_calls": []}
         self.assertEqual(self.reply(*short, "--prompt", "hi"), wanted)
         self.assertEqual(self.reply(*short, stdin="hi\n"), wanted)
         messages = json.dumps([turn("user", "hi")])

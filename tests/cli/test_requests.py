@@ -103,7 +103,9 @@ class Files(CommandCase):
             ({**begun, "chat_template_kwargs": {"trims": True}}, "[a][b\nc"),
         ]
         got = self.results([request for request, _ in cases], "--chat-template", template)
-        self.assertEqual(got, self.results([{"prompt": text} for _, text in cases], "--raw"))
+        raw = self.results([{"prompt": text} for _, text in cases], "--raw")
+        parts = {"reasoning_content": "", "tool_calls": []}
+        self.assertEqual(got, [{**each, **parts, "content": each["text"]} for each in raw])
 
     def test_a_file_that_powershell_wrote(self):
         text = '{"prompt": "héllo 😀"}\r\n{"tokens": [10]}\r\n'

@@ -70,7 +70,7 @@ static void check_reply(const char *prompt, const char *text, const char *stop,
     reply r;
     reply_init(&r, vocabulary, !prompt, &stop, 1);
     buffer before = encode(prompt ? prompt : ""), ids = encode(text), shown = {0};
-    assert_true(!prompt || reply_allow_reasoning(&r, (int32_t *)before.data,
+    assert_true(!prompt || reply_allow_reasoning(&r, REASONING_START, REASONING_END, (int32_t *)before.data,
                                                  before.length / sizeof(int32_t), &error));
     outbox box = {0};
     for (size_t i = 0, count = ids.length / sizeof(int32_t); i < count && !r.stopped; i++) {
@@ -80,7 +80,7 @@ static void check_reply(const char *prompt, const char *text, const char *stop,
         const infer_output *output = outbox_take(&box, &error);
         assert_ok(output, &error);
         assert_null(strstr(output->text, "<|"));
-        markup_append_output(&shown, output, true);
+        markup_append_output(&shown, output);
     }
     buffer_append_text(&shown, r.stopped ? "!" : "");
     for (char *c = shown.data; *c; c++)

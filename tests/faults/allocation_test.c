@@ -104,6 +104,33 @@ static bool render_chat(scenario_data *self) {
     return ok;
 }
 
+static bool parse_reply(scenario_data *self) {
+    static const char request[] = "{\"tools\": [{\"name\": \"f\", \"strict\": false}]}";
+    static const char *const texts[] = {
+        "<think>a</think>b<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"", "c\"}}",
+        "</tool_call><tool_call>{\"arguments\": \"{}\", \"name\": \"f\"}</tool_call>",
+        "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": [", "?"};
+    infer_markup_options options = {sizeof options, request, .request_length = strlen(request)};
+    infer_error *error = &self->error;
+    infer_chat *chat = NULL;
+    infer_markup *rules = NULL;
+    infer_reply *reply = NULL;
+    bool ok = infer_chat_open(self->folder, TEMPLATE, NULL, &chat, error) == INFER_OK &&
+              infer_markup_create(chat, byte_tokenizer, &options, &rules, error) == INFER_OK &&
+              infer_reply_open(rules, &reply, error) == INFER_OK;
+    for (size_t i = 0; ok && i < COUNT_OF(texts); i++) {
+        infer_output output = {.text = texts[i], .text_length = strlen(texts[i])};
+        ok = infer_reply_add(reply, &output, error) == INFER_OK;
+        const infer_reply_info *info = infer_reply_describe(reply);
+        for (size_t k = 0; ok && k < info->piece_count; k++)
+            note(self, info->pieces[k].text, info->pieces[k].text_length);
+    }
+    infer_reply_close(reply);
+    infer_markup_close(rules);
+    infer_chat_close(chat);
+    return ok;
+}
+
 static bool open_plan(scenario_data *self) {
     infer_plan_options options;
     infer_plan_options_init(&options, sizeof options);
@@ -205,6 +232,7 @@ TEST(the_files_beside_a_tokenizer) {
 
 TEST(a_chat_template) {
     fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, render_chat);
+    fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, parse_reply);
 }
 
 static void plan_and_generate(scenario_data self) {

@@ -15,10 +15,10 @@ target_compile_definitions(infer_text PRIVATE JINJA_MAX_STEPS=200000)
 set(readers
   engine/api engine/chat_api engine/generation_config engine/model_api engine/plan_api
   engine/tokenizer_api server/api_error server/fields server/guards server/protocol
-  server/reply_parser engine/reply engine/token_bans runtime/sources)
+  engine/markup_api engine/reply engine/token_bans runtime/sources)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})
-target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_text crypto)
+target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup crypto)
 target_compile_definitions(fuzz_readers PRIVATE INFER_VERSION="${PROJECT_VERSION}")
 
 add_custom_target(fuzzers)

@@ -149,17 +149,38 @@ def jinja_seeds() -> Seeds:
 
 
 def request_seeds() -> Seeds:
-    reply = '<think>a</think> b <tool_call>{"name": "f", "arguments": {"a": "}"}}</tool_call>'
     options = {"model": "tiny", "n": 2, "stop": ["a"], "seed": 1, "top_p": 0.5, "stream": True}
     good = ("localhost:80", "https://app.example", "Bearer secret", "application/json", "9999")
     odd = ("[::1]:80", "null", "bearer  secret ", "Application/JSON; charset=utf-8", "1" * 21)
-    yield json.dumps({**CHAT, **options, "logprobs": True, "top_logprobs": 2}), *good, reply
+    yield json.dumps({**CHAT, **options, "logprobs": True, "top_logprobs": 2}), *good
     yield "", "box.example"
-    yield "", *good, '<think>a <tool_call>{"name": "5" f"}</tool_call><tool_call>{"name": "f"}'
     idle = {"tool_choice": "none", "response_format": {"type": "text"}, "modalities": ["text"]}
     yield (json.dumps({**CHAT, **idle}),)
     for prompt in ("a", [1, 2], ["a", [3]]):
-        yield json.dumps({"prompt": prompt, "echo": True, "max_tokens": 0, **options}), *odd, reply
+        yield json.dumps({"prompt": prompt, "echo": True, "max_tokens": 0, **options}), *odd
+
+
+def reply_seeds() -> Seeds:
+    """A lone byte from 0xf5 up stands for one of the harness's special tokens."""
+    arguments = '{"s": "a\\"\\ud83d\\ude00}", "list": [1.5, {"a": null}]}'
+    call = f'{{"name": "f", "arguments": {arguments}}}'
+    deepseek = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"  # noqa: RUF001
+    replies = {
+        "": f"<tool_call>{call}</tool_call><tool_call>{call}",
+        "<tool_call><parameter=": "<function=f>\n<parameter=maybe>\n[1, True]\n</parameter>\n"
+        "<parameter=s>a</parameter></function>",
+        "<arg_key>": "<tool_call>f<arg_key>list</arg_key><arg_value>(1,)</arg_value></tool_call>",
+        "<minimax:tool_call>": '<invoke name="f"><parameter name="n">1</parameter></invoke>',
+        "<｜tool▁sep｜>": deepseek.format(f"f<｜tool▁sep｜>{arguments}"),  # noqa: RUF001
+        "<|channel|>": f"<|start|>assistant to=functions.f\xfccommentary json\xfb{arguments}",
+        "<|tool_call>": "<|tool_call>call:f{s:\xf9a\xf9,list:[{a:1}]}<tool_call|>",
+        "[TOOL_CALLS]": f"\xf7[{call}, {call}]",
+        "[TOOL_CALLS][ARGS]": f"\xf7f[ARGS]{arguments}",
+        "<|header_start|>": "[f(s='a\\x41', list=[None, {'a': \"\"\"b\"\"\"}],), now()]",
+    }
+    for source, reply in replies.items():
+        marked = re.sub("[\xf5-\xff]", lambda byte: chr(0xDC00 + ord(byte[0])), reply)
+        yield from ((source, "", start + marked) for start in ("", "<think>a "))
 
 
 @dataclass(frozen=True)
@@ -200,5 +221,6 @@ TARGETS = {
     "jinja": Target(
         jinja_seeds, ("src/text/jinja/*.c", "src/text/chat_*.c"), ("{{ ", " }}", "{% ", " %}")
     ),
+    "reply": Target(reply_seeds, ("src/markup/*.c",), ("<think>", "<tool_call>", "</tool_call>")),
     "request": Target(request_seeds, ("src/server/*.c", "src/frontend/request_json.c")),
 }

@@ -1,14 +1,12 @@
 /* Input: the body of a request to the server, for both endpoints; its Host, Origin, Authorization,
- * Content-Type and Content-Length, each empty if absent; then a model's reply to split. */
+ * Content-Type and Content-Length, each empty if absent. */
 #include <regex.h>
 #include <string.h>
 
-#include "base/markup.h"
 #include "base/numbers.h"
 #include "engine/api.h"
 #include "harness.h"
 #include "server/protocol.h"
-#include "server/reply_parser.h"
 
 #define KEY "secret"
 #define ALLOWED_HOST "box.example"
@@ -115,51 +113,9 @@ static void read_request(span text, bool is_chat) {
     if (passed(completion_request_read(&wanted, &service, &body, &memory, &why), &why))
         require(wanted.prompt_count * wanted.n <= CAPACITY && wanted.prompts->count <= CONTEXT,
                 "a request is within the limits");
+    infer_markup_close(wanted.markup);
     arena_free(&memory);
     buffer_free(&body);
-}
-
-/* The bytes from 0xfb up, which UTF-8 lacks, stand for special tokens. */
-static buffer mark_specials(span reply) {
-    static const char *const specials[] = {"<pad>", REASONING_START, REASONING_END, CALL_START,
-                                           CALL_END};
-    buffer marked = {0};
-    for (size_t at = 0; at < reply.length; at++) {
-        size_t index = UINT8_MAX - (unsigned char)reply.data[at];
-        if (index < COUNT_OF(specials))
-            markup_append_special(&marked, specials[index], strlen(specials[index]));
-        else
-            buffer_append(&marked, reply.data + at, 1);
-    }
-    return marked;
-}
-
-static void check_calls(const buffer *calls) {
-    arena memory = {0};
-    for (const char *name = calls->data; name < calls->data + calls->length;) {
-        const char *arguments = name + strlen(name) + 1;
-        const json *parsed = json_parse_strict(&memory, "arguments", arguments, strlen(arguments),
-                                               &(infer_error){0});
-        require(json_is(parsed, JSON_OBJECT), "a call's arguments are a JSON object");
-        name = arguments + strlen(arguments) + 1;
-    }
-    arena_free(&memory);
-}
-
-static reply_parser split(const buffer *reply, bool whole) {
-    reply_parser parser = {.finds_calls = true};
-    for (size_t at = 0, piece; at < reply->length; at += piece) {
-        piece = whole ? reply->length : markup_unit_length(reply->data + at);
-        reply_parser_add(&parser, reply->data + at, piece);
-    }
-    reply_parser_finish(&parser, true);
-    infer_error error;
-    require(reply_parser_check(&parser, &error), error.message);
-    return parser;
-}
-
-static bool same(const buffer *a, const buffer *b) {
-    return a->length == b->length && memcmp(a->data, b->data, a->length) == 0;
 }
 
 void fuzz(span input) {
@@ -167,16 +123,4 @@ void fuzz(span input) {
     read_request(body, false);
     read_request(body, true);
     read_headers(&input);
-
-    buffer reply = mark_specials(input);
-    reply_parser whole = split(&reply, true), pieces = split(&reply, false);
-    buffer_free(&reply);
-    check_calls(&whole.calls);
-    require(!memchr(whole.content.data, SPECIAL_START, whole.content.length),
-            "no special token is content");
-    require(same(&whole.reasoning, &pieces.reasoning) && same(&whole.content, &pieces.content) &&
-                same(&whole.calls, &pieces.calls),
-            "a reply splits the same way however it arrives");
-    reply_parser_free(&whole);
-    reply_parser_free(&pieces);
 }

@@ -28,6 +28,7 @@ ALLOWED = {
     "src/base/": BASE,
     "src/checkpoint/": BASE,
     "src/text/": BASE,
+    "src/markup/": (*BASE, "src/text/"),
     "src/graph/": (*BASE, "kernels/operands.h"),
     "src/readers/": (*BASE, "src/checkpoint/", "src/graph/", "kernels/random_weight.h"),
     "src/ops/": (*BASE, "src/graph/"),
@@ -47,7 +48,7 @@ ALLOWED = {
     ),
     "src/engine/": (
         *BASE,
-        *("src/checkpoint/", "src/text/", "src/graph/", "src/models/"),
+        *("src/checkpoint/", "src/text/", "src/markup/", "src/graph/", "src/models/"),
         *("src/plan/", "src/backend/", "src/runtime/"),
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),

@@ -226,6 +226,28 @@ TEST(arguments_take_the_form_that_the_template_reads) {
     check(EACH_CALL("{{ c.function.arguments | tojson if m.content is none }}"), CALLS("{}"), "{}");
 }
 
+#define TWO_CALLS(more)                                                                            \
+    "[{`role`: `assistant`, " more "`tool_calls`: [{`id`: `1`, `function`: {`name`: `f`}}, "       \
+    "{`id`: `2`, `function`: {`name`: `g`}}]}, {`role`: `tool`, `tool_call_id`: `2`, "             \
+    "`content`: `b`}, {`role`: `tool`, `tool_call_id`: `1`, `content`: `a`}]"
+#define SHOW_CALLS(calls)                                                                          \
+    "{% for c in " calls " %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor "   \
+                         "%};"
+
+TEST(reasoning_goes_where_the_template_reads_it) {
+    const char *request = TWO_CALLS("`content`: `t`, `reasoning`: `r`, ");
+    check(EACH("{{ m.thinking }}|{{ m.content }}" SHOW_CALLS("m.tool_calls")), request,
+          "«r»\n\n«t»|«f»{}«g»{};|«b»;|«a»;");
+    check(EACH("{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+               "{{ p.thinking }}|{{ p.text }}{% endfor %}{% endif %}" SHOW_CALLS("m.tool_calls")),
+          request, "«r»||«tf»{}«g»{};«b»;«a»;");
+}
+
+TEST(calls_take_turns_if_the_template_shows_only_one) {
+    check(EACH("{{ m.content }}" SHOW_CALLS("(m.tool_calls or [])[:1]")), TWO_CALLS(""),
+          "«f»{};«a»;«g»{};«b»;");
+}
+
 TEST(a_result_is_json_text_unless_the_template_reads_json) {
     const char *strings_only = EACH("{{ m.content if m.content is string and m.role == 'tool' }}");
     check(strings_only, RESULT("{`a`: [1]}"), "«{`a`: [1]}»");
@@ -350,6 +372,8 @@ int main(void) {
         cmocka_unit_test_setup(roles_are_spelled_as_the_template_knows_them, clear_folder),
         cmocka_unit_test_setup(an_assistants_turn_is_completed, clear_folder),
         cmocka_unit_test_setup(arguments_take_the_form_that_the_template_reads, clear_folder),
+        cmocka_unit_test_setup(reasoning_goes_where_the_template_reads_it, clear_folder),
+        cmocka_unit_test_setup(calls_take_turns_if_the_template_shows_only_one, clear_folder),
         cmocka_unit_test_setup(a_result_is_json_text_unless_the_template_reads_json, clear_folder),
         cmocka_unit_test_setup(a_result_holds_no_added_token, clear_folder),
         cmocka_unit_test_setup(what_a_template_would_leave_out_is_refused, clear_folder),

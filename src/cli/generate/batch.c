@@ -31,7 +31,7 @@ typedef struct {
     size_t line;
     buffer id;              /* as JSON */
     infer_request *request; /* NULL if the line was refused */
-    bool has_logprobs, is_chat;
+    request_result result;
     arena memory;         /* of `scores` */
     prompt_scores scores; /* `rows` is NULL unless they are wanted */
     infer_error failure;
@@ -125,9 +125,8 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
         !encode_prompt(file->llm, request, memory, &prompt, error))
         return false;
     options = sampling_for_prompt(&options, prompt);
-    self->has_logprobs = options.logprobs >= 0;
-    self->is_chat = prompt.is_chat;
-    return prepare_scores(file->llm, self, request, &options, error) &&
+    return result_prepare(&self->result, file->llm, prompt, &options, error) &&
+           prepare_scores(file->llm, self, request, &options, error) &&
            infer_request_submit(file->llm->engine, &options, &self->request, error) == INFER_OK;
 }
 
@@ -143,6 +142,7 @@ static void fill_queue(batch *file) {
 
 static void close_request(batch_request *self) {
     infer_request_close(self->request);
+    result_free(&self->result);
     buffer_free(&self->id);
     arena_free(&self->memory);
     self->request = NULL;
@@ -174,13 +174,11 @@ static bool print_result(batch *file, const batch_request *self, const request_r
 
 static bool print_oldest(batch *file, infer_error *error) {
     batch_request *self = &file->queue[file->printed++ % file->capacity];
-    request_result reply = {.has_logprobs = self->has_logprobs, .is_chat = self->is_chat};
     bool finished =
-        self->request && result_collect(&reply, file->llm, self->request, false, &self->failure);
+        self->request && result_collect(&self->result, file->llm, self->request, false, &self->failure);
     /* If the engine has failed, stop: every later line would fail too. */
     bool ok = (finished || infer_engine_check(file->llm->engine, error) == INFER_OK) &&
-              print_result(file, self, finished ? &reply : NULL, error);
-    result_free(&reply);
+              print_result(file, self, finished ? &self->result : NULL, error);
     close_request(self);
     return ok;
 }

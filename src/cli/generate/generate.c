@@ -24,11 +24,12 @@ static bool generate_once(loader *llm, infer_error *error) {
     bool open_ended = prompt.is_chat && defaults.max_tokens == UNSET;
     size_t context = open_ended ? ANY_CONTEXT : prompt.count + (size_t)request.max_tokens;
     infer_engine_options options = loader_engine_options(llm);
-    if (!loader_open_engine(llm, &options, context, error))
-        return false;
-    loader_note_load(llm);
     request_result reply = {0};
-    bool ok = result_show(&reply, llm, &request, error);
+    bool ok = result_prepare(&reply, llm, prompt, &request, error) &&
+              loader_open_engine(llm, &options, context, error);
+    if (ok)
+        loader_note_load(llm);
+    ok = ok && result_show(&reply, llm, &request, error);
     result_free(&reply);
     return ok;
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/json.h"
-#include "base/markup.h"
 #include "cli/console.h"
 #include "cli/prompt.h"
 #include "cli/values.h"
@@ -41,14 +40,37 @@ static bool format_logprobs(const loader *llm, const infer_output *output, buffe
     return true;
 }
 
+bool result_prepare(request_result *self, const loader *llm, token_list prompt,
+                    infer_request_options *options, infer_error *error) {
+    self->has_logprobs = options->logprobs >= 0;
+    if (!prompt.is_chat)
+        return true;
+    if (!markup_for_chat(&llm->encoder, prompt.fields, prompt, &self->markup, error))
+        return false;
+    options->markup = self->markup;
+    return infer_reply_open(self->markup, &self->parsed, error) == INFER_OK;
+}
+
+/* A chat's text keeps its special tags, which set the reasoning and the calls apart. */
+static bool append_text(request_result *self, const infer_output *output, infer_error *error) {
+    if (!self->parsed) {
+        buffer_append(&self->text, output->text, output->text_length);
+        return true;
+    }
+    if (infer_reply_add(self->parsed, output, error) != INFER_OK)
+        return false;
+    const infer_reply_info *reply = infer_reply_describe(self->parsed);
+    size_t known = self->text.length;
+    buffer_append(&self->text, reply->text + known, reply->text_length - known);
+    return true;
+}
+
 static bool append_output(request_result *self, const loader *llm, const infer_output *output,
                           infer_error *error) {
     self->finish = output->finish;
     self->cached_tokens = output->cached_tokens;
-    if (self->is_chat) /* keep special tags, which set the reasoning apart */
-        markup_append_output(&self->text, output, false);
-    else
-        buffer_append(&self->text, output->text, output->text_length);
+    if (!append_text(self, output, error))
+        return false;
     if (output->token < 0)
         return true;
     buffer_append(&self->ids, &output->token, sizeof output->token);
@@ -79,8 +101,20 @@ bool result_collect(request_result *self, const loader *llm, infer_request *requ
             (streamed && !stream(self, llm, output, shown, error)))
             return false;
     }
+    static const infer_output interruption = {-1, "", .finish = INFER_FINISH_LENGTH};
+    if (self->finish == INFER_FINISH_NONE && !append_text(self, &interruption, error))
+        return false;
     return buffer_check(&self->text, error) && buffer_check(&self->ids, error) &&
            buffer_check(&self->logprobs, error);
+}
+
+static void format_parsed(const infer_reply_info *reply, buffer *out) {
+    buffer_append_text(out, ", \"reasoning_content\": ");
+    json_quote(out, reply->reasoning, reply->reasoning_length);
+    buffer_append_text(out, ", \"content\": ");
+    json_quote(out, reply->content, reply->content_length);
+    buffer_append_text(out, ", \"tool_calls\": ");
+    format_tool_calls(out, reply->calls, reply->call_count);
 }
 
 void result_format_json(const request_result *self, buffer *out) {
@@ -91,6 +125,8 @@ void result_format_json(const request_result *self, buffer *out) {
                                           [INFER_FINISH_CONTEXT] = "context"};
     buffer_append_text(out, "\"text\": ");
     json_quote(out, self->text.data, self->text.length);
+    if (self->parsed)
+        format_parsed(infer_reply_describe(self->parsed), out);
     buffer_append_text(out, ", \"tokens\": ");
     format_ids(out, (const int32_t *)self->ids.data, self->count);
     buffer_format(out, ", \"finish_reason\": \"%s\", \"prompt_tokens\": %zu", reasons[self->finish],
@@ -146,8 +182,6 @@ bool result_show(request_result *self, const loader *llm, const infer_request_op
     infer_engine_stats before = {.size = sizeof before};
     infer_engine_read_stats(llm->engine, &before);
     bool streamed = !llm->args->json;
-    self->has_logprobs = options->logprobs >= 0;
-    self->is_chat = options->new_text;
     infer_request *request;
     bool ok = infer_request_submit(llm->engine, options, &request, error) == INFER_OK &&
               result_collect(self, llm, request, streamed, error);
@@ -165,7 +199,10 @@ bool result_show(request_result *self, const loader *llm, const infer_request_op
 }
 
 void result_free(request_result *self) {
+    infer_reply_close(self->parsed);
+    infer_markup_close(self->markup);
     buffer_free(&self->text);
     buffer_free(&self->ids);
     buffer_free(&self->logprobs);
+    *self = (request_result){0};
 }

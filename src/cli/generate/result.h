@@ -9,10 +9,16 @@ typedef struct {
     buffer text;
     buffer ids;      /* int32_t */
     buffer logprobs; /* the items of a JSON array */
-    bool has_logprobs, is_chat;
+    bool has_logprobs;
+    infer_markup *markup; /* these two are NULL unless it is a chat's */
+    infer_reply *parsed;
     size_t count, prompt_tokens, cached_tokens;
     infer_finish finish; /* NONE after Ctrl-C */
 } request_result;
+
+/* Gives a request's options their markup, if the prompt is a chat's. It needs no engine. */
+bool result_prepare(request_result *self, const loader *llm, token_list prompt,
+                    infer_request_options *options, infer_error *error);
 
 /* Reads a request to its end, or to a Ctrl-C that the console catches. With `streamed`, it prints
  * each token as it comes. */

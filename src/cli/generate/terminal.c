@@ -21,24 +21,37 @@ typedef struct {
     uint32_t count;
 } conversation;
 
-static bool add_message(conversation *chat, const char *role, const buffer *text,
+static bool add_message(conversation *chat, const char *role, const char *text, size_t length,
                         infer_error *error) {
-    const char *kept = arena_copy(&chat->memory, text->data, text->length, error);
-    json *members = ARENA_NEW(&chat->memory, json, MESSAGE_MEMBERS, error);
+    const char *kept = arena_copy(&chat->memory, text, length, error);
+    json *members = ARENA_NEW(&chat->memory, json, MESSAGE_MEMBERS + 1, error); /* for reasoning */
     json *messages =
         arena_extend(&chat->memory, chat->messages, chat->count, sizeof *messages, error);
     if (!kept || !members || !messages)
         return false;
     chat->messages = messages;
-    messages[chat->count++] = chat_message(members, role, kept, text->length);
+    messages[chat->count++] = chat_message(members, role, kept, length);
     return true;
+}
+
+/* Templates take the reasoning apart from the content, and decide whether to show it again. */
+static bool add_reply(conversation *chat, const infer_reply_info *reply, infer_error *error) {
+    if (!add_message(chat, "assistant", reply->content, reply->content_length, error))
+        return false;
+    if (reply->reasoning_length == 0)
+        return true;
+    const char *kept = arena_copy(&chat->memory, reply->reasoning, reply->reasoning_length, error);
+    json *message = &chat->messages[chat->count - 1];
+    ((json *)message->items)[message->count++] =
+        json_text_member("reasoning_content", kept, reply->reasoning_length);
+    return kept;
 }
 
 static bool encode(conversation *chat, const buffer *line, arena *memory, token_list *prompt,
                    infer_error *error) {
     if (!chat->llm->chat)
         return encode_text(&chat->llm->encoder, line->data, line->length, memory, prompt, error);
-    if (!add_message(chat, "user", line, error))
+    if (!add_message(chat, "user", line->data, line->length, error))
         return false;
     json list = {.kind = JSON_ARRAY, .items = chat->messages, .count = chat->count};
     return encode_chat(&chat->llm->encoder, "the chat", &list, NULL, memory, prompt, error);
@@ -65,12 +78,13 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
         infer_request_options request = sampling_for_prompt(&chat->defaults, prompt);
         if (prompt.is_chat) /* a person can stop a reply that loops */
             request.max_tokens = chat->defaults.max_tokens;
-        ok = result_show(&reply, chat->llm, &request, error);
+        ok = result_prepare(&reply, chat->llm, prompt, &request, error) &&
+             result_show(&reply, chat->llm, &request, error);
     } else {
         note("%s", error->message);
     }
     if (chat->llm->chat && reply.count > 0)
-        ok = ok && add_message(chat, "assistant", &reply.text, error);
+        ok = ok && add_reply(chat, infer_reply_describe(reply.parsed), error);
     else
         chat->count = earlier;
     if (chat->llm->chat && reply.finish == INFER_FINISH_CONTEXT)

@@ -1,49 +1,14 @@
 /* Reasoning and tool calls, from replies in Qwen's format, cut into pieces of every size. */
-#include <string.h>
-
-#include "base/markup.h"
-#include "base/numbers.h"
-#include "server/reply_parser.h"
-#include "testing.h"
+#include "test_markup.h"
 
 #define CALL(json) "<tool_call>\n" json "\n</tool_call>"
-#define WEATHER CALL("{\"name\": \"weather\", \"arguments\": {\"city\": \"Zürich\"}}")
-#define WEATHER_PARSED "weather|{\"city\": \"Zürich\"}|"
-#define SPECIAL(text) "\xfe" text "\xff"
+#define WEATHER CALL("{\"name\": \"f\", \"arguments\": {\"s\": \"Zürich\"}}")
+#define WEATHER_PARSED "f {\"s\": \"Zürich\"};"
 #define WITH_VALUE(json) CALL("{\"name\": \"f\", \"arguments\": {\"a\": " json "}}")
 
-/* `calls` has a bar for each NUL. */
-static void check(reply_parser start, const char *text, const char *reasoning, const char *content,
-                  const char *calls) {
-    size_t length = strlen(text);
-    for (size_t piece = 1; piece <= length + 1; piece++) {
-        reply_parser parser = start;
-        for (size_t at = 0, end = 0; at < length; at = end) {
-            while (end < MIN(at + piece, length))
-                end += markup_unit_length(text + end);
-            reply_parser_add(&parser, text + at, end - at);
-        }
-        reply_parser_finish(&parser, true);
-        infer_error error;
-        assert_ok(reply_parser_check(&parser, &error), &error);
-        int ends = 0;
-        for (char *c = parser.calls.data; c < parser.calls.data + parser.calls.length; c++) {
-            if (*c == '\0') {
-                *c = '|';
-                ends++;
-            }
-        }
-        assert_string_equal(parser.reasoning.data, reasoning);
-        assert_string_equal(parser.content.data, content);
-        assert_string_equal(parser.calls.data, calls);
-        assert_int_equal(2 * parser.call_count, ends);
-        reply_parser_free(&parser);
-    }
-}
-
-static const reply_parser PLAIN = {.section = PART_START};
-static const reply_parser OPENED = {.section = PART_REASONING};
-static const reply_parser WITH_TOOLS = {.section = PART_START, .finds_calls = true};
+static const markup_case PLAIN = {.source = ""};
+static const markup_case OPENED = {"", .prompt = "<think>", .sample = SPECIAL("<think>")};
+static const markup_case TOOLS = {"", .request = WITH_TOOLS};
 
 TEST(text_with_no_tags_is_unchanged) {
     static const char *const texts[] = {
@@ -51,7 +16,7 @@ TEST(text_with_no_tags_is_unchanged) {
         "<thin", "<thinker>", "a <tool_ <<b> <tool_cal", "Write <think> and </think>."};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         check(PLAIN, texts[i], "", texts[i], "");
-        check(WITH_TOOLS, texts[i], "", texts[i], "");
+        check(TOOLS, texts[i], "", texts[i], "");
     }
 }
 
@@ -68,32 +33,29 @@ TEST(reasoning_may_be_cut_short) {
     check(OPENED, "First, </thi", "First, </thi", "", "");
 }
 
-TEST(a_prompt_can_open_the_reasoning) {
-    static const char opened[] = "assistant\n<think>\n", closed[] = "<think>\n\n</think>\n\n";
-    assert_true(markup_opens_reasoning(opened, strlen(opened)));
-    assert_false(markup_opens_reasoning(closed, strlen(closed)));
-    assert_false(markup_opens_reasoning("\n", 1));
+TEST(control_characters_in_a_string_are_escaped) {
+    check(TOOLS, WITH_VALUE("\"a\nb\t\""), "", "", "f {\"a\": \"a\\nb\\t\"};");
 }
 
 TEST(calls_are_set_apart) {
-    check(WITH_TOOLS, WEATHER, "", "", WEATHER_PARSED);
-    check(WITH_TOOLS, "<think>\nUse it.\n</think>\n\n" WEATHER "\n" WEATHER "\n", "Use it.", "",
+    check(TOOLS, WEATHER, "", "", WEATHER_PARSED);
+    check(TOOLS, "<think>\nUse it.\n</think>\n\n" WEATHER "\n" WEATHER "\n", "Use it.", "",
           WEATHER_PARSED WEATHER_PARSED);
-    check(WITH_TOOLS, "One moment.\n" WEATHER "\nDone.", "", "One moment.\nDone.", WEATHER_PARSED);
-    check(WITH_TOOLS, "<tool_call>{\"name\": \"now\"}", "", "", "now|{}|");
+    check(TOOLS, "One moment.\n" WEATHER "\nDone.", "", "One moment.\nDone.", WEATHER_PARSED);
+    check(TOOLS, "<tool_call>{\"name\": \"now\"}", "", "", "now {};");
 }
 
 TEST(calls_count_only_with_tools_and_outside_reasoning) {
     check(PLAIN, WEATHER, "", WEATHER, "");
-    check(WITH_TOOLS, "<think>" WEATHER "</think>No.", WEATHER, "No.", "");
+    check(TOOLS, "<think>" WEATHER "</think>No.", WEATHER, "No.", "");
 }
 
 TEST(arguments_stay_as_they_were_written) {
 #define ARGUMENTS "{\"id\":12345678901234567891, \"x\": [1.0, {\"s\": \"\\\"}</tool_call>\\\\\"}]}"
-    check(WITH_TOOLS, CALL("{\"a:\": 1, \"arguments\" : " ARGUMENTS " , \"name\": \"f\"}"), "", "",
-          "f|" ARGUMENTS "|");
-    check(WITH_TOOLS, CALL("{\"name\": \"f\", \"arguments\": \"{\\\"a\\\": 1}\"}"), "", "",
-          "f|{\"a\": 1}|");
+    check(TOOLS, CALL("{\"a:\": 1, \"arguments\" : " ARGUMENTS " , \"name\": \"f\"}"), "", "",
+          "f " ARGUMENTS ";");
+    check(TOOLS, CALL("{\"name\": \"f\", \"arguments\": \"{\\\"a\\\": 1}\"}"), "", "",
+          "f {\"a\": 1};");
 }
 
 TEST(a_broken_call_is_content) {
@@ -105,8 +67,9 @@ TEST(a_broken_call_is_content) {
         CALL("<function=f>"),
         "<tool_call>\n{\"name\": \"f\", \"argum",
         "<tool_call>",
-        WITH_VALUE("\"a\nb\""),
-        WITH_VALUE("\"a\tb\""),
+        WITH_VALUE("[1,]"),
+        WITH_VALUE("True"),
+        CALL("{\"name\": \"f\", \"arguments\": {}, \"arguments\": {}}"),
         WITH_VALUE("NaN"),
         WITH_VALUE("-Infinity"),
         WITH_VALUE("01"),
@@ -120,7 +83,7 @@ TEST(a_broken_call_is_content) {
         CALL("{\"name\": \"f\", \"arguments\": \"{\\\"a\\\": NaN}\"}"),
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        check(WITH_TOOLS, texts[i], "", texts[i], "");
+        check(TOOLS, texts[i], "", texts[i], "");
 }
 
 TEST(a_broken_call_hides_no_later_one) {
@@ -135,7 +98,7 @@ TEST(a_broken_call_hides_no_later_one) {
         buffer_format(&text, "%s<tool_call>{\"name\": \"now\"}</tool_call>" WEATHER, texts[i]);
         buffer kept = {0};
         buffer_append(&kept, texts[i], strlen(texts[i]) - (i == 2)); /* less the space by a tag */
-        check(WITH_TOOLS, text.data, "", kept.data, "now|{}|" WEATHER_PARSED);
+        check(TOOLS, text.data, "", kept.data, "now {};" WEATHER_PARSED);
         buffer_free(&text);
         buffer_free(&kept);
     }
@@ -143,58 +106,93 @@ TEST(a_broken_call_hides_no_later_one) {
 
 /* Reading on to the end from each tag would not end in a test's lifetime. */
 TEST(many_broken_calls_are_read_in_linear_time) {
-    static const char text[] = "<tool_call>{\"";
-    enum { COUNT = 200000 };
-    reply_parser parser = WITH_TOOLS;
-    for (int i = 0; i < COUNT; i++)
-        reply_parser_add(&parser, text, strlen(text));
-    reply_parser_finish(&parser, true);
-    assert_int_equal(parser.content.length, COUNT * strlen(text));
-    reply_parser_free(&parser);
+    static const char *const cases[][2] = {
+        {"", "<tool_call>{\""},
+        {"<tool_call><parameter=", "<tool_call><function=g><parameter=n>"},
+        {"<|tool_call>", "<|tool_call>call:g{a:'"},
+    };
+    enum { COUNT = 50000 };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        buffer text = {0};
+        for (int n = 0; n < COUNT; n++)
+            buffer_append_text(&text, cases[i][1]);
+        test_markup made = open_markup((markup_case){cases[i][0], .request = WITH_TOOLS});
+        reply_texts whole, stream;
+        read_reply(made.rules, text.data, strlen(cases[i][1]), INFER_FINISH_EOS, &whole, &stream);
+        assert_int_equal(whole.content.length, text.length);
+        free_texts(&whole);
+        free_texts(&stream);
+        close_markup(&made);
+        buffer_free(&text);
+    }
 }
 
 TEST(calls_that_end_unclosed_reasoning_count) {
-    check(WITH_TOOLS, "<think>Ask. " WEATHER "\n" WEATHER "\n", "Ask.", "",
+    check(TOOLS, "<think>Ask. " WEATHER "\n" WEATHER "\n", "Ask.", "",
           WEATHER_PARSED WEATHER_PARSED);
-    check(WITH_TOOLS, "<think>" WEATHER " or " WEATHER, WEATHER " or", "", WEATHER_PARSED);
-    check(WITH_TOOLS, "<think>" WEATHER " or not", WEATHER " or not", "", "");
-    check(WITH_TOOLS, "<think><tool_call>{\"a</think>No.", "<tool_call>{\"a", "No.", "");
+    check(TOOLS, "<think>" WEATHER " or " WEATHER, WEATHER " or", "", WEATHER_PARSED);
+    check(TOOLS, "<think>" WEATHER " or not", WEATHER " or not", "", "");
+    check(TOOLS, "<think><tool_call>{\"a</think>No.", "<tool_call>{\"a", "No.", "");
     check(OPENED, "Ask. " WEATHER, "Ask. " WEATHER, "", "");
 
-    reply_parser parser = WITH_TOOLS;
-    reply_parser_add(&parser, "<think>" WEATHER, strlen("<think>" WEATHER));
-    reply_parser_finish(&parser, false); /* it might have gone on */
-    assert_int_equal(parser.call_count, 0);
-    assert_string_equal(parser.reasoning.data, WEATHER);
-    reply_parser_free(&parser);
+    test_markup made = open_markup(TOOLS);
+    reply_texts whole, stream;
+    read_reply(made.rules, "<think>" WEATHER, 1, INFER_FINISH_LENGTH, &whole, &stream);
+    assert_string_equal(stream.calls.data, ""); /* it might have gone on */
+    assert_string_equal(whole.reasoning.data, WEATHER);
+    free_texts(&whole);
+    free_texts(&stream);
+    close_markup(&made);
 }
 
 TEST(tags_may_be_special_tokens) {
     check(PLAIN, SPECIAL("<pad>") SPECIAL("<think>") "a" SPECIAL("</think>") SPECIAL("<pad>") "\nb",
           "a", "b", "");
-    check(WITH_TOOLS,
+    check(TOOLS,
           SPECIAL("<tool_call>")
               SPECIAL("<pad>") "{\"name\": \"f\", \"arguments\": {\"a\": \"" SPECIAL("</tool_call>")
                   SPECIAL("<pad>") "\"}}" SPECIAL("</tool_call>"),
-          "", "", "f|{\"a\": \"</tool_call><pad>\"}|");
+          "", "", "f {\"a\": \"</tool_call><pad>\"};");
 }
 
 TEST(special_tokens_are_never_text) {
     check(PLAIN, "a" SPECIAL("<pad>") SPECIAL("</think>") SPECIAL("<tool_call>") "b", "", "ab", "");
     check(OPENED, SPECIAL("<think>") "a" SPECIAL("<pad>") "b", "ab", "", "");
-    check(WITH_TOOLS, SPECIAL("<tool_call>") "{\"" SPECIAL("<pad>") "\"}" SPECIAL("</tool_call>"),
-          "", "{\"\"}", "");
+    check(TOOLS, SPECIAL("<tool_call>") "{\"" SPECIAL("<pad>") "\"}" SPECIAL("</tool_call>"), "",
+          "{\"\"}", "");
 }
 
 TEST(only_what_may_be_a_tag_is_held_back) {
-    reply_parser parser = WITH_TOOLS;
-    reply_parser_add(&parser, "<think>ab </", strlen("<think>ab </"));
-    assert_string_equal(parser.reasoning.data, "ab");
-    reply_parser_add(&parser, "think>cd <t", strlen("think>cd <t"));
-    assert_string_equal(parser.content.data, "cd");
-    reply_parser_add(&parser, "d", 1);
-    assert_string_equal(parser.content.data, "cd <td");
+    test_markup made = open_markup(TOOLS);
+    reply_parser parser;
+    assert_ok(reply_parser_init(&parser, made.rules, &made.error), &made.error);
+    const infer_reply_info *info = &parser.out.info;
+    add_marked(&parser, SPAN("<think>ab </"), INFER_FINISH_NONE);
+    assert_string_equal(info->reasoning, "ab");
+    add_marked(&parser, SPAN("think>cd <t"), INFER_FINISH_NONE);
+    assert_string_equal(info->content, "cd");
+    add_marked(&parser, SPAN("d"), INFER_FINISH_NONE);
+    assert_string_equal(info->content, "cd <td");
     reply_parser_free(&parser);
+    close_markup(&made);
+}
+
+TEST(a_stream_ends_a_broken_call_so_that_it_cannot_pass_for_whole) {
+    static const char *const cases[][2] = {
+        {WITH_VALUE("\"5\" pier\""), "f {\"a\": \"5\" , \"a\": null, \"_incomplete\": true};"},
+        {WITH_VALUE("[{\"b\": 1,}]"),
+         "f {\"a\": [{\"b\": 1,\"\":null}], \"a\": null, \"_incomplete\": true};"},
+        {WITH_VALUE("1}} and {{"), "f {\"a\": 1, \"a\": null, \"_incomplete\": true};"},
+    };
+    test_markup made = open_markup(TOOLS);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        reply_texts whole, stream;
+        read_reply(made.rules, cases[i][0], 1, INFER_FINISH_EOS, &whole, &stream);
+        assert_string_equal(stream.calls.data, cases[i][1]);
+        free_texts(&whole);
+        free_texts(&stream);
+    }
+    close_markup(&made);
 }
 
 int main(void) {
@@ -202,7 +200,7 @@ int main(void) {
         cmocka_unit_test(text_with_no_tags_is_unchanged),
         cmocka_unit_test(reasoning_is_set_apart),
         cmocka_unit_test(reasoning_may_be_cut_short),
-        cmocka_unit_test(a_prompt_can_open_the_reasoning),
+        cmocka_unit_test(control_characters_in_a_string_are_escaped),
         cmocka_unit_test(calls_are_set_apart),
         cmocka_unit_test(calls_count_only_with_tools_and_outside_reasoning),
         cmocka_unit_test(arguments_stay_as_they_were_written),
@@ -213,6 +211,7 @@ int main(void) {
         cmocka_unit_test(tags_may_be_special_tokens),
         cmocka_unit_test(special_tokens_are_never_text),
         cmocka_unit_test(only_what_may_be_a_tag_is_held_back),
+        cmocka_unit_test(a_stream_ends_a_broken_call_so_that_it_cannot_pass_for_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,1 @@
+infer_layer(markup USES infer_text)
