@@ -14,6 +14,7 @@ KERNEL_BASE = (
     "kernels/operands.h",
     "kernels/pointwise.h",
     "kernels/random_weight.h",
+    "kernels/scaling.h",
     "src/base/block_limits.h",
     "src/base/dtype.h",
     "src/base/format.h",
@@ -64,7 +65,7 @@ LIBRARY_USERS = {
     "microhttpd": ("src/server/",),
     "curl": ("src/hub/",),
     "histedit": ("src/cli/generate/",),
-    "openssl": ("src/server/", "src/hub/"),
+    "openssl": ("src/frontend/", "src/server/", "src/hub/"),
     "cuda|cublas|nccl": ("src/backend/cuda/", "kernels/cuda/"),
 }
 
