@@ -31,17 +31,7 @@ static int build(builder *b, const config *c) {
     s.attention.options.sinks = "sinks";
     read_windows(&s, c);
     experts_shape experts = read_experts(b, c);
-
-    value x = ends_embed(b, "model.embed_tokens", &s.ends);
-    for (int layer = 0; layer < s.layers; layer++) {
-        enter_layer(b, "model.layers", layer);
-        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(b, "self_attn", x,
-                     attention(b, "self_attn", &s.attention, s.windows[layer], normed));
-        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
-        x = residual(b, "mlp", x, sparse_moe(b, "mlp", &experts, normed));
-    }
-    return ends_predict(b, "model.norm", &s.ends, x);
+    return stack_build_sparse(b, &s, "mlp", &experts, NULL);
 }
 
 const family GPT_OSS = {

@@ -6,17 +6,7 @@ static int build(builder *b, const config *c) {
     stack_read(&s, b, c, (rope_quirks){0});
     stack_read_window(&s, c);
     experts_shape experts = experts_read_mixtral(b, c);
-
-    value x = ends_embed(b, "model.embed_tokens", &s.ends);
-    for (int layer = 0; layer < s.layers; layer++) {
-        enter_layer(b, "model.layers", layer);
-        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(b, "self_attn", x,
-                     attention(b, "self_attn", &s.attention, s.windows[layer], normed));
-        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
-        x = residual(b, "block_sparse_moe", x, sparse_moe(b, "block_sparse_moe", &experts, normed));
-    }
-    return ends_predict(b, "model.norm", &s.ends, x);
+    return stack_build_sparse(b, &s, "block_sparse_moe", &experts, NULL);
 }
 
 const family MIXTRAL = {

@@ -15,19 +15,7 @@ static int build_stack(builder *b, const config *c, bool is_vl) {
     experts.stacking = is_vl ? STACKED_EITHER_WAY : STACKED;
     bool sparse[MAX_LAYERS] = {0};
     experts_read_layers(sparse, s.layers, c);
-
-    value x = ends_embed(b, "model.embed_tokens", &s.ends);
-    for (int layer = 0; layer < s.layers; layer++) {
-        enter_layer(b, "model.layers", layer);
-        value normed = norm(b, "input_layernorm", x, s.ends.epsilon);
-        x = residual(b, "self_attn", x,
-                     attention(b, "self_attn", &s.attention, s.windows[layer], normed));
-        normed = norm(b, "post_attention_layernorm", x, s.ends.epsilon);
-        x = residual(b, "mlp", x,
-                     sparse[layer] ? sparse_moe(b, "mlp", &experts, normed)
-                                   : mlp(b, "mlp", &s.mlp, normed));
-    }
-    return ends_predict(b, "model.norm", &s.ends, x);
+    return stack_build_sparse(b, &s, "mlp", &experts, sparse);
 }
 
 static int build(builder *b, const config *c) {

@@ -43,7 +43,8 @@ void stack_read_layer_windows(layer_stack *s, const config *c) {
     }
 }
 
-int stack_build_llama(builder *b, const layer_stack *s) {
+int stack_build_sparse(builder *b, const layer_stack *s, const char *name, const experts_shape *e,
+                       const bool *sparse) {
     value x = ends_embed(b, "model.embed_tokens", &s->ends);
     for (int layer = 0; layer < s->layers; layer++) {
         enter_layer(b, "model.layers", layer);
@@ -51,7 +52,15 @@ int stack_build_llama(builder *b, const layer_stack *s) {
         x = residual(b, "self_attn", x,
                      attention(b, "self_attn", &s->attention, s->windows[layer], normed));
         normed = norm(b, "post_attention_layernorm", x, s->ends.epsilon);
-        x = residual(b, "mlp", x, mlp(b, "mlp", &s->mlp, normed));
+        if (!sparse || sparse[layer])
+            x = residual(b, name, x, sparse_moe(b, name, e, normed));
+        else
+            x = residual(b, "mlp", x, mlp(b, "mlp", &s->mlp, normed));
     }
     return ends_predict(b, "model.norm", &s->ends, x);
+}
+
+int stack_build_llama(builder *b, const layer_stack *s) {
+    static const bool none[MAX_LAYERS];
+    return stack_build_sparse(b, s, NULL, NULL, none);
 }

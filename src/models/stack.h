@@ -31,3 +31,7 @@ void stack_read_layer_windows(layer_stack *s, const config *c);
 
 /* Llama's own layers, between the two ends. Returns the longest context. */
 int stack_build_llama(builder *b, const layer_stack *s);
+/* The same, with experts in the module `name` in place of the MLP of the `sparse` layers, or of all
+ * if that is NULL. */
+int stack_build_sparse(builder *b, const layer_stack *s, const char *name, const experts_shape *e,
+                       const bool *sparse);
