@@ -3,7 +3,7 @@
 import unittest
 
 import fixtures
-from command import ON_SIMULATOR, commas
+from command import ON_SIMULATOR
 
 
 @unittest.skipUnless(ON_SIMULATOR.program.exists(), "infer-sim is built only with CUDA's toolkit")
