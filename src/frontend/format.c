@@ -43,6 +43,13 @@ void format_json_text(buffer *out, const char *text) {
     buffer_free(&printable);
 }
 
+void format_json_string(buffer *out, const char *text) {
+    if (text)
+        json_quote(out, text, strlen(text));
+    else
+        buffer_append_text(out, "null");
+}
+
 void format_token_bytes(buffer *out, const char *bytes, size_t length) {
     if (is_utf8(bytes, length)) {
         json_quote(out, bytes, length);
@@ -52,6 +59,17 @@ void format_token_bytes(buffer *out, const char *bytes, size_t length) {
     for (size_t i = 0; i < length; i++)
         buffer_format(out, "\\\\x%02x", (unsigned char)bytes[i]);
     buffer_append_text(out, "\"");
+}
+
+void format_token(buffer *out, const infer_tokenizer *tokenizer, int32_t token) {
+    char *bytes;
+    size_t length;
+    infer_error error;
+    if (infer_token_bytes(tokenizer, token, &bytes, &length, &error) == INFER_OK)
+        format_token_bytes(out, bytes, length);
+    else
+        out->out_of_memory = true;
+    infer_free(bytes);
 }
 
 static void format_number(buffer *out, const json *node) {

@@ -12,10 +12,13 @@ void format_printable(buffer *out, const char *text);
 void format_escaped(buffer *out, const char *text, const char *signs, const char *escape);
 /* Appends the same as a JSON string, or null for NULL. */
 void format_json_text(buffer *out, const char *text);
+/* Appends UTF-8 text, unchanged, as a JSON string; or null for NULL. */
+void format_json_string(buffer *out, const char *text);
 
 /* Appends a token as a JSON string. Part of a character is not text, so it is written as OpenAI
  * does: "bytes:\xe2\x82". */
 void format_token_bytes(buffer *out, const char *bytes, size_t length);
+void format_token(buffer *out, const infer_tokenizer *tokenizer, int32_t token);
 
 /* Appends a tree as JSON on one line, which parses back to the same tree. NULL is null. */
 void format_json_tree(buffer *out, const json *node);

@@ -56,27 +56,21 @@ static void format_score(buffer *out, infer_choice choice, int rank,
                          const infer_tokenizer *tokenizer) {
     buffer_format(out, "\"%d\":{\"logprob\":%.9g,\"rank\":%d,\"decoded_token\":", choice.token,
                   fmax(choice.logprob, -FLT_MAX), rank);
-    char *bytes = NULL;
-    size_t length;
-    infer_error error;
-    if (!tokenizer)
-        buffer_append_text(out, "null");
-    else if (infer_token_bytes(tokenizer, choice.token, &bytes, &length, &error) == INFER_OK)
-        format_token_bytes(out, bytes, length);
+    if (tokenizer)
+        format_token(out, tokenizer, choice.token);
     else
-        out->out_of_memory = true;
-    infer_free(bytes);
+        buffer_append_text(out, "null");
     buffer_append_text(out, "}");
 }
 
-void prompt_scores_format(buffer *out, const prompt_scores *self,
+void prompt_scores_format(buffer *out, const prompt_scores *self, int likeliest,
                           const infer_tokenizer *tokenizer) {
     buffer_append_text(out, "[null");
     for (size_t position = 1; position < self->count; position++) {
         const infer_choice *row = prompt_scores_row(self, position);
         buffer_append_text(out, ",{");
         format_score(out, row[0], self->ranks[position], tokenizer);
-        for (int rank = 1; rank <= self->likeliest; rank++) {
+        for (int rank = 1; rank <= MIN(likeliest, self->likeliest); rank++) {
             if (row[rank].token == row[0].token)
                 continue;
             buffer_append_text(out, ",");

@@ -26,5 +26,6 @@ static inline infer_choice *prompt_scores_row(const prompt_scores *self, size_t 
 }
 
 /* Appends vLLM's "prompt_logprobs": null, and then an object for each token, keyed by token ids.
- * The tokenizer may be NULL. */
-void prompt_scores_format(buffer *out, const prompt_scores *self, const infer_tokenizer *tokenizer);
+ * It lists at most `likeliest` beside the token itself. The tokenizer may be NULL. */
+void prompt_scores_format(buffer *out, const prompt_scores *self, int likeliest,
+                          const infer_tokenizer *tokenizer);

@@ -21,16 +21,27 @@ static const char *type_of(http_status status) {
     return status < HTTP_SERVER_ERROR ? "invalid_request_error" : "server_error";
 }
 
-void api_error_format(buffer *out, const api_error *why) {
+void api_error_format_details(buffer *out, const api_error *why) {
     const char *message = why->error.message;
     char field[sizeof why->error.message] = "";
     if (*message == '"')
         snprintf(field, sizeof field, "%.*s", (int)strcspn(message + 1, "\""), message + 1);
-    buffer_append_text(out, "{\"error\":{\"message\":");
+    buffer_append_text(out, "\"message\":");
     format_json_text(out, message);
-    buffer_format(out, ",\"type\":\"%s\",\"param\":", type_of(api_error_status(why)));
+    buffer_append_text(out, ",\"param\":");
     format_json_text(out, *field ? field : NULL);
     buffer_append_text(out, ",\"code\":");
     format_json_text(out, why->code);
-    buffer_append_text(out, "}}");
+}
+
+void api_error_format_member(buffer *out, const api_error *why) {
+    buffer_format(out, "\"error\":{\"type\":\"%s\",", type_of(api_error_status(why)));
+    api_error_format_details(out, why);
+    buffer_append_text(out, "}");
+}
+
+void api_error_format(buffer *out, const api_error *why) {
+    buffer_append_text(out, "{");
+    api_error_format_member(out, why);
+    buffer_append_text(out, "}");
 }

@@ -33,5 +33,8 @@ typedef struct {
 
 http_status api_error_status(const api_error *why);
 
-/* Appends {"error": {...}}. */
+/* These append {"error": {...}}; the same without its outer braces; and, of the inner members, the
+ * message, the field and the code. */
 void api_error_format(buffer *out, const api_error *why);
+void api_error_format_member(buffer *out, const api_error *why);
+void api_error_format_details(buffer *out, const api_error *why);

@@ -14,24 +14,20 @@ enum {
 
 /* ---- Starting ---- */
 
-static bool read_request(completion *self, const buffer *body, api_error *why) {
-    sem_t *parsers = &self->service->parsers;
-    while (sem_wait(parsers) != 0)
-        continue; /* a signal came */
-    bool ok = completion_request_read(&self->request, self->service, body, &self->memory, why);
-    sem_post(parsers);
-    return ok;
-}
-
+/* A chat's choices share one list of them. */
 static bool prepare_scores(completion *self, api_error *why) {
+    const completion_request *request = &self->request;
     int vocabulary = infer_model_describe(self->service->options.model)->vocab_size;
+    int likeliest = MAX(request->echoes ? request->options.logprobs : -1, request->prompt_logprobs);
+    const char *field = request->prompt_logprobs < 0 ? "echo" : "prompt_logprobs";
     size_t total = 0;
-    for (choice *c = self->choices; c < self->choices + self->count; c++)
-        if (!prompt_scores_init(&c->scores,
-                                (token_list){.ids = c->prompt->tokens, .count = c->prompt->count},
-                                vocabulary, self->request.options.logprobs, "echo", &total,
+    for (int i = 0; likeliest >= 0 && i < (request->is_chat ? 1 : self->count); i++) {
+        choice *c = &self->choices[i];
+        token_list prompt = {.ids = c->prompt->tokens, .count = c->prompt->count};
+        if (!prompt_scores_init(&c->scores, prompt, vocabulary, likeliest, field, &total,
                                 &self->memory, &why->error))
             return false;
+    }
     return true;
 }
 
@@ -43,20 +39,15 @@ static bool prepare_choices(completion *self, api_error *why) {
         return false;
     self->count = self->unfinished = count;
     for (int i = 0; i < count; i++)
-        self->choices[i] = (choice){
-            .prompt = &request->prompts[i / request->n],
-            .logprobs = {self->service->options.encoder.tokenizer, request->is_chat},
-        };
-    for (int i = 0; request->is_chat && i < count; i++)
-        if (infer_reply_open(request->markup, &self->choices[i].reply, &why->error) != INFER_OK)
+        if (!choice_open(&self->choices[i], request, &request->prompts[i / request->n],
+                         self->service->options.encoder.tokenizer, &why->error))
             return false;
-    return !request->echoes || request->options.logprobs < 0 || prepare_scores(self, why);
+    return prepare_scores(self, why);
 }
 
 static bool submit(completion *self, int index, infer_error *error) {
     choice *c = &self->choices[index];
     infer_request_options options = self->request.options;
-    options.markup = self->request.markup;
     options.tokens = c->prompt->tokens;
     options.token_count = c->prompt->count;
     if (options.seed != -1)
@@ -81,15 +72,13 @@ static bool enqueue(completion *self, api_error *why) {
     return ok;
 }
 
-bool completion_start(completion *self, server *service, bool is_chat, const buffer *body,
+bool completion_start(completion *self, server *service, const http_api *api, const buffer *body,
                       api_error *why) {
-    *self = (completion){.service = service,
-                         .request = {.is_chat = is_chat},
-                         .created = time(NULL),
-                         .arrived = clock_seconds()};
+    *self = (completion){.service = service, .created = time(NULL), .arrived = clock_seconds()};
     if (getentropy(&self->id, sizeof self->id) != 0)
         return FAIL(&why->error, INFER_ERROR_DEVICE, "cannot make an id: %s", strerror(errno));
-    return read_request(self, body, why) && prepare_choices(self, why) && enqueue(self, why);
+    return completion_request_read(&self->request, service, api, body, &self->memory, why) &&
+           prepare_choices(self, why) && enqueue(self, why);
 }
 
 /* ---- Running ---- */
@@ -97,7 +86,7 @@ bool completion_start(completion *self, server *service, bool is_chat, const buf
 /* A prompt counts once, however many choices share it. */
 static void count_output(completion *self, const choice *c, const infer_output *output) {
     token_usage more = {.completion = output->token >= 0};
-    if (!c->started && (c - self->choices) % self->request.n == 0) {
+    if (c->outputs == 0 && (c - self->choices) % self->request.n == 0) {
         more.prompt = c->prompt->count;
         more.cached = output->cached_tokens;
     }
@@ -105,64 +94,26 @@ static void count_output(completion *self, const choice *c, const infer_output *
     self->usage.cached += more.cached;
     self->usage.completion += more.completion;
     metrics_count_tokens(&self->service->metrics, more);
+}
+
+/* By the engine's clock, so that a slow client does not count. */
+static void time_output(completion *self, const choice *c, const infer_output *output) {
+    metrics *totals = &self->service->metrics;
     if (!self->started)
-        metrics_time_first_token(&self->service->metrics, clock_seconds() - self->arrived);
-    self->started = true;
-}
-
-/* A chunk has one item for each call, since clients join those of different chunks alone. */
-static void add_call_piece(buffer *calls, const infer_piece *piece) {
-    static const char end[] = "\"}}";
-    if (piece->kind == INFER_PIECE_CALL) {
-        buffer_format(calls, "%s{\"index\":%d,\"id\":", calls->length ? "," : "", piece->call);
-        json_quote(calls, piece->id, strlen(piece->id));
-        buffer_append_text(calls, ",\"type\":\"function\",\"function\":{\"name\":");
-        json_quote(calls, piece->name, strlen(piece->name));
-        buffer_append_text(calls, ",\"arguments\":\"");
-    } else if (calls->length == 0) {
-        buffer_format(calls, "{\"index\":%d,\"function\":{\"arguments\":\"", piece->call);
-    } else {
-        buffer_truncate(calls, calls->length - strlen(end));
-    }
-    json_escape(calls, piece->text, piece->text_length);
-    buffer_append_text(calls, end);
-}
-
-static bool take_text(const completion *self, choice *c, const infer_output *output,
-                      infer_error *error) {
-    if (!c->reply) {
-        buffer_append(&c->content, output->text, output->text_length);
-        return true;
-    }
-    if (infer_reply_add(c->reply, output, error) != INFER_OK)
-        return false;
-    const infer_reply_info *reply = infer_reply_describe(c->reply);
-    for (const infer_piece *p = reply->pieces; p < reply->pieces + reply->piece_count; p++) {
-        if (p->kind == INFER_PIECE_REASONING)
-            buffer_append(&c->reasoning, p->text, p->text_length);
-        else if (p->kind == INFER_PIECE_CONTENT)
-            buffer_append(&c->content, p->text, p->text_length);
-        else if (self->request.streamed)
-            add_call_piece(&c->calls, p);
-    }
-    return true;
+        metrics_time(totals, LATENCY_FIRST_TOKEN, clock_seconds() - self->arrived);
+    if (c->outputs == 0)
+        metrics_time(totals, LATENCY_QUEUE, output->queue_seconds);
+    else
+        metrics_time(totals, LATENCY_NEXT_TOKEN, output->seconds - c->last_seconds);
 }
 
 static bool take_output(completion *self, choice *c, const infer_output *output,
                         infer_error *error) {
     count_output(self, c, output);
-    if (!c->started) {
-        buffer_append(&c->content, c->prompt->text, c->prompt->text_length);
-        if (c->scores.rows)
-            logprobs_add_prompt(&c->logprobs, &c->scores);
-    }
-    c->started = true;
-    if (self->request.options.logprobs >= 0 && output->token >= 0)
-        logprobs_add(&c->logprobs, (infer_choice){output->token, output->logprob},
-                     output->likeliest, output->likeliest_count);
-    c->finish = output->finish;
-    self->unfinished -= c->finish != INFER_FINISH_NONE;
-    return take_text(self, c, output, error);
+    time_output(self, c, output);
+    self->started = true;
+    self->unfinished -= output->finish != INFER_FINISH_NONE;
+    return choice_add(c, &self->request, output, &self->memory, error);
 }
 
 /* Returns how many outputs it took, or -1 on a failure. It waits only for the first. */
@@ -177,14 +128,7 @@ static int take_outputs(completion *self, choice *c, int timeout_ms, infer_error
         if (status != INFER_OK || !take_output(self, c, output, error))
             return -1;
     }
-    bool ok = buffer_check(&c->reasoning, error) && buffer_check(&c->content, error) &&
-              buffer_check(&c->calls, error);
-    return ok ? taken : -1;
-}
-
-size_t choice_unsent_bytes(const choice *c) {
-    return c->reasoning.length + c->content.length + c->calls.length +
-           logprobs_bytes(&c->logprobs);
+    return taken;
 }
 
 /* Choices run in the order that they joined, and in the same steps, so the first that is
@@ -215,13 +159,9 @@ void completion_close(completion *self) {
             infer_request_cancel(self->choices[i].sequence);
     for (int i = 0; i < self->count; i++) {
         infer_request_close(self->choices[i].sequence);
-        infer_reply_close(self->choices[i].reply);
-        buffer_free(&self->choices[i].reasoning);
-        buffer_free(&self->choices[i].content);
-        buffer_free(&self->choices[i].calls);
-        logprobs_free(&self->choices[i].logprobs);
+        choice_close(&self->choices[i]);
     }
-    infer_markup_close(self->request.markup);
+    completion_request_close(&self->request);
     arena_free(&self->memory);
     *self = (completion){0};
 }

@@ -54,10 +54,13 @@ static const char *bearer_token(const char *authorization) {
     return rest + strspn(rest, " ");
 }
 
-bool guards_check_key(const guards *self, const char *authorization, api_error *why) {
+bool guards_check_key(const guards *self, const char *authorization, const char *api_key,
+                      api_error *why) {
     return !self->key || same_secret(bearer_token(authorization), self->key) ||
+           (api_key && same_secret(api_key, self->key)) ||
            REFUSE_AS(why, HTTP_UNAUTHORIZED, "invalid_api_key",
-                     "the API key is wrong or missing; send it as Authorization: Bearer KEY");
+                     "the API key is wrong or missing; send it as Authorization: Bearer KEY, "
+                     "or as x-api-key");
 }
 
 bool guards_check_content_type(const char *type, api_error *why) {

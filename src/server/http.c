@@ -106,8 +106,7 @@ static enum MHD_Result start_reply(request_state *self, mhd_connection *mhd) {
     if (http->failed) {
         self->status = api_error_status(&http->why);
         http->content_type = JSON_TYPE;
-        buffer_free(&http->reply);
-        api_error_format(&http->reply, &http->why);
+        exchange_format_error(http);
     }
     uint64_t size = http->streaming ? MHD_SIZE_UNKNOWN : http->reply.length;
     struct MHD_Response *response =
@@ -141,10 +140,12 @@ static bool check_headers(http_exchange *http, mhd_connection *mhd, const char *
         return false;
     if (!found)
         return REFUSE_AS(why, HTTP_NOT_FOUND, "unknown_url",
-                         "there is no such path; the base URL for a client ends with /v1");
+                         "there is no such path; the base URL ends with /v1 for OpenAI's clients, "
+                         "and has no path for Anthropic's");
     if (is_preflight(method))
         return true;
-    if (!found->needs_no_key && !guards_check_key(rules, header(mhd, "Authorization"), why))
+    if (!found->needs_no_key &&
+        !guards_check_key(rules, header(mhd, "Authorization"), header(mhd, "x-api-key"), why))
         return false;
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, found->method) != 0)
         return REFUSE_AS(why, HTTP_WRONG_METHOD, NULL, "%s takes %s", found->path, found->method);

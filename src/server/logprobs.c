@@ -4,6 +4,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/numbers.h"
 #include "frontend/format.h"
 
 typedef struct {
@@ -21,7 +22,7 @@ static token_bytes bytes_of(const logprob_lists *self, int32_t token, buffer *ou
     return (token_bytes){0};
 }
 
-static void format_token(buffer *out, token_bytes token) {
+static void quote_token(buffer *out, token_bytes token) {
     format_token_bytes(out, (const char *)token.bytes, token.length);
 }
 
@@ -42,7 +43,7 @@ static buffer *next_item(buffer *list) {
 static void format_chat_members(buffer *out, const logprob_lists *self, infer_choice choice) {
     token_bytes token = bytes_of(self, choice.token, out);
     buffer_append_text(out, "\"token\":");
-    format_token(out, token);
+    quote_token(out, token);
     buffer_append_text(out, ",\"logprob\":");
     format_logprob(out, choice.logprob);
     buffer_append_text(out, ",\"bytes\":[");
@@ -74,7 +75,7 @@ static void format_member(buffer *out, const logprob_lists *self, infer_choice c
     token_bytes token = bytes_of(self, choice.token, out);
     size_t earlier = keys->length;
     buffer_append_text(keys, "\n"); /* which no quoted key holds */
-    format_token(keys, token);
+    quote_token(keys, token);
     infer_free(token.bytes);
     out->out_of_memory |= keys->out_of_memory;
     if (keys->out_of_memory ||
@@ -99,7 +100,7 @@ static void format_likeliest(buffer *out, const logprob_lists *self, infer_choic
 static void add_to_completion(logprob_lists *self, infer_choice choice,
                               const infer_choice *likeliest, int count) {
     token_bytes token = bytes_of(self, choice.token, &self->tokens);
-    format_token(next_item(&self->tokens), token);
+    quote_token(next_item(&self->tokens), token);
     format_logprob(next_item(&self->values), choice.logprob);
     buffer_format(next_item(&self->offsets), "%zu", self->characters);
     for (size_t i = 0; i < token.length; i++)
@@ -148,10 +149,10 @@ void logprobs_free(logprob_lists *self) {
     buffer_free(&self->offsets);
 }
 
-void logprobs_add_prompt(logprob_lists *self, const prompt_scores *scores) {
+void logprobs_add_prompt(logprob_lists *self, const prompt_scores *scores, int likeliest) {
     logprobs_add(self, (infer_choice){scores->tokens[0], NAN}, NULL, 0);
     for (size_t position = 1; position < scores->count; position++) {
         const infer_choice *row = prompt_scores_row(scores, position);
-        logprobs_add(self, row[0], row + 1, scores->likeliest);
+        logprobs_add(self, row[0], row + 1, MIN(likeliest, scores->likeliest));
     }
 }

@@ -21,4 +21,4 @@ size_t logprobs_bytes(const logprob_lists *self);
 void logprobs_free(logprob_lists *self);
 
 /* For `echo`. */
-void logprobs_add_prompt(logprob_lists *self, const prompt_scores *scores);
+void logprobs_add_prompt(logprob_lists *self, const prompt_scores *scores, int likeliest);

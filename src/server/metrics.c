@@ -3,10 +3,19 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define FIRST_TOKEN "infer_time_to_first_token_seconds"
+static const struct {
+    const char *name, *help;
+} latencies[LATENCY_KINDS] = {
+    [LATENCY_FIRST_TOKEN] = {"infer_time_to_first_token_seconds",
+                             "From a request's last byte to its first token."},
+    [LATENCY_QUEUE] = {"infer_request_queue_time_seconds",
+                       "From joining the queue to a sequence's first step."},
+    [LATENCY_NEXT_TOKEN] = {"infer_inter_token_latency_seconds",
+                            "Between two tokens of a sequence."},
+};
 
 static const double bucket_seconds[LATENCY_BUCKETS] = {
-    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, INFINITY};
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, INFINITY};
 
 void metrics_count_request(metrics *self, unsigned status) {
     pthread_mutex_lock(&self->lock);
@@ -22,11 +31,11 @@ void metrics_count_tokens(metrics *self, token_usage more) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void metrics_time_first_token(metrics *self, double seconds) {
+void metrics_time(metrics *self, latency_kind kind, double seconds) {
     pthread_mutex_lock(&self->lock);
     for (int i = 0; i < LATENCY_BUCKETS; i++)
-        self->first_token.counts[i] += seconds <= bucket_seconds[i];
-    self->first_token.sum += seconds;
+        self->latencies[kind].counts[i] += seconds <= bucket_seconds[i];
+    self->latencies[kind].sum += seconds;
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -54,15 +63,16 @@ static void format_engine(buffer *out, infer_engine *engine) {
                  stats.prefill_seconds + stats.decode_seconds);
 }
 
-static void format_first_token(buffer *out, const histogram *times) {
-    describe(out, "histogram", FIRST_TOKEN, "From a request's last byte to its first token.");
+static void format_histogram(buffer *out, const char *name, const char *help,
+                             const histogram *times) {
+    describe(out, "histogram", name, help);
     for (int i = 0; i < LATENCY_BUCKETS - 1; i++)
-        buffer_format(out, FIRST_TOKEN "_bucket{le=\"%g\"} %" PRIu64 "\n", bucket_seconds[i],
+        buffer_format(out, "%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bucket_seconds[i],
                       times->counts[i]);
     uint64_t count = times->counts[LATENCY_BUCKETS - 1];
-    buffer_format(out, FIRST_TOKEN "_bucket{le=\"+Inf\"} %" PRIu64 "\n", count);
-    buffer_format(out, FIRST_TOKEN "_sum %.15g\n", times->sum);
-    buffer_format(out, FIRST_TOKEN "_count %" PRIu64 "\n", count);
+    buffer_format(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
+    buffer_format(out, "%s_sum %.15g\n", name, times->sum);
+    buffer_format(out, "%s_count %" PRIu64 "\n", name, count);
 }
 
 void metrics_format(buffer *out, metrics *self, infer_engine *engine) {
@@ -74,7 +84,8 @@ void metrics_format(buffer *out, metrics *self, infer_engine *engine) {
                  (double)self->tokens.cached);
     format_value(out, "counter", "infer_completion_tokens_total", "New tokens.",
                  (double)self->tokens.completion);
-    format_first_token(out, &self->first_token);
+    for (int kind = 0; kind < LATENCY_KINDS; kind++)
+        format_histogram(out, latencies[kind].name, latencies[kind].help, &self->latencies[kind]);
     describe(out, "counter", "infer_requests_total", "Ended HTTP requests; 499 if cut short.");
     for (int status = 0; status < HTTP_STATUSES; status++)
         if (self->requests[status])

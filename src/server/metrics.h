@@ -5,7 +5,9 @@
 
 #include "base/buffer.h"
 
-enum { LATENCY_BUCKETS = 14, HTTP_STATUSES = 600 };
+enum { LATENCY_BUCKETS = 16, HTTP_STATUSES = 600 };
+
+typedef enum { LATENCY_FIRST_TOKEN, LATENCY_QUEUE, LATENCY_NEXT_TOKEN, LATENCY_KINDS } latency_kind;
 
 typedef struct {
     uint64_t counts[LATENCY_BUCKETS]; /* each includes those before it */
@@ -20,11 +22,11 @@ typedef struct {
     pthread_mutex_t lock;
     uint64_t requests[HTTP_STATUSES];
     token_usage tokens;
-    histogram first_token;
+    histogram latencies[LATENCY_KINDS];
 } metrics;
 
 void metrics_count_request(metrics *self, unsigned status);
 void metrics_count_tokens(metrics *self, token_usage more);
-void metrics_time_first_token(metrics *self, double seconds);
+void metrics_time(metrics *self, latency_kind kind, double seconds);
 
 void metrics_format(buffer *out, metrics *self, infer_engine *engine);

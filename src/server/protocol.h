@@ -1,6 +1,7 @@
 /* What a request for a completion asks for, read from its body and checked. */
 #pragma once
 
+#include "server/api.h"
 #include "server/state.h"
 
 enum { MAX_COMPLETIONS = 128 }; /* `n` times the prompts */
@@ -13,14 +14,19 @@ typedef struct {
 } request_prompt;
 
 typedef struct {
-    bool is_chat, streamed, streams_usage, echoes;
-    infer_markup *markup; /* of a chat; the caller closes it, even after a failure */
+    const http_api *api;
+    const char *settings; /* that its API repeats in each reply, as members of a JSON object */
+    bool is_chat;         /* of any API that takes a conversation */
+    bool streamed, streams_usage, echoes;
+    infer_markup *markup;          /* of a chat */
     infer_request_options options; /* with no prompt */
     request_prompt *prompts;
     int prompt_count;
-    int n; /* choices for each prompt */
+    int prompt_logprobs; /* -1 for none */
+    int n;               /* choices for each prompt */
 } completion_request;
 
-/* `is_chat` is set by the caller. The request lives in `memory`, and does not borrow the body. */
-bool completion_request_read(completion_request *self, const server *service, const buffer *body,
-                             arena *memory, api_error *why);
+/* The request lives in `memory`, and does not borrow the body. Close it even if this fails. */
+bool completion_request_read(completion_request *self, server *service, const http_api *api,
+                             const buffer *text, arena *memory, api_error *why);
+void completion_request_close(completion_request *self);

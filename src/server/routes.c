@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "frontend/format.h"
-#include "server/response.h"
+#include "server/tokenizer_routes.h"
 
 enum {
     POLL_MS = 100, /* between checks that the client is still connected */
@@ -22,14 +22,14 @@ static bool advance(http_exchange *http) {
     return completion_advance(&http->completion, POLL_MS, &http->why);
 }
 
-static bool complete(http_exchange *http, bool is_chat) {
+static bool complete(http_exchange *http) {
     if (infer_engine_check(http->service->options.engine, &http->why.error) != INFER_OK) {
         http->why.status = HTTP_UNAVAILABLE;
         return false;
     }
     completion *running = &http->completion;
     bool ok = buffer_check(&http->body, &http->why.error) &&
-              completion_start(running, http->service, is_chat, &http->body, &http->why);
+              completion_start(running, http->service, http->route->api, &http->body, &http->why);
     buffer_free(&http->body);
     if (ok && running->request.streamed) {
         http->content_type = "text/event-stream";
@@ -39,7 +39,7 @@ static bool complete(http_exchange *http, bool is_chat) {
     while (ok && running->unfinished > 0)
         ok = advance(http);
     if (ok)
-        response_format(&http->reply, running);
+        http->route->api->format_reply(&http->reply, running);
     completion_close(running);
     return ok;
 }
@@ -49,9 +49,9 @@ bool exchange_continue(http_exchange *http) {
     while (http->reply.length == 0 && !http->reply.out_of_memory) {
         http->failed = !advance(http);
         if (http->failed)
-            response_format_failure(&http->reply, &http->why);
+            http->route->api->format_failure(&http->reply, &http->completion, &http->why);
         else
-            response_format_events(&http->reply, &http->completion);
+            http->route->api->format_events(&http->reply, &http->completion);
         if (http->reply.length == 0 && clock_seconds() > quiet_until)
             buffer_append_text(&http->reply, ": waiting\n\n");
     }
@@ -61,12 +61,14 @@ bool exchange_continue(http_exchange *http) {
     return !http->reply.out_of_memory;
 }
 
-static bool complete_chat(http_exchange *http) {
-    return complete(http, true);
+void exchange_format_error(http_exchange *http) {
+    const http_api *api = http->route ? http->route->api : NULL;
+    buffer_free(&http->reply);
+    (api ? api->format_error : api_error_format)(&http->reply, &http->why);
 }
 
-static bool complete_text(http_exchange *http) {
-    return complete(http, false);
+static bool refuse_stored(http_exchange *http) {
+    return REFUSE_AS(&http->why, HTTP_NOT_FOUND, NULL, "stored responses are not supported");
 }
 
 /* ---- The server itself ---- */
@@ -112,8 +114,16 @@ static bool show_metrics(http_exchange *http) {
 }
 
 static const route routes[] = {
-    {"POST", "/v1/chat/completions", .handle = complete_chat},
-    {"POST", "/v1/completions", .handle = complete_text},
+    {"POST", "/v1/chat/completions", complete, .api = &CHAT_API},
+    {"POST", "/v1/completions", complete, .api = &COMPLETIONS_API},
+    {"POST", "/v1/responses", complete, .api = &RESPONSES_API},
+    {"POST", "/v1/responses/input_tokens", route_count_tokens, .api = &RESPONSES_API},
+    {"GET", "/v1/responses/", .handle = refuse_stored},
+    {"POST", "/v1/messages", complete, .api = &MESSAGES_API},
+    {"POST", "/v1/messages/count_tokens", route_count_tokens, .api = &MESSAGES_API},
+    {"POST", "/tokenize", route_tokenize, .api = &TOKENIZER_API},
+    {"POST", "/detokenize", route_detokenize, .api = &TOKENIZER_API},
+    {"GET", "/tokenizer_info", .handle = route_tokenizer_info},
     {"GET", "/v1/models", .handle = list_models},
     {"GET", "/v1/models/", .handle = show_model},
     {"GET", "/health", .handle = show_health, .needs_no_key = true},

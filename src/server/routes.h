@@ -22,10 +22,14 @@ typedef struct {
 typedef struct route {
     const char *method, *path; /* a path that ends with a slash takes any rest */
     bool (*handle)(http_exchange *http);
+    const http_api *api; /* NULL if it reads no body, and has OpenAI's errors */
     bool needs_no_key;
 } route;
 
 const route *route_find(const char *path);
+
+/* Puts why it failed in place of the reply, in the shape of the route's API. */
+void exchange_format_error(http_exchange *http);
 
 /* Waits for more of a stream, and appends it to the reply. False if nothing more can be sent. */
 bool exchange_continue(http_exchange *http);

@@ -1,6 +1,8 @@
-/* An OpenAI-compatible HTTP server. Each connection has a thread, on which a request goes through:
+/* An HTTP server with OpenAI's and Anthropic's APIs. Each connection has a thread, on which a
+ * request goes through:
  *
- *     http -> guards -> routes -> protocol (the body) -> completion (the engine) -> response */
+ *     http -> guards -> routes -> request_body, and its API's *_request -> protocol (the options)
+ *          -> completion (the engine) -> choice -> blocks -> its API's *_reply */
 #pragma once
 
 #include <stdatomic.h>

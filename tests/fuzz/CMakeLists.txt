@@ -15,6 +15,9 @@ target_compile_definitions(infer_text PRIVATE JINJA_MAX_STEPS=200000)
 set(readers
   engine/api engine/chat_api engine/generation_config engine/model_api engine/plan_api
   engine/tokenizer_api server/api_error server/fields server/guards server/protocol
+  server/blocks server/choice server/completions_reply server/conversation server/logprobs
+  server/messages_reply server/messages_request server/request_body server/responses_reply
+  server/responses_request
   engine/markup_api engine/reply engine/token_bans runtime/sources)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})

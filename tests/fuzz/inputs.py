@@ -156,6 +156,14 @@ def request_seeds() -> Seeds:
     yield "", "box.example"
     idle = {"tool_choice": "none", "response_format": {"type": "text"}, "modalities": ["text"]}
     yield (json.dumps({**CHAT, **idle}),)
+    call = {"name": "f", "call_id": "1", "id": "1", "tool_use_id": "1", "arguments": "{}"}
+    items = [{"type": kind, **call, "output": "a"} for kind in ("function_call", "function_call_output")]
+    yield (json.dumps({"instructions": "a", "input": items, "tools": [{"type": "function", **call}]}),)
+    turns = [
+        {"role": "assistant", "content": [{"type": "tool_use", **call, "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", **call, "content": "a"}]},
+    ]
+    yield (json.dumps({"system": "a", "messages": turns, "tools": [call]}),)
     for prompt in ("a", [1, 2], ["a", [3]]):
         yield json.dumps({"prompt": prompt, "echo": True, "max_tokens": 0, **options}), *odd
 

@@ -1,4 +1,4 @@
-/* Input: the body of a request to the server, for both endpoints; its Host, Origin, Authorization,
+/* Input: the body of a request to the server, for each API; its Host, Origin, Authorization,
  * Content-Type and Content-Length, each empty if absent. */
 #include <regex.h>
 #include <string.h>
@@ -39,6 +39,7 @@ void prepare(void) {
     require(infer_chat_open(FIXTURES "byte-tokenizer", SOURCE_ROOT "/tests/server/template.jinja",
                             NULL, &chat, &error) == INFER_OK,
             error.message);
+    sem_init(&service.parsers, 0, 1);
     service.options.encoder = (prompt_encoder){open_byte_tokenizer(), .chat = chat};
 }
 
@@ -92,9 +93,11 @@ static void read_headers(span *input) {
     if (passed(guards_check_origin(&open, text, &why), &why) && text)
         require(matches(text, "^" ALLOWED_ORIGIN "$"), "an Origin is allowed");
     text = take_header(input, &memory);
-    if (passed(guards_check_key(&keyed, text, &why), &why))
+    if (passed(guards_check_key(&keyed, text, NULL, &why), &why))
         require(text && strstr(text, KEY) && matches(text, "^Bearer +" KEY "$"),
                 "the key is right");
+    if (passed(guards_check_key(&keyed, NULL, text, &why), &why))
+        require(text && strcmp(text, KEY) == 0, "the x-api-key is right");
     text = take_header(input, &memory);
     if (passed(guards_check_content_type(text, &why), &why))
         require(text && matches(text, "^application/json([; \t]|$)"), "a body is JSON");
@@ -104,23 +107,24 @@ static void read_headers(span *input) {
     arena_free(&memory);
 }
 
-static void read_request(span text, bool is_chat) {
+static void read_request(span text, const http_api *api) {
     buffer body = {0};
     buffer_append(&body, text.data, text.length);
     arena memory = {0};
-    completion_request wanted = {.is_chat = is_chat};
+    completion_request wanted;
     api_error why = {0};
-    if (passed(completion_request_read(&wanted, &service, &body, &memory, &why), &why))
+    if (passed(completion_request_read(&wanted, &service, api, &body, &memory, &why), &why))
         require(wanted.prompt_count * wanted.n <= CAPACITY && wanted.prompts->count <= CONTEXT,
                 "a request is within the limits");
-    infer_markup_close(wanted.markup);
+    completion_request_close(&wanted);
     arena_free(&memory);
     buffer_free(&body);
 }
 
 void fuzz(span input) {
     span body = take_part(&input);
-    read_request(body, false);
-    read_request(body, true);
+    const http_api *apis[] = {&COMPLETIONS_API, &CHAT_API, &RESPONSES_API, &MESSAGES_API};
+    for (size_t i = 0; i < COUNT_OF(apis); i++)
+        read_request(body, apis[i]);
     read_headers(&input);
 }

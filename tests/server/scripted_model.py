@@ -14,11 +14,12 @@ from model_copy import ModelCopy, Tensor
 
 END_TOKEN = 2
 ONE = struct.pack("<f", 1)[2:]  # in bfloat16
+HALF = struct.pack("<f", 0.5)[2:]
 ZERO = bytes(2)
 
 
-def matrix(rows: int, columns: int, ones: set[tuple[int, int]]) -> Tensor:
-    cells = (ONE if (i, j) in ones else ZERO for i in range(rows) for j in range(columns))
+def matrix(rows: int, columns: int, values: Mapping[tuple[int, int], bytes]) -> Tensor:
+    cells = (values.get((i, j), ZERO) for i in range(rows) for j in range(columns))
     return Tensor("BF16", [rows, columns], b"".join(cells))
 
 
@@ -28,9 +29,15 @@ def respell(text: str) -> str:
 
 
 def write_scripted_model(
-    folder: Path, scripts: Mapping[str, Sequence[str]], special: Sequence[str] = ()
+    folder: Path,
+    scripts: Mapping[str, Sequence[str]],
+    special: Sequence[str] = (),
+    skippable: Sequence[str] = (),
 ) -> Path:
-    """After a prompt that ends with a key, which is one character, it says that key's pieces."""
+    """After a prompt that ends with a key, which is one character, it says that key's pieces.
+
+    In place of a skippable piece, its second choice is the one after that.
+    """
     model = ModelCopy(FIXTURE, folder)
     steps: list[tuple[int, int]] = []
     with model.json_file("tokenizer.json") as tokenizer:
@@ -52,7 +59,11 @@ def write_scripted_model(
         for name, tensor in tensors.items():
             tensors[name] = Tensor("BF16", tensor.shape, bytes(len(tensor.data)))
         tensors["model.norm.weight"] = Tensor("BF16", [width], ONE * width)
-        for name, side in ("model.embed_tokens.weight", 0), ("lm_head.weight", 1):
-            ones = {(step[side], axis) for axis, step in enumerate(steps)}
-            tensors[name] = matrix(rows, width, ones)
+        embedding = {(token, axis): ONE for axis, (token, _) in enumerate(steps)}
+        head = {(token, axis): ONE for axis, (_, token) in enumerate(steps)}
+        for axis, (_, token) in enumerate(steps):
+            if token in (vocabulary[respell(piece)] for piece in skippable):
+                head[dict(steps)[token], axis] = HALF
+        tensors["model.embed_tokens.weight"] = matrix(rows, width, embedding)
+        tensors["lm_head.weight"] = matrix(rows, width, head)
     return folder

@@ -21,6 +21,9 @@ BAD_FOR_BOTH = {
     "suffix": ["x"],
     "min_tokens": [3, -1],
     "stop_token_ids": [[99999], ["a"], 5, [5] * 1025],
+    "prompt_logprobs": [21, True],
+    "guided_json": [{"type": "object"}],
+    "use_beam_search": [True],
     "cache_salt": ["", 5],
     "skip_special_tokens": [0],
     "n": [0, 129, 1.5, "2"],
@@ -40,7 +43,9 @@ BAD = {
         "tools": [{}, [{"type": "custom"}], [{"function": {"name": "f", "strict": True}}]],
         "parallel_tool_calls": [False],
         "functions": [[{"name": "f"}]],
-        "reasoning_effort": ["low"],
+        "reasoning_effort": ["some", 5],
+        "continue_final_message": [5],
+        "add_special_tokens": [True],
         "modalities": [["text", "audio"]],
         "documents": [5],
         "chat_template_kwargs": [5],
@@ -61,6 +66,8 @@ HARMLESS = {
     "prompt_cache_options": {"mode": "implicit"},
     "logit_bias": {},
     "response_format": {"type": "text"},
+    "cache_prompt": True,
+    "use_beam_search": False,
     "echo": False,
     "seed": None,
     "from_the_future": None,
@@ -205,4 +212,7 @@ class Requests(ServerCase):
         self.assertEqual(counts["infer_cached_tokens_total"], 64)
         self.assertEqual(counts["infer_completion_tokens_total"], 64)
         self.assertEqual(counts['infer_time_to_first_token_seconds_bucket{le="+Inf"}'], 2)
-        self.assertGreater(counts["infer_time_to_first_token_seconds_sum"], 0)
+        self.assertEqual(counts["infer_request_queue_time_seconds_count"], 4)
+        self.assertEqual(counts["infer_inter_token_latency_seconds_count"], 60)
+        for name in "time_to_first_token", "request_queue_time", "inter_token_latency":
+            self.assertGreater(counts[f"infer_{name}_seconds_sum"], 0)

@@ -159,7 +159,7 @@ static bool print_result(batch *file, const batch_request *self, const request_r
         result_format_json(reply, &out);
         if (self->scores.rows) {
             buffer_append_text(&out, ", \"prompt_logprobs\": ");
-            prompt_scores_format(&out, &self->scores, file->llm->tokenizer);
+            prompt_scores_format(&out, &self->scores, self->scores.likeliest, file->llm->tokenizer);
         }
         file->new_tokens += reply->count;
     } else {
