@@ -12,6 +12,7 @@
 constexpr int SEGMENT_COLUMNS = 32;
 constexpr int LANE_CODES = 8; /* of one segment */
 constexpr int ROW_LANES = SEGMENT_COLUMNS / LANE_CODES;
+constexpr int LANE_BYTES = STEP_BYTES / ROW_LANES;
 
 ON_ANY_DEVICE constexpr int step_columns(int code_bits) {
     return code_bits == 4 ? 2 * STEP_BYTES : STEP_BYTES;
@@ -21,7 +22,7 @@ ON_ANY_DEVICE constexpr int step_columns(int code_bits) {
 __device__ __forceinline__ unsigned place_of_eight(int code_bits, unsigned column) {
     unsigned segments = step_columns(code_bits) / SEGMENT_COLUMNS;
     unsigned segment = column / SEGMENT_COLUMNS;
-    return segment / segments * STEP_BYTES + column / LANE_CODES % ROW_LANES * sizeof(uint4) +
+    return segment / segments * STEP_BYTES + column / LANE_CODES % ROW_LANES * LANE_BYTES +
            segment % segments * code_bits;
 }
 

@@ -62,7 +62,7 @@ template <dtype ELEMENT, bool HALVES = false> struct fast_decoder {
     __device__ __forceinline__ void fetch(const packed_matrix &m, const planes &from,
                                           unsigned column, fetch_parts parts, fetched &to) const {
         unsigned lane = threadIdx.x % ROW_LANES;
-        unsigned load = row * (m.pitch / 16) + (column / STEP_COLUMNS * ROW_LANES + lane);
+        unsigned load = row * (m.pitch / LANE_BYTES) + (column / STEP_COLUMNS * ROW_LANES + lane);
         if (parts & CODES)
             to.codes = load_streaming16(reinterpret_cast<const uint4 *>(from.codes) + load);
         if (!(parts & SCALES))

@@ -38,7 +38,7 @@ template <class Decoder> struct token_buffers {
     /* The swizzle puts the same segment of adjacent tokens in different banks. */
     __device__ __forceinline__ uint4 *at(int step, unsigned token, unsigned chunk) const {
         unsigned swizzle = CHUNKS > ROW_LANES ? token % 2 * ROW_LANES : 0;
-        return memory + ((step & 1) * BLOCK_TOKENS + token) * CHUNKS + (chunk ^ swizzle);
+        return &memory[((step & 1) * BLOCK_TOKENS + token) * CHUNKS + (chunk ^ swizzle)];
     }
 
     __device__ __forceinline__ void start(int step) const {
@@ -52,7 +52,7 @@ template <class Decoder> struct token_buffers {
             if (first >= tokens)
                 break;
             if (first + own < tokens)
-                cp_async16(&to[first * CHUNKS], from + starts[first + own], chunk < length);
+                cp_async16(&to[size_t{CHUNKS} * first], from + starts[first + own], chunk < length);
         }
         cp_async_commit();
     }
@@ -189,7 +189,8 @@ __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
             return;
         for (int i = 0; i < splits; i++, parts += PART_FLOATS)
             for_each_loaded<BLOCK_TOKENS / 2>(
-                0, tokens, 1, [&](int token) { return __ldcg(parts + token * BLOCK_SLOTS); },
+                0, tokens, 1,
+                [&](int token) { return __ldcg(parts + size_t{BLOCK_SLOTS} * token); },
                 [&](int token, float part) { own(token) += part; });
     }
     float bias = args.bias && tokens > 0 ? args.bias[channel] : 0.0F;

@@ -119,7 +119,7 @@ static weight_view fill_planes(random_planes *p, weight_format format, int rows,
 static bool load_quantized(check_program *self, const matrix *to) {
     assert(to->rows * to->columns <= MOST_MATRIX_ELEMENTS);
     assert(to->rows <= MOST_ROWS && to->columns <= MOST_COLUMNS);
-    random_planes *planes = malloc(sizeof *planes);
+    random_planes *planes = calloc(1, sizeof *planes);
     if (!planes)
         return FAIL_MEMORY(self->error);
     weight_view from =
