@@ -377,6 +377,30 @@ typedef struct {
 infer_status infer_plan_fit(const infer_plan *plan, const infer_engine_options *options,
                             uint64_t rank_bytes, infer_fit *fit, infer_error *error);
 
+/* ---- Constraints ---- */
+
+typedef struct infer_constraint infer_constraint;
+
+/* What a reply must be (docs/structured-output.md). Set exactly one of the four kinds. */
+typedef struct {
+    size_t size;
+    const char *json_schema; /* JSON that is valid under this JSON Schema */
+    size_t json_schema_length;
+    bool json_object;           /* any JSON object */
+    const char *regex;          /* text that this matches whole */
+    const char *const *choices; /* one of these texts */
+    size_t choice_count;
+    const char *name; /* what errors call it, such as its file; may be NULL */
+} infer_constraint_options;
+
+void infer_constraint_options_init(infer_constraint_options *options, size_t size);
+
+/* Compiles on the caller's thread. What cannot be enforced is INFER_ERROR_UNSUPPORTED, with its
+ * keyword and path. A constraint borrows nothing, and serves any number of requests and engines. */
+infer_status infer_constraint_create(const infer_constraint_options *options,
+                                     infer_constraint **constraint, infer_error *error);
+void infer_constraint_close(infer_constraint *constraint);
+
 /* ---- Requests ---- */
 
 typedef struct infer_request infer_request;
@@ -426,6 +450,8 @@ typedef struct {
     /* For a chat: its end tokens, its reasoning tags and its constraint, if it has one. The request
      * copies them. Its tags stay apart from the text, even with keep_special_tokens. */
     const infer_markup *markup;
+    /* May be NULL. The request takes a copy, so it may be closed once that is submitted. */
+    const infer_constraint *constraint;
 } infer_request_options;
 
 typedef enum {
@@ -434,6 +460,7 @@ typedef enum {
     INFER_FINISH_STOP,    /* a stop string or a stop token */
     INFER_FINISH_LENGTH,  /* max_tokens */
     INFER_FINISH_CONTEXT, /* the context is full */
+    INFER_FINISH_COMPLETE, /* the constraint lets nothing follow; a natural end, like EOS */
 } infer_finish;
 
 typedef struct {

@@ -123,6 +123,14 @@ const flag flags[] = {
     {"--ignore-eos", NULL, SETS(SWITCH, ignore_eos), SAMPLERS,
      .help = "Go on past the model's end tokens"},
 
+    {HEADING("Structured output")},
+    {"--json-schema", "FILE", SETS(NAME, schema_path), GENERATE,
+     .help = "The reply is JSON that is valid under this schema", .exclusive = true},
+    {"--regex", "PATTERN", SETS(NAME, regex), GENERATE,
+     .help = "The whole reply matches this regular expression", .exclusive = true},
+    {"--choice", "TEXT", SETS(TEXTS, choices), GENERATE,
+     .help = "The reply is one of these; give it once for each", .exclusive = true},
+
     {HEADING("Serving")},
     {"--host", "ADDRESS", SETS(NAME, host), SERVE, .help = "Where to listen (default 127.0.0.1)",
      .exclusive = true},

@@ -244,6 +244,7 @@ void loader_close(loader *llm) {
     infer_engine_close(llm->engine);
     infer_plan_close(llm->plan);
     infer_model_close(llm->model);
+    infer_constraint_close(llm->constraint);
     infer_chat_close(llm->chat);
     infer_tokenizer_close(llm->tokenizer);
     hub_close(llm->hub);

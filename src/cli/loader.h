@@ -26,6 +26,9 @@ typedef struct {
     infer_tokenizer *tokenizer;
     infer_chat *chat;
     prompt_encoder encoder; /* borrows the two above */
+    /* What the flags ask of every reply, and the same compiled; NULL if they ask nothing. */
+    infer_constraint_options format;
+    infer_constraint *constraint;
     infer_model *model;
     infer_plan *plan;
     infer_engine *engine;

@@ -1,6 +1,7 @@
 #include "cli/sampling.h"
 
 #include "cli/console.h"
+#include "cli/input.h"
 
 enum { DEFAULT_COMPLETION_TOKENS = 256, DEFAULT_CHAT_TOKENS = 4096 };
 
@@ -28,6 +29,31 @@ static void warn_of_unused_flags(const settings *args, const infer_request_optio
     warn_if(args->seed != UNSET, "--seed", reason);
 }
 
+static bool read_schema(loader *llm, const char *path, infer_error *error) {
+    buffer text = {0};
+    if (input_read(path, MAX_INPUT_BYTES, &text, error))
+        llm->format.json_schema = arena_copy(&llm->memory, text.data, text.length, error);
+    llm->format.json_schema_length = text.length;
+    llm->format.name = input_name(path);
+    buffer_free(&text);
+    return llm->format.json_schema;
+}
+
+bool sampling_read_constraint(loader *llm, infer_error *error) {
+    const settings *args = llm->args;
+    int given = !!args->schema_path + !!args->regex + (args->choices.count > 0);
+    if (given != 1)
+        return given == 0 || FAIL(error, INFER_ERROR_ARGUMENT,
+                                  "give only one of --json-schema, --regex and --choice");
+    infer_constraint_options_init(&llm->format, sizeof llm->format);
+    llm->format.regex = args->regex;
+    llm->format.choices = args->choices.items;
+    llm->format.choice_count = args->choices.count;
+    llm->format.name = args->regex ? "--regex" : "--choice";
+    return (!args->schema_path || read_schema(llm, args->schema_path, error)) &&
+           infer_constraint_create(&llm->format, &llm->constraint, error) == INFER_OK;
+}
+
 infer_request_options sampling_defaults(const loader *llm) {
     const settings *args = llm->args;
     infer_request_options o;
@@ -48,6 +74,7 @@ infer_request_options sampling_defaults(const loader *llm) {
     o.seed = args->seed;
     o.logprobs = args->logprobs;
     o.ignore_eos = args->ignore_eos;
+    o.constraint = llm->constraint;
     if (args->stop.count > 0) {
         o.stop = args->stop.items;
         o.stop_count = args->stop.count;

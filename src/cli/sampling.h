@@ -3,6 +3,9 @@
 
 #include "cli/prompt.h"
 
+/* Compiles what --json-schema, --regex or --choice asks for, if one was given. */
+bool sampling_read_constraint(loader *llm, infer_error *error);
+
 /* The model's defaults, overridden by the flags, for requests that may set their own. --verbose
  * shows each value's source. */
 infer_request_options sampling_defaults(const loader *llm);

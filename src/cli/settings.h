@@ -47,6 +47,9 @@ typedef struct {
     value_list stop; /* of const char * */
     bool ignore_eos;
 
+    const char *schema_path, *regex;
+    value_list choices; /* of const char * */
+
     const char *host, *served_name, *api_key;
     bool no_api_key;
     value_list allowed_origins, allowed_hosts; /* of const char * */

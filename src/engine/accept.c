@@ -46,8 +46,14 @@ static infer_finish finish_by_length(const infer_request *request) {
     return request_room(request, length) == 0 ? INFER_FINISH_CONTEXT : INFER_FINISH_NONE;
 }
 
-static bool check_token(const infer_engine *self, int32_t token, int position, infer_error *error) {
-    const char *folder = self->model->model.folder;
+static bool check_token(const infer_request *request, int32_t token, int position,
+                        infer_error *error) {
+    const char *folder = request->engine->model->model.folder;
+    if (token == SAMPLE_ALL_MASKED && request->matcher)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "after position %d, the constraint needs a token that the model lacks, or that "
+                    "is banned",
+                    position);
     if (token == SAMPLE_ALL_MASKED)
         return FAIL(error, INFER_ERROR_FILE,
                     "%s: its generation settings ban every token after position %d", folder,
@@ -101,16 +107,20 @@ static bool stop_at_prompts_end(const infer_request *request, bool *stopped, inf
 }
 
 /* Puts the output's token after `position`, over any draft or placeholder, and adds its text. */
-static bool append_token(const infer_engine *self, infer_request *request, int position,
+static bool append_token(infer_request *request, int position,
                          infer_output *output, infer_error *error) {
     sequence *s = &request->sequence;
-    if (!check_token(self, output->token, position, error) ||
+    if (!check_token(request, output->token, position, error) ||
         !sequence_put(s, position + 1, output->token, error))
         return false;
     s->length = position + 2;
     output->finish = finish_by_token(request, output->token);
     bool ended = output->finish != INFER_FINISH_NONE;
-    output->finish = ended ? output->finish : finish_by_length(request);
+    if (request->matcher && !matcher_advance(request->matcher, ended ? -1 : output->token, error))
+        return false;
+    bool complete = request->matcher && matcher_is_done(request->matcher);
+    if (!ended)
+        output->finish = complete ? INFER_FINISH_COMPLETE : finish_by_length(request);
     bool may_stop = s->length - request->prompt_length > request->options.min_tokens;
     request->reply.stop_count = may_stop ? request->options.stop_count : 0;
     bool stopped = false;
@@ -150,7 +160,7 @@ void engine_accept(infer_engine *self, const step_entry *entry, step_results res
     for (int position = entry->end - entry->outputs; position < entry->end; position++, row++) {
         infer_error error;
         bool ok = results.tokens[row] != SAMPLE_NOT_FINITE ||
-                  check_token(self, SAMPLE_NOT_FINITE, position, &error);
+                  check_token(request, SAMPLE_NOT_FINITE, position, &error);
         if (ok && entry->has_logits && position < request->prompt_length)
             o->read_logits(o->read_logits_user, (size_t)position, results.logits + row * width);
         if (ok && position < request->prompt_length - 1)
@@ -158,7 +168,7 @@ void engine_accept(infer_engine *self, const step_entry *entry, step_results res
         infer_output output = output_of(self, request, results, row);
         int32_t draft = position + 1 < entry->end ? sequence_tokens(s)[position + 1] : -1;
         if (ok && o->max_tokens != 0)
-            ok = append_token(self, request, position, &output, &error);
+            ok = append_token(request, position, &output, &error);
         bool goes_on = ok && output.finish == INFER_FINISH_NONE && output.token == draft;
         if (ok && !goes_on)
             scheduler_commit(&self->scheduler, s, position + 1);

@@ -26,8 +26,51 @@ static infer_range add_list(flat_batch *to, const void *from, int words) {
     return end_list(to, words);
 }
 
+/* The tokens that would end the reply if they came next, as accept.c decides it. */
+static token_ids list_ends(const infer_request *request, history past, int32_t *ids) {
+    const infer_request_options *o = &request->options;
+    const end_tokens *ends = &request->end_tokens;
+    int count = 0, made = past.count - past.prompt_count;
+    bool models_apply = !o->ignore_eos && made >= request->engine->model->bans.min_new_tokens;
+    for (int i = 0; models_apply && i < ends->count; i++)
+        ids[count++] = ends->ids[i];
+    for (size_t i = 0; i < o->stop_token_count; i++)
+        ids[count++] = o->stop_tokens[i];
+    return (token_ids){ids, count};
+}
+
+static bool allows_any(const uint32_t *mask, size_t words) {
+    while (words > 0 && mask[words - 1] == 0)
+        words--;
+    return words > 0;
+}
+
+/* min_tokens gives way where the constraint allows only an end. */
+static void fill_constrained_mask(const infer_request *request, history past, uint32_t *mask) {
+    const token_bans *bans = &request->engine->model->bans;
+    size_t words = mask_words(bans->vocabulary);
+    int32_t ids[COUNT_OF(request->end_tokens.ids) + INFER_MAX_STOP_TOKENS];
+    token_ids ends = list_ends(request, past, ids);
+    int length = request->sequence.length;
+    bool too_soon = past.count - past.prompt_count < request->options.min_tokens;
+    for (;; too_soon = false) {
+        bool started = token_bans_mask(bans, past, mask);
+        if (!started)
+            memset(mask, UINT8_MAX, words * sizeof *mask);
+        token_bans_add(bans, mask, &started, (token_run){ids, too_soon ? ends.count : 0});
+        matcher_narrow(request->matcher, (token_ids){past.tokens + length, past.count - length},
+                       ends, mask);
+        if (!too_soon || allows_any(mask, words))
+            return;
+    }
+}
+
 /* False if no token is banned. */
 static bool fill_mask(const infer_request *request, history past, uint32_t *mask) {
+    if (request->matcher) {
+        fill_constrained_mask(request, past, mask);
+        return true;
+    }
     const infer_request_options *o = &request->options;
     const token_bans *bans = &request->engine->model->bans;
     const end_tokens *ends = &request->end_tokens;

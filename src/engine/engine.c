@@ -181,6 +181,7 @@ infer_status infer_engine_open(const infer_plan *plan, const infer_engine_option
         return status_of(FAIL_MEMORY(error), error);
     *self = (infer_engine){.model = plan->model,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                           .vocabulary_lock = PTHREAD_MUTEX_INITIALIZER,
                            .wake = PTHREAD_COND_INITIALIZER,
                            .arrivals = TAILQ_HEAD_INITIALIZER(self->arrivals)};
     if (!open_engine(self, plan, options, error)) {
@@ -206,6 +207,7 @@ void infer_engine_close(infer_engine *engine) {
         engine->backend->close(engine->group);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
+    vocabulary_free(engine->vocabulary);
     arena_free(&engine->memory);
     free(engine);
 }

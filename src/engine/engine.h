@@ -8,6 +8,7 @@
 #include "engine/reply.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
+#include "grammar/matcher.h"
 #include "runtime/runtime.h"
 
 /* A request's part in a step that has been started. */
@@ -46,6 +47,8 @@ struct infer_engine {
     runtime *runtime;
     pthread_t loop;
     bool loop_started;
+    pthread_mutex_t vocabulary_lock; /* the loop never takes it */
+    token_vocabulary *vocabulary;    /* NULL until a request has a constraint */
 
     /* The loop's own. */
     scheduler scheduler;
@@ -83,6 +86,7 @@ struct infer_request {
 
     /* The loop's own, with `sequence`. */
     reply reply;
+    matcher *matcher; /* NULL without a constraint */
     double started; /* its first step; 0 before that */
 
     /* Shared. */
@@ -99,6 +103,9 @@ void *engine_loop(void *engine);
 static inline infer_request *request_of(sequence *s) {
     return (infer_request *)s;
 }
+
+/* constraint_api.c: for a request whose reply is set up. The constraint may be NULL. */
+bool request_constrain(infer_request *self, const infer_constraint *constraint, infer_error *error);
 
 /* build_batch.c. The first says whether the logits of the request's next outputs go to the host. */
 bool request_needs_logits(const infer_request *request);

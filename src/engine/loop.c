@@ -70,7 +70,8 @@ static bool start_step(infer_engine *self, engine_step *step, infer_error *error
 
 /* In steady decoding, the next step needs nothing from this one that the device does not have, so
  * it can start before this one's tokens are back. A sequence that turns out to have ended costs one
- * wasted row. Drafts depend on those tokens, and so do more bad words than a batch has room for. */
+ * wasted row. Drafts depend on those tokens, and so do a constraint's mask and more bad words than
+ * a batch has room for. */
 static bool can_run_ahead(infer_engine *self) {
     const scheduler *schedule = &self->scheduler;
     bool steady =
@@ -80,7 +81,7 @@ static bool can_run_ahead(infer_engine *self) {
         (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
     for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
         steady = s->length - s->computed <= 1 && !request_needs_logits(request_of(s)) &&
-                 request_room(request_of(s), s->computed + 1) > 0;
+                 !request_of(s)->matcher && request_room(request_of(s), s->computed + 1) > 0;
     pthread_mutex_lock(&self->lock);
     steady &= TAILQ_EMPTY(&self->arrivals) && !self->cancellations;
     steady &= !self->trial.profile; /* its start waits, and the time would go to the step before */

@@ -160,12 +160,13 @@ static bool prepare(infer_request *self, infer_error *error) {
                     "\"min_tokens\" must be from 0 to max_tokens, not %d", o->min_tokens);
     return prepare_sampling(self, error) && reply_check_stops(o->stop, o->stop_count, error) &&
            read_prompt(self, error) && check_prompt(self, error) && start_reply(self, error) &&
-           seed_sampling(self, error);
+           request_constrain(self, o->constraint, error) && seed_sampling(self, error);
 }
 
 static void request_free(infer_request *self) {
     pthread_cond_destroy(&self->changed);
     reply_free(&self->reply);
+    matcher_close(self->matcher);
     buffer_free(&self->sequence.tokens);
     outbox_free(&self->outbox);
     free(self->stops);

@@ -23,3 +23,9 @@ bool request_refuse_unknown(const json *request, const char *const *others, infe
 
 /* Takes a field that lists token ids as the prompt. */
 bool request_read_tokens(const json *field, arena *memory, token_list *prompt, infer_error *error);
+
+/* Reads whichever one of these is set: OpenAI's response_format, vLLM's structured_outputs, and
+ * json_schema, regex and choice, which are named after the flags. The options also borrow from the
+ * request. Their `name` is the field in quotes, or NULL if none asks for a constraint. */
+bool request_read_constraint(const json *request, arena *memory, infer_constraint_options *options,
+                             infer_error *error);

@@ -29,6 +29,7 @@ ALLOWED = {
     "src/base/": BASE,
     "src/checkpoint/": BASE,
     "src/text/": BASE,
+    "src/grammar/": (*BASE, "src/text/"),
     "src/markup/": (*BASE, "src/text/"),
     "src/graph/": (*BASE, "kernels/operands.h"),
     "src/readers/": (*BASE, "src/checkpoint/", "src/graph/", "kernels/random_weight.h"),
@@ -50,7 +51,7 @@ ALLOWED = {
     "src/engine/": (
         *BASE,
         *("src/checkpoint/", "src/text/", "src/markup/", "src/graph/", "src/models/"),
-        *("src/plan/", "src/backend/", "src/runtime/"),
+        *("src/grammar/", "src/plan/", "src/backend/", "src/runtime/"),
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,

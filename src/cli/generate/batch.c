@@ -93,6 +93,20 @@ static bool prepare_scores(const loader *llm, batch_request *self, const json *r
                                      "prompt_logprobs", &total, &self->memory, error);
 }
 
+/* A line's own constraint takes the place of the flags'. */
+static bool submit(const loader *llm, batch_request *self, const json *request, arena *memory,
+                   infer_request_options *options, infer_error *error) {
+    infer_constraint_options format;
+    infer_constraint *own = NULL;
+    if (!request_read_constraint(request, memory, &format, error) ||
+        (format.name && infer_constraint_create(&format, &own, error) != INFER_OK))
+        return false;
+    options->constraint = own ? own : options->constraint;
+    bool ok = infer_request_submit(llm->engine, options, &self->request, error) == INFER_OK;
+    infer_constraint_close(own);
+    return ok;
+}
+
 static bool submit_line(batch *file, batch_request *self, arena *memory, infer_error *error) {
     static const char *const own_fields[] = {"id",
                                              "prompt",
@@ -105,6 +119,7 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
                                              "continue_final_message",
                                              "reasoning_effort",
                                              "prompt_logprobs",
+"json_schema","regex","choice","response_format","structured_outputs",
                                              NULL};
     const line_reader *line = &file->lines;
     if (line->length > MAX_INPUT_BYTES)
@@ -127,7 +142,7 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
     options = sampling_for_prompt(&options, prompt);
     return result_prepare(&self->result, file->llm, prompt, &options, error) &&
            prepare_scores(file->llm, self, request, &options, error) &&
-           infer_request_submit(file->llm->engine, &options, &self->request, error) == INFER_OK;
+           submit(file->llm, self, request, memory, &options, error);
 }
 
 static void fill_queue(batch *file) {
@@ -217,7 +232,7 @@ static bool run_lines(loader *llm, const buffer *text, infer_error *error) {
         return FAIL(error, INFER_ERROR_FILE,
                     "%s is a JSON array; put one request on each line, as `jq -c '.[]'` does",
                     file.name);
-    if (!loader_open_tokenizer(llm, false, error) ||
+    if (!loader_open_tokenizer(llm, llm->constraint, error) ||
         (loader_has_chat_flags(llm) && !loader_open_chat(llm, true, error)))
         return false;
     llm->reuses_prompts = true;

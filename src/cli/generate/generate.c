@@ -10,7 +10,7 @@ static bool read_prompt(loader *llm, token_list *prompt, infer_error *error) {
     const settings *args = llm->args;
     if (args->tokens.items)
         return prompt_read(llm, prompt, error) &&
-               loader_open_tokenizer(llm, args->stop.count > 0, error);
+               loader_open_tokenizer(llm, args->stop.count > 0 || llm->constraint, error);
     return prompt_read_turn(llm, prompt, error);
 }
 
@@ -43,7 +43,8 @@ bool run_generate(loader *llm, infer_error *error) {
                     "--chat-template flags",
                     args->raw ? "--raw" : "--tokens");
     bool on_terminal = prompt_count_sources(args) == 0 && isatty(STDIN_FILENO);
-    if ((!on_terminal && !prompt_check_source(args, error)) || !loader_open_plan(llm, error))
+    if ((!on_terminal && !prompt_check_source(args, error)) ||
+ !sampling_read_constraint(llm, error) || !loader_open_plan(llm, error))
         return false;
     if (on_terminal)
         return generate_on_terminal(llm, error);

@@ -122,7 +122,8 @@ void result_format_json(const request_result *self, buffer *out) {
                                           [INFER_FINISH_EOS] = "eos",
                                           [INFER_FINISH_STOP] = "stop",
                                           [INFER_FINISH_LENGTH] = "length",
-                                          [INFER_FINISH_CONTEXT] = "context"};
+                                          [INFER_FINISH_CONTEXT] = "context",
+[INFER_FINISH_COMPLETE] = "stop"};
     buffer_append_text(out, "\"text\": ");
     json_quote(out, self->text.data, self->text.length);
     if (self->parsed)

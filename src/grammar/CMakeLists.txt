@@ -1,0 +1,1 @@
+infer_layer(grammar USES infer_text)
