@@ -146,6 +146,8 @@ typedef struct {
     size_t request_length;
     const int32_t *tokens; /* the request's prompt, which may have opened the reasoning */
     size_t token_count;
+    /* What the content must be, after any reasoning and in place of any calls; may be NULL. */
+    const struct infer_constraint *format;
 } infer_markup_options;
 
 void infer_markup_options_init(infer_markup_options *options, size_t size);
@@ -450,7 +452,8 @@ typedef struct {
     /* For a chat: its end tokens, its reasoning tags and its constraint, if it has one. The request
      * copies them. Its tags stay apart from the text, even with keep_special_tokens. */
     const infer_markup *markup;
-    /* May be NULL. The request takes a copy, so it may be closed once that is submitted. */
+    /* May be NULL. The request takes a copy, so it may be closed once that is submitted. It applies
+     * from the first token on, so give a chat's to its markup instead. */
     const infer_constraint *constraint;
 } infer_request_options;
 

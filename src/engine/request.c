@@ -135,6 +135,15 @@ static bool start_reply(infer_request *self, infer_error *error) {
                                  error);
 }
 
+static bool constrain(infer_request *self, infer_error *error) {
+    const infer_request_options *o = &self->options;
+    const infer_constraint *of_markup = o->markup ? o->markup->constraint : NULL;
+    if (of_markup && o->constraint)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "the request's markup has a constraint; give the other to it, as its format");
+    return request_constrain(self, of_markup ? of_markup : o->constraint, error);
+}
+
 static bool seed_sampling(infer_request *self, infer_error *error) {
     self->seed = (uint64_t)self->options.seed;
     return self->options.seed != -1 || getentropy(&self->seed, sizeof self->seed) == 0 ||
@@ -160,7 +169,7 @@ static bool prepare(infer_request *self, infer_error *error) {
                     "\"min_tokens\" must be from 0 to max_tokens, not %d", o->min_tokens);
     return prepare_sampling(self, error) && reply_check_stops(o->stop, o->stop_count, error) &&
            read_prompt(self, error) && check_prompt(self, error) && start_reply(self, error) &&
-           request_constrain(self, o->constraint, error) && seed_sampling(self, error);
+           constrain(self, error) && seed_sampling(self, error);
 }
 
 static void request_free(infer_request *self) {

@@ -158,7 +158,7 @@ bool encode_chat(const prompt_encoder *self, const char *name, const json *messa
 }
 
 bool markup_for_chat(const prompt_encoder *self, const json *fields, token_list prompt,
-                     infer_markup **markup, infer_error *error) {
+                     infer_request_options *options, infer_markup **markup, infer_error *error) {
     static const char *const keys[] = {"tools", "tool_choice", "parallel_tool_calls",
                                        "continue_final_message"};
     buffer request = {0};
@@ -168,14 +168,17 @@ bool markup_for_chat(const prompt_encoder *self, const json *fields, token_list 
         if (json_get(fields, keys[i]))
             format_json_member(&request, &separator, json_get(fields, keys[i]));
     buffer_append_text(&request, "}");
-    infer_markup_options options;
-    infer_markup_options_init(&options, sizeof options);
-    options.request = request.data;
-    options.request_length = request.length;
-    options.tokens = prompt.ids;
-    options.token_count = prompt.count;
+    infer_markup_options wanted;
+    infer_markup_options_init(&wanted, sizeof wanted);
+    wanted.request = request.data;
+    wanted.request_length = request.length;
+    wanted.tokens = prompt.ids;
+    wanted.token_count = prompt.count;
+    wanted.format = options->constraint;
     bool ok = buffer_check(&request, error) &&
-              infer_markup_create(self->chat, self->tokenizer, &options, markup, error) == INFER_OK;
+              infer_markup_create(self->chat, self->tokenizer, &wanted, markup, error) == INFER_OK;
     buffer_free(&request);
+    options->markup = ok ? *markup : NULL;
+    options->constraint = NULL;
     return ok;
 }

@@ -1,1 +1,1 @@
-infer_layer(markup USES infer_text)
+infer_layer(markup USES infer_grammar)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/markup.h"
+#include "markup/constraint.h"
 #include "text/chat.h"
 #include "text/detokenizer.h"
 
@@ -32,10 +33,14 @@ static const char *resolve(resolver *r, const char *pattern) {
 }
 
 static call_tags resolve_calls(resolver *r, const call_form *form) {
+    const char *separator = form->separator ? form->separator : TAG_GAP;
     return (call_tags){
         .form = form,
         .first = resolve_both(r, form->open, form->before),
-        .next = resolve_both(r, form->separator ? form->separator : TAG_GAP, form->before),
+        .next = resolve_both(r, separator, form->before),
+        .open = resolve_both(r, form->open, NULL),
+        .separator = resolve(r, separator),
+        .before = resolve(r, form->before),
         .after = resolve_both(r, form->after, NULL),
         .close = resolve_both(r, form->close, NULL),
         .before_value = resolve(r, form->before_value),
@@ -108,8 +113,11 @@ static bool prepare(markup *self, const chat *templates, const infer_markup_opti
     const char *source = chat_template_for(templates, self->tools.count > 0)->source;
     const call_form *form = call_form_of(source);
     self->reasoning = *reasoning_form_of(source);
+    self->has_format = options->format;
+    self->constrained = self->has_format || self->tools.limited;
     find_tokens(self, form, options);
-    return resolve_forms(self, form, error) && read_prompt(self, source, options, error);
+    return resolve_forms(self, form, error) && read_prompt(self, source, options, error) &&
+           (!self->constrained || markup_constrain(self, options->format, error));
 }
 
 markup *markup_create(const chat *templates, const tokenizer *vocabulary,
@@ -129,6 +137,7 @@ markup *markup_create(const chat *templates, const tokenizer *vocabulary,
 void markup_close(markup *self) {
     if (!self)
         return;
+    infer_constraint_close(self->constraint);
     tool_set_free(&self->tools);
     arena_free(&self->memory);
     free(self);

@@ -12,7 +12,7 @@ enum { MAX_CALL_FORMS = 2 };
 typedef struct {
     const call_form *form;
     const char *first, *next; /* all that comes before a first call's body, and a later one's */
-    const char *after, *close;
+    const char *open, *separator, *before, *after, *close;
     const char *before_value, *after_value, *quote;
 } call_tags;
 
@@ -33,6 +33,7 @@ typedef struct infer_markup {
     bool has_format;  /* the content follows a response format, so no tag is sought in it */
     bool keeps_space; /* the space at its start belongs to the format too */
 
+    infer_constraint *constraint; /* NULL unless it is `constrained` */
     size_t earlier_calls;
     int32_t end_tokens[MAX_FORM_END_TOKENS], inner_token; /* -1 where there is none */
 } markup;

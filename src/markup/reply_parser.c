@@ -248,6 +248,8 @@ bool reply_parser_init(reply_parser *self, const markup *rules, infer_error *err
 bool reply_parser_add(reply_parser *self, const infer_output *output, infer_error *error) {
     if (self->text.ended)
         return FAIL(error, INFER_ERROR_ARGUMENT, "the reply has had its last output");
+    if (span_valid_length((span){output->text, output->text_length}) < output->text_length)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "an output's text must be whole UTF-8 characters");
     markup_append_output(&self->marked, output);
     if (!buffer_check(&self->marked, error))
         return false;

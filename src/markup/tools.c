@@ -177,10 +177,6 @@ static unsigned kinds_of(schema_walk *walk, const json *schema) {
     return kinds | (json_is(nullable, JSON_BOOL) && nullable->boolean ? KIND_BIT(JSON_NULL) : 0);
 }
 
-unsigned tool_schema_kinds(const chat_tool *tool, const json *schema) {
-    return kinds_of(&(schema_walk){.root = tool->schema}, schema);
-}
-
 static const json *find_property(schema_walk *walk, const json *schema, span key) {
     static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
     if (!schema || ++walk->visits > MAX_SCHEMA_VISITS)
@@ -197,5 +193,7 @@ unsigned tool_parameter_kinds(const chat_tool *tool, span key) {
     if (!tool)
         return ANY_KIND;
     schema_walk walk = {.root = tool->schema};
-    return tool_schema_kinds(tool, find_property(&walk, tool->schema, key));
+    const json *property = find_property(&walk, tool->schema, key);
+    walk.visits = 0;
+    return kinds_of(&walk, property);
 }

@@ -33,7 +33,5 @@ const chat_tool *tool_set_find(const tool_set *self, span name);
 #define KIND_BIT(kind) (1U << (kind))
 enum { ANY_KIND = KIND_BIT(JSON_OBJECT + 1) - 1 };
 
-/* The kinds that a part of the tool's schema may admit; all of them if it does not say. */
-unsigned tool_schema_kinds(const chat_tool *tool, const json *schema);
-/* The same for one of its parameters. `tool` may be NULL. */
+/* The kinds that a parameter may have; all, if the schema does not say. `tool` may be NULL. */
 unsigned tool_parameter_kinds(const chat_tool *tool, span key);

@@ -92,15 +92,12 @@ static read_result read_escape(const value_reader *self, text_cursor *text, buff
     return self->written_in == NOTATION_JSON ? READ_FAILED : read_python_escape(text, letter, out);
 }
 
-static void start_key(value_reader *self, const buffer *out) {
-    if (self->depth == 1)
-        self->key_start = self->key_end = out->length;
-}
-
 /* After a key or a value. */
 static void end_token(value_reader *self, const buffer *out) {
-    if (self->expected == EXPECT_KEY && self->depth == 1)
+    if (self->expected == EXPECT_KEY && self->depth == 1) {
+        self->key_start = self->next_key;
         self->key_end = out->length;
+    }
     self->expected = self->expected == EXPECT_KEY ? EXPECT_COLON : EXPECT_COMMA;
     self->quote = NULL;
 }
@@ -170,7 +167,7 @@ static read_result read_bare_key(value_reader *self, text_cursor *text, buffer *
 }
 
 static read_result read_key(value_reader *self, text_cursor *text, buffer *out) {
-    start_key(self, out);
+    self->next_key = out->length;
     read_result result = open_string(self, text, out);
     bool may_be_bare = self->written_in == NOTATION_GEMMA || has_keywords(self);
     return result == READ_FAILED && may_be_bare ? read_bare_key(self, text, out) : result;

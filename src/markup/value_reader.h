@@ -27,7 +27,8 @@ typedef struct {
         char closer;
         bool is_object;
     } open[JSON_MAX_DEPTH];
-    size_t key_start, key_end; /* in the output, of the outermost object's latest key */
+    /* In the output: the outermost object's latest whole key, and the start of any after it. */
+    size_t key_start, key_end, next_key;
 } value_reader;
 
 /* Reads as far as it can. */

@@ -122,6 +122,8 @@ void chat_run_template(job *j, void *user) {
     dict variables = {0};
     put_all(j, &variables, &r->self->special_tokens);
     value tools = convert_objects(j, r, "tools", needs_tools);
+    if (r->fills_descriptions)
+        chat_fill_descriptions(j, tools);
     jinja_put(j, &variables, KEY("tools"),
               r->self->sorts_tools ? with_sorted_keys(j, tools) : tools);
     jinja_put(j, &variables, KEY("documents"), convert_objects(j, r, "documents", true));
@@ -197,6 +199,21 @@ const json *chat_parse_request(arena *memory, const char *name, span request, in
     return parsed;
 }
 
+static bool render_prompt(rendering r, const char *name, chat_prompt *prompt, infer_error *error) {
+    arena memory = {0};
+    job j = {.memory = &memory, .error = error, .name = name};
+    bool ok = jinja_run(&j, render, &r) && copy_output(r.output, prompt, error);
+    arena_free(&memory);
+    return ok;
+}
+
+static bool lack_a_description(const json *tools) {
+    bool lack = false;
+    JSON_EACH (tool, tools)
+        lack |= !json_is_set(json_get(json_get(tool, "function"), "description"));
+    return lack;
+}
+
 bool chat_render(const chat *self, const char *name, span request, chat_prompt *prompt,
                  infer_error *error) {
     arena memory = {0};
@@ -204,8 +221,10 @@ bool chat_render(const chat *self, const char *name, span request, chat_prompt *
     r.messages = json_is(r.request, JSON_ARRAY) ? r.request : json_get(r.request, "messages");
     const json *tools = json_get(r.request, "tools");
     r.template = chat_template_for(self, json_begin(tools) != json_end(tools));
-    job j = {.memory = &memory, .error = error, .name = name};
-    bool ok = r.request && jinja_run(&j, render, &r) && copy_output(r.output, prompt, error);
+    bool ok = r.request && render_prompt(r, name, prompt, error);
+    /* Clients may leave a tool's description out, and some templates fail without one. */
+    r.fills_descriptions = !ok && error->status == INFER_ERROR_ARGUMENT && lack_a_description(tools);
+    ok = r.fills_descriptions ? render_prompt(r, name, prompt, error) : ok;
     arena_free(&memory);
     return ok;
 }

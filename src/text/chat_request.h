@@ -52,6 +52,7 @@ typedef struct {
     const chat_template *template;
     const json *request, *messages;
     bool continues; /* the last message, in place of a new turn */
+    bool fills_descriptions; /* of the tools that have none */
     string output;
 
     /* The results of probes so far. */
@@ -79,6 +80,8 @@ value chat_convert_messages(job *j, rendering *r);
 
 /* If the template needs it, gives each of a turn's calls a turn of its own, before its result. */
 list chat_split_calls(job *j, rendering *r, list messages);
+/* Gives an empty description to each tool that has none. */
+void chat_fill_descriptions(job *j, value tools);
 /* If the template leaves that to its caller, lists the tools in the system message. */
 value chat_list_tools(job *j, const rendering *r, value messages, value tools);
 

@@ -80,6 +80,14 @@ list chat_split_calls(job *j, rendering *r, list messages) {
 
 /* ---- The list of tools ---- */
 
+void chat_fill_descriptions(job *j, value tools) {
+    for (size_t i = 0; tools.kind == VALUE_LIST && i < tools.items.count; i++) {
+        value function = member(j, tools.items.items[i], "function");
+        if (function.kind == VALUE_DICT && !is_given(member(j, function, "description")))
+            jinja_put(j, function.members, KEY("description"), string_value(STRING("")));
+    }
+}
+
 static bool must_list_tools(const rendering *r) {
     const json *wanted = json_get(r->request, "list_tools");
     return r->template->call_example && !strstr(r->template->source, "tools") &&

@@ -105,7 +105,7 @@ static bool render_chat(scenario_data *self) {
 }
 
 static bool parse_reply(scenario_data *self) {
-    static const char request[] = "{\"tools\": [{\"name\": \"f\", \"strict\": false}]}";
+    static const char request[] = "{\"tools\": [{\"name\": \"f\", \"strict\": true}]}";
     static const char *const texts[] = {
         "<think>a</think>b<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"", "c\"}}",
         "</tool_call><tool_call>{\"arguments\": \"{}\", \"name\": \"f\"}</tool_call>",

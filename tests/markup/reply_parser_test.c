@@ -182,6 +182,7 @@ TEST(a_stream_ends_a_broken_call_so_that_it_cannot_pass_for_whole) {
         {WITH_VALUE("\"5\" pier\""), "f {\"a\": \"5\" , \"a\": null, \"_incomplete\": true};"},
         {WITH_VALUE("[{\"b\": 1,}]"),
          "f {\"a\": [{\"b\": 1,\"\":null}], \"a\": null, \"_incomplete\": true};"},
+        {WITH_VALUE("\"b\", c\""), "f {\"a\": \"b\", \"a\": null, \"_incomplete\": true};"},
         {WITH_VALUE("1}} and {{"), "f {\"a\": 1, \"a\": null, \"_incomplete\": true};"},
     };
     test_markup made = open_markup(TOOLS);

@@ -144,7 +144,7 @@ static inline void read_reply(const markup *rules, const char *text, size_t step
     start_texts(whole);
     start_texts(stream);
     for (size_t at = 0, end = 0, length = strlen(text); at < length; at = end) {
-        while (end < MIN(at + step, length))
+        while (end < MIN(at + step, length) || !starts_character(text[end]))
             end += markup_unit_length(text + end);
         add_marked(&parser, (span){text + at, end - at}, INFER_FINISH_NONE);
         add_pieces(stream, info);

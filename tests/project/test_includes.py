@@ -30,7 +30,7 @@ ALLOWED = {
     "src/checkpoint/": BASE,
     "src/text/": BASE,
     "src/grammar/": (*BASE, "src/text/"),
-    "src/markup/": (*BASE, "src/text/"),
+    "src/markup/": (*BASE, "src/text/", "src/grammar/"),
     "src/graph/": (*BASE, "kernels/operands.h"),
     "src/readers/": (*BASE, "src/checkpoint/", "src/graph/", "kernels/random_weight.h"),
     "src/ops/": (*BASE, "src/graph/"),

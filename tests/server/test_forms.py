@@ -82,3 +82,18 @@ class Forms(ServerCase):
                 for choice in ("auto", "none")
             )
         self.assertGreater(offered, withheld + len(json.dumps(PARAMETERS)) // 2)
+
+    def test_the_commands_constraints_start_after_the_reasoning(self):
+        script = ["<think>", "Ask.", "</think>", "\n\n", "No way"]
+        folder = self.write_model(template("</think><arg_key>"), script)
+        words = ("--model", folder, "--temperature", 0)
+        done = IN_FLOAT32.run(*words, "--prompt", "Hi", "--choice", "No way", "--json")
+        reply = json.loads(done.stdout)
+        self.assertEqual((reply["text"], reply["reasoning_content"]), ("No way", "Ask."))
+
+        schema = {"properties": {"days": {"const": 3}, "city": {"const": "12"}}}
+        schema["required"] = ["days", "city"]
+        tools = [{"function": {"name": "weather", "strict": True, "parameters": schema}}]
+        line = {**ASK, "tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
+        done = IN_FLOAT32.run(*words, "--tp", 2, "--prompts", "-", stdin=json.dumps(line))
+        self.check_message(json.loads(done.stdout), "Ask.")

@@ -248,6 +248,12 @@ TEST(calls_take_turns_if_the_template_shows_only_one) {
           "«f»{};«a»;«g»{};«b»;");
 }
 
+TEST(a_tool_gets_a_description_only_if_the_template_needs_one) {
+    const char *request = "{" HELLO ", `tools`: [{`function`: {`name`: `f`}}]}";
+    check("{{ tools[0].function | tojson }}", request, "{`«name»`: `«f»`}");
+    check("{{ tools[0].function.name + tools[0].function.description }};", request, "«f»;");
+}
+
 TEST(a_result_is_json_text_unless_the_template_reads_json) {
     const char *strings_only = EACH("{{ m.content if m.content is string and m.role == 'tool' }}");
     check(strings_only, RESULT("{`a`: [1]}"), "«{`a`: [1]}»");
@@ -374,6 +380,7 @@ int main(void) {
         cmocka_unit_test_setup(arguments_take_the_form_that_the_template_reads, clear_folder),
         cmocka_unit_test_setup(reasoning_goes_where_the_template_reads_it, clear_folder),
         cmocka_unit_test_setup(calls_take_turns_if_the_template_shows_only_one, clear_folder),
+        cmocka_unit_test_setup(a_tool_gets_a_description_only_if_the_template_needs_one, clear_folder),
         cmocka_unit_test_setup(a_result_is_json_text_unless_the_template_reads_json, clear_folder),
         cmocka_unit_test_setup(a_result_holds_no_added_token, clear_folder),
         cmocka_unit_test_setup(what_a_template_would_leave_out_is_refused, clear_folder),

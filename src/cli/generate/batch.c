@@ -95,14 +95,15 @@ static bool prepare_scores(const loader *llm, batch_request *self, const json *r
 
 /* A line's own constraint takes the place of the flags'. */
 static bool submit(const loader *llm, batch_request *self, const json *request, arena *memory,
-                   infer_request_options *options, infer_error *error) {
+                   token_list prompt, infer_request_options *options, infer_error *error) {
     infer_constraint_options format;
     infer_constraint *own = NULL;
     if (!request_read_constraint(request, memory, &format, error) ||
         (format.name && infer_constraint_create(&format, &own, error) != INFER_OK))
         return false;
     options->constraint = own ? own : options->constraint;
-    bool ok = infer_request_submit(llm->engine, options, &self->request, error) == INFER_OK;
+    bool ok = result_prepare(&self->result, llm, prompt, options, error) &&
+ infer_request_submit(llm->engine, options, &self->request, error) == INFER_OK;
     infer_constraint_close(own);
     return ok;
 }
@@ -112,7 +113,7 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
                                              "prompt",
                                              "tokens",
                                              "messages",
-                                             "tools",
+                                             "tools", "tool_choice", "parallel_tool_calls",
                                              "documents",
                                              "chat_template_kwargs",
                                              "add_generation_prompt",
@@ -140,9 +141,8 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
         !encode_prompt(file->llm, request, memory, &prompt, error))
         return false;
     options = sampling_for_prompt(&options, prompt);
-    return result_prepare(&self->result, file->llm, prompt, &options, error) &&
-           prepare_scores(file->llm, self, request, &options, error) &&
-           submit(file->llm, self, request, memory, &options, error);
+    return prepare_scores(file->llm, self, request, &options, error) &&
+           submit(file->llm, self, request, memory, prompt, &options, error);
 }
 
 static void fill_queue(batch *file) {

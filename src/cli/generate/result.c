@@ -45,10 +45,10 @@ bool result_prepare(request_result *self, const loader *llm, token_list prompt,
     self->has_logprobs = options->logprobs >= 0;
     if (!prompt.is_chat)
         return true;
-    if (!markup_for_chat(&llm->encoder, prompt.fields, prompt, &self->markup, error))
-        return false;
-    options->markup = self->markup;
-    return infer_reply_open(self->markup, &self->parsed, error) == INFER_OK;
+    const json *tools = json_get(prompt.fields, "tools");
+    self->content_only = options->constraint && json_begin(tools) == json_end(tools);
+    return markup_for_chat(&llm->encoder, prompt.fields, prompt, options, &self->markup, error) &&
+           infer_reply_open(self->markup, &self->parsed, error) == INFER_OK;
 }
 
 /* A chat's text keeps its special tags, which set the reasoning and the calls apart. */
@@ -61,7 +61,10 @@ static bool append_text(request_result *self, const infer_output *output, infer_
         return false;
     const infer_reply_info *reply = infer_reply_describe(self->parsed);
     size_t known = self->text.length;
-    buffer_append(&self->text, reply->text + known, reply->text_length - known);
+    if (self->content_only)
+        buffer_append(&self->text, reply->content + known, reply->content_length - known);
+    else
+        buffer_append(&self->text, reply->text + known, reply->text_length - known);
     return true;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     buffer ids;      /* int32_t */
     buffer logprobs; /* the items of a JSON array */
     bool has_logprobs;
+    bool content_only;    /* it has a format, which the whole text should follow */
     infer_markup *markup; /* these two are NULL unless it is a chat's */
     infer_reply *parsed;
     size_t count, prompt_tokens, cached_tokens;
