@@ -452,17 +452,17 @@ typedef struct {
     /* For a chat: its end tokens, its reasoning tags and its constraint, if it has one. The request
      * copies them. Its tags stay apart from the text, even with keep_special_tokens. */
     const infer_markup *markup;
-    /* May be NULL. The request takes a copy, so it may be closed once that is submitted. It applies
-     * from the first token on, so give a chat's to its markup instead. */
+    /* May be NULL. It may be closed as soon as the request has been submitted. It applies from the
+     * first token on, so give a chat's to its markup instead. */
     const infer_constraint *constraint;
 } infer_request_options;
 
 typedef enum {
     INFER_FINISH_NONE,
-    INFER_FINISH_EOS,     /* the token is one of the model's end tokens */
-    INFER_FINISH_STOP,    /* a stop string or a stop token */
-    INFER_FINISH_LENGTH,  /* max_tokens */
-    INFER_FINISH_CONTEXT, /* the context is full */
+    INFER_FINISH_EOS,      /* the token is one of the model's end tokens */
+    INFER_FINISH_STOP,     /* a stop string or a stop token */
+    INFER_FINISH_LENGTH,   /* max_tokens */
+    INFER_FINISH_CONTEXT,  /* the context is full */
     INFER_FINISH_COMPLETE, /* the constraint lets nothing follow; a natural end, like EOS */
 } infer_finish;
 

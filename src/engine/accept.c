@@ -17,6 +17,8 @@ void engine_release(infer_engine *self, infer_request *request, const infer_erro
                 e->request = NULL;
     if (failure)
         request->failure = *failure;
+    matcher_close(request->matcher);
+    request->matcher = NULL;
     request->released = true;
     pthread_cond_broadcast(&request->changed);
 }
@@ -107,8 +109,8 @@ static bool stop_at_prompts_end(const infer_request *request, bool *stopped, inf
 }
 
 /* Puts the output's token after `position`, over any draft or placeholder, and adds its text. */
-static bool append_token(infer_request *request, int position,
-                         infer_output *output, infer_error *error) {
+static bool append_token(infer_request *request, int position, infer_output *output,
+                         infer_error *error) {
     sequence *s = &request->sequence;
     if (!check_token(request, output->token, position, error) ||
         !sequence_put(s, position + 1, output->token, error))

@@ -6,6 +6,8 @@
 #include "grammar/regex.h"
 
 enum { MAX_SCHEMA_BYTES = 1 << 20 };
+/* Each running request has a copy, which the engine's thread makes. */
+enum { MAX_FINISHED_TERMS = MAX_TERMS / 4 };
 
 static grammar *keep(grammar *g, bool ok) {
     if (!ok)
@@ -31,6 +33,17 @@ void grammar_discard(grammar *g) {
     free(g);
 }
 
+static bool fill_constraint(infer_constraint *self, const grammar *g, term_id whole) {
+    atomic_init(&self->holders, 1);
+    self->whole = whole;
+    if (!store_copy(&self->store, g, &self->whole, g->error))
+        return false;
+    self->store.error = NULL; /* it is only read from now on */
+    return self->store.count <= MAX_FINISHED_TERMS ||
+           FAIL(g->error, INFER_ERROR_UNSUPPORTED,
+                "the constraint is too complex: it is past the limit on size");
+}
+
 infer_constraint *grammar_finish(grammar *g, grammar_part whole) {
     if (!g)
         return NULL;
@@ -39,10 +52,7 @@ infer_constraint *grammar_finish(grammar *g, grammar_part whole) {
     infer_constraint *result = g->failed ? NULL : malloc(sizeof *result);
     if (!result) {
         store_fail_memory(g);
-    } else if (store_copy(&result->store, g, &whole, g->error)) {
-        result->whole = whole;
-        result->store.error = NULL; /* it is only ever read from now on */
-    } else {
+    } else if (!fill_constraint(result, g, whole)) {
         infer_constraint_close(result);
         result = NULL;
     }
@@ -50,17 +60,24 @@ infer_constraint *grammar_finish(grammar *g, grammar_part whole) {
     return result;
 }
 
+infer_constraint *constraint_hold(const infer_constraint *constraint) {
+    infer_constraint *held = (infer_constraint *)constraint; /* only its count changes */
+    atomic_fetch_add(&held->holders, 1);
+    return held;
+}
+
 void infer_constraint_close(infer_constraint *constraint) {
-    if (constraint)
-        store_free(&constraint->store);
+    if (!constraint || atomic_fetch_sub(&constraint->holders, 1) > 1)
+        return;
+    store_free(&constraint->store);
     free(constraint);
 }
 
 /* ---- Parts ---- */
 
 grammar_part grammar_special(grammar *g, const char *spelling) {
-    return GRAMMAR_SEQUENCE(g, grammar_text(g, &(char){SPECIAL_START}, 1), term_literal(g, spelling),
-                            grammar_text(g, &(char){SPECIAL_END}, 1));
+    return GRAMMAR_SEQUENCE(g, grammar_text(g, &(char){SPECIAL_START}, 1),
+                            term_literal(g, spelling), grammar_text(g, &(char){SPECIAL_END}, 1));
 }
 
 grammar_part grammar_free_text(grammar *g, grammar_part markers, bool with_specials) {
@@ -126,9 +143,10 @@ static term_id from_choices(grammar *g, const char *name, const char *const *cho
 grammar_part grammar_from_options(grammar *g, const infer_constraint_options *o) {
     bool has_choices = o->choices && o->choice_count > 0;
     if (!!o->json_schema + o->json_object + !!o->regex + has_choices != 1)
-        return store_fail(g, INFER_ERROR_ARGUMENT,
-                          "a constraint is exactly one of a JSON Schema, any JSON object, a regular "
-                          "expression, and a list of one or more choices");
+        return store_fail(
+            g, INFER_ERROR_ARGUMENT,
+            "a constraint is exactly one of a JSON Schema, any JSON object, a regular "
+            "expression, and a list of one or more choices");
     if (o->json_schema)
         return from_schema_text(g, o->name ? o->name : "the schema",
                                 (span){o->json_schema, o->json_schema_length});

@@ -20,18 +20,61 @@ enum {
 
 struct matcher {
     const token_vocabulary *vocabulary;
+    infer_constraint *unstarted; /* until the machine has its copy */
     automaton machine;
     state_id state;
     state_id plain_character; /* matches one character of a plain token */
     int32_t first_terms;
     bool drops_space; /* the next token is the first of a text */
     bool done;
-    buffer text; /* the reply so far, for its keys */
+    buffer text;     /* the reply so far, for its keys */
     uint32_t *masks; /* [KEPT_MASKS + 1][mask_words]; the last is scratch */
     state_id mask_states[KEPT_MASKS];
     int masks_kept;
     infer_error failure;
 };
+
+/* ---- Starting ---- */
+
+static term_id plain_character(term_store *store) {
+    buffer set = {0};
+    set_add(&set, ' ', '"' - 1);
+    set_add(&set, '"' + 1, '\\' - 1);
+    set_add(&set, '\\' + 1, LAST_CHARACTER);
+    return term_of_set(store, &set, ENCODE_RAW);
+}
+
+/* The decoder will drop a first space, so the text's own, if it has one, takes two. */
+static term_id allow_for_dropped_space(term_store *store, term_id whole) {
+    term_id space = term_literal(store, " "), any = grammar_free_text(store, NOTHING, true);
+    term_id unspaced = term_except(store, whole, grammar_then(store, space, any));
+    return grammar_either(store, unspaced, grammar_then(store, space, whole));
+}
+
+static void start_machine(matcher *self, const term_store *from, term_id id) {
+    automaton *machine = &self->machine;
+    memset(self->mask_states, 0, sizeof self->mask_states);
+    if (!automaton_init(machine, from, &id, &self->failure))
+        return;
+    id = self->drops_space ? allow_for_dropped_space(&machine->store, id) : id;
+    self->state = automaton_state(machine, id);
+    self->plain_character = automaton_state(machine, plain_character(&machine->store));
+    self->first_terms = machine->store.count;
+}
+
+/* Not before it is needed, so that requests in a queue share their constraint. */
+static bool is_ready(matcher *self) {
+    if (self->unstarted) {
+        start_machine(self, &self->unstarted->store, self->unstarted->whole);
+        infer_constraint_close(self->unstarted);
+        self->unstarted = NULL;
+        self->masks = malloc((KEPT_MASKS + 1) * self->vocabulary->mask_words * sizeof *self->masks);
+        if (!self->masks)
+            store_fail_memory(&self->machine.store);
+    }
+    self->machine.store.steps_left = MAX_STEPS_PER_TOKEN;
+    return !self->machine.store.failed;
+}
 
 /* ---- Following text ---- */
 
@@ -143,10 +186,11 @@ static void walk_trie(matcher *self, walk *w, const flat_trie *trie, int from_le
     const trie_node *nodes = trie->nodes, *end = nodes + trie->count;
     size_t visited = 0;
     for (const trie_node *node = nodes; node < end; visited++) {
-        state_id state = node->longest < from_length
-                             ? DEAD_STATE
-                             // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): its parent set it
-                             : automaton_next(machine, path[node->depth], node->byte);
+        state_id state =
+            node->longest < from_length
+                ? DEAD_STATE
+                // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): its parent set it
+                : automaton_next(machine, path[node->depth], node->byte);
         if (state == DEAD_STATE) {
             node = nodes + node->end;
             continue;
@@ -203,11 +247,8 @@ void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *m
     const token_vocabulary *vocabulary = self->vocabulary;
     term_store *store = &self->machine.store;
     size_t words = vocabulary->mask_words, length = self->text.length;
-    if (!self->masks && !(self->masks = malloc((KEPT_MASKS + 1) * words * sizeof *mask))) {
-        store_fail_memory(store);
+    if (!is_ready(self))
         return;
-    }
-    store->steps_left = MAX_STEPS_PER_TOKEN;
     state_id state = self->state;
     for (int i = 0; i < drafts.count; i++)
         state = follow(self, state, vocabulary_text(vocabulary, drafts.ids[i]));
@@ -227,33 +268,6 @@ void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *m
 
 /* ---- The reply's own course ---- */
 
-static term_id plain_character(term_store *store) {
-    buffer set = {0};
-    set_add(&set, ' ', '"' - 1);
-    set_add(&set, '"' + 1, '\\' - 1);
-    set_add(&set, '\\' + 1, LAST_CHARACTER);
-    return term_of_set(store, &set, ENCODE_RAW);
-}
-
-/* The decoder will drop a first space, so the text's own, if it has one, takes two. */
-static term_id allow_for_dropped_space(term_store *store, term_id whole) {
-    term_id space = term_literal(store, " "), any = grammar_free_text(store, NOTHING, true);
-    term_id unspaced = term_except(store, whole, grammar_then(store, space, any));
-    return grammar_either(store, unspaced, grammar_then(store, space, whole));
-}
-
-static bool start_machine(matcher *self, const term_store *from, term_id id) {
-    automaton *machine = &self->machine;
-    memset(self->mask_states, 0, sizeof self->mask_states);
-    if (!automaton_init(machine, from, &id, &self->failure))
-        return false;
-    id = self->drops_space ? allow_for_dropped_space(&machine->store, id) : id;
-    self->state = automaton_state(machine, id);
-    self->plain_character = automaton_state(machine, plain_character(&machine->store));
-    self->first_terms = machine->store.count;
-    return !machine->store.failed;
-}
-
 matcher *matcher_open(const infer_constraint *constraint, const token_vocabulary *vocabulary,
                       bool new_text, infer_error *error) {
     matcher *self = calloc(1, sizeof *self);
@@ -263,16 +277,14 @@ matcher *matcher_open(const infer_constraint *constraint, const token_vocabulary
     }
     self->vocabulary = vocabulary;
     self->drops_space = new_text && vocabulary->first_tokens;
-    if (start_machine(self, &constraint->store, constraint->whole))
-        return self;
-    *error = self->failure;
-    matcher_close(self);
-    return NULL;
+    self->unstarted = constraint_hold(constraint);
+    return self;
 }
 
 void matcher_close(matcher *self) {
     if (!self)
         return;
+    infer_constraint_close(self->unstarted);
     automaton_free(&self->machine);
     buffer_free(&self->text);
     free(self->masks);
@@ -296,8 +308,7 @@ static void forget_old_states(matcher *self) {
 
 bool matcher_advance(matcher *self, int32_t token, infer_error *error) {
     automaton *machine = &self->machine;
-    machine->store.steps_left = MAX_STEPS_PER_TOKEN;
-    if (token >= 0 && !machine->store.failed) {
+    if (is_ready(self) && token >= 0) {
         self->state = follow(self, self->state, vocabulary_text(self->vocabulary, token));
         self->drops_space = false;
         self->done = automaton_accepts(machine, self->state) && !can_go_on(machine, self->state);

@@ -11,7 +11,7 @@ typedef struct {
     int count;
 } token_ids;
 
-/* It borrows the vocabulary. With `new_text`, the reply is decoded as the start of a text. */
+/* It borrows only the vocabulary. With `new_text`, the reply is decoded as the start of a text. */
 matcher *matcher_open(const infer_constraint *constraint, const token_vocabulary *vocabulary,
                       bool new_text, infer_error *error);
 void matcher_close(matcher *self);

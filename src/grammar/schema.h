@@ -45,9 +45,9 @@ typedef struct {
 } count_range;
 
 typedef enum {
-    FACT_ONE_OF,      /* `count` values, from `node` on */
-    FACT_NONE_OF,     /* the same */
-    FACT_PATTERN,     /* `node` is the keyword, as for the next four */
+    FACT_ONE_OF,  /* `count` values, from `node` on */
+    FACT_NONE_OF, /* the same */
+    FACT_PATTERN, /* `node` is the keyword, as for the next four */
     FACT_NOT_PATTERN,
     FACT_FORMAT,
     FACT_MULTIPLE,
@@ -98,6 +98,7 @@ typedef struct {
     const schema_request *request;
     const json *root;
     schema_draft draft;
+    bool references_stand_alone; /* the keywords beside a "$ref" are ignored */
     arena memory;
     buffer named;   /* const json *: the schemas with an id or an anchor */
     map scopes;     /* from a "$ref" to the index in `named` of the schema that "#" means there */
@@ -126,6 +127,8 @@ void schema_index(schema_compiler *c);
 const json *schema_resolve(schema_compiler *c, const json *reference);
 /* A keyword that is neither absent nor null. */
 const json *schema_get(const json *schema, const char *keyword);
+/* Counts a search of the node's keys as work. False after a failure. */
+bool schema_spend_on_keys(schema_compiler *c, const json *node);
 const json *schema_member(schema_compiler *c, const json *object, span key);
 bool same_text(span a, span b);
 
@@ -176,7 +179,8 @@ bool shape_lists(schema_compiler *c, const shape *s, const json *value);
 void claims_add(schema_compiler *c, claim_list *list, claim added);
 claim_list shape_key_claims(schema_compiler *c, const shape *s, span key, bool loose);
 
-/* ---- schema_negation.c: adds shapes within `s` whose values are not valid under the schema ---- */
+/* ---- schema_negation.c: adds shapes within `s` whose values are not valid under the schema ----
+ */
 
 void shape_negate(schema_compiler *c, const shape *s, open_claim negated, shape_list *out);
 

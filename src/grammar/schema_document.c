@@ -17,11 +17,15 @@ const json *schema_get(const json *schema, const char *keyword) {
     return json_is_set(node) ? node : NULL;
 }
 
-const json *schema_member(schema_compiler *c, const json *object, span key) {
+bool schema_spend_on_keys(schema_compiler *c, const json *node) {
     enum { KEYS_IN_A_STEP = 16 };
-    size_t count = json_is(object, JSON_OBJECT) ? object->count : 0;
-    if (!store_spend(c->store, 1 + (int64_t)count / KEYS_IN_A_STEP))
-        return NULL;
+    return store_spend(c->store,
+                       1 + (json_is(node, JSON_OBJECT) ? node->count / KEYS_IN_A_STEP : 0));
+}
+
+const json *schema_member(schema_compiler *c, const json *object, span key) {
+    size_t count =
+        json_is(object, JSON_OBJECT) && schema_spend_on_keys(c, object) ? object->count : 0;
     while (count-- > 0)
         if (same_text(key_of(&object->items[count]), key))
             return &object->items[count];
@@ -107,7 +111,8 @@ term_id schema_pattern(schema_compiler *c, const json *node, span pattern, regex
     result = regex_compile(c->store, pattern, options, &fault);
     if (fault.cause) {
         char reason[sizeof c->store->error->message];
-        snprintf(reason, sizeof reason, "%s, at byte %zu of the pattern", fault.cause, fault.offset);
+        snprintf(reason, sizeof reason, "%s, at byte %zu of the pattern", fault.cause,
+                 fault.offset);
         return fail_at(c, fault.status, node, "cannot be enforced:", reason);
     }
     schema_remember(c, &c->patterns, key, sizeof key, result);
@@ -120,8 +125,11 @@ static schema_draft draft_of(const char *address) {
     static const struct {
         const char *mark;
         schema_draft draft;
-    } marks[] = {{"draft-03", DRAFT_4}, {"draft-04", DRAFT_4}, {"draft-06", DRAFT_6},
-                 {"draft-07", DRAFT_7}, {"2019-09", DRAFT_2019}};
+    } marks[] = {{"draft-03", DRAFT_4},
+                 {"draft-04", DRAFT_4},
+                 {"draft-06", DRAFT_6},
+                 {"draft-07", DRAFT_7},
+                 {"2019-09", DRAFT_2019}};
     for (size_t i = 0; address && i < COUNT_OF(marks); i++)
         if (strstr(address, marks[i].mark))
             return marks[i].draft;
@@ -159,7 +167,12 @@ static void index_node(schema_compiler *c, const json *node, int scope) {
 }
 
 void schema_index(schema_compiler *c) {
-    c->draft = draft_of(json_text(json_get(c->root, "$schema")));
+    const char *address = json_text(json_get(c->root, "$schema"));
+    c->draft = draft_of(address);
+    /* Validators take any other spelling of the address for the latest draft. */
+    c->references_stand_alone = address && c->draft <= DRAFT_7 &&
+                                strstr(address, "http://json-schema.org/draft-0") == address &&
+                                !strstr(address, "hyper");
     index_node(c, c->root, 0);
     store_check(c->store, &c->named);
 }
@@ -210,8 +223,10 @@ static bool names(span address, span id) {
 /* NULL unless exactly one schema has that anchor or, with no anchor, that address. */
 static const json *find_named(schema_compiler *c, span address, const char *anchor) {
     const json *found = NULL;
-    for (size_t i = 0; i < c->named.length / sizeof(void *) && store_spend(c->store, 1); i++) {
+    for (size_t i = 0; i < c->named.length / sizeof(void *); i++) {
         const json *schema = named_at(c, i);
+        if (!schema_spend_on_keys(c, schema))
+            return NULL;
         const char *fragment;
         span id = base_of(id_of(c, schema), &fragment);
         if (anchor ? !strcmp(fragment, anchor) || json_text_is(json_get(schema, "$anchor"), anchor)

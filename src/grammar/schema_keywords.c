@@ -31,12 +31,11 @@ bool schema_draft_has(const schema_compiler *c, const char *keyword) {
 }
 
 const json *schema_follow(schema_compiler *c, const json *schema) {
-    for (int i = 0; i < MAX_FOLLOWED; i++) {
+    for (int i = 0; i < MAX_FOLLOWED && schema_spend_on_keys(c, schema); i++) {
         const json *reference = schema_get(schema, "$ref");
         uint32_t notes = !!json_get(schema, "description") + !!json_get(schema, "title") +
                          !!json_get(schema, "default");
-        /* Up to draft 7, whatever is beside a reference is ignored. */
-        if (!reference || (c->draft > DRAFT_7 && schema->count > notes + 1))
+        if (!reference || (!c->references_stand_alone && schema->count > notes + 1))
             return schema;
         const json *target = schema_resolve(c, reference);
         if (!target)
@@ -72,7 +71,8 @@ unsigned schema_types(schema_compiler *c, const json *type) {
             row++;
         if (row == COUNT_OF(names))
             return (unsigned)schema_malformed(
-                c, type, "one or a list of null, boolean, integer, number, string, array and object");
+                c, type,
+                "one or a list of null, boolean, integer, number, string, array and object");
         types |= names[row].types;
     }
     return types;
@@ -126,6 +126,8 @@ unsigned shape_apply_bound(schema_compiler *c, shape *s, const json *schema, con
     if (!json_is(keyword, JSON_NUMBER) || isnan(keyword->number) ||
         (is_count && (keyword->number < 0 || type_of(keyword) != TYPE_INTEGER)))
         return (unsigned)schema_malformed(c, keyword, is_count ? "a count" : "a number");
+    if (!schema_spend_on_keys(c, schema))
+        return 0;
     /* Draft 4 says so with a boolean beside the bound. */
     const json *flag = json_get(schema, rule->is_lower ? "exclusiveMinimum" : "exclusiveMaximum");
     bool exclusive = rule->exclusive || (!is_count && is_true(flag));
@@ -145,8 +147,10 @@ unsigned shape_apply_bound(schema_compiler *c, shape *s, const json *schema, con
 /* A keyword, if it is there and of that kind. */
 static const json *expect(schema_compiler *c, const json *schema, const char *keyword,
                           json_kind kind) {
-    static const char *const kinds[] = {[JSON_BOOL] = "true or false", [JSON_NUMBER] = "a number",
-                                        [JSON_STRING] = "a string",    [JSON_ARRAY] = "a list",
+    static const char *const kinds[] = {[JSON_BOOL] = "true or false",
+                                        [JSON_NUMBER] = "a number",
+                                        [JSON_STRING] = "a string",
+                                        [JSON_ARRAY] = "a list",
                                         [JSON_OBJECT] = "an object"};
     const json *node = schema_get(schema, keyword);
     if (node && node->kind != kind)
@@ -209,8 +213,8 @@ static void apply_arrays(schema_compiler *c, shape *s, const json *schema) {
 }
 
 static bool has_subschemas(const json *schema) {
-    static const char *const keywords[] = {"$ref", "allOf", "anyOf", "oneOf", "if",
-                                           "dependentSchemas"};
+    static const char *const keywords[] = {"$ref",  "allOf", "anyOf",
+                                           "oneOf", "if",    "dependentSchemas"};
     for (size_t i = 0; i < COUNT_OF(keywords); i++)
         if (json_get(schema, keywords[i]))
             return true;
@@ -252,8 +256,11 @@ static void refuse_unsupported(schema_compiler *c, const shape *s, const json *s
     static const struct {
         const char *keyword;
         unsigned types;
-    } rows[] = {{"$dynamicRef", TYPE_ANY}, {"$recursiveRef", TYPE_ANY},     {"disallow", TYPE_ANY},
-                {"maxContains", TYPE_ARRAY}, {"unevaluatedItems", TYPE_ARRAY}};
+    } rows[] = {{"$dynamicRef", TYPE_ANY},
+                {"$recursiveRef", TYPE_ANY},
+                {"disallow", TYPE_ANY},
+                {"maxContains", TYPE_ARRAY},
+                {"unevaluatedItems", TYPE_ARRAY}};
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const json *keyword = schema_get(schema, rows[i].keyword);
         if (keyword && !is_true(keyword) && s->types & rows[i].types)
@@ -317,17 +324,20 @@ void shape_apply_value(schema_compiler *c, shape *s, const json *value) {
         shape_add_fact(c, s, (fact){.kind = FACT_ONE_OF, .node = value, .count = 1});
         return;
     }
-    count_range *counts = value->kind == JSON_ARRAY ? &s->items : &s->members;
-    bound_count(counts, false, (number_bound){value->count, false});
-    if (value->kind == JSON_ARRAY)
-        bound_count(counts, true, (number_bound){value->count, false});
+    number_bound size = {0};
     for (uint32_t i = 0; i < value->count; i++) {
         claim about = {&value->items[i], CLAIM_EQUALS};
         if (value->kind == JSON_ARRAY) {
             add_items(c, s, i, (int32_t)i, about);
-            continue;
+            size.value++;
+        } else if (schema_member(c, value, key_of(about.node)) == about.node) { /* the last wins */
+            span key = key_of(about.node);
+            shape_add_fact(c, s, (fact){.kind = FACT_KEY, .key = key, .about = about});
+            shape_add_fact(c, s, (fact){.kind = FACT_REQUIRED, .key = key});
+            size.value++;
         }
-        shape_add_fact(c, s, (fact){.kind = FACT_KEY, .key = key_of(about.node), .about = about});
-        shape_add_fact(c, s, (fact){.kind = FACT_REQUIRED, .key = key_of(about.node)});
     }
+    bound_count(value->kind == JSON_ARRAY ? &s->items : &s->members, false, size);
+    if (value->kind == JSON_ARRAY)
+        bound_count(&s->items, true, size);
 }

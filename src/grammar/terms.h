@@ -3,6 +3,8 @@
  * A sequence holds all that is still to come, and so serves as the stack for nested values. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "grammar/grammar.h"
 #include "text/characters.h"
 
@@ -52,11 +54,11 @@ typedef struct {
 typedef struct {
     term_key is;
     uint8_t flags;
-    uint8_t life;       /* whether it matches any text */
-    int16_t last_byte;  /* of its last derivative, or -1 */
+    uint8_t life;      /* whether it matches any text */
+    int16_t last_byte; /* of its last derivative, or -1 */
     term_id last_derivative;
-    int32_t shortest;   /* no text of it is shorter */
-    int32_t row;        /* a matcher's; 0 for none */
+    int32_t shortest; /* no text of it is shorter */
+    int32_t row;      /* a matcher's; 0 for none */
     uint32_t last_search;
     /* The bytes that start a run. All bytes of a run give the same derivative. */
     uint64_t cuts[BYTE_VALUES / CUT_BITS];
@@ -78,7 +80,11 @@ typedef struct term_store {
 struct infer_constraint {
     term_store store;
     term_id whole;
+    atomic_int holders; /* its owner, and the matchers that have yet to copy it */
 };
+
+/* grammar.c. It lasts until infer_constraint_close has been called once more. */
+infer_constraint *constraint_hold(const infer_constraint *constraint);
 
 /* ---- store.c ---- */
 
@@ -150,8 +156,8 @@ term_id multiple_derive(term_store *s, term_key multiple, int byte);
  * JSON string in its one canonical spelling, or a word of letters, digits and "_.-". */
 term_id distinct_add_kind(term_store *s, term_id kinds, term_id key, term_id value);
 /* From `least` entries, and one or more, to `most`. No key is among `taken`. */
-term_id term_distinct(term_store *s, term_id kinds, term_id separator, term_id taken,
-                      int32_t least, int32_t most);
+term_id term_distinct(term_store *s, term_id kinds, term_id separator, term_id taken, int32_t least,
+                      int32_t most);
 /* For a term with TERM_AT_KEY: tells it the key, which is at the end of the text so far. */
 term_id distinct_learn_key(term_store *s, term_id id, span text);
 /* Whether keys are left for the entries that a TERM_AFTER_KEY's `b` still needs. */

@@ -6,6 +6,8 @@
 #include "base/buffer.h"
 #include "base/map.h"
 #include "base/numbers.h"
+#include "grammar/matcher.h"
+#include "operands.h"
 #include "shortage.h"
 
 #define DENSE_FOLDER SOURCE_ROOT "/tests/fixtures/models/llama-shards"
@@ -73,20 +75,20 @@ static void fail_each_allocation(scenario_data *self, scenario *run) {
 
 static bool encode_and_decode(scenario_data *self) {
     infer_error *error = &self->error;
-    infer_tokenizer *tokenizer = NULL;
+    infer_tokenizer *opened = NULL;
     int32_t *tokens = NULL;
     char *text = NULL;
     size_t count, length;
-    bool ok = infer_tokenizer_open(self->folder, &tokenizer, error) == INFER_OK &&
-              infer_tokenize(tokenizer, TEXT, strlen(TEXT), &tokens, &count, error) == INFER_OK &&
-              infer_detokenize(tokenizer, tokens, count, &text, &length, error) == INFER_OK;
+    bool ok = infer_tokenizer_open(self->folder, &opened, error) == INFER_OK &&
+              infer_tokenize(opened, TEXT, strlen(TEXT), &tokens, &count, error) == INFER_OK &&
+              infer_detokenize(opened, tokens, count, &text, &length, error) == INFER_OK;
     if (ok) {
         note(self, tokens, count * sizeof *tokens);
         note(self, text, length);
     }
     infer_free(text);
     infer_free(tokens);
-    infer_tokenizer_close(tokenizer);
+    infer_tokenizer_close(opened);
     return ok;
 }
 
@@ -211,6 +213,42 @@ static int close_tokenizer(void **state __attribute__((unused))) {
     return 0;
 }
 
+/* Each token is the first that is allowed. */
+static bool follow_constraint(scenario_data *self) {
+    static const char schema[] =
+        "{\"$defs\": {\"a\": {\"$id\": \"a\", \"pattern\": \"^(?!b)[a-c]\", \"maxLength\": 2}},"
+        " \"oneOf\": [{\"required\": [\"k\"]}, {\"minProperties\": 3}], \"minProperties\": 2,"
+        " \"additionalProperties\": {\"$ref\": \"a\"}, \"propertyNames\": {\"maxLength\": 1}}";
+    enum { VOCABULARY = 280, MOST_TOKENS = 30 };
+    infer_error *error = &self->error;
+    infer_constraint_options options = {sizeof options, schema, strlen(schema), .name = "a"};
+    infer_constraint *constraint = NULL;
+    tokenizer *tokens = tokenizer_open(self->folder, error);
+    token_vocabulary *vocabulary = tokens ? vocabulary_create(tokens, VOCABULARY, error) : NULL;
+    bool ok = vocabulary && infer_constraint_create(&options, &constraint, error) == INFER_OK;
+    matcher *m = ok ? matcher_open(constraint, vocabulary, true, error) : NULL;
+    ok = m;
+    for (int i = 0; ok && i < MOST_TOKENS && !matcher_is_done(m); i++) {
+        uint32_t mask[DIVIDE_UP(VOCABULARY, TOKENS_IN_A_WORD)];
+        memset(mask, UINT8_MAX, sizeof mask);
+        matcher_narrow(m, (token_ids){0}, (token_ids){0}, mask);
+        int32_t token = 0;
+        while (!mask_allows(mask, token))
+            token++;
+        note(self, mask, sizeof mask);
+        ok = matcher_advance(m, token, error);
+    }
+    matcher_close(m);
+    infer_constraint_close(constraint);
+    vocabulary_free(vocabulary);
+    tokenizer_close(tokens);
+    return ok;
+}
+
+TEST(constraints) {
+    fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, follow_constraint);
+}
+
 TEST(tokenizers) {
     static const char *const folders[] = {DENSE_FOLDER, TOKENIZERS "byte-fallback",
                                           TOKENIZERS "nfc"};
@@ -314,9 +352,13 @@ TEST(a_quantized_model) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(tokenizers),           cmocka_unit_test(the_files_beside_a_tokenizer),
-        cmocka_unit_test(a_chat_template),      cmocka_unit_test(a_dense_model_in_shards),
-        cmocka_unit_test(a_mixture_of_experts), cmocka_unit_test(a_hybrid),
+        cmocka_unit_test(constraints),
+        cmocka_unit_test(tokenizers),
+        cmocka_unit_test(the_files_beside_a_tokenizer),
+        cmocka_unit_test(a_chat_template),
+        cmocka_unit_test(a_dense_model_in_shards),
+        cmocka_unit_test(a_mixture_of_experts),
+        cmocka_unit_test(a_hybrid),
         cmocka_unit_test(a_quantized_model),
     };
     return cmocka_run_group_tests(tests, open_tokenizer, close_tokenizer);

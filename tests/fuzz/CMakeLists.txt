@@ -8,6 +8,7 @@ if(NOT INFER_SANITIZE MATCHES "fuzzer")
 endif()
 
 target_compile_definitions(infer_base PRIVATE ARENA_BLOCK_BYTES=0)
+target_compile_definitions(infer_grammar PRIVATE GRAMMAR_MAX_STEPS=400000)
 target_compile_definitions(infer_readers PRIVATE MAX_NAME_STEPS=200000)
 target_compile_definitions(infer_text PRIVATE JINJA_MAX_STEPS=200000)
 
@@ -21,7 +22,8 @@ set(readers
   engine/markup_api engine/reply engine/token_bans runtime/sources)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})
-target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup crypto)
+target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup infer_grammar
+  crypto)
 target_compile_definitions(fuzz_readers PRIVATE INFER_VERSION="${PROJECT_VERSION}")
 
 add_custom_target(fuzzers)

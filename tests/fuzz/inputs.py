@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -128,6 +129,16 @@ def plan_seeds() -> Seeds:
         yield (json.dumps({"args": {"transforms": {"detect_sharding": section}}}),)
 
 
+def schema_seeds() -> Seeds:
+    cases = runpy.run_path(str(ROOT / "tests/grammar/schema_cases.py"))
+    yield from ((json.dumps(schema),) for schema, _, _ in cases["SHARED"] + cases["OURS"])
+
+
+def regex_seeds() -> Seeds:
+    yield from ((text,) for text in c_strings("src/grammar/formats.c"))
+    yield (r"^(?!\.)(?=.*\d)(?<name>[^\W_]|\u{1f600}|\x2e){2,9}?\p{Lu}*(a|$){1,2}",)
+
+
 def tokenizer_seeds() -> Seeds:
     for text in texts("tests/text/tokenizers/*/tokenizer.json", "tests/fixtures/*/tokenizer.json"):
         yield TEXT, json.dumps(json.loads(text), ensure_ascii=False), '{"eos_token": "</s>"}'
@@ -230,5 +241,7 @@ TARGETS = {
         jinja_seeds, ("src/text/jinja/*.c", "src/text/chat_*.c"), ("{{ ", " }}", "{% ", " %}")
     ),
     "reply": Target(reply_seeds, ("src/markup/*.c",), ("<think>", "<tool_call>", "</tool_call>")),
+    "schema": Target(schema_seeds, ("src/grammar/schema*.c", "src/grammar/formats.c")),
+    "regex": Target(regex_seeds, ("src/grammar/regex.c",), ("{2,5}", "[^", "\\d", "\\ud83d")),
     "request": Target(request_seeds, ("src/server/*.c", "src/frontend/request_json.c")),
 }
