@@ -96,7 +96,7 @@ static bool read_prompt(markup *self, const char *source, const infer_markup_opt
 static bool read_request(markup *self, const infer_markup_options *options, infer_error *error) {
     const json *request = NULL;
     if (options->request) {
-        request = chat_parse_request(&self->memory, "the request",
+        request = chat_parse_request(&self->request_tree, "the request",
                                      (span){options->request, options->request_length}, error);
         if (!request)
             return false;
@@ -120,6 +120,15 @@ static bool prepare(markup *self, const chat *templates, const infer_markup_opti
            (!self->constrained || markup_constrain(self, options->format, error));
 }
 
+/* Parsed JSON is many times its text's size, and only bare values need their schemas later. */
+static void drop_schemas(markup *self) {
+    if (self->tools.offered && self->calls[0].form->body == BODY_PARAMETERS)
+        return;
+    for (size_t i = 0; i < self->tools.count; i++)
+        self->tools.tools[i].schema = NULL;
+    arena_free(&self->request_tree);
+}
+
 markup *markup_create(const chat *templates, const tokenizer *vocabulary,
                       const infer_markup_options *options, infer_error *error) {
     markup *self = calloc(1, sizeof *self);
@@ -128,10 +137,12 @@ markup *markup_create(const chat *templates, const tokenizer *vocabulary,
         return NULL;
     }
     self->vocabulary = vocabulary;
-    if (prepare(self, templates, options, error))
-        return self;
-    markup_close(self);
-    return NULL;
+    if (!prepare(self, templates, options, error)) {
+        markup_close(self);
+        return NULL;
+    }
+    drop_schemas(self);
+    return self;
 }
 
 void markup_close(markup *self) {
@@ -139,6 +150,7 @@ void markup_close(markup *self) {
         return;
     infer_constraint_close(self->constraint);
     tool_set_free(&self->tools);
+    arena_free(&self->request_tree);
     arena_free(&self->memory);
     free(self);
 }

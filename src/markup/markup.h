@@ -18,7 +18,7 @@ typedef struct {
 
 /* Immutable once it is made, so threads may share it. */
 typedef struct infer_markup {
-    arena memory;
+    arena memory, request_tree;
     const tokenizer *vocabulary;
     tool_set tools;
     reasoning_form reasoning; /* with its patterns resolved */

@@ -24,14 +24,15 @@ static bool read_switch(const json *object, const char *key, bool *on, infer_err
            REFUSE(error, "\"%s\" must be true or false", key);
 }
 
-static bool add_tool(tool_set *self, const json *function, infer_error *error) {
+static bool add_tool(tool_set *self, const json *function, arena *memory, infer_error *error) {
     const json *name = json_get(function, "name"), *schema = json_get(function, "parameters");
     if (!json_is_c_string(name))
         return true; /* only its template knows what it means */
+    const char *kept = arena_copy(memory, name->text, name->count, error);
     chat_tool *tool = &self->tools[self->count];
-    *tool = (chat_tool){{name->text, name->count}, .schema = json_is_set(schema) ? schema : NULL};
-    return read_switch(function, "strict", &tool->strict, error) &&
-           map_put(&self->by_name, name->text, name->count, (int)self->count++, error);
+    *tool = (chat_tool){{kept, name->count}, .schema = json_is_set(schema) ? schema : NULL};
+    return kept && read_switch(function, "strict", &tool->strict, error) &&
+           map_put(&self->by_name, kept, name->count, (int)self->count++, error);
 }
 
 static bool allow_tool(tool_set *self, const json *chosen, infer_error *error) {
@@ -81,7 +82,7 @@ bool tool_set_read(tool_set *self, const json *request, arena *memory, infer_err
     if (!self->tools || !read_switch(request, "parallel_tool_calls", &parallel, error))
         return false;
     for (size_t i = 0; i < count; i++)
-        if (!add_tool(self, function_of(&tools->items[i]), error))
+        if (!add_tool(self, function_of(&tools->items[i]), memory, error))
             return false;
     self->offered = count > 0;
     self->single = !parallel;

@@ -22,7 +22,7 @@ typedef struct {
     bool limited;  /* only a constraint can make sure of what is asked */
 } tool_set;
 
-/* Reads "tools", "tool_choice" and "parallel_tool_calls". It borrows from the request. */
+/* Reads "tools", "tool_choice" and "parallel_tool_calls". It borrows the schemas. */
 bool tool_set_read(tool_set *self, const json *request, arena *memory, infer_error *error);
 void tool_set_free(tool_set *self);
 

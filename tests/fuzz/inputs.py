@@ -183,14 +183,14 @@ def reply_seeds() -> Seeds:
     """A lone byte from 0xf5 up stands for one of the harness's special tokens."""
     arguments = '{"s": "a\\"\\ud83d\\ude00}", "list": [1.5, {"a": null}]}'
     call = f'{{"name": "f", "arguments": {arguments}}}'
-    deepseek = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"  # noqa: RUF001
+    deepseek = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
     replies = {
         "": f"<tool_call>{call}</tool_call><tool_call>{call}",
         "<tool_call><parameter=": "<function=f>\n<parameter=maybe>\n[1, True]\n</parameter>\n"
         "<parameter=s>a</parameter></function>",
         "<arg_key>": "<tool_call>f<arg_key>list</arg_key><arg_value>(1,)</arg_value></tool_call>",
         "<minimax:tool_call>": '<invoke name="f"><parameter name="n">1</parameter></invoke>',
-        "<｜tool▁sep｜>": deepseek.format(f"f<｜tool▁sep｜>{arguments}"),  # noqa: RUF001
+        "<｜tool▁sep｜>": deepseek.format(f"f<｜tool▁sep｜>{arguments}"),
         "<|channel|>": f"<|start|>assistant to=functions.f\xfccommentary json\xfb{arguments}",
         "<|tool_call>": "<|tool_call>call:f{s:\xf9a\xf9,list:[{a:1}]}<tool_call|>",
         "[TOOL_CALLS]": f"\xf7[{call}, {call}]",
