@@ -1,5 +1,5 @@
-/* The commonest tags in a chat reply, and marked text: UTF-8 in which each special token stands between two
- * bytes that UTF-8 never uses, so that a parser can see what the user must not. */
+/* The commonest tags in a chat reply, and marked text: UTF-8 in which each special token stands
+ * between two bytes that UTF-8 never uses, so that a parser can see what the user must not. */
 #pragma once
 
 #include "base/buffer.h"

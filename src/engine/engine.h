@@ -87,7 +87,7 @@ struct infer_request {
     /* The loop's own, with `sequence`. */
     reply reply;
     matcher *matcher; /* NULL without a constraint */
-    double started; /* its first step; 0 before that */
+    double started;   /* its first step; 0 before that */
 
     /* Shared. */
     pthread_cond_t changed;

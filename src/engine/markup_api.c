@@ -16,7 +16,8 @@ infer_status infer_markup_create(const infer_chat *open_chat, const infer_tokeni
     infer_markup_options own = PLAIN_MARKUP;
     *made = NULL;
     if (!open_chat)
-        return status_of(FAIL(error, INFER_ERROR_ARGUMENT, "the model has no chat template"), error);
+        return status_of(FAIL(error, INFER_ERROR_ARGUMENT, "the model has no chat template"),
+                         error);
     if (sized_read(&own, options, error))
         *made = markup_create(open_chat, open_tokenizer, &own, error);
     return status_of(*made, error);

@@ -6,8 +6,8 @@
 typedef struct {
     const int32_t *ids;
     size_t count;
-    bool is_chat;   /* a chat template made it */
-    bool continues; /* and it ends inside its last message */
+    bool is_chat;       /* a chat template made it */
+    bool continues;     /* and it ends inside its last message */
     const json *fields; /* as encode_chat was given them */
 } token_list;
 

@@ -75,7 +75,7 @@ static bool keep_string(call_reader *self) {
         buffer_check(&self->scratch, &error)
             ? json_parse_strict(&memory, "call", self->scratch.data, self->scratch.length, &error)
             : NULL;
-    bool ok = json_is_c_string(string);
+    bool ok = string && json_is_c_string(string);
     if (ok && self->member == MEMBER_NAME) {
         set_name(self, (span){string->text, string->count});
     } else if (ok) {
@@ -144,12 +144,12 @@ static void start_string(call_reader *self, const text_cursor *text) {
 }
 
 static json_kind kind_starting_with(char c) {
-    return c == '{'                              ? JSON_OBJECT
-           : c == '[' || c == '('                ? JSON_ARRAY
+    return c == '{'                             ? JSON_OBJECT
+           : c == '[' || c == '('               ? JSON_ARRAY
            : c == '-' || (c >= '0' && c <= '9') ? JSON_NUMBER
-           : c == 't' || c == 'f'                ? JSON_BOOL
-           : c == 'n'                            ? JSON_NULL
-                                                 : JSON_STRING;
+           : c == 't' || c == 'f'               ? JSON_BOOL
+           : c == 'n'                           ? JSON_NULL
+                                                : JSON_STRING;
 }
 
 /* From its first UNDECIDED_BYTES, which are more than true, false or null and a line end. */
@@ -195,7 +195,7 @@ static read_result start_parameter(call_reader *self, text_cursor *text, bool co
     buffer_append_text(&self->arguments, self->arguments.length > 0 ? "" : "{");
     buffer_truncate(&self->key, 0);
     buffer_append(&self->key, found.key.data, found.key.length);
-    self->kinds = !found.flag.length              ? tool_parameter_kinds(self->tool, found.key)
+    self->kinds = !found.flag.length            ? tool_parameter_kinds(self->tool, found.key)
                   : span_is(found.flag, "true") ? KIND_BIT(JSON_STRING)
                                                 : ANY_KIND & ~KIND_BIT(JSON_STRING);
     self->value_start = text->at;

@@ -115,7 +115,8 @@ static grammar_part arguments_of(const builder *b, const chat_tool *tool) {
                                    .kind = JSON_BOOL};
     static const json no_parameters = {.kind = JSON_OBJECT, .items = &no_others, .count = 1};
     char name[128];
-    snprintf(name, sizeof name, "the parameters of the tool \"%.64s\"", tool ? tool->name.data : "");
+    snprintf(name, sizeof name, "the parameters of the tool \"%.64s\"",
+             tool ? tool->name.data : "");
     member_markup members = members_of(b);
     schema_request request = {name, .spelling = spelling_of(b->tags->form), .object_only = true};
     request.schema = !tool ? NULL : tool->schema ? tool->schema : &no_parameters;
@@ -143,7 +144,8 @@ static grammar_part call_of(const builder *b, const chat_tool *tool, grammar_par
     grammar_part before = spell(b, whole(b->tags->before), tool->name);
     if (form->body != BODY_MEMBERS)
         return grammar_then(b->g, before, arguments);
-    return GRAMMAR_SEQUENCE(b->g, before, spell(b, SPAN("\"name\": \"" TAG_NAME "\", \""), tool->name),
+    return GRAMMAR_SEQUENCE(b->g, before,
+                            spell(b, SPAN("\"name\": \"" TAG_NAME "\", \""), tool->name),
                             tags_of(b, form->arguments_key ? form->arguments_key : "arguments"),
                             tags_of(b, "\": "), arguments, tags_of(b, "}"));
 }
@@ -213,7 +215,8 @@ static grammar_part reply_of(const builder *b, grammar_part format) {
     if (rules->opened || !rules->may_reason)
         return rules->opened ? reasoned : answer;
     grammar_part before = form->answer ? GRAMMAR_EMPTY : b->gap;
-    return grammar_either(g, answer, GRAMMAR_SEQUENCE(g, before, tags_of(b, form->start), reasoned));
+    return grammar_either(g, answer,
+                          GRAMMAR_SEQUENCE(g, before, tags_of(b, form->start), reasoned));
 }
 
 static bool may_start_with_space(grammar *g, grammar_part part) {

@@ -55,11 +55,11 @@ static const char *make_id(parsed_reply *self, span name) {
 }
 
 void parsed_reply_start_call(parsed_reply *self, span name) {
-    self->latest = (infer_piece){.kind = INFER_PIECE_CALL,
-                                 .call = self->started_calls,
-                                 .id = make_id(self, name),
-                                 .name = arena_copy(&self->memory, name.data, name.length,
-                                                    &self->failure)};
+    self->latest =
+        (infer_piece){.kind = INFER_PIECE_CALL,
+                      .call = self->started_calls,
+                      .id = make_id(self, name),
+                      .name = arena_copy(&self->memory, name.data, name.length, &self->failure)};
     self->started_calls++;
     add_piece(self, self->latest, SPAN(""));
     self->latest.kind = INFER_PIECE_ARGUMENTS;

@@ -145,7 +145,8 @@ static bool read_conversation(const request_reader *in) {
     token_list prompt;
     if (!make_prompts(in, 1) || !body_encode_conversation(in->body, &prompt) ||
         !keep_tokens(in, self->prompts, prompt) ||
-        !markup_for_chat(in->encoder, in->fields, prompt, &self->options, &self->markup, &in->why->error))
+        !markup_for_chat(in->encoder, in->fields, prompt, &self->options, &self->markup,
+                         &in->why->error))
         return false;
     self->options.new_text = !prompt.continues;
     return true;

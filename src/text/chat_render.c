@@ -223,7 +223,8 @@ bool chat_render(const chat *self, const char *name, span request, chat_prompt *
     r.template = chat_template_for(self, json_begin(tools) != json_end(tools));
     bool ok = r.request && render_prompt(r, name, prompt, error);
     /* Clients may leave a tool's description out, and some templates fail without one. */
-    r.fills_descriptions = !ok && error->status == INFER_ERROR_ARGUMENT && lack_a_description(tools);
+    r.fills_descriptions =
+        !ok && error->status == INFER_ERROR_ARGUMENT && lack_a_description(tools);
     ok = r.fills_descriptions ? render_prompt(r, name, prompt, error) : ok;
     arena_free(&memory);
     return ok;

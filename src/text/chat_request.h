@@ -51,7 +51,7 @@ typedef struct {
     const chat *self;
     const chat_template *template;
     const json *request, *messages;
-    bool continues; /* the last message, in place of a new turn */
+    bool continues;          /* the last message, in place of a new turn */
     bool fills_descriptions; /* of the tools that have none */
     string output;
 

@@ -70,8 +70,9 @@ static void check_reply(const char *prompt, const char *text, const char *stop,
     reply r;
     reply_init(&r, vocabulary, !prompt, &stop, 1);
     buffer before = encode(prompt ? prompt : ""), ids = encode(text), shown = {0};
-    assert_true(!prompt || reply_allow_reasoning(&r, REASONING_START, REASONING_END, (int32_t *)before.data,
-                                                 before.length / sizeof(int32_t), &error));
+    assert_true(!prompt ||
+                reply_allow_reasoning(&r, REASONING_START, REASONING_END, (int32_t *)before.data,
+                                      before.length / sizeof(int32_t), &error));
     outbox box = {0};
     for (size_t i = 0, count = ids.length / sizeof(int32_t); i < count && !r.stopped; i++) {
         assert_ok(reply_advance(&r, ((int32_t *)ids.data)[i], i + 1 == count, &error), &error);

@@ -168,8 +168,12 @@ def request_seeds() -> Seeds:
     idle = {"tool_choice": "none", "response_format": {"type": "text"}, "modalities": ["text"]}
     yield (json.dumps({**CHAT, **idle}),)
     call = {"name": "f", "call_id": "1", "id": "1", "tool_use_id": "1", "arguments": "{}"}
-    items = [{"type": kind, **call, "output": "a"} for kind in ("function_call", "function_call_output")]
-    yield (json.dumps({"instructions": "a", "input": items, "tools": [{"type": "function", **call}]}),)
+    items = [
+        {"type": kind, **call, "output": "a"} for kind in ("function_call", "function_call_output")
+    ]
+    yield (
+        json.dumps({"instructions": "a", "input": items, "tools": [{"type": "function", **call}]}),
+    )
     turns = [
         {"role": "assistant", "content": [{"type": "tool_use", **call, "input": {}}]},
         {"role": "user", "content": [{"type": "tool_result", **call, "content": "a"}]},
@@ -183,7 +187,9 @@ def reply_seeds() -> Seeds:
     """A lone byte from 0xf5 up stands for one of the harness's special tokens."""
     arguments = '{"s": "a\\"\\ud83d\\ude00}", "list": [1.5, {"a": null}]}'
     call = f'{{"name": "f", "arguments": {arguments}}}'
-    deepseek = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
+    deepseek = (
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
+    )
     replies = {
         "": f"<tool_call>{call}</tool_call><tool_call>{call}",
         "<tool_call><parameter=": "<function=f>\n<parameter=maybe>\n[1, True]\n</parameter>\n"
@@ -195,7 +201,7 @@ def reply_seeds() -> Seeds:
         "<|tool_call>": "<|tool_call>call:f{s:\xf9a\xf9,list:[{a:1}]}<tool_call|>",
         "[TOOL_CALLS]": f"\xf7[{call}, {call}]",
         "[TOOL_CALLS][ARGS]": f"\xf7f[ARGS]{arguments}",
-        "<|header_start|>": "[f(s='a\\x41', list=[None, {'a': \"\"\"b\"\"\"}],), now()]",
+        "<|header_start|>": '[f(s=\'a\\x41\', list=[None, {\'a\': """b"""}],), now()]',
     }
     for source, reply in replies.items():
         marked = re.sub("[\xf5-\xff]", lambda byte: chr(0xDC00 + ord(byte[0])), reply)

@@ -4,9 +4,10 @@
 #include "harness.h"
 
 static const char *const specials[] = {
-    SPECIAL("<pad>"),        SPECIAL("</think>"),    SPECIAL("</tool_call>"), SPECIAL("<|channel|>"),
-    SPECIAL("<|message|>"),  SPECIAL("<|end|>"),     SPECIAL("<|\"|>"),       SPECIAL("｜DSML｜"),
-    SPECIAL("[TOOL_CALLS]"), SPECIAL("<|python_tag|>"), SPECIAL("<|tool_call_begin|>")};
+    SPECIAL("<pad>"),          SPECIAL("</think>"),           SPECIAL("</tool_call>"),
+    SPECIAL("<|channel|>"),    SPECIAL("<|message|>"),        SPECIAL("<|end|>"),
+    SPECIAL("<|\"|>"),         SPECIAL("｜DSML｜"),           SPECIAL("[TOOL_CALLS]"),
+    SPECIAL("<|python_tag|>"), SPECIAL("<|tool_call_begin|>")};
 
 static tokenizer *vocabulary;
 
@@ -35,8 +36,9 @@ static buffer mark_specials(span reply) {
 
 static void require_object(const char *text, size_t length) {
     arena memory = {0};
-    require(json_is(json_parse_strict(&memory, "call", text, length, &(infer_error){0}), JSON_OBJECT),
-            "a call's arguments are a JSON object");
+    require(
+        json_is(json_parse_strict(&memory, "call", text, length, &(infer_error){0}), JSON_OBJECT),
+        "a call's arguments are a JSON object");
     arena_free(&memory);
 }
 

@@ -38,8 +38,8 @@ static const struct {
              "</arg_key><arg_value>2</arg_value></tool_call><tool_call>now</tool_call>",
      BOTH_CALLS},
     {"<|channel|>",
-     HARMONY("analysis") "Hmm." HARMONY_NEXT HARMONY("commentary to=functions.f " S(
-         "<|constrain|>") "json") F_JSON,
+     HARMONY("analysis") "Hmm." HARMONY_NEXT HARMONY(
+         "commentary to=functions.f " S("<|constrain|>") "json") F_JSON,
      F_CALL},
     {"</think><｜tool▁sep｜>```json",
      THOUGHT DEEPSEEK("calls▁begin") DEEPSEEK_CALL(FENCED("f", F_JSON)) "\n" DEEPSEEK_CALL(
@@ -50,10 +50,9 @@ static const struct {
          DEEPSEEK_CALL("now" DEEPSEEK("sep") "{}") DEEPSEEK("calls▁end"),
      BOTH_CALLS},
     {"</think>｜DSML｜",
-     THOUGHT "<" DSML("function_calls>\n<") DSML("invoke name=\"f\">\n")
-         DSML_PARAMETER("s", "true", "a\n\"b") DSML_PARAMETER("n", "false", "2") "</" DSML(
-             "invoke>\n<") DSML("invoke name=\"now\">\n</") DSML("invoke>\n</")
-             DSML("function_calls>"),
+     THOUGHT "<" DSML("function_calls>\n<") DSML("invoke name=\"f\">\n") DSML_PARAMETER(
+         "s", "true", "a\n\"b") DSML_PARAMETER("n", "false", "2") "</" DSML("invoke>\n<")
+         DSML("invoke name=\"now\">\n</") DSML("invoke>\n</") DSML("function_calls>"),
      BOTH_CALLS},
     {"</think><|im_middle|>",
      THOUGHT S("<|tool_calls_section_begin|>") KIMI_CALL("f:0", F_JSON) KIMI_CALL("now:1", "{}")

@@ -51,7 +51,11 @@ class Forms(ServerCase):
             parts = [c["function"]["arguments"] for d in deltas for c in d.get("tool_calls", [])]
             self.assertEqual(json.loads("".join(parts)), ARGUMENTS)
 
-            result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "a"}
+            result = {
+                "role": "tool",
+                "tool_call_id": message["tool_calls"][0]["id"],
+                "content": "a",
+            }
             reply = server.post(CHAT, **{**ASK, "messages": [*ASK["messages"], message, result]})
             self.assertEqual(reply.json()["choices"][0]["message"]["content"], "Rain.")
         line = json.dumps({**ASK, **fields})
@@ -75,7 +79,9 @@ class Forms(ServerCase):
         self.check_loop(self.write_model(template("<arg_key>"), script, ["<|observation|>"]), "")
 
     def test_tools_are_listed_for_a_template_that_leaves_that_to_its_caller(self):
-        folder = self.write_model(template("<\uff5ctool\u2581sep\uff5c>", lists_tools=False), ["Fine."])
+        folder = self.write_model(
+            template("<\uff5ctool\u2581sep\uff5c>", lists_tools=False), ["Fine."]
+        )
         with serving(folder) as server:
             offered, withheld = (
                 server.post(CHAT, **ASK, tool_choice=choice).json()["usage"]["prompt_tokens"]

@@ -232,7 +232,7 @@ TEST(arguments_take_the_form_that_the_template_reads) {
     "`content`: `b`}, {`role`: `tool`, `tool_call_id`: `1`, `content`: `a`}]"
 #define SHOW_CALLS(calls)                                                                          \
     "{% for c in " calls " %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor "   \
-                         "%};"
+    "%};"
 
 TEST(reasoning_goes_where_the_template_reads_it) {
     const char *request = TWO_CALLS("`content`: `t`, `reasoning`: `r`, ");
@@ -380,7 +380,8 @@ int main(void) {
         cmocka_unit_test_setup(arguments_take_the_form_that_the_template_reads, clear_folder),
         cmocka_unit_test_setup(reasoning_goes_where_the_template_reads_it, clear_folder),
         cmocka_unit_test_setup(calls_take_turns_if_the_template_shows_only_one, clear_folder),
-        cmocka_unit_test_setup(a_tool_gets_a_description_only_if_the_template_needs_one, clear_folder),
+        cmocka_unit_test_setup(a_tool_gets_a_description_only_if_the_template_needs_one,
+                               clear_folder),
         cmocka_unit_test_setup(a_result_is_json_text_unless_the_template_reads_json, clear_folder),
         cmocka_unit_test_setup(a_result_holds_no_added_token, clear_folder),
         cmocka_unit_test_setup(what_a_template_would_leave_out_is_refused, clear_folder),

@@ -103,7 +103,7 @@ static bool submit(const loader *llm, batch_request *self, const json *request, 
         return false;
     options->constraint = own ? own : options->constraint;
     bool ok = result_prepare(&self->result, llm, prompt, options, error) &&
- infer_request_submit(llm->engine, options, &self->request, error) == INFER_OK;
+              infer_request_submit(llm->engine, options, &self->request, error) == INFER_OK;
     infer_constraint_close(own);
     return ok;
 }
@@ -113,14 +113,20 @@ static bool submit_line(batch *file, batch_request *self, arena *memory, infer_e
                                              "prompt",
                                              "tokens",
                                              "messages",
-                                             "tools", "tool_choice", "parallel_tool_calls",
+                                             "tools",
+                                             "tool_choice",
+                                             "parallel_tool_calls",
                                              "documents",
                                              "chat_template_kwargs",
                                              "add_generation_prompt",
                                              "continue_final_message",
                                              "reasoning_effort",
                                              "prompt_logprobs",
-"json_schema","regex","choice","response_format","structured_outputs",
+                                             "json_schema",
+                                             "regex",
+                                             "choice",
+                                             "response_format",
+                                             "structured_outputs",
                                              NULL};
     const line_reader *line = &file->lines;
     if (line->length > MAX_INPUT_BYTES)
@@ -189,8 +195,8 @@ static bool print_result(batch *file, const batch_request *self, const request_r
 
 static bool print_oldest(batch *file, infer_error *error) {
     batch_request *self = &file->queue[file->printed++ % file->capacity];
-    bool finished =
-        self->request && result_collect(&self->result, file->llm, self->request, false, &self->failure);
+    bool finished = self->request &&
+                    result_collect(&self->result, file->llm, self->request, false, &self->failure);
     /* If the engine has failed, stop: every later line would fail too. */
     bool ok = (finished || infer_engine_check(file->llm->engine, error) == INFER_OK) &&
               print_result(file, self, finished ? &self->result : NULL, error);

@@ -44,7 +44,7 @@ bool run_generate(loader *llm, infer_error *error) {
                     args->raw ? "--raw" : "--tokens");
     bool on_terminal = prompt_count_sources(args) == 0 && isatty(STDIN_FILENO);
     if ((!on_terminal && !prompt_check_source(args, error)) ||
- !sampling_read_constraint(llm, error) || !loader_open_plan(llm, error))
+        !sampling_read_constraint(llm, error) || !loader_open_plan(llm, error))
         return false;
     if (on_terminal)
         return generate_on_terminal(llm, error);

@@ -121,12 +121,10 @@ static void format_parsed(const infer_reply_info *reply, buffer *out) {
 }
 
 void result_format_json(const request_result *self, buffer *out) {
-    static const char *const reasons[] = {[INFER_FINISH_NONE] = "interrupted",
-                                          [INFER_FINISH_EOS] = "eos",
-                                          [INFER_FINISH_STOP] = "stop",
-                                          [INFER_FINISH_LENGTH] = "length",
-                                          [INFER_FINISH_CONTEXT] = "context",
-[INFER_FINISH_COMPLETE] = "stop"};
+    static const char *const reasons[] = {
+        [INFER_FINISH_NONE] = "interrupted", [INFER_FINISH_EOS] = "eos",
+        [INFER_FINISH_STOP] = "stop",        [INFER_FINISH_LENGTH] = "length",
+        [INFER_FINISH_CONTEXT] = "context",  [INFER_FINISH_COMPLETE] = "stop"};
     buffer_append_text(out, "\"text\": ");
     json_quote(out, self->text.data, self->text.length);
     if (self->parsed)
