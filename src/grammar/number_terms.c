@@ -69,7 +69,8 @@ static term_id unsigned_number(term_store *s, number_form form, int most_digits)
         return GRAMMAR_SEQUENCE(s, whole_part(s, most_digits),
                                 term_optional(s, after_point(s, digits(s, 1, MAX_DIGITS))));
     return GRAMMAR_SEQUENCE(s, whole_part(s, SHORT_WHOLE_DIGITS),
-                            after_point(s, digits(s, 0, SHORT_PLACES - 1)), term_bytes(s, '1', '9'));
+                            after_point(s, digits(s, 0, SHORT_PLACES - 1)),
+                            term_bytes(s, '1', '9'));
 }
 
 /* Of well-formed numbers, those that are at least the bound, or at most. The first digit that
@@ -155,6 +156,10 @@ bool term_multiple_of(term_store *s, double divisor, term_id *multiples) {
         scaled = scaled * 10 + d.digits[at] - '0';
     if (scaled > MAX_DIVISOR || d.count - d.whole > MAX_DIVISOR_PLACES)
         return false;
-    *multiples = term_multiple(s, scaled, d.count - d.whole);
+    /* With a point it is read as a double, and a long one would be rounded to no multiple. */
+    term_id too_long = GRAMMAR_SEQUENCE(s, term_optional(s, term_literal(s, "-")),
+                                        digits(s, DBL_DIG - 2, UNBOUNDED),
+                                        after_point(s, digits(s, 0, UNBOUNDED)));
+    *multiples = term_except(s, term_multiple(s, scaled, d.count - d.whole), too_long);
     return true;
 }

@@ -31,8 +31,9 @@ static term_id any_character(schema_compiler *c, text_encoding encoding) {
 
 /* Where nothing looks at a string's characters, each may have any of its spellings. */
 static term_id plain_character(schema_compiler *c) {
-    static const span escape = SPAN("\\\\(/|u([0-9a-cefA-CEF][0-9a-fA-F]{3}|[dD]([0-7][0-9a-fA-F]{2}|"
-                                    "[89abAB][0-9a-fA-F]{2}\\\\u[dD][c-fC-F][0-9a-fA-F]{2})))");
+    static const span escape =
+        SPAN("\\\\(/|u([0-9a-cefA-CEF][0-9a-fA-F]{3}|[dD]([0-7][0-9a-fA-F]{2}|"
+             "[89abAB][0-9a-fA-F]{2}\\\\u[dD][c-fC-F][0-9a-fA-F]{2})))");
     if (c->plain_character == NOTHING) {
         term_id escapes = schema_pattern(c, c->root, escape, (regex_options){0});
         c->plain_character = grammar_either(c->store, any_character(c, ENCODE_JSON), escapes);
@@ -71,24 +72,47 @@ static term_id listed_values(schema_compiler *c, const shape *s, unsigned types,
     return result;
 }
 
+static term_id pattern_term(schema_compiler *c, const fact *f, text_encoding encoding) {
+    const char *format = f->kind == FACT_FORMAT ? format_pattern(f->node->text) : NULL;
+    regex_options options = {encoding, !format, f->kind == FACT_NOT_PATTERN};
+    return schema_pattern(c, f->node, format ? (span){format, strlen(format)} : text_of(f->node),
+                          options);
+}
+
+/* The texts that its enums, patterns and formats allow; or UNRESTRICTED. */
+static term_id wanted_texts(schema_compiler *c, const shape *s, text_encoding encoding) {
+    term_id result = listed_values(c, s, TYPE_STRING, encoding);
+    for (const fact *f = s->facts; f; f = f->earlier)
+        if (f->kind == FACT_PATTERN)
+            result = restrict_to(c->store, result, pattern_term(c, f, encoding));
+    for (const fact *f = s->facts; f; f = f->earlier) {
+        if (f->kind != FACT_FORMAT)
+            continue;
+        term_id formatted = restrict_to(c->store, result, pattern_term(c, f, encoding));
+        /* zod's times have this format beside a pattern that forbids the offset which it needs. */
+        bool gives_way = json_text_is(f->node, "time") && shape_find(s, FACT_PATTERN) &&
+                         !term_is_live(c->store, formatted);
+        result = gives_way ? result : formatted;
+    }
+    return result;
+}
+
+static term_id unwanted_texts(schema_compiler *c, const shape *s, text_encoding encoding) {
+    term_id result = NOTHING;
+    for (const fact *f = s->facts; f && store_spend(c->store, 1); f = f->earlier) {
+        if (f->kind == FACT_NOT_PATTERN)
+            result = grammar_either(c->store, result, pattern_term(c, f, encoding));
+        for (uint32_t i = 0; f->kind == FACT_NONE_OF && i < f->count; i++)
+            if (f->node[i].kind == JSON_STRING)
+                result = grammar_either(c->store, result, scalar_literal(c, &f->node[i], encoding));
+    }
+    return result;
+}
+
 static term_id string_content(schema_compiler *c, const shape *s, writing how) {
     term_store *store = c->store;
     text_encoding encoding = encoding_for(c, how);
-    term_id result = listed_values(c, s, TYPE_STRING, encoding), unwanted = NOTHING;
-    for (const fact *f = s->facts; f; f = f->earlier) {
-        regex_options options = {encoding, f->kind != FACT_FORMAT, f->kind == FACT_NOT_PATTERN};
-        if (f->kind == FACT_PATTERN || f->kind == FACT_FORMAT) {
-            const char *format = f->kind == FACT_FORMAT ? format_pattern(f->node->text) : NULL;
-            span pattern = format ? (span){format, strlen(format)} : text_of(f->node);
-            result = restrict_to(store, result, schema_pattern(c, f->node, pattern, options));
-        } else if (f->kind == FACT_NOT_PATTERN) {
-            term_id matches = schema_pattern(c, f->node, text_of(f->node), options);
-            unwanted = grammar_either(store, unwanted, matches);
-        }
-        for (uint32_t i = 0; f->kind == FACT_NONE_OF && i < f->count; i++)
-            if (f->node[i].kind == JSON_STRING)
-                unwanted = grammar_either(store, unwanted, scalar_literal(c, &f->node[i], encoding));
-    }
+    term_id result = wanted_texts(c, s, encoding), unwanted = unwanted_texts(c, s, encoding);
     bool plain = result == UNRESTRICTED && unwanted == NOTHING && how == WRITE_VALUE &&
                  encoding == ENCODE_JSON;
     if (result == UNRESTRICTED || s->length.least > 0 || s->length.most < UNBOUNDED) {
@@ -224,7 +248,8 @@ static void make_punctuation(schema_compiler *c) {
     if (c->request->spelling != SPELL_GEMMA) {
         gap = term_optional(s, term_literal(s, " "));
         term_id blank = grammar_either(s, term_literal(s, " "), term_literal(s, "\t"));
-        term_id line = grammar_then(s, term_literal(s, "\n"), grammar_repeat(s, blank, 0, MAX_INDENT));
+        term_id line =
+            grammar_then(s, term_literal(s, "\n"), grammar_repeat(s, blank, 0, MAX_INDENT));
         c->space = grammar_either(s, gap, line);
     }
     c->comma = grammar_then(s, term_literal(s, ","), c->space);

@@ -86,6 +86,7 @@ ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([\w'+\-\.]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)
 PYDANTIC_DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 
 OURS = [
+    (NUMBER | {"multipleOf": 3}, [3.0, 3 * 10**18], [4.5]),
     (NUMBER | {"multipleOf": 0.25, "maximum": 99, "minimum": -99}, [0.75, -2, 1.5], [0.3, 0.251]),
     (text(pattern=ZOD_EMAIL), ["a.b@c.de"], [".a@c.de", "a..b@c.de"]),
     (text(pattern=PYDANTIC_DECIMAL), ["1.50", "-.5"], ["", "-.", "1a"]),

@@ -42,6 +42,10 @@ class Examples(unittest.TestCase):
         bad += ['{"a\\"":1,"a\\"":2}', '{"a":1,"\\u0061":2}', "[  1]", f"[\n{' ' * 33}1]", "1" * 21]
         self.assert_verdicts([({}, good, bad)])
 
+    def test_a_pattern_wins_over_the_offset_of_a_time(self):
+        schema = text(format="time", pattern="^\\d\\d:\\d\\d$")
+        self.assert_verdicts([(schema, ['"12:30"'], ['"12:30:00Z"'])])
+
     def test_deep_and_long_values(self):
         value = 1
         for _ in range(200):
