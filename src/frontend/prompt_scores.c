@@ -55,7 +55,7 @@ void prompt_scores_read(void *user, size_t position, const float *logits) {
 static void format_score(buffer *out, infer_choice choice, int rank,
                          const infer_tokenizer *tokenizer) {
     buffer_format(out, "\"%d\":{\"logprob\":%.9g,\"rank\":%d,\"decoded_token\":", choice.token,
-                  fmax(choice.logprob, -FLT_MAX), rank);
+                  fmaxf(choice.logprob, -FLT_MAX), rank);
     if (tokenizer)
         format_token(out, tokenizer, choice.token);
     else

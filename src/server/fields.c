@@ -39,10 +39,6 @@ static bool is_empty(const json *value) {
     return value->kind != JSON_BOOL && value->kind != JSON_NUMBER && value->count == 0;
 }
 
-static bool is_text_format(const json *value) {
-    return json_text_is(json_get(value, "type"), "text");
-}
-
 static bool is_text_alone(const json *value) {
     return json_is(value, JSON_ARRAY) && value->count == 1 && json_text_is(value->items, "text");
 }
@@ -59,16 +55,10 @@ static bool lacks_logprobs(const json *value) {
     return json_is(value, JSON_ARRAY);
 }
 
-static bool is_free_choice(const json *value) {
-    return json_text_is(value, "auto") || json_text_is(value, "none");
-}
-
-static bool are_plain_functions(const json *value) {
-    JSON_EACH (tool, value) {
-        const json *function = json_get(tool, "function");
-        if (!json_text(json_get(function, "name")) || json_is_true(json_get(function, "strict")))
+static bool are_functions(const json *value) {
+    JSON_EACH (tool, value)
+        if (!json_text(json_get(json_get(tool, "function"), "name")))
             return false;
-    }
     return json_is(value, JSON_ARRAY);
 }
 
@@ -94,11 +84,15 @@ static const field_rule rules[] = {
     {"continue_final_message", .endpoints = CHAT | TOKENIZER},
     {"reasoning_effort", .endpoints = CHAT | TOKENIZER},
     {"chat_template_kwargs", .endpoints = CONVERSATIONS | TOKENIZER},
-    {"tools", CHAT, are_plain_functions,
-     "except as a list of named functions, none of them strict"},
-    {"tool_choice", CHAT, is_free_choice, "except as \"auto\" or \"none\""},
+    {"tools", CHAT, are_functions, "except as a list of named functions"},
     {"tools", .endpoints = RESPONSES | MESSAGES | TOKENIZER},
-    {"tool_choice", .endpoints = RESPONSES | MESSAGES | TOKENIZER},
+    {"tool_choice", .endpoints = CONVERSATIONS | TOKENIZER},
+    {"parallel_tool_calls", .endpoints = CHAT | RESPONSES},
+    {"response_format", .endpoints = BOTH},
+    {"structured_outputs", .endpoints = BOTH | CONVERSATIONS},
+    {"json_schema", .endpoints = BOTH},
+    {"regex", .endpoints = BOTH},
+    {"choice", .endpoints = BOTH},
 
     /* Read by one API's own files. */
     {"input", .endpoints = RESPONSES},
@@ -109,6 +103,7 @@ static const field_rule rules[] = {
     {"system", .endpoints = MESSAGES},
     {"stop_sequences", .endpoints = MESSAGES},
     {"thinking", .endpoints = MESSAGES},
+    {"thread", .endpoints = MESSAGES},
     {"output_config", .endpoints = MESSAGES},
     {"output_format", .endpoints = MESSAGES},
     {"tokens", .endpoints = TOKENIZER},
@@ -138,11 +133,9 @@ static const field_rule rules[] = {
      .endpoints = MESSAGES}, /* leave to shorten the prompt, which we decline */
 
     /* Clients send these with the values that ask for nothing. */
-    {"response_format", BOTH, is_text_format, "except as {\"type\": \"text\"}"},
     {"best_of", COMPLETIONS, is_one, "except as 1"},
     {"suffix", COMPLETIONS, is_empty, "unless it is empty"},
     {"echo", CHAT, is_false, "in a chat"},
-    {"parallel_tool_calls", CHAT | RESPONSES, json_is_true, "except as true"},
     {"modalities", CHAT, is_text_alone, "except as [\"text\"]"},
     {"functions", CHAT, is_empty, "here; use \"tools\""},
     {"function_call", CHAT, is_empty, "here; use \"tool_choice\""},

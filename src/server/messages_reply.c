@@ -171,6 +171,8 @@ static void format_error(buffer *out, const api_error *why) {
     buffer_format(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\",\"message\":",
                   error_type(api_error_status(why)));
     format_json_text(out, why->error.message);
+    if (why->code)
+        buffer_format(out, ",\"details\":{\"error_code\":\"%s\"}", why->code);
     buffer_append_text(out, "}}");
 }
 
@@ -184,10 +186,12 @@ static void format_failure(buffer *out, completion *self, const api_error *why) 
 const http_api MESSAGES_API = {
     .endpoint = ENDPOINT_MESSAGES,
     .translate = messages_translate,
-    .aliases = (const field_alias[]){{"stop", "stop_sequences"},
-                                     {"reasoning_effort", "output_config.effort"},
-                                     {"response_format", "output_config.format"},
-                                     {0}},
+    .aliases =
+        (const field_alias[]){{"stop", "stop_sequences"},
+                              {"reasoning_effort", "output_config.effort"},
+                              {"response_format", "output_config.format"},
+                              {"response_format.json_schema.schema", "output_config.format.schema"},
+                              {0}},
     .format_reply = format_reply,
     .format_events = format_events,
     .format_failure = format_failure,

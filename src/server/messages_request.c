@@ -177,6 +177,11 @@ static bool add_format(conversation *out, const json *request) {
 }
 
 bool messages_translate(const json *request, conversation *out) {
+    /* On this code, the SDK's tool runner goes on without a thread. */
+    if (json_is_set(json_get(request, "thread")))
+        return REFUSE_AS(out->why, HTTP_BAD_REQUEST, "thread_unsupported_request",
+                         "\"thread\" is not supported, as nothing is stored; send the whole "
+                         "conversation each time");
     conversation_copy(out, "stop", json_get(request, "stop_sequences"));
     return conversation_check_kind(out, request, "tools", JSON_ARRAY) &&
            conversation_check_kind(out, request, "output_config", JSON_OBJECT) &&

@@ -55,6 +55,21 @@ static bool read_sampling(const request_reader *in) {
     return request_read_options(in->fields, in->memory, options, &in->why->error);
 }
 
+static bool read_format(const request_reader *in) {
+    completion_request *self = in->request;
+    infer_constraint_options format;
+    if (!request_read_constraint(in->fields, &in->body->memory, &format, &in->why->error))
+        return false;
+    if (format.name &&
+        infer_constraint_create(&format, &self->format, &in->why->error) != INFER_OK) {
+        if (in->why->error.status != INFER_ERROR_MEMORY)
+            in->why->status = HTTP_BAD_REQUEST;
+        return false;
+    }
+    self->options.constraint = self->format;
+    return true;
+}
+
 /* ---- Prompts ---- */
 
 static bool make_prompts(const request_reader *in, size_t count) {
@@ -159,10 +174,11 @@ bool completion_request_read(completion_request *self, server *service, const ht
     bool ok = body_open(&body, service, api, text, why);
     request_reader in = {self, service, &service->options.encoder, &body, body.fields, memory, why};
     ok = ok && read_response_options(&in) && keep_settings(&in) && read_sampling(&in) &&
-         (self->is_chat ? read_conversation(&in) : read_prompts(&in));
+         read_format(&in) && (self->is_chat ? read_conversation(&in) : read_prompts(&in));
     return body_close(&body, ok);
 }
 
 void completion_request_close(completion_request *self) {
     infer_markup_close(self->markup);
+    infer_constraint_close(self->format);
 }

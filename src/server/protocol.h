@@ -18,6 +18,7 @@ typedef struct {
     const char *settings; /* that its API repeats in each reply, as members of a JSON object */
     bool is_chat;         /* of any API that takes a conversation */
     bool streamed, streams_usage, echoes;
+    infer_constraint *format;      /* NULL for free text */
     infer_markup *markup;          /* of a chat */
     infer_request_options options; /* with no prompt */
     request_prompt *prompts;

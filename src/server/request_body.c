@@ -19,10 +19,7 @@ static bool translate(request_body *self) {
     else if (self->api->translate(self->given, &chat))
         self->fields = conversation_finish(&chat, self->given, &self->memory);
     conversation_free(&chat);
-    const json *format = json_get(self->fields, "response_format");
-    return self->fields &&
-           (!json_is_set(format) || json_text_is(json_get(format, "type"), "text") ||
-            REFUSE(self->why, "\"response_format\" is not supported except as text"));
+    return self->fields;
 }
 
 bool body_open(request_body *self, server *service, const http_api *api, const buffer *text,

@@ -230,6 +230,8 @@ const http_api RESPONSES_API = {
                                      {"max_completion_tokens", "max_output_tokens"},
                                      {"reasoning_effort", "reasoning.effort"},
                                      {"response_format", "text.format"},
+                                     {"response_format.type", "text.format.type"},
+                                     {"response_format.json_schema.schema", "text.format.schema"},
                                      {0}},
     .format_settings = format_settings,
     .format_reply = format_reply,

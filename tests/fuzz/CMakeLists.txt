@@ -19,7 +19,7 @@ set(readers
   server/blocks server/choice server/completions_reply server/conversation server/logprobs
   server/messages_reply server/messages_request server/request_body server/responses_reply
   server/responses_request
-  engine/markup_api engine/reply engine/token_bans runtime/sources)
+  engine/constraint_api engine/markup_api engine/reply engine/token_bans runtime/sources)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})
 target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup infer_grammar

@@ -26,7 +26,7 @@ CHATTER = ["Sure! ", "Done. ", "Here. "]
 SCRIPTS = {
     "A": [
         *("<think>I need", " the weather.</think>\n", '<tool_call>\n{"name": "weather", '),
-        *('"arguments": {"city"', ': "Oslo"}}\n</tool_call>'),
+        *('"arguments": {"city": "Os', 'lo"', "}}\n</tool_call>"),
     ],
     "B": ["It is", " raining."],
     "C": ["Sure! ", '{"city": "Oslo", ', '"raining": true}'],

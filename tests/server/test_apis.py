@@ -3,7 +3,7 @@
 import json
 import re
 
-from agent_model import ANSWER, CITY, QUESTION, THOUGHT, AgentCase
+from agent_model import ANSWER, CITY, FORECAST, JSON_QUESTION, QUESTION, THOUGHT, AgentCase
 from server_case import CHAT, COMPLETIONS, FIXTURE, JSON, TEMPLATE, ServerCase, serving
 
 from model_copy import Tensor
@@ -113,6 +113,7 @@ HARMLESS = {
         "tool_choice": {"type": "auto"},
     },
 }
+UNENFORCEABLE = {"$ref": "other.json"}
 IMAGE = {"type": "image", "source": {}}
 # A field, its value, and a word of the refusal.
 BAD = {
@@ -134,6 +135,10 @@ BAD = {
         ("input", [5], "role"),
         ("input", None, "string"),
         ("input", "a" * 2000, "maximum context length"),
+        ("text", {"format": {"type": "json_schema"}}, "Schema"),
+        ("text", {"format": {"type": "json_schema", "schema": UNENFORCEABLE}}, "ref"),
+        ("text", {"format": {"type": "grammar"}}, "json_schema"),
+        ("tool_choice", "required", "tools"),
         ("instructions", 5, "string"),
         ("max_output_tokens", -1, "number"),
         ("reasoning", {"effort": "some"}, "minimal"),
@@ -149,7 +154,11 @@ BAD = {
         ("tool_choice", "auto", "type"),
         ("thinking", {"type": "deep"}, "deep"),
         ("stop_sequences", [5], "string"),
+        ("output_config", {"format": {"type": "json_schema"}}, "Schema"),
+        ("output_config", {"format": {"type": "json_schema", "schema": UNENFORCEABLE}}, "ref"),
+        ("tool_choice", {"type": "tool", "name": "other"}, "other"),
         ("mcp_servers", [{}], "supported"),
+        ("thread", {"type": "create"}, "stored"),
         ("container", "c", "supported"),
     ],
 }
@@ -175,7 +184,9 @@ class Conversations(AgentCase):
     def test_the_template_gets_the_same_from_each_api(self):
         def shown(path, index):
             fields = {"chat_template_kwargs": {"show": index}, "tools": TOOLS[path]}
-            message = self.server.post(path, **CONVERSATIONS[path], **fields).json()["error"]["message"]
+            message = self.server.post(path, **CONVERSATIONS[path], **fields).json()["error"][
+                "message"
+            ]
             return json.loads(message[message.index("[") :])
 
         self.assertEqual(shown(CHAT, 0) + shown(CHAT, 1), ["low", TOOLS[CHAT]])
@@ -231,7 +242,9 @@ class Conversations(AgentCase):
         items = [event["item"] for event in events if event["type"].endswith("item.done")]
         self.assertEqual(response["output"], items)
         deltas = [
-            "".join(event.get("delta", "") for event in events if event.get("item_id") == item["id"])
+            "".join(
+                event.get("delta", "") for event in events if event.get("item_id") == item["id"]
+            )
             for item in items
         ]
         self.assertEqual(deltas, [THOUGHT, items[1]["arguments"]])
@@ -262,15 +275,94 @@ class Conversations(AgentCase):
         self.assertEqual(last["response"]["incomplete_details"], {"reason": "max_output_tokens"})
         self.assertEqual(last["response"]["output"][0]["status"], "incomplete")
 
+    def test_a_call_that_is_cut_short_is_not_complete(self):
+        request = {"tools": TOOLS[RESPONSES], "max_output_tokens": 5}
+        whole = self.ask(RESPONSES, **request).json()["output"]
+        self.assertEqual([item["type"] for item in whole], ["reasoning", "message"])
+        streamed = events_of(self.ask(RESPONSES, **request, stream=True))[-1]["response"]["output"]
+        calls = [item["status"] for item in streamed if item["type"] == "function_call"]
+        self.assertEqual(calls, ["incomplete"])
+
     def test_an_assistants_last_message_is_continued(self):
         messages = [*ASK, {"role": "assistant", "content": "C"}]
         reply = self.ask(MESSAGES, messages=messages, max_tokens=1).json()
         self.assertEqual(reply["content"], [{"type": "text", "text": "Sure! "}])
 
 
+class Constraints(AgentCase):
+    """Left to itself, the model would start each of these with chatter."""
+
+    def text(self, path, **fields):
+        messages = [{"role": "user", "content": JSON_QUESTION}]
+        prompt = {COMPLETIONS: {"prompt": "C"}, RESPONSES: {"input": messages}}
+        reply = self.server.post(path, **prompt.get(path, {"messages": messages}), **fields)
+        self.assertEqual(reply.status, 200, reply.body)
+        body = reply.json()
+        if path == RESPONSES:
+            self.assertEqual(body["status"], "completed")
+            return body["output"][0]["content"][0]["text"]
+        if path == MESSAGES:
+            self.assertEqual(body["stop_reason"], "end_turn")
+            return body["content"][0]["text"]
+        self.assertEqual({choice["finish_reason"] for choice in body["choices"]}, {"stop"})
+        (text,) = {c["message"]["content"] if path == CHAT else c["text"] for c in body["choices"]}
+        return text
+
+    def test_each_apis_own_format(self):
+        schema = {"type": "json_schema", "schema": {"type": "object"}}
+        wrapped = {
+            "type": "json_schema",
+            "json_schema": {"name": "f", "schema": {"type": "object"}},
+        }
+        cases = [
+            *((path, {"response_format": wrapped, "n": 2}) for path in (CHAT, COMPLETIONS)),
+            *((path, {"response_format": {"type": "json_object"}}) for path in (CHAT, COMPLETIONS)),
+            (RESPONSES, {"text": {"format": schema}}),
+            (RESPONSES, {"text": {"format": {"type": "json_object"}}}),
+            (MESSAGES, {"output_config": {"format": schema}}),
+            (MESSAGES, {"output_format": schema}),
+        ]
+        for path, fields in cases:
+            self.assertEqual(self.text(path), "Sure! " + json.dumps(FORECAST))
+            self.assertEqual(json.loads(self.text(path, **fields)), FORECAST)
+
+    def test_structured_outputs(self):
+        start = '{"city": "Oslo", '
+        cases = [
+            ({"json": {"type": "object"}}, json.dumps(FORECAST)),
+            ({"regex": r'\{"city": "[A-Z][a-z]+", '}, start),
+            ({"choice": [start, "no"]}, start),
+        ]
+        for path in CHAT, COMPLETIONS, RESPONSES, MESSAGES:
+            for fields, wanted in cases:
+                self.assertEqual(self.text(path, structured_outputs=fields), wanted)
+            ended = self.text(path, structured_outputs={"choice": [start]}, min_tokens=9)
+            self.assertEqual(ended, start)
+
+    def test_a_forced_call(self):
+        function = {"name": "Forecast", "parameters": {"type": "object"}}
+        tool = {"name": "Forecast", "input_schema": {"type": "object"}}
+        for choice in {"type": "any"}, {"type": "tool", "name": "Forecast"}:
+            reply = self.server.post(MESSAGES, messages=ASK, tools=[tool], tool_choice=choice)
+            self.assertEqual([block["input"] for block in reply.json()["content"]], [FORECAST])
+        for choice in "required", {"type": "function", "name": "Forecast"}:
+            tools = [{"type": "function", **function}]
+            reply = self.server.post(RESPONSES, input=QUESTION, tools=tools, tool_choice=choice)
+            self.assertEqual(
+                [json.loads(c["arguments"]) for c in reply.json()["output"]], [FORECAST]
+            )
+
+
 class Guards(ServerCase):
     def test_the_guards_cover_every_path(self):
-        paths = [RESPONSES, RESPONSES + "/input_tokens", "/tokenize", "/detokenize", MESSAGES, COUNT]
+        paths = [
+            RESPONSES,
+            RESPONSES + "/input_tokens",
+            "/tokenize",
+            "/detokenize",
+            MESSAGES,
+            COUNT,
+        ]
         keyed = {**JSON, "x-api-key": "secret"}
         cases = [
             (JSON, "{}", 401, "authentication_error"),
@@ -292,7 +384,9 @@ class Guards(ServerCase):
             self.assertEqual(server.send("GET", "/tokenizer_info").status, 401)
             body = json.dumps({"messages": ASK, "max_tokens": 1})
             for headers in keyed, {**JSON, "Authorization": "Bearer secret", "x-api-key": "other"}:
-                self.assertEqual(server.send("POST", MESSAGES + "?beta=true", body, headers).status, 200)
+                self.assertEqual(
+                    server.send("POST", MESSAGES + "?beta=true", body, headers).status, 200
+                )
 
     def test_a_failure_ends_a_stream_in_its_apis_shape(self):
         model = self.copy_model()
@@ -315,7 +409,9 @@ class ForClientsOfVllm(ServerCase):
             self.assertEqual(server.post("/detokenize", tokens=bare).json(), {"prompt": text})
             reply = server.post("/tokenize", prompt=text, return_token_strs=True).json()
             self.assertEqual((reply["tokens"], reply["token_strs"][0]), ([1, *bare], bos))
-            self.assertEqual(server.post("/tokenize", prompt="", add_special_tokens=False).json()["count"], 0)
+            self.assertEqual(
+                server.post("/tokenize", prompt="", add_special_tokens=False).json()["count"], 0
+            )
             usage = server.post(COMPLETIONS, prompt=text, add_special_tokens=False).json()["usage"]
             self.assertEqual(usage["prompt_tokens"], len(bare))
 

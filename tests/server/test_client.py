@@ -198,8 +198,8 @@ class Client(unittest.TestCase):
 
     def test_errors_become_the_clients_exceptions(self):
         with self.assertRaises(self.openai.BadRequestError) as caught:
-            self.chat(response_format={"type": "json_object"}, stream=True)
-        self.assertEqual(caught.exception.param, "response_format")
+            self.chat(modalities=["audio"], stream=True)
+        self.assertEqual(caught.exception.param, "modalities")
         with self.assertRaises(self.openai.BadRequestError) as caught:
             self.complete([5] * 512)
         self.assertEqual(caught.exception.code, "context_length_exceeded")
