@@ -113,7 +113,8 @@ static term_id add_range(term_store *s, term_id result, character_range range,
         if (code >= ' ' && code != '"' && code != '\\')
             continue;
         result = grammar_either(s, result, term_bytes(s, range.first, code - 1));
-        result = grammar_either(s, result, term_encoded(s, (span){&(char){(char)code}, 1}, encoding));
+        result =
+            grammar_either(s, result, term_encoded(s, (span){&(char){(char)code}, 1}, encoding));
         range.first = code + 1;
     }
     result =

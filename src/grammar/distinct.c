@@ -20,8 +20,8 @@ term_id distinct_add_kind(term_store *s, term_id kinds, term_id key, term_id val
                                               : make_pair(s, make_pair(s, key, value), kinds);
 }
 
-term_id term_distinct(term_store *s, term_id kinds, term_id separator, term_id taken,
-                      int32_t least, int32_t most) {
+term_id term_distinct(term_store *s, term_id kinds, term_id separator, term_id taken, int32_t least,
+                      int32_t most) {
     if (MAX(least, 1) > most || kinds == NOTHING)
         return NOTHING;
     term_id entries = term_make(

@@ -19,28 +19,32 @@
 #define LABEL "[a-zA-Z0-9](-?[a-zA-Z0-9]){0,31}"
 #define HOST "(?=.{1,253}$)" LABEL "(\\." LABEL ")*"
 #define ATOM "[\\w!#$%&'*+/=?^`{|}~-]+"
-#define EMAIL "(?=[^@]{1,64}@)" ATOM "(\\." ATOM ")*@(" LABEL "\\.){1,2}(" LABEL "\\.)?[a-zA-Z]{2,24}"
+#define EMAIL                                                                                      \
+    "(?=[^@]{1,64}@)" ATOM "(\\." ATOM ")*@(" LABEL "\\.){1,2}(" LABEL "\\.)?[a-zA-Z]{2,24}"
 
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
 #define IPV4 "(" OCTET "\\.){3}" OCTET
 #define HEX "[0-9a-fA-F]"
 #define PIECE HEX "{1,4}"
 #define PIECES(most_more) "(" PIECE "(:" PIECE "){0," #most_more "})?"
-#define IPV6                                                                                       \
-    "((" PIECE ":){7}" PIECE "|::" PIECES(6) "|" PIECE "::" PIECES(5) "|(" PIECE ":){2}:" PIECES(4) \
-    "|(" PIECE ":){3}:" PIECES(3) "|(" PIECE ":){4}:" PIECES(2) "|(" PIECE ":){5}:" PIECES(1)      \
-    "|(" PIECE ":){6}:" PIECES(0) "|(" PIECE ":){7}:|::(ffff:)?" IPV4 ")"
-#define UUID(version, variant) HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
+#define AROUND_GAP(before, most_more) "|(" PIECE ":){" #before "}:" PIECES(most_more)
+#define EARLY_GAP "|::" PIECES(6) AROUND_GAP(1, 5) AROUND_GAP(2, 4) AROUND_GAP(3, 3)
+#define LATE_GAP AROUND_GAP(4, 2) AROUND_GAP(5, 1) AROUND_GAP(6, 0) "|(" PIECE ":){7}:"
+#define IPV6 "((" PIECE ":){7}" PIECE EARLY_GAP LATE_GAP "|::(ffff:)?" IPV4 ")"
+#define UUID(version, variant)                                                                     \
+    HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
 
 #define URI_TEXT(more) "([\\w.~!$&'()*+,;=" more "-]|%" HEX "{2})"
 #define AUTHORITY "//(" URI_TEXT(":") "*@)?(" URI_TEXT("") "*|\\[" IPV6 "\\])(:\\d{1,5})?"
 #define SEGMENTS "(/" URI_TEXT(":@/") "*)?"
 #define QUERY "(\\?" URI_TEXT(":@/?") "*)?(#" URI_TEXT(":@/?") "*)?"
 #define URI "[a-zA-Z][a-zA-Z0-9+.-]*:(" AUTHORITY SEGMENTS "|/?(" URI_TEXT(":@") "+" SEGMENTS ")?)"
-#define RELATIVE AUTHORITY SEGMENTS "|/(" URI_TEXT(":@") "+" SEGMENTS ")?|(" URI_TEXT("@") "+" SEGMENTS ")?"
+#define RELATIVE                                                                                   \
+    AUTHORITY SEGMENTS "|/(" URI_TEXT(":@") "+" SEGMENTS ")?|(" URI_TEXT("@") "+" SEGMENTS ")?"
 #define POINTER "(/([^~]|~[01])*)?"
 
-#define REGEX_ATOM "([\\w ,:;/@=<>!#%&'\"~.-]|\\\\[dswDSW.\\\\/*+?()\\[\\]]|\\[\\^?(a-z|A-Z|0-9|\\w)+-?\\])"
+#define REGEX_ATOM                                                                                 \
+    "([\\w ,:;/@=<>!#%&'\"~.-]|\\\\[dswDSW.\\\\/*+?()\\[\\]]|\\[\\^?(a-z|A-Z|0-9|\\w)+-?\\])"
 #define REGEX_RUN "(" REGEX_ATOM "([*+?]|\\{\\d\\})?)*"
 
 static const struct {

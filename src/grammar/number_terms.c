@@ -85,7 +85,7 @@ static term_id compared_with(term_store *s, const decimal *bound, bool at_least)
             rest = after_point(s, rest);
         if (at >= bound->whole - 1 && may_end)
             rest = term_optional(s, rest);
-        int digit = bound->digits[at], whole_left = bound->whole - 1 - at;
+        int digit = (unsigned char)bound->digits[at], whole_left = bound->whole - 1 - at;
         term_id other = at_least ? term_bytes(s, digit + 1, '9') : term_bytes(s, '0', digit - 1);
         term_id decided = whole_left < 0
                               ? any_digits

@@ -85,9 +85,9 @@ static span take_until(parser *p, char end) {
 /* ---- Characters ---- */
 
 static void add_spaces(buffer *set, bool generous) {
-    static const character_range always[] = {
-        {'\t', '\r'},     {' ', ' '},       {0xa0, 0xa0},     {0x1680, 0x1680}, {0x2000, 0x200a},
-        {0x2028, 0x2029}, {0x202f, 0x202f}, {0x205f, 0x205f}, {0x3000, 0x3000}};
+    static const character_range always[] = {{'\t', '\r'},     {' ', ' '},       {0xa0, 0xa0},
+                                             {0x1680, 0x1680}, {0x2000, 0x200a}, {0x2028, 0x2029},
+                                             {0x202f, 0x202f}, {0x205f, 0x205f}, {0x3000, 0x3000}};
     static const character_range at_times[] = {{0x1c, 0x1f}, {0x85, 0x85}, {0xfeff, 0xfeff}};
     buffer_append(set, always, sizeof always);
     if (generous)
@@ -280,7 +280,8 @@ static int read_count(parser *p) {
 static bool read_quantifier(parser *p, node *repeat) {
     size_t start = p->at;
     int32_t code = take(p);
-    *repeat = (node){.kind = NODE_REPEAT, .least = code == '+', .most = code == '?' ? 1 : UNBOUNDED};
+    *repeat =
+        (node){.kind = NODE_REPEAT, .least = code == '+', .most = code == '?' ? 1 : UNBOUNDED};
     if (code == '*' || code == '+' || code == '?')
         return true;
     int least = read_count(p), most = accept(p, ",") ? read_count(p) : least;

@@ -281,7 +281,9 @@ term_id grammar_schema(grammar *g, const schema_request *request) {
     build_rules(&c);
     store_settle_rules(g);
     if (!term_is_live(g, whole))
-        store_fail(g, INFER_ERROR_ARGUMENT, "%s: no %s could be found that is valid under it",
+        store_fail(g, INFER_ERROR_ARGUMENT,
+                   "%s: no %s is valid under it, as far as could be found; look for a required key "
+                   "that it forbids, or bounds that cross",
                    request->name, request->members || request->object_only ? "object" : "value");
     arena_free(&c.memory);
     buffer_free(&c.named);

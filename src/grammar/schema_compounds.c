@@ -44,7 +44,8 @@ static term_id unique_items(schema_compiler *c, const shape *s, const json *keyw
     for (size_t i = 0; i < shapes.count; i++)
         types |= shapes.items[i].types;
     if (tuple_length(s) > 0 || (types & TYPE_COMPOUND && types != TYPE_ANY))
-        return schema_refuse(c, keyword, "only a list of strings, numbers and the like can have it");
+        return schema_refuse(c, keyword,
+                             "only a list of strings, numbers and the like can have it");
     if (types & TYPE_STRING && c->request->spelling == SPELL_GEMMA)
         return schema_refuse(c, keyword, "this model's strings cannot have it");
     term_id item = schema_value(c, claims, TYPE_ANY & ~TYPE_COMPOUND, WRITE_CANONICAL);

@@ -1,6 +1,6 @@
-/* Values that are not valid under a schema, for "not", "if" and "oneOf". A value that breaks any one
- * keyword is such a value. Keywords with no simple opposite are passed over, which only leaves some
- * valid values out. */
+/* Values that are not valid under a schema, for "not", "if" and "oneOf". A value that breaks any
+ * one keyword is such a value. Keywords with no simple opposite are passed over, which only leaves
+ * some valid values out. */
 #include <string.h>
 
 #include "base/numbers.h"

@@ -129,7 +129,8 @@ static bool find_first_tokens(token_vocabulary *self, const tokenizer *tokens) {
     memset(mask, UINT8_MAX, self->mask_words * sizeof *mask);
     for (int32_t token = 0; token < self->size; token++) {
         span text = vocabulary_text(self, token);
-        if (text.length == 0 || text.data[0] == SPECIAL_START || !memchr(text.data, ' ', text.length))
+        if (text.length == 0 || text.data[0] == SPECIAL_START ||
+            !memchr(text.data, ' ', text.length))
             continue;
         size_t lost = bytes_lost(tokens, token, text.length, &scratch);
         drops_spaces |= lost > 0;

@@ -1,23 +1,31 @@
 """Schemas, each with values that must be allowed and values that must not."""
 
+from collections.abc import Iterable
+from typing import Any
+
+Schema = dict[str, Any]
+Cases = list[tuple[Schema, list[Any], list[Any]]]
+
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
-INTEGER, NUMBER, STRING = {"type": "integer"}, {"type": "number"}, {"type": "string"}
+INTEGER: Schema = {"type": "integer"}
+NUMBER: Schema = {"type": "number"}
+STRING: Schema = {"type": "string"}
 
 
-def obj(properties, required=(), **more):
+def obj(properties: Schema, required: Iterable[str] = (), **more: Any) -> Schema:
     return {"type": "object", "properties": properties, "required": list(required), **more}
 
 
-def closed(**properties):
+def closed(**properties: Any) -> Schema:
     return obj(properties, properties, additionalProperties=False)
 
 
-def array(items, **more):
+def array(items: Any, **more: Any) -> Schema:
     return {"type": "array", "items": items, **more}
 
 
-def text(**keywords):
+def text(**keywords: Any) -> Schema:
     return STRING | keywords
 
 
@@ -25,7 +33,7 @@ NODE = closed(value=INTEGER, children=array({"$ref": "#/$defs/node"}, maxItems=2
 PETS = [closed(kind={"const": "cat"}, lives=INTEGER), closed(kind={"const": "dog"}, name=STRING)]
 
 # llguidance serves these too.
-SHARED = [
+SHARED: Cases = [
     ({}, [None, 1.5, "é\n", [1, [True]], {"a": {"b": []}, "": 0}], []),
     (INTEGER | {"minimum": -12, "maximum": 305}, [-12, 0, 99, 305], [-13, 306, 1000, 1.5]),
     (INTEGER | {"exclusiveMinimum": 2.5, "exclusiveMaximum": 10}, [3, 9], [2, 10]),
@@ -85,7 +93,7 @@ LOOP = {"$ref": "#/$defs/loop"}
 ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([\w'+\-\.]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 PYDANTIC_DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 
-OURS = [
+OURS: Cases = [
     (NUMBER | {"multipleOf": 3}, [3.0, 3 * 10**18], [4.5]),
     (NUMBER | {"multipleOf": 0.25, "maximum": 99, "minimum": -99}, [0.75, -2, 1.5], [0.3, 0.251]),
     (text(pattern=ZOD_EMAIL), ["a.b@c.de"], [".a@c.de", "a..b@c.de"]),

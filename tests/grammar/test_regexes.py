@@ -28,7 +28,9 @@ def random_pattern(rng, depth=0):
             return f"(?{rng.choice('=!')}{random_pattern(rng, depth + 1)})"
         if kind < 0.45 and depth < 2:
             return f"({random_pattern(rng, depth + 1)}){rng.choice(['', '?', '{2}', '{1,3}'])}"
-        return rng.choice(["a", "b", ".", "[^a]", "[bc]"]) + rng.choice(["", "", "*", "+?", "{0,2}"])
+        return rng.choice(["a", "b", ".", "[^a]", "[bc]"]) + rng.choice(
+            ["", "", "*", "+?", "{0,2}"]
+        )
 
     parts = range(rng.choice([1, 1, 2]))
     return "|".join("".join(atom() for _ in range(rng.randint(1, 3))) for _ in parts)
@@ -64,7 +66,9 @@ class Regexes(unittest.TestCase):
             self.assertIn("no text matches", one.get("error", "no text matches"), pattern)
             got = one.get("accepts", [False] * len(texts))
             self.assertEqual(got, [bool(re.fullmatch(pattern, t)) for t in texts], pattern)
-            self.assertEqual(other["accepts"], [bool(re.search(pattern, t)) for t in texts], pattern)
+            self.assertEqual(
+                other["accepts"], [bool(re.search(pattern, t)) for t in texts], pattern
+            )
 
     def test_replies_match_after_a_first_space_is_dropped(self):
         requests = [{"regex": pattern, "samples": 40} for pattern in PATTERNS]

@@ -63,8 +63,8 @@ class Examples(unittest.TestCase):
         many = {"allOf": [{"anyOf": [{"minimum": i}, {"maximum": i}]} for i in range(13)]}
         cases = [
             (closed(a=array(obj({}), uniqueItems=True)), '"uniqueItems" at #/properties/a cannot'),
-            ({"anyOf": [text(pattern="(a)\\1")]}, '"pattern" at #/anyOf/0 cannot be enforced: back'),
-            (array({"$ref": "other.json"}), '"$ref" at #/items cannot be enforced: it refers to an'),
+            ({"anyOf": [text(pattern="(a)\\1")]}, '"pattern" at #/anyOf/0 cannot be enforced'),
+            (array({"$ref": "other.json"}), '"$ref" at #/items cannot be enforced: it refers'),
             ({"$ref": "#/$defs/absent"}, '"$ref" at # must be the path'),
             ({"$dynamicRef": "#a"}, '"$dynamicRef" at # cannot be enforced'),
             ({"allOf": [{}], "unevaluatedProperties": False}, '"unevaluatedProperties" at #'),
@@ -99,7 +99,8 @@ class References(unittest.TestCase):
             ended = [reply["text"] for reply in answer["replies"] if reply["ended"]]
             with self.subTest(schema):
                 self.assertTrue(ended)
-                for value in good + [json.loads(t, object_pairs_hook=without_repeats) for t in ended]:
+                replies = [json.loads(t, object_pairs_hook=without_repeats) for t in ended]
+                for value in good + replies:
                     validator.validate(value)
 
     def test_llguidance_gives_the_same_verdicts(self):

@@ -5,9 +5,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from command import BUILD
 from pinned_package import site_packages
+
+Json = dict[str, Any]
 
 WORDS = [
     *('{"', '":', '":"', '","', '"}', '"]', '":{"', '"},{"', '":[]', '":"","', '":1,"a":'),
@@ -24,21 +27,21 @@ def use_package(pinned: str) -> None:
     sys.path.append(str(site_packages(pinned)))
 
 
-def byte_level() -> dict:
+def byte_level() -> Json:
     shown = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     letters = {byte: chr(byte) for byte in shown}
     letters |= {byte: chr(0x100 + i) for i, byte in enumerate(sorted({*range(256)} - {*shown}))}
     vocabulary = {"".join(letters[byte] for byte in token): i for i, token in enumerate(TOKENS)}
     step = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
-    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
+    model: Json = {"type": "BPE", "vocab": vocabulary, "merges": []}
     return {"model": model, "pre_tokenizer": step, "decoder": step}
 
 
-def byte_fallback() -> dict:
+def byte_fallback() -> Json:
     """As Llama 2's: it has some characters twice, and drops a text's first space."""
     names = [f"<0x{byte:02X}>" for byte in range(256)]
     names += [word.replace(" ", "▁") for word in WORDS] + list('▁a"{1,')
-    model = {"type": "BPE", "vocab": {name: i for i, name in enumerate(names)}, "merges": []}
+    model: Json = {"type": "BPE", "vocab": {name: i for i, name in enumerate(names)}, "merges": []}
     steps = [
         {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
         {"type": "ByteFallback"},
@@ -51,7 +54,7 @@ def byte_fallback() -> dict:
     }
 
 
-def walk(requests: list[dict], tokenizer: dict | None = None) -> list[dict]:
+def walk(requests: list[Json], tokenizer: Json | None = None) -> list[Json]:
     end = {"id": END, "content": "</s>", "special": True}
     with tempfile.TemporaryDirectory() as folder:
         files = {
