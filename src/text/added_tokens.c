@@ -5,6 +5,7 @@
 typedef struct {
     int32_t id;
     bool special, single_word, strip_left, strip_right;
+    bool is_control; /* a request's text cannot hold it */
     bool stays_text; /* under split_special_tokens */
 } added_token;
 
@@ -78,6 +79,11 @@ static int32_t assign_id(loader *load, span content) {
     return id == NO_TOKEN ? load->next_id++ : id;
 }
 
+/* DeepSeek's files do not mark the tokens that open a turn, such as <｜User｜>, as special. */
+static bool is_control(const token_definition *definition) {
+    return definition->special || span_starts_with(definition->content, SPAN("<｜"));
+}
+
 static bool add_token(added_tokens *self, loader *load, const token_definition *definition) {
     const reader *in = load->in;
     span content = definition->content;
@@ -90,6 +96,7 @@ static bool add_token(added_tokens *self, loader *load, const token_definition *
                            .single_word = definition->single_word,
                            .strip_left = definition->strip_left,
                            .strip_right = definition->strip_right,
+                           .is_control = is_control(definition),
                            .stays_text = definition->special && load->split_special};
     if (!map_put(&self->ids, content.data, content.length, token->id, in->error) ||
         (definition->normalized && !normalize(load, &content)))
@@ -140,7 +147,7 @@ static const added_token *match_at(const token_trie *self, marked_span input, si
             marks = 0;
         marks |= input.marks[at];
         const added_token *token = node_at(self, node)->token;
-        if (token && !(marks & (token->special ? RANGE_MARKS : MARK_STRICT))) {
+        if (token && !(marks & (token->is_control ? RANGE_MARKS : MARK_STRICT))) {
             longest = token;
             *end = at + 1;
         }

@@ -268,7 +268,8 @@ TEST(a_result_holds_no_added_token) {
                                  "3, `<r`: 4}, `merges`: [`< r`]},"
                                  "`normalizer`: {`type`: `Lowercase`}, `added_tokens`: ["
                                  "{`id`: 4, `content`: `<r`, `normalized`: false}, {`id`: 5, "
-                                 "`content`: `<e>`, `normalized`: true}]}");
+                                 "`content`: `<e>`, `normalized`: true}, {`id`: 6, `content`: "
+                                 "`<｜e｜>`, `normalized`: true, `special`: false}]}");
     tokenizer *encoder = tokenizer_open(scratch_folder(), &error);
     assert_ok(encoder, &error);
     static const struct {
@@ -276,6 +277,7 @@ TEST(a_result_holds_no_added_token) {
         int added;
     } cases[] = {
         {EACH("{{ m.content }}"), SAYS("`<r<E>`"), 2},
+        {EACH("<｜e｜>{{ m.content }}"), SAYS("`<｜e｜>`"), 1}, /* as DeepSeek opens a turn */
         {EACH("<r{{ m.content }}<e>"), RESULT("`<r<E>`"), 2},
         {EACH("{{ m.content | trim | upper }}"), RESULT("` <r<e> `"), 0},
         {EACH("{{ m.content | tojson }}"), RESULT("{`<r`: [`<e>`]}"), 0},
