@@ -132,6 +132,38 @@ static term_id quoted_key(schema_compiler *c, term_id content) {
     return GRAMMAR_SEQUENCE(c->store, quote, content, quote);
 }
 
+static bool may_start_with(term_store *store, term_id value, int byte) {
+    return term_derive(store, value, byte) != NOTHING;
+}
+
+/* A bare text that looks like a type of `other` is read as that type, and so must not get round
+ * its limits as a string. Null has none, and a boolean only if it must be one of the two. */
+static term_id lookalikes(schema_compiler *c, term_id other) {
+#define PADDED(pattern) SPAN("[\\t-\\r ]*(" pattern ")[\\t-\\r ]*")
+    term_store *store = c->store;
+    bool has_numbers = may_start_with(store, other, '-');
+    for (int digit = '0'; digit <= '9'; digit++)
+        has_numbers |= may_start_with(store, other, digit);
+    const struct {
+        bool applies;
+        span pattern;
+    } types[] = {
+        {has_numbers, PADDED("-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?")},
+        {may_start_with(store, other, 't') != may_start_with(store, other, 'f'),
+         PADDED("[Tt]rue|[Ff]alse")},
+        {may_start_with(store, other, '['), PADDED("[\\[(][\\s\\S]*[\\])]")},
+        {may_start_with(store, other, '{'), PADDED("\\{[\\s\\S]*\\}")},
+    };
+#undef PADDED
+    term_id result = NOTHING;
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (types[i].applies)
+            result = grammar_either(store, result,
+                                    schema_pattern(c, c->root, types[i].pattern,
+                                                   (regex_options){ENCODE_RAW, .generous = true}));
+    return result;
+}
+
 static term_id marked_up_member(object_builder *b, span key, claim_list claims) {
     schema_compiler *c = b->compiler;
     term_store *store = c->store;
@@ -139,9 +171,12 @@ static term_id marked_up_member(object_builder *b, span key, claim_list claims) 
     writing how = c->request->spelling == SPELL_BARE ? WRITE_BARE : WRITE_VALUE;
     term_id before_string =
         markup->after_key_of_string != NOTHING ? markup->after_key_of_string : markup->after_key;
-    term_id string = grammar_then(store, before_string, schema_value(c, claims, TYPE_STRING, how));
+    term_id string = schema_value(c, claims, TYPE_STRING, how);
     term_id other = schema_value(c, claims, TYPE_ANY & ~TYPE_STRING, WRITE_VALUE);
-    term_id value = grammar_either(store, string, grammar_then(store, markup->after_key, other));
+    if (how == WRITE_BARE && before_string == markup->after_key && string != NOTHING)
+        string = term_except(store, string, lookalikes(c, other));
+    term_id value = grammar_either(store, grammar_then(store, before_string, string),
+                                   grammar_then(store, markup->after_key, other));
     return GRAMMAR_SEQUENCE(store, markup->before_key, grammar_text(store, key.data, key.length),
                             term_group(store, value), markup->after_value);
 }

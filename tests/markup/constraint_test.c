@@ -177,6 +177,26 @@ TEST(content_under_a_format_is_left_as_it_is) {
     close_markup(&made);
 }
 
+TEST(a_bare_string_does_not_get_round_the_limits_of_another_type) {
+    static const char request[] =
+        "{\"tools\": [{\"name\": \"f\", \"strict\": true, \"parameters\": {\"properties\": {"
+        "\"n\": {\"type\": [\"string\", \"integer\"], \"maximum\": 5},"
+        "\"l\": {\"type\": [\"string\", \"array\"], \"items\": {\"type\": \"integer\"}},"
+        "\"o\": {\"type\": [\"string\", \"object\"], \"required\": [\"a\"]},"
+        "\"b\": {\"anyOf\": [{\"type\": \"string\"}, {\"const\": true}]},"
+        "\"e\": {\"enum\": [\"1\", \"[a]\", \"{}\"]},"
+        "\"s\": {\"type\": [\"string\", \"null\"]}}}}]}";
+#define GIVING(key, value)                                                                         \
+    "<tool_call>f<arg_key>" key "</arg_key><arg_value>" value "</arg_value></tool_call>"
+    CHECK_TEXTS(((markup_case){"<arg_key>", .request = request}), NULL, "+" GIVING("n", "5"),
+                "-" GIVING("n", "6"), "-" GIVING("n", " 1.5\n"), "+" GIVING("n", "6 or 7"),
+                "+" GIVING("n", "[6]"), "+" GIVING("l", "[1]"), "-" GIVING("l", "[\"a\"]"),
+                "-" GIVING("l", "('é\xc2\x85\xef\xbb\xbf',\n)"), "+" GIVING("l", "[a] b"),
+                "+" GIVING("o", "{\"a\": 1}"), "-" GIVING("o", "{}"), "+" GIVING("b", "true"),
+                "-" GIVING("b", "False"), "+" GIVING("s", "6"), "+" GIVING("s", "None"),
+                "+" GIVING("e", "1"), "+" GIVING("e", "[a]"), "+" GIVING("e", "{}"));
+}
+
 TEST(only_a_strict_tool_is_refused_for_its_schema) {
 #define ODD_TOOL(strict)                                                                           \
     "{\"tool_choice\": \"required\", \"tools\": [{\"name\": \"f\", \"strict\": " strict            \
@@ -198,6 +218,7 @@ int main(void) {
         cmocka_unit_test(tool_choice_decides_which_calls_and_how_many),
         cmocka_unit_test(a_format_starts_after_the_reasoning),
         cmocka_unit_test(content_under_a_format_is_left_as_it_is),
+        cmocka_unit_test(a_bare_string_does_not_get_round_the_limits_of_another_type),
         cmocka_unit_test(only_a_strict_tool_is_refused_for_its_schema),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
