@@ -148,8 +148,14 @@ term_id term_both(term_store *s, term_id a, term_id b) {
     return a == NOTHING || a == b ? a : make_pair(s, TERM_BOTH, a, b);
 }
 
+static bool matches_everything(const term_store *s, term_id id) {
+    term_key key = term_of(s, id), part = term_of(s, key.a);
+    return key.kind == TERM_REPEAT && key.least == 0 && key.most == UNBOUNDED &&
+           part.kind == TERM_BYTES && part.least == 0 && part.most == UINT8_MAX;
+}
+
 term_id term_except(term_store *s, term_id a, term_id b) {
-    if (a == NOTHING || a == b)
+    if (a == NOTHING || a == b || matches_everything(s, b))
         return NOTHING;
     if (a == EMPTY)
         return term_has(s, b, TERM_NULLABLE) ? NOTHING : EMPTY;

@@ -3,6 +3,7 @@
  *
  *     "texts"    to tokenize and follow: "accepts" says whether the masks let each through
  *     "samples"  how many random replies to make: "replies" has their "tokens" and "text"
+ *     "gap"      true, to allow white space first, as the markup of a call does
  *     "masks"    true, to add the allowed tokens at each step of those
  *
  * Each line of output also has the processor's seconds, or else an "error". */
@@ -161,7 +162,9 @@ static void answer(walker *w, const char *line, size_t length) {
     double start = processor_seconds();
     grammar *g = grammar_open(&w->error);
     require(w, g);
-    infer_constraint *constraint = grammar_finish(g, grammar_from_options(g, &options));
+    grammar_part gap = grammar_space(g, json_get(request, "gap") ? 2 : 0);
+    infer_constraint *constraint =
+        grammar_finish(g, grammar_then(g, gap, grammar_from_options(g, &options)));
     buffer out = {0};
     buffer_format(&out, "{\"compile_seconds\": %g", processor_seconds() - start);
     w->random = w->mask_count = 0;
