@@ -242,7 +242,7 @@ static const json *find_named(schema_compiler *c, span address, const char *anch
 const json *schema_resolve(schema_compiler *c, const json *reference) {
     if (!json_is(reference, JSON_STRING))
         schema_malformed(c, reference, "a string");
-    if (c->store->failed)
+    if (c->store->failed || !store_spend(c->store, reference->count / BYTES_IN_A_STEP))
         return NULL;
     const char *fragment;
     span address = base_of(reference->text, &fragment);

@@ -64,7 +64,8 @@ unsigned schema_types(schema_compiler *c, const json *type) {
                  {"number", TYPE_NUMBER}, {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
                  {"object", TYPE_OBJECT}, {"any", TYPE_ANY}};
     unsigned types = 0;
-    for (uint32_t i = 0; i < (json_is(type, JSON_ARRAY) ? type->count : 1); i++) {
+    uint32_t count = json_is(type, JSON_ARRAY) ? type->count : 1;
+    for (uint32_t i = 0; i < count && store_spend(c->store, 1); i++) {
         const json *name = json_is(type, JSON_ARRAY) ? &type->items[i] : type;
         size_t row = 0;
         while (row < COUNT_OF(names) && !json_text_is(name, names[row].name))
@@ -206,6 +207,8 @@ static void apply_arrays(schema_compiler *c, shape *s, const json *schema) {
     const json *least = contained ? schema_get(schema, "minContains") : NULL;
     if (least && !json_integer(least, 0, UNBOUNDED - 1, &count))
         schema_malformed(c, least, "a count");
+    if (c->draft < DRAFT_2019) /* it has no minContains, so that cannot ask for less */
+        count = MAX(count, 1);
     if (contained && count > 0) {
         add_items(c, s, 0, (int32_t)count - 1, (claim){contained, CLAIM_IS});
         s->items.least = MAX(s->items.least, (int32_t)count);
@@ -231,7 +234,8 @@ static void apply_objects(schema_compiler *c, shape *s, const json *schema, bool
     JSON_EACH (property, properties) {
         fact about_key = {.kind = FACT_KEY, .key = key_of(property), .about = {property, CLAIM_IS}};
         shape_add_fact(c, s, about_key);
-        if (!loose && is_true(json_get(property, "required"))) /* draft 3's way */
+        /* Draft 3's way. */
+        if (!loose && schema_spend_on_keys(c, property) && is_true(json_get(property, "required")))
             shape_add_fact(c, s, (fact){.kind = FACT_REQUIRED, .key = key_of(property)});
     }
     const json *required = json_is(json_get(schema, "required"), JSON_BOOL)

@@ -40,7 +40,7 @@ static void offer_claims(negation *n, const json *schemas, uint32_t count, claim
 
 static void offer_other_values(negation *n, const json *values, uint32_t count) {
     unsigned types = TYPE_ANY;
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count && store_spend(n->compiler->store, 1); i++)
         types &= ~(type_of(&values[i]) & TYPE_COMPOUND);
     offer_fact(n, (fact){.kind = FACT_NONE_OF, .node = values, .count = count}, types);
 }

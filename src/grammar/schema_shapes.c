@@ -74,8 +74,10 @@ bool shape_lists(schema_compiler *c, const shape *s, const json *value) {
 }
 
 static bool key_matches(schema_compiler *c, const json *pattern, span key, bool generous) {
+    enum { BYTES_IN_A_STEP = 8 };
     regex_options options = {.encoding = ENCODE_RAW, .anywhere = true, .generous = generous};
-    return term_matches(c->store, schema_pattern(c, pattern, key_of(pattern), options), key);
+    return store_spend(c->store, 1 + (int64_t)key.length / BYTES_IN_A_STEP) &&
+           term_matches(c->store, schema_pattern(c, pattern, key_of(pattern), options), key);
 }
 
 /* Where dialects differ on whether a pattern matches, both outcomes apply; or if `loose`, none. */
