@@ -135,3 +135,10 @@ term_id term_of_set(term_store *s, buffer *set, text_encoding encoding) {
 term_id term_any_character(term_store *s, text_encoding encoding) {
     return add_range(s, NOTHING, (character_range){0, LAST_CHARACTER}, encoding);
 }
+
+term_id term_texts_except(term_store *s, term_id texts, term_id unwanted, text_encoding encoding) {
+    if (unwanted == NOTHING || !term_has(s, texts, TERM_HAS_LONG_COUNT))
+        return term_except(s, texts, unwanted);
+    term_id any_text = term_star(s, term_any_character(s, encoding));
+    return term_both(s, texts, term_except(s, any_text, unwanted));
+}

@@ -26,3 +26,6 @@ term_id term_of_set(term_store *s, buffer *set, text_encoding encoding);
 term_id term_any_character(term_store *s, text_encoding encoding);
 /* This UTF-8 text. */
 term_id term_encoded(term_store *s, span text, text_encoding encoding);
+/* term_except for texts in that encoding. It keeps a long count apart from `unwanted`, so that a
+ * text which can no longer avoid that is quickly known to be dead. */
+term_id term_texts_except(term_store *s, term_id texts, term_id unwanted, text_encoding encoding);

@@ -55,9 +55,18 @@ static int32_t dequeue(search *self) {
     return (int32_t) ~(uint32_t)first;
 }
 
+/* A side that is dead by itself need not be searched again at each value of the other's count. */
+static bool has_dead_side(term_store *s, term_key key) {
+    return key.kind == TERM_BOTH &&
+           ((term_has(s, key.a, TERM_HAS_LONG_COUNT) && !term_is_live(s, key.b)) ||
+            (term_has(s, key.b, TERM_HAS_LONG_COUNT) && !term_is_live(s, key.a)));
+}
+
 static bool leads_to_live_term(search *self, int32_t index) {
     term_store *s = self->store;
     term_id id = visit_at(self, index).id;
+    if (has_dead_side(s, term_of(s, id)))
+        return false;
     for (int byte = 0; byte < BYTE_VALUES && !s->failed; byte = term_run_end(s, id, byte)) {
         term_id next = term_derive(s, id, byte);
         if (!needs_search(s, next)) {

@@ -22,11 +22,29 @@ term_id term_multiple(term_store *s, int32_t divisor, int places) {
     return pack(s, divisor, (division){.places = places});
 }
 
-bool multiple_is_whole(term_key multiple) {
+static bool is_whole(term_key multiple) {
     division state = unpack(multiple);
     for (int i = 0; i < state.places; i++)
         state.remainder = state.remainder * RADIX % multiple.least;
     return state.remainder == 0;
+}
+
+/* The fewest digits before the point after which its places can make a multiple. */
+static int digits_needed(int64_t divisor, division state) {
+    int64_t remainder = state.remainder, endings = 1;
+    for (int digits = -state.places;; digits++) {
+        if (digits >= 0 && (divisor - remainder) % divisor < endings)
+            return digits;
+        remainder = remainder * RADIX % divisor;
+        endings *= RADIX;
+    }
+}
+
+int multiple_shortest(term_key multiple) {
+    if (is_whole(multiple))
+        return 0;
+    int digits = digits_needed(multiple.least, unpack(multiple));
+    return digits > 0 ? digits : 1;
 }
 
 term_id multiple_derive(term_store *s, term_key multiple, int byte) {
@@ -40,5 +58,7 @@ term_id multiple_derive(term_store *s, term_key multiple, int byte) {
     } else if (byte != '-' && byte != '0') {
         return NOTHING;
     }
+    if (state.in_fraction && digits_needed(multiple.least, state) > 0)
+        return NOTHING;
     return pack(s, multiple.least, state);
 }

@@ -392,7 +392,12 @@ static remainder_terms put_look_ahead_before(parser *p, const node *n, remainder
     p->options.generous ^= negative;
     remainder_terms seen = put_before(p, n->parts, (remainder_terms){any_text(p), any_text(p)});
     p->options.generous ^= negative;
-    return combine(p->store, negative ? term_except : term_both, rest, seen);
+    if (!negative)
+        return combine(p->store, term_both, rest, seen);
+    text_encoding encoding = p->options.encoding;
+    term_id at_start = term_texts_except(p->store, rest.at_start, seen.at_start, encoding);
+    return (remainder_terms){at_start,
+                             term_texts_except(p->store, rest.later, seen.later, encoding)};
 }
 
 static remainder_terms put_before(parser *p, const node *n, remainder_terms rest) {

@@ -79,6 +79,11 @@ static term_id pattern_term(schema_compiler *c, const fact *f, text_encoding enc
                           options);
 }
 
+static term_id local_times(schema_compiler *c, const fact *f, text_encoding encoding) {
+    static const span pattern = SPAN("([01]\\d|2[0-3]):[0-5]\\d(:[0-5]\\d(\\.\\d{1,9})?)?");
+    return schema_pattern(c, f->node, pattern, (regex_options){.encoding = encoding});
+}
+
 /* The texts that its enums, patterns and formats allow; or UNRESTRICTED. */
 static term_id wanted_texts(schema_compiler *c, const shape *s, text_encoding encoding) {
     term_id result = listed_values(c, s, TYPE_STRING, encoding);
@@ -92,7 +97,7 @@ static term_id wanted_texts(schema_compiler *c, const shape *s, text_encoding en
         /* zod's times have this format beside a pattern that forbids the offset which it needs. */
         bool gives_way = json_text_is(f->node, "time") && shape_find(s, FACT_PATTERN) &&
                          !term_is_live(c->store, formatted);
-        result = gives_way ? result : formatted;
+        result = gives_way ? term_both(c->store, result, local_times(c, f, encoding)) : formatted;
     }
     return result;
 }
@@ -120,7 +125,7 @@ static term_id string_content(schema_compiler *c, const shape *s, writing how) {
         result = restrict_to(store, result,
                              grammar_repeat(store, character, s->length.least, s->length.most));
     }
-    return term_except(store, result, unwanted);
+    return term_texts_except(store, result, unwanted, encoding);
 }
 
 static term_id string_value(schema_compiler *c, const shape *s, writing how) {
@@ -142,7 +147,7 @@ static term_id multiples_of(schema_compiler *c, const json *keyword) {
     if (!(keyword->number > 0) || isinf(keyword->number))
         return schema_malformed(c, keyword, "a number above 0");
     if (!term_multiple_of(c->store, keyword->number, &multiples))
-        return schema_refuse(c, keyword, "its digits must be at most 100000, in 15 decimal places");
+        return schema_refuse(c, keyword, "its digits must be at most 10000, in 15 decimal places");
     return multiples;
 }
 

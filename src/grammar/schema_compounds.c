@@ -217,7 +217,7 @@ static void split_kinds(schema_compiler *c, key_kinds *kinds, const json *patter
         key_kind matched = {.keys = term_both(c->store, old->keys, surely), .covered = true};
         if (!term_is_live(c->store, term_both(c->store, old->keys, perhaps)))
             continue;
-        old->keys = term_except(c->store, old->keys, perhaps);
+        old->keys = term_texts_except(c->store, old->keys, perhaps, options.encoding);
         for (size_t k = 0; k < old->claims.count; k++)
             claims_add(c, &matched.claims, old->claims.items[k]);
         claims_add(c, &matched.claims, (claim){pattern, CLAIM_IS});

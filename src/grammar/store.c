@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "grammar/terms.h"
 
-enum { FIRST_CAPACITY = 256, LONGEST = 1 << 30 };
+enum { FIRST_CAPACITY = 256, LONGEST = 1 << 30, LONG_COUNT = 32 };
 
 /* ---- Failures and limits ---- */
 
@@ -94,7 +94,7 @@ static void starts_with(term *t, const term *part) {
 
 /* Notes its cuts and flags, and returns a length that no text of it is below: 0 only for "". */
 static int64_t describe(term *t, const term *a, const term *b) {
-    t->flags = (a->flags | b->flags) & TERM_HAS_RULE;
+    t->flags = (a->flags | b->flags) & (TERM_HAS_RULE | TERM_HAS_LONG_COUNT);
     if (t->is.kind != TERM_PAIR)
         starts_with(t, a);
     switch (t->is.kind) {
@@ -112,6 +112,8 @@ static int64_t describe(term *t, const term *a, const term *b) {
         starts_with(t, b);
         return MIN(a->shortest, b->shortest);
     case TERM_REPEAT:
+        if ((t->is.most == UNBOUNDED ? t->is.least : t->is.most) > LONG_COUNT)
+            t->flags |= TERM_HAS_LONG_COUNT;
         return (int64_t)a->shortest * t->is.least;
     case TERM_BOTH:
         starts_with(t, b);
@@ -126,7 +128,7 @@ static int64_t describe(term *t, const term *a, const term *b) {
     case TERM_MULTIPLE:
         for (int byte = '-'; byte <= '9' + 1; byte++)
             add_cut(t, byte);
-        return !multiple_is_whole(t->is);
+        return multiple_shortest(t->is);
     case TERM_AFTER_KEY:
         t->flags |= TERM_AT_KEY | (a->shortest == 0 ? TERM_AT_UNKNOWN : 0);
         return 1;

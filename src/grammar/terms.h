@@ -37,8 +37,9 @@ typedef enum {
 enum {
     TERM_NULLABLE = 1, /* it matches "" */
     TERM_HAS_RULE = 2,
-    TERM_AT_KEY = 4,     /* a TERM_AFTER_KEY may come next */
-    TERM_AT_UNKNOWN = 8, /* a TERM_UNKNOWN may come next */
+    TERM_AT_KEY = 4,          /* a TERM_AFTER_KEY may come next */
+    TERM_AT_UNKNOWN = 8,      /* a TERM_UNKNOWN may come next */
+    TERM_HAS_LONG_COUNT = 16, /* so a search through all its states is slow */
 };
 
 typedef enum { LIFE_UNKNOWN, LIFE_LIVE, LIFE_DEAD } term_life;
@@ -143,11 +144,12 @@ void store_settle_rules(term_store *s);
 
 /* ---- multiples.c ---- */
 
-enum { MAX_DIVISOR = 100000, MAX_DIVISOR_PLACES = 15 };
+enum { MAX_DIVISOR = 10000, MAX_DIVISOR_PLACES = 15 };
 
 /* Decimal numbers that are a multiple of divisor / 10^places. It does not check their syntax. */
 term_id term_multiple(term_store *s, int32_t divisor, int places);
-bool multiple_is_whole(term_key multiple);
+/* No text of it is shorter; 0 only if it is complete. */
+int multiple_shortest(term_key multiple);
 term_id multiple_derive(term_store *s, term_key multiple, int byte);
 
 /* ---- distinct.c: entries whose keys never repeat ---- */

@@ -94,6 +94,7 @@ ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([\w'+\-\.]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)
 PYDANTIC_DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 
 OURS: Cases = [
+    (NUMBER | {"multipleOf": 3600}, [7200, -3600.0], [3601, 3600.5]),
     (NUMBER | {"multipleOf": 3}, [3.0, 3 * 10**18], [4.5]),
     (NUMBER | {"multipleOf": 0.25, "maximum": 99, "minimum": -99}, [0.75, -2, 1.5], [0.3, 0.251]),
     (text(pattern=ZOD_EMAIL), ["a.b@c.de"], [".a@c.de", "a..b@c.de"]),

@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from schema_cases import INTEGER, OURS, SHARED, STRING, array, closed, obj, text
+from schema_cases import DRAFT_7, INTEGER, OURS, SHARED, STRING, array, closed, obj, text
 from walker import byte_fallback, use_package, walk
 
 CASES = SHARED + OURS
@@ -46,6 +46,26 @@ class Examples(unittest.TestCase):
         schema = text(format="time", pattern="^\\d\\d:\\d\\d$")
         self.assert_verdicts([(schema, ['"12:30"'], ['"12:30:00Z"'])])
 
+    def test_a_long_bound_beside_a_pattern_to_avoid(self):
+        schemas = [
+            text(pattern="^(?!.*ab).+$", maxLength=60000),
+            text(pattern="^(?!.*ab).{1,60000}$"),
+            {"oneOf": [text(maxLength=2000), text(pattern="ab")]},
+        ]
+        self.assert_verdicts([(schema, ['"a b"'], ['"cab"']) for schema in schemas])
+        keys = {"propertyNames": {"maxLength": 60000}, "patternProperties": {"ab": False}}
+        self.assert_verdicts([(keys, ['{"a":1}'], ['{"cab":1}'])])
+
+    def test_an_old_draft_has_no_min_contains(self):
+        schema = DRAFT_7 | {"contains": INTEGER, "minContains": 0}
+        self.assert_verdicts([(schema, ["[1]"], ["[]", '["a"]'])])
+
+    def test_a_free_key_after_a_dropped_space_keeps_the_constraint(self):
+        schema = {"type": "object", "additionalProperties": INTEGER}
+        [answer] = walk([{"json_schema": schema, "gap": True, "samples": 60}], byte_fallback())
+        ended = [json.loads(reply["text"]) for reply in answer["replies"] if reply["ended"]]
+        self.assertEqual({type(value) for reply in ended for value in reply.values()}, {int})
+
     def test_deep_and_long_values(self):
         value = 1
         for _ in range(200):
@@ -70,11 +90,12 @@ class Examples(unittest.TestCase):
             ({"allOf": [{}], "unevaluatedProperties": False}, '"unevaluatedProperties" at #'),
             (closed(a={"type": "text"}), '"type" at #/properties/a must be'),
             (STRING | {"maxLength": "3"}, '"maxLength" at # must be a count'),
-            (INTEGER | {"multipleOf": 1234567}, '"multipleOf" at # cannot be enforced'),
+            (INTEGER | {"multipleOf": 86400}, '"multipleOf" at # cannot be enforced'),
             ({"$ref": "#"}, "circle"),
             ({"allOf": [{"$ref": "#"}]}, "refers to itself"),
             (closed(a={"$ref": "#"}), "no value"),
             (INTEGER | {"minimum": 1.2, "maximum": 1.8}, "no value"),
+            (text(format="time", pattern="^noon$"), "no value"),
             (text(pattern="^a{3}$", maxLength=2), "no value"),
             (array({"type": "boolean"}, uniqueItems=True, minItems=3), "no value"),
             ({"name": "a", "schema": {}}, "is a response format"),
