@@ -15,8 +15,10 @@ void engine_release(infer_engine *self, infer_request *request, const infer_erro
         for (step_entry *e = step->entries; e < step->entries + step->count; e++)
             if (e->request == request)
                 e->request = NULL;
-    if (failure)
-        request->failure = *failure;
+    if (failure) {
+        request->failure = failure->status;
+        request->failure_message = strdup(failure->message);
+    }
     matcher_close(request->matcher);
     request->matcher = NULL;
     request->released = true;

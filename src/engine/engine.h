@@ -93,8 +93,10 @@ struct infer_request {
     pthread_cond_t changed;
     outbox outbox;
     bool cancelled;
-    bool released;       /* the loop is done with it */
-    infer_error failure; /* why, unless it finished */
+    bool released; /* the loop is done with it */
+    /* Why, unless it finished. The message is NULL if there was no memory for it. */
+    infer_status failure;
+    char *failure_message;
 };
 
 /* loop.c: the thread function. */

@@ -180,6 +180,7 @@ static void request_free(infer_request *self) {
     outbox_free(&self->outbox);
     free(self->stops);
     free(self->stop_tokens);
+    free(self->failure_message);
     free(self->biases);
     free(self);
 }
@@ -222,8 +223,9 @@ static bool await_output(infer_request *self, int timeout_ms, infer_error *error
             return FAIL(error, INFER_CANCELLED, "the request was cancelled");
         if (!outbox_is_empty(&self->outbox))
             return true;
-        if (self->failure.status != INFER_OK)
-            return FAIL(error, self->failure.status, "%s", self->failure.message);
+        if (self->failure != INFER_OK)
+            return self->failure_message ? FAIL(error, self->failure, "%s", self->failure_message)
+                                         : FAIL_MEMORY(error);
         if (self->released)
             return FAIL(error, INFER_ERROR_ARGUMENT, "the request has given its last output");
         if (late)
