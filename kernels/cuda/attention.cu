@@ -68,7 +68,8 @@ template <class Shape> struct kv_ring {
   private:
     __device__ __forceinline__ head_row<HEAD> *slot_of(int tile, int part) const {
         int slot = (2 * (tile - source.written.first / TILE_KEYS) + part) & (SLOTS - 1);
-        return &memory[slot * TILE_KEYS];
+        int first = slot * TILE_KEYS;
+        return &memory[first];
     }
 
     /* `part` counts on into later tiles. Past the last it commits an empty group, so that every

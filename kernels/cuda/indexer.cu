@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(PREPARING_WARPS *WARP_SIZE) prepare_indexer(ba
     int size = args.k.width, padded = cache_row_elements(size);
     await_prior_kernel(pdl);
     if (head < args.weights.width && work.keys_to_rank(row) > 0) {
-        const float *q = row_of(args.q, row) + head * size;
+        int channel = head * size;
+        const float *q = row_of(args.q, row) + channel;
         rotate_run(work.query_at(row, head), args.rope, position, size, padded,
                    [&](int i) { return q[i]; });
     } else if (head == args.weights.width && position >= 0) {

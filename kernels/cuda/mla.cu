@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(PREPARING_WARPS *WARP_SIZE)
     int rotated = 2 * args.rope.pairs;
     await_prior_kernel(pdl);
     if (head < args.heads) {
-        const float *q = row_of(args.q, row) + head * (plain + rotated);
+        int channel = head * (plain + rotated);
+        const float *q = row_of(args.q, row) + channel;
         size_t query = static_cast<size_t>(row) * args.heads + head;
         round_run(plains + query * padded_columns(plain), 0, plain, padded_columns(plain),
                   [&](int i) { return q[i]; });
@@ -99,8 +100,9 @@ __global__ void __launch_bounds__(MATMUL_WARPS *WARP_SIZE)
         products.left[i] = in.at(min(first_row + i * MMA_COLUMNS, rows - 1), head);
 #pragma unroll
     for (int j = 0; j < WARP_OUTPUTS / MMA_COLUMNS; j++)
-        products.right[j] =
-            own + min(first + j * MMA_COLUMNS + row_of_lane(), outputs - 1) * columns;
+        products.right[j] = own + static_cast<ptrdiff_t>(
+                                      min(first + j * MMA_COLUMNS + row_of_lane(), outputs - 1)) *
+                                      columns;
     products.multiply(columns);
 #pragma unroll
     for (int i = 0; i < LANE_ROWS; i++) {
@@ -298,15 +300,19 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
     if (keys.first > keys.last)
         return;
     int tile_rows = work.slices * KEYS, own_rows = this_warp() % work.slices * KEYS;
-    auto *scores_of_warps = reinterpret_cast<warp_scores<KEYS> *>(tiles + 2 * tile_rows);
+    auto tile_in = [&](int buffer) {
+        int first_row = buffer * tile_rows;
+        return tiles + first_row;
+    };
+    auto *scores_of_warps = reinterpret_cast<warp_scores<KEYS> *>(tile_in(2));
     key_finder<KEYS> finder(work, run.first / work.heads, keys);
     auto find_keys = [&] {
         if (threadIdx.x < KEYS)
             next_keys[threadIdx.x] = finder.next(work.cache);
     };
     auto start_keys = [&](int buffer) {
-        start_tile<KEYS>(tiles + buffer * tile_rows, work.slices,
-                         cache_row_elements(work.cache.width), [&](int i) { return next_keys[i]; });
+        start_tile<KEYS>(tile_in(buffer), work.slices, cache_row_elements(work.cache.width),
+                         [&](int i) { return next_keys[i]; });
     };
     start_tile<KEYS>(tiles + tile_rows, work.slices, work.slices * SLICE,
                      [&](int i) { return work.query_at(min(run.first + i, run.last)); });
@@ -329,7 +335,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
         __syncthreads(); /* this tile has arrived, and every warp has left the one before */
         if (key + KEYS <= keys.last)
             start_keys(buffer ^ 1);
-        const head_row<SLICE> *own = tiles + buffer * tile_rows + own_rows;
+        const head_row<SLICE> *own = tile_in(buffer) + own_rows;
         typename slice_warp<KEYS>::tile_scores scores = {};
         typename slice_warp<KEYS>::tile_weights weights;
         warp.multiply_keys(own, scores);

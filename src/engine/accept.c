@@ -1,4 +1,6 @@
 /* From a step's results to each request's next output, and its end. */
+#include <string.h>
+
 #include "base/numbers.h"
 #include "engine/engine.h"
 
