@@ -99,10 +99,10 @@ __global__ void __launch_bounds__(MATMUL_WARPS *WARP_SIZE)
     for (int i = 0; i < LANE_ROWS; i++)
         products.left[i] = in.at(min(first_row + i * MMA_COLUMNS, rows - 1), head);
 #pragma unroll
-    for (int j = 0; j < WARP_OUTPUTS / MMA_COLUMNS; j++)
-        products.right[j] = own + static_cast<ptrdiff_t>(
-                                      min(first + j * MMA_COLUMNS + row_of_lane(), outputs - 1)) *
-                                      columns;
+    for (int j = 0; j < WARP_OUTPUTS / MMA_COLUMNS; j++) {
+        int at = min(first + j * MMA_COLUMNS + row_of_lane(), outputs - 1) * columns;
+        products.right[j] = own + at;
+    }
     products.multiply(columns);
 #pragma unroll
     for (int i = 0; i < LANE_ROWS; i++) {
