@@ -177,6 +177,9 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend(attention_wor
         warp.positions[side] = visible_to(first_query + query_of_lane(side)).last;
 
     int last_seen = first_query <= group.last ? latest.last : -1;
+    /* Large blocks have no register for a window's start, so they mask each of its tiles. */
+    span unmasked = Shape::FRAGMENTS == 1 ? span{latest.first, earliest.last}
+                                          : span{0, work.args.window ? -1 : earliest.last};
     for (int tile = keys.first / TILE_KEYS; tile * TILE_KEYS <= keys.last; tile++) {
         int position = tile * TILE_KEYS;
         const head_row<HEAD> *tile_keys = ring.take(work, tile, 0);
@@ -184,8 +187,9 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend(attention_wor
         if (position <= last_seen) {
             typename prompt_warp::tile_scores scores = {};
             warp.multiply_keys(tile_keys, scores);
-            if (position < latest.first || position + TILE_KEYS - 1 > earliest.last)
-                warp.mask(position, work.args.window, scores, work.args.chunked);
+            if (position < unmasked.first || position + TILE_KEYS - 1 > unmasked.last)
+                warp.mask(position, work.args.window, scores,
+                          Shape::FRAGMENTS == 1 && work.args.chunked);
             warp.online_softmax(work.scale, scores, weights);
         }
         const head_row<HEAD> *tile_values = ring.take(work, tile, 1);
@@ -208,13 +212,14 @@ cudaError_t launch_prompts(attention_work work, int tiles, const gpu_queue &queu
                         Shape::SHARED_BYTES, queue, work);
 }
 
-/* Whether blocks of 32 queries a warp would be many enough, and mostly full. */
+/* Whether blocks of 32 queries a warp would be many enough, and mostly full. They have no
+ * registers left for the starts of chunks. */
 bool fills_large_blocks(const attention_work &work, const tiled_batch &step,
                         const gpu_queue &queue) {
     int64_t rows = step.batch.rows - step.decode_tiles;
     int64_t prompts = step.batch.sequences - step.decode_tiles;
     int64_t blocks = MAX(queue.sizes->prompt_blocks, prompts * work.kv_heads);
-    return is_on(queue.fast, FAST_WIDE_ATTENTION) &&
+    return is_on(queue.fast, FAST_WIDE_ATTENTION) && !work.args.chunked &&
            (queue.sizes->prompt_blocks == 0 ||
             rows * work.q_heads >= blocks * block_shape<NARROW_HEAD, 2>::QUERIES);
 }
