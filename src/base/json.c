@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "base/utf16.h"
 
 /* A token takes over 100 bytes to parse. A vocabulary of a million, with merges, still fits. */
@@ -49,10 +50,6 @@ static bool fail_at(const parser *p, const char *place, const char *cause) {
     }
     return FAIL(p->error, INFER_ERROR_FILE, "%s:%d:%td: %s", p->name, line, place - line_start + 1,
                 cause);
-}
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
 }
 
 static bool load_text(parser *p, const char *text, size_t length) {

@@ -4,15 +4,12 @@
 
 #include "base/map.h"
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "checkpoint/config.h"
 
 #define MAX_INDEX_BYTES (64 * MEBIBYTE)
 #define INDEX_SUFFIX ".safetensors.index.json"
 enum { MAX_SHARDS = 4096 };
-
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
 
 static bool is_name_in_folder(const json *node) {
     const char *name = json_text(node);

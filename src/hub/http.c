@@ -34,7 +34,7 @@ typedef struct {
     hop last;
 } transfer;
 
-static bool starts_with(const char *text, const char *start) {
+static bool starts_in_any_case(const char *text, const char *start) {
     return strncasecmp(text, start, strlen(start)) == 0;
 }
 
@@ -67,7 +67,7 @@ static hop start_hop(const http_client *client, const char *url) {
 /* Keeps the first value that a header has. */
 static void keep_header(const char *line, size_t length, const char *name, char *value) {
     size_t start = strlen(name);
-    if (*value || length < start || !starts_with(line, name))
+    if (*value || length < start || !starts_in_any_case(line, name))
         return;
     while (start < length && isspace((unsigned char)line[start]))
         start++;
@@ -131,8 +131,8 @@ static void set_options(const http_client *client, const char *url, transfer *cu
 
 static bool send_once(const http_client *client, const char *url, transfer *current,
                       infer_error *error) {
-    if (!starts_with(url, "https://") &&
-        !(starts_with(url, "http://") && starts_with(client->endpoint, "http://")))
+    if (!starts_in_any_case(url, "https://") &&
+        !(starts_in_any_case(url, "http://") && starts_in_any_case(client->endpoint, "http://")))
         return FAIL(error, INFER_ERROR_FILE, "%s redirects to an address that is not https",
                     http_host(client));
     current->last = start_hop(client, url);
@@ -174,7 +174,7 @@ static bool send_and_follow(const http_client *client, const char *url, transfer
 
 /* W/"abc" and "abc" both mean abc. */
 static void unquote_etag(char *bare, const char *etag) {
-    etag += starts_with(etag, "W/") ? strlen("W/") : 0;
+    etag += starts_in_any_case(etag, "W/") ? strlen("W/") : 0;
     etag += *etag == '"';
     snprintf(bare, HEADER_BYTES, "%.*s", (int)strcspn(etag, "\""), etag);
 }

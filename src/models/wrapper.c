@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "graph/parts.h"
 
 /* What stands for "model." and "lm_head" in the text model's names. */
@@ -63,9 +64,9 @@ const char *wrapper_text_type(const wrapper *self, const config *c) {
 static void rename_one(builder *b, const naming *names, const char **name) {
     static const char body[] = "model.", head[] = "lm_head";
     const char *old = *name;
-    if (old && strncmp(old, body, strlen(body)) == 0)
+    if (old && starts_with(old, body))
         *name = builder_name(b, names->body, old + strlen(body));
-    else if (old && strncmp(old, head, strlen(head)) == 0)
+    else if (old && starts_with(old, head))
         *name = builder_name(b, names->head, old + strlen(head));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "readers/scheme.h"
 
 #define WEIGHT "weight"
@@ -26,11 +27,6 @@ bool tensor_alias(const prefix_alias *alias, const char *name, tensor_name *othe
     size_t length = strlen(alias->published);
     return strncmp(name, alias->published, length) == 0 &&
            snprintf(other->text, sizeof other->text, "%s%s", alias->other, name + length) > 0;
-}
-
-static bool ends_with(const char *text, const char *end) {
-    size_t length = strlen(text);
-    return length >= strlen(end) && strcmp(text + length - strlen(end), end) == 0;
 }
 
 static tensor_name joined(const char *start, size_t length, const char *joint, const char *end) {

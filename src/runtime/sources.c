@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "readers/formats.h"
 #include "readers/module.h"
 
@@ -104,10 +105,6 @@ static bool check_tie(const program *p, const weight *w, const reader *copy, con
 }
 
 /* ---- Tensors that are left over ---- */
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 /* Old savers kept RoPE tables, which we compute; `mtp` layers are for speculative decoding. */
 static bool is_known_extra(const program *p, const tensor *extra) {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 
 /* PCRE2's own \s also takes U+180E, which Unicode no longer counts as a space. */
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
@@ -23,10 +24,6 @@ enum { REASON_BYTES = 128, QUOTED_BYTES = 12 };
 
 static bool is_one_of(char letter, const char *letters) {
     return letter && strchr(letters, letter);
-}
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
 }
 
 /* \p{L} or \P{Lu} */
