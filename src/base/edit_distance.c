@@ -1,25 +1,31 @@
 #include "base/edit_distance.h"
 
 #include <ctype.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "base/numbers.h"
 
+static bool alike(char a, char b) {
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
 int edit_distance(const char *a, const char *b) {
     int a_length = (int)strnlen(a, MAX_WORD_BYTES), b_length = (int)strnlen(b, MAX_WORD_BYTES);
-    int row[MAX_WORD_BYTES + 1] = {0};
+    int rows[3][MAX_WORD_BYTES + 1] = {0}; /* the last three, in turn */
     for (int j = 0; j <= b_length; j++)
-        row[j] = j;
+        rows[0][j] = j;
     for (int i = 1; i <= a_length; i++) {
-        int diagonal = row[0]++;
+        int *row = rows[i % 3];
+        const int *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        row[0] = i;
         for (int j = 1; j <= b_length; j++) {
-            int differs = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
-            int best = MIN(diagonal + differs, MIN(row[j], row[j - 1]) + 1);
-            diagonal = row[j];
-            row[j] = best;
+            row[j] = MIN(above[j - 1] + !alike(a[i - 1], b[j - 1]), MIN(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && alike(a[i - 1], b[j - 2]) && alike(a[i - 2], b[j - 1]))
+                row[j] = MIN(row[j], two_above[j - 2] + 1);
         }
     }
-    return row[b_length];
+    return rows[a_length % 3][b_length];
 }
 
 void suggestion_consider(suggestion *best, const char *candidate) {

@@ -3,7 +3,8 @@
 
 enum { MAX_WORD_BYTES = 128 };
 
-/* Levenshtein distance, ignoring letter case. Only each word's first MAX_WORD_BYTES count. */
+/* Levenshtein distance, with a swap of two neighbours as one edit, and ignoring letter case. Only
+ * each word's first MAX_WORD_BYTES count. */
 int edit_distance(const char *a, const char *b);
 
 /* Pass each candidate in turn; `word` is then the nearest. Start from {.typed = ...}. */

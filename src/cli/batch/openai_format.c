@@ -1,0 +1,122 @@
+/* The lines of OpenAI's batch files. Each is an HTTP request, which the server's own code answers.
+ */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/strings.h"
+#include "cli/batch/line_format.h"
+#include "cli/console.h"
+#include "frontend/format.h"
+#include "server/completion.h"
+#include "server/routes.h"
+
+#define ID_PREFIX "batch_req_"
+
+static const http_api *find_api(const json *request, api_error *why) {
+    const json *method = json_get(request, "method");
+    const char *url = json_text(json_get(request, "url"));
+    const http_api *api = url ? route_find_completion_api(url) : NULL;
+    if (!json_is(json_get(request, "custom_id"), JSON_STRING))
+        REFUSE(why, "\"custom_id\" must be a string, as this is an OpenAI batch file");
+    else if (json_is_set(method) && (!json_text(method) || strcasecmp(method->text, "POST") != 0))
+        REFUSE(why, "\"method\" must be \"POST\"");
+    else if (!api)
+        REFUSE_AS(why, HTTP_NOT_FOUND, "invalid_url",
+                  "\"url\" must be /v1/chat/completions, /v1/completions, /v1/responses or "
+                  "/v1/messages");
+    else if (!json_is(json_get(request, "body"), JSON_OBJECT))
+        REFUSE(why, "\"body\" must be an object");
+    else
+        return api;
+    return NULL;
+}
+
+/* A file is often written for one model and run on another. Each result names the one that ran. */
+static void check_model(batch_context *shared, const json *body) {
+    const char *named = json_text(json_get(body, "model"));
+    const char *running = shared->service.options.model_name;
+    if (!named || shared->warned_of_model || strcmp(named, running) == 0)
+        return;
+    note("warning: the file asks for the model %.200s, and %s answers it", named, running);
+    shared->warned_of_model = true;
+}
+
+static void format_body(buffer *out, const json *body) {
+    const char *separator = "";
+    buffer_append_text(out, "{");
+    JSON_EACH (field, body)
+        if (strcmp(field->key, "model") != 0 && strcmp(field->key, "stream") != 0)
+            format_json_member(out, &separator, field);
+    buffer_append_text(out, "}");
+}
+
+static bool submit(batch_job *job, batch_context *shared, const json *request, arena *scratch) {
+    (void)scratch;
+    const http_api *api = find_api(request, &job->why);
+    if (!api)
+        return false;
+    completion *running = calloc(1, sizeof *running);
+    if (!running)
+        return FAIL_MEMORY(&job->why.error);
+    job->state = running;
+    buffer body = {0};
+    check_model(shared, json_get(request, "body"));
+    format_body(&body, json_get(request, "body"));
+    bool ok = buffer_check(&body, &job->why.error) &&
+              completion_start(running, &shared->service, api, &body, &job->why);
+    buffer_free(&body);
+    job->sequences = running->count;
+    return ok;
+}
+
+static bool wait_for_completion(batch_job *job, const batch_context *shared) {
+    (void)shared;
+    completion *running = job->state;
+    while (running->unfinished > 0)
+        if (!completion_advance(running, -1, &job->why))
+            return false;
+    job->new_tokens = running->usage.completion;
+    return true;
+}
+
+/* Some programs look for a failure in the status, and others in "error", so both show it. */
+static void format_result(buffer *out, batch_job *job, const batch_context *shared, bool failed) {
+    (void)shared;
+    completion *running = job->state;
+    buffer_format(out, "%s%s\",\"custom_id\":%s,", OPENAI_FORMAT.first_bytes, job->hash.text,
+                  job->id.length > 0 ? job->id.data : "null");
+    buffer_format(out, "\"response\":{\"status_code\":%d,\"request_id\":\"req_%s\",\"body\":",
+                  failed ? api_error_status(&job->why) : HTTP_OK, job->hash.text);
+    if (!failed) {
+        running->request.api->format_reply(out, running);
+        buffer_append_text(out, "},\"error\":null}");
+        return;
+    }
+    api_error_format(out, &job->why);
+    buffer_append_text(out, "},");
+    api_error_format_member(out, &job->why);
+    buffer_append_text(out, "}");
+}
+
+static void close_job(batch_job *job) {
+    if (job->state)
+        completion_close(job->state);
+    free(job->state);
+}
+
+static bool answers(const json *result, size_t line, line_hash hash) {
+    (void)line;
+    const char *id = json_text(json_get(result, "id"));
+    return id && starts_with(id, ID_PREFIX) && strcmp(id + strlen(ID_PREFIX), hash.text) == 0;
+}
+
+const line_format OPENAI_FORMAT = {
+    .id_key = "custom_id",
+    .first_bytes = "{\"id\":\"" ID_PREFIX,
+    .needs_text = true,
+    .submit = submit,
+    .wait = wait_for_completion,
+    .format_result = format_result,
+    .close = close_job,
+    .answers = answers,
+};

@@ -1,0 +1,149 @@
+/* Chat on a terminal. Each turn sends the whole conversation, and the engine reuses its start. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/console.h"
+#include "cli/generate/generate.h"
+#include "cli/generate/line_editor.h"
+#include "cli/generate/result.h"
+#include "cli/sampling.h"
+
+static const char help[] = "  Enter       send the message      /reset   start a new conversation\n"
+                           "  Alt-Enter   start a new line      /help    show this\n"
+                           "  Up, Down    earlier messages      /exit    leave, as Ctrl-D does\n"
+                           "  Ctrl-C      stop the reply, or clear the line\n";
+
+typedef struct {
+    loader *llm;
+    infer_request_options defaults;
+    arena memory; /* of the messages */
+    json *messages;
+    uint32_t count;
+} conversation;
+
+static bool add_message(conversation *chat, const char *role, const char *text, size_t length,
+                        infer_error *error) {
+    const char *kept = arena_copy(&chat->memory, text, length, error);
+    json *members = ARENA_NEW(&chat->memory, json, MESSAGE_MEMBERS + 1, error); /* for reasoning */
+    json *messages =
+        arena_extend(&chat->memory, chat->messages, chat->count, sizeof *messages, error);
+    if (!kept || !members || !messages)
+        return false;
+    chat->messages = messages;
+    messages[chat->count++] = chat_message(members, role, kept, length);
+    return true;
+}
+
+/* Templates take the reasoning apart from the content, and decide whether to show it again. */
+static bool add_reply(conversation *chat, const infer_reply_info *reply, infer_error *error) {
+    if (!add_message(chat, "assistant", reply->content, reply->content_length, error))
+        return false;
+    if (reply->reasoning_length == 0)
+        return true;
+    const char *kept = arena_copy(&chat->memory, reply->reasoning, reply->reasoning_length, error);
+    json *message = &chat->messages[chat->count - 1];
+    ((json *)message->items)[message->count++] =
+        json_text_member("reasoning_content", kept, reply->reasoning_length);
+    return kept;
+}
+
+static bool encode(conversation *chat, const buffer *line, arena *memory, token_list *prompt,
+                   infer_error *error) {
+    if (!chat->llm->chat)
+        return encode_text(&chat->llm->encoder, line->data, line->length, memory, prompt, error);
+    if (!add_message(chat, "user", line->data, line->length, error))
+        return false;
+    json list = {.kind = JSON_ARRAY, .items = chat->messages, .count = chat->count};
+    return encode_chat(&chat->llm->encoder, "the chat", &list, NULL, memory, prompt, error);
+}
+
+static bool check_context(const conversation *chat, token_list prompt, bool is_first,
+                          infer_error *error) {
+    int context = infer_engine_describe(chat->llm->engine)->max_context;
+    return prompt.count < (size_t)context ||
+           FAIL(error, INFER_ERROR_ARGUMENT, "that needs %zu tokens and the context holds %d; %s",
+                prompt.count + 1, context,
+                is_first ? "shorten the message" : "type /reset to start a new conversation");
+}
+
+/* A turn that gets no reply is left out of the conversation. Only a failed reply ends the chat. */
+static bool take_turn(conversation *chat, const buffer *line, infer_error *error) {
+    uint32_t earlier = chat->count;
+    arena memory = {0};
+    request_result reply = {0};
+    token_list prompt;
+    bool ok = true;
+    if (encode(chat, line, &memory, &prompt, error) &&
+        check_context(chat, prompt, earlier == 0, error)) {
+        infer_request_options request = sampling_for_prompt(&chat->defaults, prompt);
+        if (prompt.is_chat) /* a person can stop a reply that loops */
+            request.max_tokens = chat->defaults.max_tokens;
+        ok = result_prepare(&reply, chat->llm, prompt, &request, error) &&
+             result_show(&reply, chat->llm, &request, error);
+    } else {
+        note("%s", error->message);
+    }
+    if (chat->llm->chat && reply.count > 0)
+        ok = ok && add_reply(chat, infer_reply_describe(reply.parsed), error);
+    else
+        chat->count = earlier;
+    if (chat->llm->chat && reply.finish == INFER_FINISH_CONTEXT)
+        note("type /reset to start a new conversation");
+    result_free(&reply);
+    arena_free(&memory);
+    return ok;
+}
+
+/* One word after a slash, so that a message may start with a path or a comment. */
+static bool is_command(const char *line) {
+    return line[0] == '/' && line[1 + strspn(line + 1, "abcdefghijklmnopqrstuvwxyz?")] == '\0';
+}
+
+static void run_command(conversation *chat, const char *command) {
+    if (strcmp(command, "/reset") == 0) {
+        arena_free(&chat->memory);
+        chat->count = 0;
+        note("the conversation starts again");
+        return;
+    }
+    if (strcmp(command, "/help") != 0)
+        note("there is no command %s", command);
+    fputs(help, stderr);
+}
+
+static bool chat_loop(conversation *chat, line_editor *editor, infer_error *error) {
+    buffer line = {0};
+    bool ok = true;
+    while (ok && line_editor_read(editor, &line)) {
+        if (!buffer_check(&line, error))
+            ok = false;
+        else if (strcmp(line.data, "/exit") == 0)
+            break;
+        else if (is_command(line.data))
+            run_command(chat, line.data);
+        else
+            ok = take_turn(chat, &line, error);
+    }
+    buffer_free(&line);
+    return ok;
+}
+
+bool generate_on_terminal(loader *llm, infer_error *error) {
+    if (!loader_open_tokenizer(llm, true, error) ||
+        (!llm->args->raw && !loader_open_chat(llm, false, error)))
+        return false;
+    conversation chat = {.llm = llm, .defaults = sampling_options(llm)};
+    llm->reuses_prompts = true;
+    infer_engine_options options = loader_engine_options(llm);
+    if (!loader_open_engine(llm, &options, ANY_CONTEXT, error))
+        return false;
+    loader_note_load(llm);
+    if (!llm->chat)
+        note("with no chat template, each message is a text to continue");
+    note("type a message, or /help; Ctrl-C stops a reply, and Ctrl-D leaves");
+    line_editor editor;
+    bool ok = line_editor_open(&editor, error) && chat_loop(&chat, &editor, error);
+    line_editor_close(&editor);
+    arena_free(&chat.memory);
+    return ok;
+}
