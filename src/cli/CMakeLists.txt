@@ -1,6 +1,6 @@
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 infer_layer(cli USES infer_frontend infer_hub infer_server PkgConfig::EDIT)
-file(GLOB parts CONFIGURE_DEPENDS bench/*.c generate/*.c plan/*.c)
+file(GLOB parts CONFIGURE_DEPENDS batch/*.c bench/*.c generate/*.c plan/*.c)
 target_sources(infer_cli PRIVATE ${parts})
 
 add_executable(infer_command main.c)

@@ -14,6 +14,7 @@ enum {
     BENCH = 1 << 6,
     SERVE = 1 << 7,
     PERPLEXITY = 1 << 8,
+    PULL = 1 << 9,
 };
 
 typedef struct {
@@ -31,6 +32,9 @@ extern const command commands[];
 const command *command_find(const char *name);
 
 bool run_generate(loader *llm, infer_error *error);
+bool run_chat(loader *llm, infer_error *error);
+bool run_batch(loader *llm, infer_error *error);
+bool run_pull(loader *llm, infer_error *error);
 bool run_serve(loader *llm, infer_error *error);
 bool run_plan(loader *llm, infer_error *error);
 bool run_verify(loader *llm, infer_error *error);

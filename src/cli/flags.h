@@ -8,7 +8,7 @@ enum {
     SAMPLERS = GENERATE | SERVE,
     RUNNERS = SAMPLERS | PERPLEXITY | VERIFY | LOGITS | BENCH,
     PLANNERS = RUNNERS | PLAN,
-    EVERY = PLANNERS | TOKENIZE | DETOKENIZE,
+    EVERY = PLANNERS | TOKENIZE | DETOKENIZE | PULL,
 };
 
 /* Each kind names the type of its field in `settings`. */
@@ -44,6 +44,10 @@ typedef struct {
 
 /* Ends with a row that has no help. */
 extern const flag flags[];
+
+const flag *flag_find(const char *name, infer_error *error);
+/* Gives a flag that takes a value that value, which it may borrow. */
+bool flag_set(settings *args, const flag *option, const char *text, infer_error *error);
 
 /* Fills `args` from the words that follow the program's name. Release `args->memory`, even after
  * a failure. */

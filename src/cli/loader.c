@@ -208,6 +208,14 @@ bool loader_open_plan(loader *llm, infer_error *error) {
     return ok;
 }
 
+/* Planning refuses an unsupported model before its weights are fetched. */
+bool loader_pull(loader *llm, infer_error *error) {
+    llm->samples = true;
+    return locate_model(llm, error) && (!llm->hub || hub_start_update(llm->hub, error)) &&
+           loader_open_plan(llm, error) && fetch(llm, HUB_TOKENIZER_IF_ANY, error) &&
+           fetch(llm, HUB_WEIGHTS, error) && (!llm->hub || hub_finish_update(llm->hub, error));
+}
+
 int loader_context_limit(const loader *llm) {
     return given_or(llm->args->max_context, infer_model_describe(llm->model)->max_context);
 }

@@ -30,7 +30,7 @@ static void clear_settings(settings *args) {
     }
 }
 
-static const flag *find_flag(const char *name, infer_error *error) {
+const flag *flag_find(const char *name, infer_error *error) {
     suggestion nearest = {.typed = name};
     for (const flag *option = flags; option->help; option++) {
         for (int i = -1; i < MAX_ALIASES; i++) {
@@ -93,7 +93,7 @@ static bool add_text(arena *memory, const char *text, value_list *list, infer_er
     return true;
 }
 
-static bool set_value(settings *args, const flag *option, const char *text, infer_error *error) {
+bool flag_set(settings *args, const flag *option, const char *text, infer_error *error) {
     void *field = field_of(args, option);
     if (*text == '\0' && option->kind != FLAG_TEXT)
         return USAGE(error, "%s needs a value (%s), and got an empty one", option->name,
@@ -122,11 +122,11 @@ static bool set_value(settings *args, const flag *option, const char *text, infe
     }
 }
 
-/* As set_value, but `bench` takes a list with commas for some flags. */
+/* As flag_set, but `bench` takes a list with commas for some flags. */
 static bool set_values(settings *args, const command *chosen, const flag *option, const char *text,
                        infer_error *error) {
     if (chosen->bit != BENCH || !option->sweep)
-        return set_value(args, option, text, error);
+        return flag_set(args, option, text, error);
     value_list *list = (value_list *)((char *)args + option->sweep);
     *list = (value_list){0};
     const char *separators = option->kind == FLAG_NAME && file_exists(text) ? "" : ",";
@@ -134,7 +134,7 @@ static bool set_values(settings *args, const command *chosen, const flag *option
     bool ok = rest != NULL;
     while (ok && rest) {
         const char *item = strsep(&rest, separators);
-        ok = set_value(args, option, item, error) && add_text(&args->memory, item, list, error);
+        ok = flag_set(args, option, item, error) && add_text(&args->memory, item, list, error);
     }
     return ok;
 }
@@ -152,7 +152,7 @@ static char *flag_name(arena *memory, const char *word, infer_error *error) {
 static bool take_flag(char ***words, const command *chosen, settings *args, infer_error *error) {
     const char *word = *(*words)++, *equals = strchr(word, '=');
     const char *name = flag_name(&args->memory, word, error);
-    const flag *option = name ? find_flag(name, error) : NULL;
+    const flag *option = name ? flag_find(name, error) : NULL;
     if (!option)
         return false;
     if (option->exclusive && !(option->commands & chosen->bit))
@@ -169,7 +169,7 @@ static bool take_flag(char ***words, const command *chosen, settings *args, infe
         return set_values(args, chosen, option, equals + 1, error);
     const char *text = **words;
     infer_error not_a_flag;
-    if (!text || (strncmp(text, "--", 2) == 0 && find_flag(text, &not_a_flag)))
+    if (!text || (strncmp(text, "--", 2) == 0 && flag_find(text, &not_a_flag)))
         return USAGE(error, "%s needs a value: %s %s", option->name, option->name,
                      option->placeholder);
     ++*words;
@@ -191,7 +191,7 @@ static bool take_operand(const char *word, const command *chosen, settings *args
     for (const flag *option = flags; option->help; option++)
         if (option->commands & chosen->bit && *option->name != '-' &&
             !*(const char **)field_of(args, option))
-            return set_value(args, option, word, error);
+            return flag_set(args, option, word, error);
     if (command_find(word))
         return USAGE(error, "the command comes first: infer %s ...", word);
     return USAGE(error, "unexpected argument \"%.80s\"; put a value that has spaces in quotes",

@@ -37,7 +37,7 @@ typedef struct {
 
     const char *prompt, *messages_path, *prompts_path, *text_path;
     value_list tokens; /* of int32_t */
-    bool raw;
+    bool raw, resume;
     const char *system, *chat_template, *template_variables;
 
     int max_tokens, top_k, logprobs;

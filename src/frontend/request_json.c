@@ -218,6 +218,17 @@ bool request_read_prompt_logprobs(const json *request, int *likeliest, infer_err
     return !json_is_set(field) || read_int(&rule, field, likeliest, error);
 }
 
+bool request_read_choice_count(const json *request, int *count, infer_error *error) {
+    static const field_rule rule = {"n", .least = 1, .most = MAX_COMPLETIONS};
+    const json *field = json_get(request, rule.name);
+    *count = 1;
+    return !json_is_set(field) || read_int(&rule, field, count, error);
+}
+
+int64_t request_choice_seed(int64_t seed, int index) {
+    return seed == -1 ? seed : (int64_t)(((uint64_t)seed + (uint64_t)index) & INT64_MAX);
+}
+
 /* Ours, then the others, then NULL. */
 static const char *known_name(const char *const *others, size_t index) {
     return index < COUNT_OF(rules) ? rules[index].name : others[index - COUNT_OF(rules)];

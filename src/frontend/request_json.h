@@ -18,6 +18,13 @@ bool request_read_options(const json *request, arena *memory, infer_request_opti
 /* Reads "prompt_logprobs", which gives -1 if it is absent. */
 bool request_read_prompt_logprobs(const json *request, int *likeliest, infer_error *error);
 
+enum { MAX_COMPLETIONS = 128 }; /* of one request: `n` times its prompts */
+
+/* Reads "n", which gives 1 if it is absent or wrong. */
+bool request_read_choice_count(const json *request, int *count, infer_error *error);
+/* Each of a seeded request's choices has a seed of its own. */
+int64_t request_choice_seed(int64_t seed, int index);
+
 /* Refuses any field but those above and `others`, which ends with NULL. A null field is absent. */
 bool request_refuse_unknown(const json *request, const char *const *others, infer_error *error);
 

@@ -118,17 +118,28 @@ bool cache_open(hub_cache *cache, arena *memory, const char *name, const char *r
                                          : read_reference(cache, error);
 }
 
-bool cache_set_commit(hub_cache *cache, const char *commit, infer_error *error) {
-    arena *memory = cache->memory;
-    char *path = arena_format(memory, error, "%s/refs/%s", cache->root, cache->revision);
+bool cache_write_reference(const hub_cache *cache, infer_error *error) {
+    char *path = arena_format(cache->memory, error, "%s/refs/%s", cache->root, cache->revision);
     char *draft = temporary_path(cache, error);
-    bool ok = use_commit(cache, commit, error) &&
-              make_folders(arena_format(memory, error, "%s/", cache->snapshot), error) &&
-              make_folders(path, error) && write_text(draft, commit, error) &&
+    bool ok = make_folders(path, error) && write_text(draft, cache->commit, error) &&
               (rename(draft, path) == 0 || fail_to_write(path, error));
     if (!ok && draft)
         unlink(draft);
     return ok;
+}
+
+bool cache_set_commit(hub_cache *cache, const char *commit, infer_error *error) {
+    return use_commit(cache, commit, error) &&
+           make_folders(arena_format(cache->memory, error, "%s/", cache->snapshot), error) &&
+           (cache->holds_reference || cache_write_reference(cache, error));
+}
+
+void cache_forget_commit(hub_cache *cache) {
+    if (is_hex(cache->revision, SHA1_DIGITS))
+        return;
+    cache->holds_reference = true;
+    cache->commit = cache->snapshot = NULL;
+    cache->listing = NULL;
 }
 
 static bool test_path(const hub_cache *cache, const char *folder, const char *file,

@@ -19,6 +19,7 @@ typedef struct {
     const char *root, *locks;
     const char *revision;
     const char *commit, *snapshot; /* NULL until the cache or the hub tells which commit it is */
+    bool holds_reference;          /* the revision is not to be pointed at a new commit yet */
     const json *listing;           /* the commit's files, as an object's keys; or NULL */
 } hub_cache;
 
@@ -38,6 +39,10 @@ bool cache_open(hub_cache *cache, arena *memory, const char *name, const char *r
                 infer_error *error);
 /* Makes the commit's snapshot folder, and points the revision at it. */
 bool cache_set_commit(hub_cache *cache, const char *commit, infer_error *error);
+/* Makes the commit unknown, unless it is the revision. From then on only cache_write_reference
+ * points the revision at another. */
+void cache_forget_commit(hub_cache *cache);
+bool cache_write_reference(const hub_cache *cache, infer_error *error);
 
 bool cache_has(const hub_cache *cache, const char *file);
 cache_state cache_state_of(const hub_cache *cache, const char *file);

@@ -52,8 +52,8 @@ static bool explain_refusal(const hub_model *hub, const http_reply *reply, infer
     bool no_revision = strcmp(reply->error_code, "RevisionNotFound") == 0;
     if (no_revision && strcmp(wanted_revision(hub), hub->cache.revision) != 0)
         return FAIL(error, INFER_ERROR_FILE,
-                    "%s no longer has the cached commit; delete %s/refs/%s to move on", hub->name,
-                    hub->cache.root, hub->cache.revision);
+                    "%s no longer has the cached commit; `infer pull %s` moves on", hub->name,
+                    hub->name);
     if (no_revision)
         return FAIL(error, INFER_ERROR_FILE, "%s has no revision %s; check --revision", hub->name,
                     wanted_revision(hub));

@@ -11,6 +11,7 @@ struct hub_model {
     const char *name;
     bool offline;
     bool unreachable; /* a look-up has failed in a way that the next would repeat, slowly */
+    const char *earlier_commit; /* that the revision named before an update; may be NULL */
     hub_cache cache;
     http_client client;     /* configured on first use */
     buffer skipped;         /* names of the files that we go on without, for one warning */

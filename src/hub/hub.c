@@ -64,6 +64,29 @@ void hub_close(hub_model *hub) {
     free(hub);
 }
 
+bool hub_start_update(hub_model *hub, infer_error *error) {
+    if (hub->offline) {
+        log_line(&hub->client.reporter.callbacks, INFER_LOG_WARNING,
+                 "HF_HUB_OFFLINE is set, so the hub is not asked for a newer %s", hub->name);
+        return true;
+    }
+    hub->earlier_commit = hub->cache.commit;
+    cache_forget_commit(&hub->cache);
+    return fetch_commit(hub, CONFIG, TOKENIZER_FILE, error);
+}
+
+bool hub_finish_update(hub_model *hub, infer_error *error) {
+    const char *earlier = hub->earlier_commit, *commit = hub->cache.commit;
+    bool moved = earlier && strcmp(earlier, commit) != 0;
+    if (hub->offline || (earlier && !moved))
+        return true;
+    if (moved)
+        log_line(&hub->client.reporter.callbacks, INFER_LOG_NOTE,
+                 "%s moves from commit %s, which stays in the cache, to %s", hub->name, earlier,
+                 commit);
+    return cache_write_reference(&hub->cache, error);
+}
+
 /* Other programs cache a whole model without marking the files that it lacks, and it must still
  * start when the hub is down. So beside a cached tokenizer.json, a file needs an answer only if the
  * template or the end token could be lost with it. */
@@ -197,7 +220,12 @@ static bool fetch_quantizer_files(hub_model *hub, arena *scratch, infer_error *e
     static const struct {
         const char *method, *file;
     } quantizers[] = {{"modelopt", MODELOPT_FILE}, {"gptq", GPTQ_FILE}};
-    if (is_known_to_be_plain(&hub->cache, scratch))
+    bool answered = true;
+    for (size_t i = 0; i < COUNT_OF(quantizers); i++) {
+        cache_state state = cache_state_of(&hub->cache, quantizers[i].file);
+        answered &= state == CACHE_PRESENT || state == CACHE_ABSENT;
+    }
+    if (answered || is_known_to_be_plain(&hub->cache, scratch))
         return true;
     const char *path = arena_format(scratch, error, "%s/" CONFIG, hub->cache.snapshot);
     if (!path)

@@ -21,6 +21,12 @@ hub_model *hub_open(const char *name, const char *revision, hub_reporter reporte
                     infer_error *error);
 void hub_close(hub_model *hub);
 
+/* Before any fetch: asks the hub which commit the revision names now, and fetches from that one.
+ * Other runs keep to the commit that was cached until hub_finish_update, so an update that fails
+ * leaves them a whole model. Offline, it keeps to the cache. */
+bool hub_start_update(hub_model *hub, infer_error *error);
+bool hub_finish_update(hub_model *hub, infer_error *error);
+
 /* Downloads what the cache lacks of one part, and returns the folder that holds it, or NULL.
  * Every part comes from the same commit. HUB_CONFIG must come before the generation config and
  * the weights. */

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "frontend/request_json.h"
 
 #define MAX_UNSENT_BYTES (64 * MEBIBYTE)
 enum {
@@ -50,8 +51,7 @@ static bool submit(completion *self, int index, infer_error *error) {
     infer_request_options options = self->request.options;
     options.tokens = c->prompt->tokens;
     options.token_count = c->prompt->count;
-    if (options.seed != -1)
-        options.seed = (int64_t)(((uint64_t)options.seed + index % self->request.n) & INT64_MAX);
+    options.seed = request_choice_seed(options.seed, index % self->request.n);
     options.read_logits = c->scores.rows ? prompt_scores_read : NULL;
     options.read_logits_user = &c->scores;
     return infer_request_submit(self->service->options.engine, &options, &c->sequence, error) ==

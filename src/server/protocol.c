@@ -20,11 +20,9 @@ typedef struct {
 
 static bool read_response_options(const request_reader *in) {
     completion_request *self = in->request;
-    const json *n = json_get(in->fields, "n"), *streaming = json_get(in->fields, "stream_options");
-    int64_t count = 1;
-    if (json_is_set(n) && !json_integer(n, 1, MAX_COMPLETIONS, &count))
-        return REFUSE(in->why, "\"n\" must be a whole number from 1 to %d", MAX_COMPLETIONS);
-    self->n = (int)count;
+    const json *streaming = json_get(in->fields, "stream_options");
+    if (!request_read_choice_count(in->fields, &self->n, &in->why->error))
+        return false;
     if (json_is_set(streaming) && !json_is(streaming, JSON_OBJECT))
         return REFUSE(in->why, "\"stream_options\" must be an object");
     if (!body_read_switch(in->body, in->fields, "stream", &self->streamed) ||
@@ -66,7 +64,8 @@ static bool read_format(const request_reader *in) {
             in->why->status = HTTP_BAD_REQUEST;
         return false;
     }
-    self->options.constraint = self->format;
+    if (self->format)
+        self->options.constraint = self->format;
     return true;
 }
 

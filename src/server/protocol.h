@@ -4,8 +4,6 @@
 #include "server/api.h"
 #include "server/state.h"
 
-enum { MAX_COMPLETIONS = 128 }; /* `n` times the prompts */
-
 typedef struct {
     const int32_t *tokens;
     size_t count;

@@ -59,8 +59,8 @@ bool body_encode_conversation(request_body *self, token_list *prompt) {
     if (!json_is(messages, JSON_ARRAY))
         return REFUSE(self->why, "\"messages\" must be a list of messages");
     if (!options->encoder.chat)
-        return REFUSE(self->why, "this model has no chat template; use /v1/completions, or start "
-                                 "the server with --chat-template");
+        return REFUSE(self->why, "this model has no chat template; use /v1/completions, or "
+                                 "restart with --chat-template");
     if (json_is_true(json_get(self->fields, "add_special_tokens")))
         return REFUSE(self->why, "\"add_special_tokens\" is not supported in a chat, whose "
                                  "template writes them");

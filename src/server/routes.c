@@ -139,3 +139,8 @@ const route *route_find(const char *path) {
     }
     return NULL;
 }
+
+const http_api *route_find_completion_api(const char *path) {
+    const route *found = route_find(path);
+    return found && found->handle == complete ? found->api : NULL;
+}

@@ -27,6 +27,8 @@ typedef struct route {
 } route;
 
 const route *route_find(const char *path);
+/* NULL unless the path is one that makes completions. */
+const http_api *route_find_completion_api(const char *path);
 
 /* Puts why it failed in place of the reply, in the shape of the route's API. */
 void exchange_format_error(http_exchange *http);

@@ -38,8 +38,8 @@ static bool serve(server *self, const listener *listening, infer_error *error) {
     return infer_engine_check(self->options.engine, error) == INFER_OK;
 }
 
-bool server_run(const server_options *options, const listener *listening, infer_error *error) {
-    server self = {
+void server_init(server *self, const server_options *options) {
+    *self = (server){
         .options = *options,
         .started = time(NULL),
         .capacity = infer_engine_describe(options->engine)->max_sequences + options->max_queue,
@@ -49,8 +49,17 @@ bool server_run(const server_options *options, const listener *listening, infer_
                         .idle_seconds = options->idle_seconds},
         .metrics = {.lock = PTHREAD_MUTEX_INITIALIZER},
     };
-    sem_init(&self.parsers, 0, PARSERS);
+    sem_init(&self->parsers, 0, PARSERS);
+}
+
+void server_destroy(server *self) {
+    sem_destroy(&self->parsers);
+}
+
+bool server_run(const server_options *options, const listener *listening, infer_error *error) {
+    server self;
+    server_init(&self, options);
     bool ok = serve(&self, listening, error);
-    sem_destroy(&self.parsers);
+    server_destroy(&self);
     return ok;
 }

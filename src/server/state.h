@@ -18,3 +18,7 @@ typedef struct {
     metrics metrics;
     atomic_bool stopping;
 } server;
+
+/* After this, completions may start, with or without HTTP. */
+void server_init(server *self, const server_options *options);
+void server_destroy(server *self);

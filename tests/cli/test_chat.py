@@ -114,6 +114,40 @@ class Templates(ChatCase):
             self.assertEqual("two BOS" in said, bos in prompt)
 
 
+class Commands(ChatCase):
+    def chat(self, *lines, flags=()):
+        words = ("chat", *self.model, *GREEDY, "--json", "--max-tokens", 3, *flags)
+        done = ON_CPU.run(*words, stdin="\ufeff" + "\r\n".join(lines))
+        return [json.loads(line) for line in done.stdout.split("\n") if line], done.stderr
+
+    def test_system_replaces_the_message_and_keeps_the_conversation(self):
+        lines = ("/System be é", "a", '/system ""', "b", "/system")
+        (first, second), notes = self.chat(*lines, flags=("--system", "old"))
+        self.assertEqual(first, self.reply("-p", "a", "--system", "be é", "--max-tokens", 3))
+        history = [turn("user", "a"), turn("assistant", first["text"]), turn("user", "b")]
+        self.assertEqual(second["prompt_tokens"], len(self.ids(history)))
+        self.assertIn("no system message", notes)
+
+    def test_set_does_what_the_flags_do(self):
+        changes = ("/set temperature 2", "/set parameter TOP_K 9", "/set --seed=5")
+        refused = ("/set top-p 7", "/set top-k", "/set tp 2")
+        replies, notes = self.chat(
+            *changes, *refused, "/set", "a", "/set defaults", "/clear", "a", "/bye", "a"
+        )
+        short = ("-p", "a", "--max-tokens", 3)
+        sampled = self.reply(*short, "--temperature", 2, "--top-k", 9, "--seed", 5)
+        self.assertEqual(replies, [sampled, self.reply(*short)])
+        for words in ("--top-p takes", "--top-k needs", 'no setting "tp"', "top-k 9\n  top-p 1\n"):
+            self.assertIn(words, notes)
+
+    def test_no_unknown_command_is_sent(self):
+        commands = ("/", "/load other model", "/Sett temperature 1", "/no_think", "/é", "/exit now")
+        messages = ("/etc/hosts is what?", "/* why */", "// why", " /tmp is full")
+        replies, _ = self.chat(*commands, *(f"{text}\n/reset" for text in messages))
+        wanted = [len(self.ids([turn("user", text)])) for text in messages]
+        self.assertEqual([reply["prompt_tokens"] for reply in replies], wanted)
+
+
 class Terminal(ChatCase):
     def start(self, *flags, stderr=None, term="xterm"):
         self.keyboard, screen = pty.openpty()

@@ -79,7 +79,7 @@ class Handler(BaseHTTPRequestHandler):
         elif revision not in hub.revisions:
             self.refuse(HTTPStatus.NOT_FOUND, "RevisionNotFound")
         elif file not in hub.files:
-            missing = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
+            missing = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": hub.commit}
             self.answer(HTTPStatus.NOT_FOUND, missing)
         else:
             self.redirect(file)
@@ -87,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
     def redirect(self, file: str) -> None:
         hub = self.hub
         headers: dict[str, object] = {
-            "X-Repo-Commit": COMMIT,
+            "X-Repo-Commit": hub.commit,
             "X-Linked-Etag": f'"{etag_of(file, hub.files[file])}"',
         }
         if file.endswith(".safetensors"):
@@ -126,7 +126,9 @@ class Handler(BaseHTTPRequestHandler):
         elif self.role == "hub" and self.hub.always_compresses:
             body = gzip.compress(body)
             headers = {"ETag": etag, "Content-Encoding": "gzip"}
-        self.start(status, {**headers, "X-Repo-Commit": COMMIT} if self.role == "hub" else headers)
+        if self.role == "hub":
+            headers["X-Repo-Commit"] = self.hub.commit
+        self.start(status, headers)
         if self.command == "GET":
             faults = self.hub.faults if self.role == "cdn" else []
             (faults.pop(0) if faults else Handler.send)(self, body)
@@ -189,6 +191,7 @@ class MockHub:
 
     def __init__(self, folder: Path) -> None:
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        self.commit = COMMIT
         self.revisions = {"main", COMMIT}
         self.requests: list[Request] = []
         self.revisions_asked: list[str] = []

@@ -7,7 +7,7 @@ import shutil
 import socket
 
 from hub_case import GENERATE, INDEX, WEIGHTS, HubCase
-from mock_hub import COMMIT, TOKEN
+from mock_hub import COMMIT, NAME, TOKEN
 
 import fixtures
 from command import preloading
@@ -151,7 +151,7 @@ class UnknownFiles(SharedCase):
     def test_a_commit_that_the_hub_has_dropped(self):
         self.cache_all_but(WEIGHTS)
         self.hub.revisions.remove(COMMIT)
-        self.assert_fails(self.attempt(*GENERATE), 1, f"delete {self.root}/refs/main")
+        self.assert_fails(self.attempt(*GENERATE), 1, f"infer pull {NAME}")
 
 
 class FirstRelease(SharedCase):

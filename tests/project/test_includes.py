@@ -56,6 +56,7 @@ ALLOWED = {
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,
     "src/server/": (*BASE, "src/frontend/"),
+    "src/cli/batch/": (*BASE, "src/frontend/", "src/cli/", "src/server/"),
     "src/cli/": (*BASE, "src/frontend/", "src/hub/hub.h", "src/server/server.h"),
 }
 # The only places that may include each outside library.
@@ -66,7 +67,7 @@ LIBRARY_USERS = {
     "microhttpd": ("src/server/",),
     "curl": ("src/hub/",),
     "histedit": ("src/cli/generate/",),
-    "openssl": ("src/frontend/", "src/server/", "src/hub/"),
+    "openssl": ("src/frontend/", "src/server/", "src/hub/", "src/cli/batch/"),
     "cuda|cublas|nccl": ("src/backend/cuda/", "kernels/cuda/"),
 }
 

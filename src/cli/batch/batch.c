@@ -159,7 +159,8 @@ static bool run_remaining(batch *file, infer_error *error) {
     loader_note_load(llm);
     server_options options = {.engine = llm->engine,
                               .model = llm->model,
-                              .model_name = llm->args->served_name ? llm->args->served_name : llm->name,
+                              .model_name =
+                                  llm->args->served_name ? llm->args->served_name : llm->name,
                               .encoder = llm->encoder,
                               .template_folder = llm->folder,
                               .defaults = sampling_defaults(llm),

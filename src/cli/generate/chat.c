@@ -1,25 +1,10 @@
-/* Chat on a terminal. Each turn sends the whole conversation, and the engine reuses its start. */
-#include <stdio.h>
-#include <string.h>
+/* Each turn sends the whole conversation, and the engine reuses its start. */
+#include "cli/generate/chat.h"
 
 #include "cli/console.h"
-#include "cli/generate/generate.h"
 #include "cli/generate/line_editor.h"
 #include "cli/generate/result.h"
 #include "cli/sampling.h"
-
-static const char help[] = "  Enter       send the message      /reset   start a new conversation\n"
-                           "  Alt-Enter   start a new line      /help    show this\n"
-                           "  Up, Down    earlier messages      /exit    leave, as Ctrl-D does\n"
-                           "  Ctrl-C      stop the reply, or clear the line\n";
-
-typedef struct {
-    loader *llm;
-    infer_request_options defaults;
-    arena memory; /* of the messages */
-    json *messages;
-    uint32_t count;
-} conversation;
 
 static bool add_message(conversation *chat, const char *role, const char *text, size_t length,
                         infer_error *error) {
@@ -94,33 +79,14 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
     return ok;
 }
 
-/* One word after a slash, so that a message may start with a path or a comment. */
-static bool is_command(const char *line) {
-    return line[0] == '/' && line[1 + strspn(line + 1, "abcdefghijklmnopqrstuvwxyz?")] == '\0';
-}
-
-static void run_command(conversation *chat, const char *command) {
-    if (strcmp(command, "/reset") == 0) {
-        arena_free(&chat->memory);
-        chat->count = 0;
-        note("the conversation starts again");
-        return;
-    }
-    if (strcmp(command, "/help") != 0)
-        note("there is no command %s", command);
-    fputs(help, stderr);
-}
-
 static bool chat_loop(conversation *chat, line_editor *editor, infer_error *error) {
     buffer line = {0};
     bool ok = true;
-    while (ok && line_editor_read(editor, &line)) {
+    while (ok && !chat->ended && line_editor_read(editor, &line)) {
         if (!buffer_check(&line, error))
             ok = false;
-        else if (strcmp(line.data, "/exit") == 0)
-            break;
-        else if (is_command(line.data))
-            run_command(chat, line.data);
+        else if (chat_is_command(line.data))
+            chat_run_command(chat, line.data);
         else
             ok = take_turn(chat, &line, error);
     }
@@ -128,11 +94,11 @@ static bool chat_loop(conversation *chat, line_editor *editor, infer_error *erro
     return ok;
 }
 
-bool generate_on_terminal(loader *llm, infer_error *error) {
+bool chat_run(loader *llm, infer_error *error) {
     if (!loader_open_tokenizer(llm, true, error) ||
         (!llm->args->raw && !loader_open_chat(llm, false, error)))
         return false;
-    conversation chat = {.llm = llm, .defaults = sampling_options(llm)};
+    conversation chat = {llm, llm->args, *llm->args, .defaults = sampling_options(llm)};
     llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
     if (!loader_open_engine(llm, &options, ANY_CONTEXT, error))
@@ -141,9 +107,13 @@ bool generate_on_terminal(loader *llm, infer_error *error) {
     if (!llm->chat)
         note("with no chat template, each message is a text to continue");
     note("type a message, or /help; Ctrl-C stops a reply, and Ctrl-D leaves");
+    chat.args.memory = (arena){0};
+    llm->args = &chat.args;
     line_editor editor;
     bool ok = line_editor_open(&editor, error) && chat_loop(&chat, &editor, error);
     line_editor_close(&editor);
+    llm->args = chat.given;
+    arena_free(&chat.args.memory);
     arena_free(&chat.memory);
     return ok;
 }

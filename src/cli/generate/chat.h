@@ -1,10 +1,22 @@
-/* The ways to generate that take many prompts. Each takes a loader whose plan is open. */
+/* A conversation, with a person at a terminal or with the lines of a pipe. */
 #pragma once
 
 #include "cli/loader.h"
 
-/* Chats until Ctrl-D. */
-bool generate_on_terminal(loader *llm, infer_error *error);
+typedef struct {
+    loader *llm;
+    const settings *given; /* on the command line */
+    settings args;         /* the same, as /set has changed them; the loader points here */
+    infer_request_options defaults;
+    arena memory; /* of the messages */
+    json *messages;
+    uint32_t count;
+    bool ended;
+} conversation;
 
-/* Runs --prompts. A bad line gets an error for its result, and fails the call at the end. */
-bool generate_from_file(loader *llm, infer_error *error);
+/* It takes a loader whose plan is open, and chats until Ctrl-D. */
+bool chat_run(loader *llm, infer_error *error);
+
+/* chat_commands.c. A command's faults get a note, and the chat goes on. */
+bool chat_is_command(const char *line);
+void chat_run_command(conversation *chat, const char *line);

@@ -1,8 +1,9 @@
 /* `infer`: answers one prompt, a file of them, or a person at a terminal. */
 #include <unistd.h>
 
+#include "cli/batch/batch.h"
 #include "cli/commands.h"
-#include "cli/generate/generate.h"
+#include "cli/generate/chat.h"
 #include "cli/generate/result.h"
 #include "cli/sampling.h"
 
@@ -34,7 +35,8 @@ static bool generate_once(loader *llm, infer_error *error) {
     return ok;
 }
 
-bool run_generate(loader *llm, infer_error *error) {
+/* With no prompt it chats, if `may_chat` is set, and else reads one from standard input. */
+static bool generate(loader *llm, bool may_chat, infer_error *error) {
     const settings *args = llm->args;
     llm->samples = true;
     if ((args->raw || args->tokens.items) && (args->messages_path || loader_has_chat_flags(llm)))
@@ -42,11 +44,28 @@ bool run_generate(loader *llm, infer_error *error) {
                     "%s uses no chat template, so it cannot go with --messages, --system or the "
                     "--chat-template flags",
                     args->raw ? "--raw" : "--tokens");
-    bool on_terminal = prompt_count_sources(args) == 0 && isatty(STDIN_FILENO);
-    if ((!on_terminal && !prompt_check_source(args, error)) ||
-        !sampling_read_constraint(llm, error) || !loader_open_plan(llm, error))
+    if ((args->output || args->resume) && !args->prompts_path)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "%s goes with --prompts, a file of requests",
+                    args->output ? "--output" : "--resume");
+    bool chats = may_chat && prompt_count_sources(args) == 0;
+    if ((!chats && !prompt_check_source(args, error)) || !sampling_read_constraint(llm, error) ||
+        !loader_open_plan(llm, error))
         return false;
-    if (on_terminal)
-        return generate_on_terminal(llm, error);
-    return args->prompts_path ? generate_from_file(llm, error) : generate_once(llm, error);
+    if (chats)
+        return chat_run(llm, error);
+    return args->prompts_path ? batch_run_file(llm, error) : generate_once(llm, error);
+}
+
+bool run_generate(loader *llm, infer_error *error) {
+    return generate(llm, isatty(STDIN_FILENO), error);
+}
+
+bool run_chat(loader *llm, infer_error *error) {
+    return generate(llm, true, error);
+}
+
+bool run_batch(loader *llm, infer_error *error) {
+    return llm->args->prompts_path
+               ? generate(llm, false, error)
+               : FAIL(error, INFER_ERROR_ARGUMENT, "name the file of requests with -i FILE");
 }

@@ -9,6 +9,7 @@
 #include <wchar.h>
 #include <wctype.h>
 
+#include "base/file.h"
 #include "cli/console.h"
 #include "cli/tty.h"
 
@@ -146,8 +147,9 @@ bool line_editor_read(line_editor *editor, buffer *line) {
             fputc('\n', stderr);
             return false;
         }
+        text = skip_byte_order_mark(text); /* of a file that is piped in */
         size_t length = strlen(text);
-        while (length > 0 && strchr(" \t\n", text[length - 1]))
+        while (length > 0 && strchr(" \t\r\n", text[length - 1]))
             length--;
         if (length == 0)
             continue;
