@@ -269,62 +269,78 @@ static void bind_sampling(const op_shard *s, const op_memory *at, call *to) {
 const op_traits OP_TABLE[OP_KINDS] = {
     [OP_EMBED] = {
         "embed", RULE_BY_OWNER, no_state, no_workspace, no_cost, bind_embed,
+        .slot = SLOT_EMBED, .launches = 1,
         .weights = {{.name = "table"}}},
     [OP_NORM] = {
         "norm", RULE_GROUP_BY_GROUP, no_state, no_workspace, no_cost, bind_norm,
+        .slot = SLOT_NORM,
         .inputs = {{.name = "in"}}, .weights = {{.name = "gain"}}},
     [OP_SQUARES] = {
         "squares", RULE_BY_HOLDER, no_state, no_workspace, no_cost, bind_squares,
+        .slot = SLOT_NORM, .launches = 1,
         .inputs = {{.name = "q"}, {.name = "k"}}},
     [OP_SPREAD_NORM] = {
         "spread_norm", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_spread_norm,
+        .slot = SLOT_NORM, .launches = 1,
         .inputs = {{.name = "in"}, {"squares", .whole = true}}, .weights = {{.name = "gain"}}},
     [OP_SCALE] = {
         "scale", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_scale,
+        .slot = SLOT_SCALE, .launches = 1,
         .inputs = {{.name = "in"}}, .weights = {{"factor", .optional = true}}},
     [OP_LINEAR] = {
         "linear", RULE_BY_ACTION, no_state, linear_workspace, linear_cost, bind_linear,
+        .slot = SLOT_LINEAR, .launches = 1,
         .inputs = {{.name = "in"}}, .weights = {{.name = "matrix"}, {"bias", .optional = true}}},
     [OP_POINTWISE] = {
         "pointwise", RULE_UNIT_BY_UNIT, no_state, no_workspace, no_cost, bind_pointwise,
+        .slot = SLOT_POINTWISE,
         .inputs = {{.name = "x"}, {"y", .optional = true}}},
     [OP_ADD] = {
         "add", RULE_LINEAR, no_state, no_workspace, no_cost, bind_add,
+        .slot = SLOT_ADD,
         .inputs = {{.name = "residual"}, {.name = "change"}}},
     [OP_ATTENTION] = {
         "attention", RULE_UNIT_BY_UNIT, attention_state, attention_workspace, attention_cost,
         bind_attention,
+        .slot = SLOT_ATTENTION, .launches = 1,
         .inputs = {{.name = "q"}, {.name = "k"}, {.name = "v"}},
         .weights = {{"frequencies", .optional = true}, {"q_norm", .optional = true},
                     {"k_norm", .optional = true}, {"sinks", .optional = true}}},
     [OP_MLA] = {
         "mla", RULE_BY_HEADS, mla_state, mla_workspace, mla_cost, bind_mla,
+        .slot = SLOT_MLA, .launches = 5,
         .inputs = {{.name = "q"}, {"compressed", .whole = true},
                    {"choices", .optional = true, .whole = true}},
         .weights = {{.name = "frequencies"}, {.name = "norm"}, {.name = "keys"},
                     {.name = "values"}}},
     [OP_INDEXER] = {
         "indexer", RULE_WHOLE, indexer_state, indexer_workspace, indexer_cost, bind_indexer,
+        .slot = SLOT_INDEXER, .launches = 3,
         .inputs = {{.name = "q"}, {.name = "k"}, {.name = "weights"}},
         .weights = {{.name = "frequencies"}, {.name = "gain"}, {.name = "bias"}}},
     [OP_SELECT] = {
         "select", RULE_WHOLE, no_state, no_workspace, no_cost, bind_select,
+        .slot = SLOT_SELECT, .launches = 1,
         .inputs = {{.name = "in"}}},
     [OP_ROUTE] = {
         "route", RULE_WHOLE, no_state, no_workspace, no_cost, bind_route,
+        .slot = SLOT_ROUTE,
         .inputs = {{.name = "logits"}},
         .weights = {{"bias", .optional = true}, {"scales", .optional = true}}},
     [OP_EXPERTS] = {
         "experts", RULE_BY_OWNER, no_state, experts_workspace, experts_cost, bind_experts,
+        .slot = SLOT_EXPERTS, .launches = 2,
         .inputs = {{.name = "in"}, {"routes", .whole = true}},
         .weights = {{"gate", .optional = true, .above_next = true}, {.name = "up"},
                     {.name = "down"}, {"gate_bias", .optional = true},
                     {"up_bias", .optional = true}, {"down_bias", .optional = true}}},
     [OP_COMBINE] = {
         "combine", RULE_LINEAR, no_state, no_workspace, no_cost, bind_combine,
+        .slot = SLOT_COMBINE,
         .inputs = {{"routes", .whole = true}, {.name = "results"}}},
     [OP_SCAN] = {
         "scan", RULE_UNIT_BY_UNIT, scan_state, scan_workspace, scan_cost, bind_scan,
+        .slot = SLOT_SCAN, .launches = 1,
         .inputs = {{.name = "z"}, {.name = "x"}, {.name = "b"}, {.name = "c"}, {.name = "dt"}},
         .weights = {{.name = "a_log"}, {.name = "skip"}, {.name = "dt_bias"}, {.name = "x_taps"},
                     {.name = "b_taps"}, {.name = "c_taps"},
@@ -332,27 +348,34 @@ const op_traits OP_TABLE[OP_KINDS] = {
                     {"c_bias", .optional = true}}},
     [OP_DELTA] = {
         "delta", RULE_UNIT_BY_UNIT, delta_state, delta_workspace, delta_cost, bind_delta,
+        .slot = SLOT_DELTA, .launches = 1,
         .inputs = {{.name = "q"}, {.name = "k"}, {.name = "v"}, {.name = "z"}, {.name = "b"},
                    {.name = "a"}},
         .weights = {{.name = "a_log"}, {.name = "dt_bias"}, {.name = "gain"}, {.name = "q_taps"},
                     {.name = "k_taps"}, {.name = "v_taps"}}},
     [OP_ADJUST] = {
         "adjust", RULE_PLACED, counts_state, no_workspace, no_cost, bind_sampling,
+        .slot = SLOT_CANDIDATES, .launches = 2,
         .inputs = {{.name = "logits"}}},
     [OP_TOP_K] = {
         "candidates", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .slot = SLOT_CANDIDATES, .launches = 1,
         .inputs = {{.name = "logits"}}},
     [OP_SAMPLE] = {
         "choose", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .slot = SLOT_CHOOSE, .launches = 1,
         .inputs = {{.name = "lists"}}},
     [OP_SEARCH] = {
         "search", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .slot = SLOT_CANDIDATES, .launches = 2,
         .inputs = {{.name = "logits"}, {.name = "tallies"}}},
     [OP_PICK] = {
         "pick", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .slot = SLOT_CANDIDATES, .launches = 1,
         .inputs = {{.name = "logits"}, {.name = "tallies"}}},
     [OP_SCORE] = {
         "score", RULE_PLACED, no_state, no_workspace, no_cost, bind_sampling,
+        .slot = SLOT_CHOOSE, .launches = 1,
         .inputs = {{.name = "picks"}}},
     [OP_OBSERVE] = {
         "observe", RULE_WHOLE, no_state, no_workspace, no_cost, bind_observe,
@@ -362,9 +385,20 @@ const op_traits OP_TABLE[OP_KINDS] = {
         .inputs = {{.name = "in"}}, .runner = NO_CALL, .in_place = true},
     [OP_ALL_REDUCE] = {
         "all_reduce", RULE_PLACED, no_state, all_reduce_workspace, all_reduce_cost, bind_all_reduce,
+        .slot = SLOT_ALL_REDUCE,
         .inputs = {{.name = "in"}}, .runner = ON_ALL_RANKS, .in_place = true},
     [OP_ALL_GATHER] = {
         "all_gather", RULE_PLACED, no_state, collective_workspace, all_gather_cost, bind_all_gather,
+        .slot = SLOT_ALL_GATHER,
         .inputs = {{.name = "in"}}, .runner = ON_ALL_RANKS},
+};
+
+const char *const SLOT_NAMES[SLOT_POINTWISE] = {
+    [SLOT_EMBED] = "embed", [SLOT_NORM] = "norm", [SLOT_SCALE] = "scale", [SLOT_LINEAR] = "linear",
+    [SLOT_ADD] = "add", [SLOT_ATTENTION] = "attention", [SLOT_MLA] = "mla",
+    [SLOT_INDEXER] = "indexer", [SLOT_SELECT] = "select", [SLOT_ROUTE] = "route",
+    [SLOT_EXPERTS] = "experts", [SLOT_COMBINE] = "combine", [SLOT_SCAN] = "scan",
+    [SLOT_DELTA] = "delta", [SLOT_CANDIDATES] = "candidates", [SLOT_CHOOSE] = "choose",
+    [SLOT_ALL_REDUCE] = "all_reduce", [SLOT_ALL_GATHER] = "all_gather", [SLOT_HEAD] = "head",
 };
 /* clang-format on */

@@ -95,6 +95,31 @@ typedef enum {
 
 typedef enum { ON_DEVICE, ON_ALL_RANKS, ON_HOST, NO_CALL } op_runner;
 
+/* Where a benchmark's profile shows an op. Several may share a slot, so all of sampling is two. */
+typedef enum {
+    SLOT_NONE, /* for an op that the device never runs */
+    SLOT_EMBED,
+    SLOT_NORM,
+    SLOT_SCALE,
+    SLOT_LINEAR,
+    SLOT_ADD,
+    SLOT_ATTENTION,
+    SLOT_MLA,
+    SLOT_INDEXER,
+    SLOT_SELECT,
+    SLOT_ROUTE,
+    SLOT_EXPERTS,
+    SLOT_COMBINE,
+    SLOT_SCAN,
+    SLOT_DELTA,
+    SLOT_CANDIDATES,
+    SLOT_CHOOSE,
+    SLOT_ALL_REDUCE,
+    SLOT_ALL_GATHER,
+    SLOT_HEAD,      /* a linear op on the outputs */
+    SLOT_POINTWISE, /* the first of one for each function */
+} op_slot;
+
 typedef struct {
     const char *name; /* NULL past the last */
     bool optional;
@@ -111,9 +136,12 @@ typedef struct {
     op_cost (*cost)(const op_shard *shard);
     /* Fills in the call's arguments. */
     void (*bind)(const op_shard *shard, const op_memory *at, call *to);
+    op_slot slot;
+    int launches; /* in a decode step; 0 if it is light enough to fuse with a neighbour */
     operand_traits inputs[MAX_INPUTS], weights[MAX_WEIGHTS]; /* in the order of graph/program.h */
     op_runner runner;
     bool in_place; /* its result is its input's memory, or a window on that */
 } op_traits;
 
 extern const op_traits OP_TABLE[OP_KINDS];
+extern const char *const SLOT_NAMES[SLOT_POINTWISE];

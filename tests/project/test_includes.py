@@ -46,6 +46,7 @@ ALLOWED = {
     "src/runtime/": (
         *BASE,
         *("src/graph/", "src/plan/", "src/checkpoint/", "src/readers/", "src/backend/"),
+        "src/ops/work.h",
         "kernels/sample_search.h",
     ),
     "src/engine/": (

@@ -12,6 +12,8 @@ TEST(every_op_has_every_part) {
             fail_msg("op %d has no row", kind);
         if (!row->rule || !row->state || !row->workspace || !row->cost ||
             (row->runner == NO_CALL) != !row->bind ||
+            (row->runner == NO_CALL || row->runner == ON_HOST) != (row->slot == SLOT_NONE) ||
+            (row->slot != SLOT_NONE && row->slot < SLOT_POINTWISE && !SLOT_NAMES[row->slot]) ||
             (!row->inputs[0].name && !row->weights[0].name))
             fail_msg("the row of %s lacks a part", row->name);
         for (int earlier = 0; earlier < kind; earlier++)
