@@ -8,6 +8,7 @@
  * find the keys in L2. */
 #include "attention.cuh"
 #include "rope.cuh"
+#include "scratch.h"
 
 namespace {
 
@@ -293,10 +294,10 @@ cudaError_t gpu_preload_decode() {
     });
 }
 
-size_t gpu_decode_scratch_bytes(int head_size) {
-    size_t partial_bytes = sizeof(float) * MIN(head_size, MOST_CHANNELS) + sizeof(float4);
-    return partial_bytes * MOST_SPLIT_BLOCKS * FRAGMENT_QUERIES;
-}
+static_assert(FRAGMENT_QUERIES == DECODE_PARTIAL_QUERIES &&
+                  sizeof(partial_result<WIDEST_HEAD>) ==
+                      sizeof(float) * (DECODE_PARTIAL_CHANNELS + DECODE_PARTIAL_EXTRAS),
+              "see scratch.h");
 
 cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void *rounded,
                        void *scratch, unsigned *arrivals, const gpu_queue *queue) {

@@ -12,6 +12,7 @@
  * are only ever multiplied, so a strong one cannot overflow. The operands of MMAs are rounded to
  * BF16, but S is summed and kept in float32. */
 #include "delta.cuh"
+#include "scratch.h"
 
 namespace {
 
@@ -460,10 +461,8 @@ cudaError_t gpu_preload_delta_chunks() {
     return status ? status : preload_with_shared(STAGES * sizeof(stage), advance_chunks);
 }
 
-size_t gpu_delta_scratch_bytes(int rows, delta_sizes sizes) {
-    size_t head_bytes = sizeof(head_row) + delta_padded(sizes.value_size) * sizeof(float);
-    return rows * (sizes.key_heads * sizeof(key_row) + sizes.value_heads * head_bytes);
-}
+static_assert(sizeof(key_row) == DELTA_KEY_ROW_BYTES && sizeof(head_row) == DELTA_HEAD_ROW_BYTES,
+              "see scratch.h");
 
 cudaError_t gpu_delta_chunks(const delta_args *args, const tiled_batch *step, void *rounded,
                              void *scratch, const gpu_queue *queue) {

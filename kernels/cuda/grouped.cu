@@ -2,6 +2,7 @@
  * a matmul multiplies one tile by some of its expert's rows, on tensor cores. With the few
  * rows of a decode step there is no sort: each block looks through the routes for its expert. */
 #include "grouped.cuh"
+#include "scratch.h"
 #include "tiled_matmul.cuh"
 
 namespace {
@@ -241,12 +242,9 @@ cudaError_t gpu_preload_grouped() {
     return preload_matmuls<heavy_shape>();
 }
 
-size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, int width) {
-    size_t assignments = static_cast<size_t>(rows) * top_k;
-    size_t chunks = assignments * chunks_in(width) + static_cast<size_t>(rows) * chunks_in(columns);
-    return chunks * sizeof(uint4) + assignments * sizeof(int) +
-           first_tile(experts, rows * top_k, light_shape::INPUT_ROWS) * sizeof(assignment_tile);
-}
+static_assert(sizeof(assignment_tile) == ASSIGNMENT_TILE_BYTES &&
+                  light_shape::INPUT_ROWS == LEAST_ASSIGNMENT_TILE,
+              "see scratch.h");
 
 cudaError_t gpu_grouped_experts(const experts_args *args, const void *rounded, int rows,
                                 int layer_experts, void *scratch, const gpu_queue *queue) {

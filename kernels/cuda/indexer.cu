@@ -1,11 +1,9 @@
 /* The indexer of sparse attention. It scores a band of rows at a time, on tensor cores, and a block
  * then chooses each row's positions by a radix selection. No launch's shape changes a result. */
 #include "mla.cuh"
+#include "scratch.h"
 
 namespace {
-
-/* The room for a band's scores, unless one row's need more. */
-constexpr size_t BAND_BYTES = 128 * MEBIBYTE;
 
 constexpr int SCORING_WARPS = 4;
 constexpr int SCORING_BLOCKS = 2048; /* enough to fill the GPU */
@@ -31,14 +29,6 @@ struct band {
         return mla_is_sparse(args.out, step.positions[row]) ? step.positions[row] + 1 : 0;
     }
 };
-
-size_t orders_stride(int page_stride) {
-    return ROUND_UP(static_cast<size_t>(page_stride) * PAGE_TOKENS, WARP_ROWS);
-}
-
-size_t query_bytes(int rows, int heads, int size) {
-    return static_cast<size_t>(rows) * heads * cache_row_elements(size) * sizeof(bf16);
-}
 
 __global__ void __launch_bounds__(PREPARING_WARPS *WARP_SIZE) prepare_indexer(band work, bool pdl) {
     const indexer_args &args = work.args;
@@ -243,26 +233,20 @@ cudaError_t gpu_preload_indexer() {
     return preload(prepare_indexer, score_keys, choose_positions);
 }
 
-size_t gpu_indexer_scratch_bytes(const step_limits *limits) {
-    if (limits->mla.index_heads == 0)
-        return 0;
-    size_t row_bytes = orders_stride(limits->page_stride) * sizeof(uint32_t);
-    return query_bytes(limits->rows, limits->mla.index_heads, limits->mla.index_size) +
-           MIN(limits->rows * row_bytes, MAX(BAND_BYTES, row_bytes));
-}
+static_assert(WARP_ROWS == INDEXER_WARP_ROWS, "see scratch.h");
 
 cudaError_t gpu_indexer(const indexer_args *args, const batch *step, void *scratch,
                         const gpu_queue *queue) {
     int heads = args->weights.width;
     band work = {*args, *step, static_cast<bf16 *>(scratch), nullptr, 0, 0};
     work.orders = static_cast<uint32_t *>(scratch) +
-                  query_bytes(step->rows, heads, args->k.width) / sizeof(uint32_t);
-    work.stride = orders_stride(step->page_stride);
+                  indexer_query_bytes(step->rows, heads, args->k.width) / sizeof(uint32_t);
+    work.stride = indexer_orders_stride(step->page_stride);
     cudaError_t status = launch_early(prepare_indexer, preparing_grid(step->rows, heads),
                                       PREPARING_WARPS * WARP_SIZE, 0, *queue, work);
     if (work.stride <= static_cast<size_t>(args->out.width))
         return status;
-    int most_rows = static_cast<int>(MAX(BAND_BYTES / sizeof(uint32_t) / work.stride, 1));
+    int most_rows = static_cast<int>(MAX(INDEXER_BAND_BYTES / sizeof(uint32_t) / work.stride, 1));
     for (; !status && work.first_row < step->rows; work.first_row += most_rows)
         status = launch_band(work, MIN(most_rows, step->rows - work.first_row), *queue);
     return status;

@@ -6,36 +6,21 @@
  * published 512 + 64 channels are four slices; any other width is padded with zeros. */
 #include "flash.cuh"
 #include "mla.cuh"
+#include "scratch.h"
 
 namespace {
 
-constexpr int SLICE = 144;
+constexpr int SLICE = MLA_SLICE;
 constexpr int MOST_WARPS = 8;
 static_assert(MOST_WARPS * SLICE >= MAX_LATENT_WIDTH, "a block takes any width");
 
 /* Up to this many slices, a tile has twice the keys, and a block may have twice the queries. */
 constexpr int FEW_SLICES = MOST_WARPS / 2;
 constexpr int LONG_TILE = 2 * FRAGMENT_QUERIES;
-
-constexpr int MOST_SPLITS = 64;
-/* A block loads about as much as this many of decode.cu's, so fewer fill the GPU. */
-constexpr int BLOCK_WORTH = 4;
-
-int padded_width(int width) {
-    return ROUND_UP(width, SLICE);
-}
+static_assert(LONG_TILE == MLA_LONG_TILE, "see scratch.h");
 
 /* A partial softmax is the values' weighted sums, and then these. */
-enum { PARTIAL_TOTAL, PARTIAL_MAX_SCORE, PARTIAL_EXTRAS = 4 };
-
-/* It has the parts of a query that the key matrices multiply, then the queries, then partials. */
-struct scratch_layout {
-    size_t queries, partials; /* offsets, in bytes */
-
-    scratch_layout(size_t count, int plain, int width)
-        : queries(ROUND_UP(count * padded_columns(plain) * sizeof(bf16), 256)),
-          partials(queries + ROUND_UP(count * padded_width(width) * sizeof(bf16), 256)) {}
-};
+enum { PARTIAL_TOTAL, PARTIAL_MAX_SCORE, PARTIAL_EXTRAS = MLA_PARTIAL_EXTRAS };
 
 /* ---- Before attention ---- */
 
@@ -385,7 +370,7 @@ cudaError_t launch_attention(mla_work work, int tiles, int rows, int most_blocks
     work.parts = rows / together * DIVIDE_UP(together * work.heads, work.block_queries);
     int most_keys = work.choices.data ? work.choices.width : INT32_MAX;
     most_keys = MIN(most_keys, work.step.page_stride * PAGE_TOKENS);
-    work.splits = MIN(DIVIDE_UP(most_keys, work.least_keys), MOST_SPLITS);
+    work.splits = MIN(DIVIDE_UP(most_keys, work.least_keys), MLA_MOST_SPLITS);
     work.splits = MAX(1, MIN(work.splits, most_blocks / (tiles * work.parts)));
 
     int warps = work.slices * work.block_queries / FRAGMENT_QUERIES;
@@ -403,7 +388,7 @@ cudaError_t launch_attention(mla_work work, int tiles, int rows, int most_blocks
 cudaError_t attend_all(mla_work work, const tiled_batch &step, const gpu_queue &queue) {
     int most_blocks = is_on(queue.fast, FAST_SPLIT_DECODE) ? queue.sizes->split_blocks : 0;
     if (cudaError_t status =
-            launch_attention(work, step.decode_tiles, 1, most_blocks / BLOCK_WORTH, queue))
+            launch_attention(work, step.decode_tiles, 1, most_blocks / MLA_BLOCK_WORTH, queue))
         return status;
     work.tiles += step.decode_tiles;
     int longest = step.batch.rows - step.batch.sequences + 1;
@@ -421,20 +406,11 @@ cudaError_t gpu_preload_mla() {
     return preload(prepare_mla, multiply_heads<bf16>, multiply_heads<float>, merge_splits);
 }
 
-size_t gpu_mla_scratch_bytes(const step_limits *limits) {
-    const mla_limits &most = limits->mla;
-    size_t queries = static_cast<size_t>(limits->rows) * most.heads;
-    size_t partials = MIN(static_cast<size_t>(limits->sequences) * most.heads * MOST_SPLITS,
-                          size_t{MOST_SPLIT_BLOCKS} / BLOCK_WORTH * LONG_TILE);
-    return scratch_layout(queries, most.plain, most.width).partials +
-           partials * (padded_width(most.width) + PARTIAL_EXTRAS) * sizeof(float);
-}
-
 cudaError_t gpu_mla(const mla_args *args, const tiled_batch *step, void *scratch,
                     const gpu_queue *queue) {
     int rows = step->batch.rows, heads = args->heads, plain = args->keys.first.columns;
-    int stride = padded_width(args->cache.width);
-    scratch_layout at(static_cast<size_t>(rows) * heads, plain, args->cache.width);
+    int stride = mla_padded_width(args->cache.width);
+    mla_scratch at = mla_scratch_for(static_cast<size_t>(rows) * heads, plain, args->cache.width);
     auto runs_at = [&](size_t offset, size_t size) {
         return head_runs<bf16>{static_cast<bf16 *>(scratch) + offset / sizeof(bf16), heads * size,
                                size};

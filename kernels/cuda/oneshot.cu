@@ -6,9 +6,9 @@
  * slow one is reading: it writes to a half again only two calls later, and by then it has a result
  * of the call between. Every peer had a part in that, which it sent after it had finished with that
  * half. So these kernels touch no memory before await_prior_kernel. */
-#include "oneshot.h"
-
 #include "common.cuh"
+#include "oneshot.h"
+#include "scratch.h"
 
 namespace {
 
@@ -151,19 +151,7 @@ __device__ __forceinline__ int grid_threads() {
     return static_cast<int>(gridDim.x) * block_threads();
 }
 
-/* A sum's runs of WARP_SIZE vectors are dealt in turn into shares: one for each rank, so that all
- * links are busy at once, or in one shot a single share that every rank sums. A half of an inbox
- * holds each rank's part of the share, and then the sums of the whole message. */
-struct sum_layout {
-    int vectors, shares, share_vectors, sums_place;
-};
-
-sum_layout lay_out_sum(int world, int count, bool two_shot) {
-    int vectors = DIVIDE_UP(count, VECTOR);
-    int shares = two_shot ? world : 1;
-    int share_vectors = DIVIDE_UP(vectors, shares * WARP_SIZE) * WARP_SIZE;
-    return {vectors, shares, share_vectors, world * share_vectors};
-}
+static_assert(WARP_SIZE == ONESHOT_RUN_VECTORS, "see scratch.h");
 
 __device__ __forceinline__ void send_parts(const inbox_access &inbox, const oneshot_sum &sum,
                                            sum_layout layout) {
@@ -358,11 +346,6 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 }
 
 } // namespace
-
-int gpu_oneshot_sum_floats(int world, int count, bool two_shot) {
-    sum_layout layout = lay_out_sum(world, count, two_shot);
-    return (layout.sums_place + layout.vectors) * VECTOR;
-}
 
 cudaError_t gpu_preload_oneshot() {
     return preload(all_reduce, all_gather);

@@ -2,12 +2,12 @@
  * their lists, and samples or gives log-probabilities. */
 #include "common.cuh"
 #include "sample.h"
+#include "scratch.h"
 
 namespace {
 
 constexpr int ENTRIES_PER_THREAD = 16;
 constexpr int CHUNK_ENTRIES = BLOCK_THREADS * ENTRIES_PER_THREAD;
-constexpr int MOST_LISTS = 2048;   /* in the scratch, for all rows together */
 constexpr int RESIDENT_BLOCKS = 2; /* aiming for more, the compiler spills registers */
 
 /* A logit and its index in one number, which is larger for the better entry. NaN is the best. */
@@ -172,14 +172,10 @@ cudaError_t gpu_preload_sample() {
     return preload(top_k_of_pieces, merge_top_k, sample, score);
 }
 
-size_t gpu_top_k_scratch_bytes() {
-    return sizeof(float) * MOST_LISTS * TOP_K_LIST;
-}
-
 cudaError_t gpu_top_k(const sampling_args *args, const batch *step, int rows, void *scratch,
                       const gpu_queue *queue) {
     int width = args->logits.width;
-    int pieces = MIN(DIVIDE_UP(width, CHUNK_ENTRIES), MOST_LISTS / rows);
+    int pieces = MIN(DIVIDE_UP(width, CHUNK_ENTRIES), MOST_TOP_K_LISTS / rows);
     activation out = args->raw ? args->raw_lists.own : args->lists.own;
     if (pieces <= 1)
         return launch_early(top_k_of_pieces, rows, BLOCK_THREADS, 0, *queue, *args, *step, width,

@@ -3,6 +3,7 @@
  * A block keeps the state of 32 channels of one head in registers: a lane has a channel, and a warp
  * has WARP_CELLS of its cells. In memory a slot's state is [head][cell][channel]. */
 #include "mixer.cuh"
+#include "scratch.h"
 
 namespace {
 
@@ -372,9 +373,7 @@ cudaError_t gpu_preload_scan() {
     return preload(decode, convolve_tiles, scan_chunks);
 }
 
-size_t gpu_scan_scratch_bytes(int rows, int width) {
-    return width == 0 ? 0 : MOST_SCAN_BLOCKS * sizeof(chunk_effect) + sizeof(float) * rows * width;
-}
+static_assert(sizeof(chunk_effect) == SCAN_CHUNK_BYTES, "see scratch.h");
 
 cudaError_t gpu_scan(const scan_args *args, const tiled_batch *step, void *scratch,
                      unsigned *arrivals, const gpu_queue *queue) {

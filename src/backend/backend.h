@@ -32,6 +32,8 @@ typedef struct {
     char name[160];
     int memory_id;       /* ranks with equal ids share the same memory */
     uint64_t free_bytes; /* of that memory, within the limits set on this process */
+    /* What the back end left out of that for its libraries, and the memory's size; or 0. */
+    uint64_t reserved_bytes, total_bytes;
     int threads;
     bool host_memory; /* the process's own, which costs nothing until it is written */
 } device_facts;
@@ -64,6 +66,8 @@ struct backend {
     /* After every rank has detached, or been given up. */
     void (*close)(device_group *group);
 
+    /* May be NULL. What `describe` leaves to the back end's libraries, of a memory of this size. */
+    uint64_t (*reserve_bytes)(const device_group *group, uint64_t total_bytes);
     /* The device memory that `attach` takes for one rank. */
     size_t (*workspace_bytes)(const device_group *group, const step_limits *limits);
     /* May be NULL. Gives up what takes workspace only for speed, with a note. False if nothing
@@ -129,6 +133,9 @@ struct backend {
 enum { DEVICE_ALIGNMENT = 256 };
 
 const backend *cpu_backend(void);
+
+/* It sizes memory as the CUDA back end does, in any build, and can neither attach nor run. */
+const backend *described_gpu_backend(void);
 
 /* Loads the CUDA module. NULL, with the reason, if it, the driver or a usable GPU is missing. */
 const backend *cuda_backend(infer_error *error);

@@ -3,7 +3,7 @@ if(NOT INFER_HAVE_CUDA)
 endif()
 
 # The host code alone. The module gives it NVIDIA's libraries, and the tests also the simulator's.
-infer_layer(cuda_host USES infer_base infer_cuda_headers ${CMAKE_DL_LIBS})
+infer_layer(cuda_host USES infer_gpu_layout infer_base infer_cuda_headers ${CMAKE_DL_LIBS})
 
 if(NOT INFER_HAVE_GPU_CODE)
   return()

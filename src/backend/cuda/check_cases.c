@@ -1,5 +1,6 @@
 #include "check_cases.h"
 
+#include "backend/gpu_layout/check_sizes.h"
 #include "base/numbers.h"
 #include "cuda/kernels.h"
 #include "sample_search.h"
@@ -13,8 +14,6 @@
 #define BF16_BOUND 0x1p-5F
 
 #define EPSILON 1e-5F
-
-enum { WIDTH = 64, NARROW = 16, FEW_ROWS = 2, PROMPT_ROWS = SMALL_MATMUL_ROWS + 2 };
 
 /* ---- Ops ---- */
 
@@ -55,8 +54,6 @@ static activation pointwise(check_program *p, activation in, pointwise_fn fn) {
 
 /* ---- Dense layers ---- */
 
-enum { MATMUL_BLOCKS = 4, MATMUL_COLUMNS = 72 /* ragged, and enough for two warps */ };
-
 /* Each size of tile, from float32 inputs and, with more rows, from BF16 ones. */
 static void build_matmuls(check_program *p) {
     for (int many = 0; many <= 1; many++) {
@@ -90,8 +87,6 @@ static void build_prompt_layers(check_program *p) {
 
 /* ---- Attention ---- */
 
-enum { QUERY_HEADS = 2 };
-
 /* A prompt of two pages, and then a row that decodes. */
 static void build_attention(check_program *p) {
     int head = p->target.limits->head_size, cache_floats = CHECK_PAGES * PAGE_TOKENS * head / 2;
@@ -116,14 +111,6 @@ static void build_attention(check_program *p) {
 }
 
 /* ---- MLA ---- */
-
-enum { MLA_ROWS = 2 * PAGE_TOKENS + 2 /* two tiles of keys */, MOST_MLA_WIDTH = 576 };
-enum { INDEX_HEADS = 3, INDEX_SIZE = 24, CHOSEN = 20 };
-
-/* A wider model's would not fit. */
-static int mla_width(const step_limits *model) {
-    return MIN(MAX(model->mla.width, 2 * NARROW), MOST_MLA_WIDTH);
-}
 
 static row_cache blank_cache(check_program *p, int width) {
     int page_floats = PAGE_TOKENS * cache_row_elements(width) / 2;
@@ -180,8 +167,6 @@ static void build_sparse_attention(check_program *p) {
 
 /* ---- Experts ---- */
 
-enum { EXPERTS = 3, TOP_K = 2, EXPERT_WIDTH = 16, BATCH_ROWS = 5 };
-
 static activation route(check_program *p, check_link link, activation in) {
     route_args args = {.normalize = true, .groups = 1, .top_groups = 1, .scale = 1};
     args.logits = linear(p, link, in, EXPERTS, USE_EXACT);
@@ -234,8 +219,6 @@ static void build_prompt_router(check_program *p) {
 
 /* ---- Quantized weights ---- */
 
-enum { QUANTIZED_COLUMNS = 300 /* ragged, and three blocks of 128 */ };
-
 /* Each kernel, by the rows that it takes. The last has its columns split between blocks. */
 static void build_quantized_matmuls(check_program *p) {
     static const int rows[] = {FEW_ROWS, SMALL_MATMUL_ROWS / 2 + 1, PROMPT_ROWS};
@@ -254,9 +237,6 @@ static void build_quantized_experts(check_program *p) {
 }
 
 /* ---- The scan ---- */
-
-enum { SCAN_ROWS = 3 * QUERY_TILE_ROWS + 2 /* four chunks */ };
-enum { SCAN_CHANNELS = 8, STATE_SIZE = 20 /* two warps */, TAPS = 4 };
 
 static conv_args convolution(check_program *p, int width) {
     conv_args conv = {.weight = check_random(p, width * TAPS, 2)};
@@ -300,8 +280,6 @@ static void build_long_scan(check_program *p) {
 
 /* ---- Gated DeltaNet ---- */
 
-enum { DELTA_PROMPT = 98 /* four chunks */, DELTA_HEADS = 2, KEY_SIZE = 18, VALUE_SIZE = 10 };
-
 /* Two value heads, whose slow decay lets their state outlast a chunk. A prompt, and one more row.
  */
 static void add_delta_steps(check_program *p, int prompt, float bound) {
@@ -343,13 +321,6 @@ static void build_long_delta(check_program *p) {
 }
 
 /* ---- Sampling ---- */
-
-enum {
-    VOCABULARY = 4200 /* more than one block takes */,
-    OUTPUTS = 2,
-    SAMPLED_TOP_K = 8,
-    LIKELIEST = 2
-};
 
 /* A prompt, a reply, and a bias of 1. */
 static const int32_t TOKEN_LISTS[] = {7, 4100, 7, 31, 31, 4199, 0x3F800000};
@@ -438,32 +409,12 @@ static bool has_attention(const step_limits *model) {
     return model->query_width > 0;
 }
 
-static bool has_mla(const step_limits *model) {
-    return model->mla.heads > 0;
-}
-
-static bool has_sparse_attention(const step_limits *model) {
-    return has_mla(model) && model->mla.index_heads > 0;
-}
-
-static bool has_experts(const step_limits *model) {
-    return model->experts > 0;
-}
-
 static bool has_quantized_linear(const step_limits *model) {
     return model->quantized.count > 0 && !model->quantized.uses[0].in_experts;
 }
 
 static bool has_quantized_experts(const step_limits *model) {
     return model->quantized.count > 0 && model->quantized.uses[0].in_experts;
-}
-
-static bool has_scan(const step_limits *model) {
-    return model->scan_width > 0;
-}
-
-static bool has_delta(const step_limits *model) {
-    return model->delta.value_heads > 0;
 }
 
 const char *const FAST_PATH_NAMES[FAST_PATH_COUNT] = {
@@ -519,46 +470,6 @@ const check_case CHECK_CASES[] = {
     {"sampling", always, build_sampling, SAME_BITS_PATHS},
     {0},
 };
-
-step_limits check_limits(const step_limits *model) {
-    step_limits limits = {.rows = PROMPT_ROWS,
-                          .sequences = 1,
-                          .outputs = OUTPUTS,
-                          .page_stride = CHECK_PAGES,
-                          .tables = 1,
-                          .page_words = CHECK_PAGES,
-                          .query_width = QUERY_HEADS * model->head_size,
-                          .head_size = model->head_size};
-    limits.linear_columns = MAX(MATMUL_COLUMNS, limits.query_width);
-    if (model->quantized.count > 0)
-        limits.linear_columns = MAX(limits.linear_columns, QUANTIZED_COLUMNS);
-    if (has_experts(model)) {
-        limits.rows = FEW_ROUTED_ROWS + 1;
-        limits.experts = EXPERTS;
-        limits.experts_per_token = TOP_K;
-        limits.expert_columns = WIDTH;
-        limits.expert_width = EXPERT_WIDTH;
-        limits.expert_fn = model->expert_fn;
-        limits.sigmoid_router = model->sigmoid_router;
-    }
-    if (has_mla(model)) {
-        limits.rows = MAX(limits.rows, MLA_ROWS);
-        limits.mla = (mla_limits){QUERY_HEADS, NARROW, .width = mla_width(model)};
-    }
-    if (has_sparse_attention(model)) {
-        limits.mla.index_heads = INDEX_HEADS;
-        limits.mla.index_size = INDEX_SIZE;
-    }
-    if (has_scan(model)) {
-        limits.rows = MAX(limits.rows, SCAN_ROWS);
-        limits.scan_width = SCAN_CHANNELS + 2 * STATE_SIZE;
-    }
-    if (has_delta(model)) {
-        limits.rows = MAX(limits.rows, DELTA_PROMPT);
-        limits.delta = (delta_sizes){1, DELTA_HEADS, KEY_SIZE, VALUE_SIZE};
-    }
-    return limits;
-}
 
 tile_sizes check_tile_sizes(tile_sizes sizes) {
     sizes.matmul_blocks = MATMUL_BLOCKS;

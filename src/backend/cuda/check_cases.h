@@ -23,8 +23,5 @@ typedef struct {
  * sees only that one. The last row has no name. */
 extern const check_case CHECK_CASES[];
 
-/* The most that the cases for this model ask of a device. */
-step_limits check_limits(const step_limits *model);
-
 /* With lower thresholds, so that tiny shapes reach the kernels that real ones do. */
 tile_sizes check_tile_sizes(tile_sizes sizes);

@@ -2,12 +2,9 @@
  * Every activation and state lies in one block, so a run takes one upload and one download. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/gpu_layout/layout.h"
 
-/* The most that a case takes: attention's floats, at the widest head. */
-enum { CHECK_FLOATS = 96 << 10, CHECK_MATRIX_BYTES = 320 << 10 };
-enum { CHECK_BYTES = CHECK_FLOATS * sizeof(float) + CHECK_MATRIX_BYTES };
-enum { CHECK_STEPS = 4, CHECK_CALLS = 32, CHECK_RESULTS = 16, CHECK_PAGES = 3 };
+enum { CHECK_STEPS = 4, CHECK_CALLS = 32, CHECK_RESULTS = 16 };
 
 /* Some rows of one sequence. */
 typedef struct {

@@ -4,30 +4,13 @@
 #include "group.h"
 #include "weights.h"
 
-static bool pair_fuses(fast_paths on, op_kind first, op_kind second) {
-    static const struct {
-        op_kind first, second;
-        fast_path path;
-    } pairs[] = {
-        {OP_LINEAR, OP_POINTWISE, FAST_EPILOGUES},  {OP_LINEAR, OP_ADD, FAST_EPILOGUES},
-        {OP_LINEAR, OP_ROUTE, FAST_FUSED_ROUTER},   {OP_ADD, OP_NORM, FAST_FUSED_NORMS},
-        {OP_EXPERTS, OP_COMBINE, FAST_FEW_EXPERTS}, {OP_COMBINE, OP_ADD, FAST_FUSED_COMBINE},
-        {OP_NORM, OP_ROUTE, FAST_FUSED_ROUTER},     {OP_ALL_REDUCE, OP_ADD, FAST_FUSED_NORMS},
-        {OP_ALL_REDUCE, OP_NORM, FAST_FUSED_NORMS},
-    };
-    for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        if (pairs[i].first == first && pairs[i].second == second)
-            return is_on(on, pairs[i].path);
-    return false;
-}
-
 bool cuda_fuses(const device_group *group, op_kind first, op_kind second) {
-    return pair_fuses(((const gpu_group *)group)->fast, first, second);
+    return gpu_pair_fuses(((const gpu_group *)group)->fast, first, second);
 }
 
 bool fuses_with(fast_paths on, const call *next, const call *end, op_kind kind) {
     return next + 1 < end && next[1].kind == kind && next[1].fused &&
-           pair_fuses(on, next->kind, kind);
+           gpu_pair_fuses(on, next->kind, kind);
 }
 
 bool rounds_input(const linear_args *linear) {
@@ -94,7 +77,7 @@ int fuse_into_all_reduce(fast_paths on, oneshot_sum *sum, const call *next, cons
 static bool norms_for_router(fast_paths on, const call *next, const call *end) {
     return next->kind == OP_NORM && norms_whole_rows(&next->norm) && next + 1 < end &&
            next[1].kind == OP_LINEAR && next[1].linear.exact && next[1].fused &&
-           pair_fuses(on, OP_NORM, OP_ROUTE);
+           gpu_pair_fuses(on, OP_NORM, OP_ROUTE);
 }
 
 int find_router_chain(fast_paths on, const call *next, const call *end, bool with_norm,

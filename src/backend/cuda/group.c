@@ -18,13 +18,6 @@ enum { OLDEST_MAJOR = 8, GRACE_SECONDS = 10 };
 /* On a GPU that is newer than the build, the driver first compiles our kernels. */
 enum { START_DEADLINE_SCALE = 10 };
 
-/* GPU memory that is left for the libraries' own later use: for each rank, and on each GPU for
- * graphs and for NCCL. NCCL's buffers grow with the links' speed and its stacks with the GPU's
- * size, from under 512 MiB on an RTX 3090 to reports of 1.6 GB. */
-#define RANK_RESERVE (128 * MEBIBYTE)
-#define GRAPH_RESERVE (256 * MEBIBYTE)
-#define NCCL_RESERVE(total_bytes) MAX(768 * MEBIBYTE, (total_bytes) / 32)
-
 /* ---- Queries with a deadline ----
  *
  * A stuck driver blocks a query for good, so each runs on a thread of its own, which is left behind
@@ -276,11 +269,9 @@ static bool oneshot_is_possible(const gpu_group *group, infer_error *error) {
            query_driver("CUDA's query of peer access", check_peers, &used, sizeof used, 1, error);
 }
 
-/* Ranks that share a GPU use it only if it was asked for, as their kernels may not run at once. */
 static bool choose_oneshot(gpu_group *group, const infer_callbacks *callbacks, infer_error *error) {
     gpu_switches *switches = &group->switches;
-    bool suits = ranks_per_gpu(group) == 1 && !switches->plain;
-    switches->oneshot &= group->world > 1 && (suits || !switches->oneshot_may_fall_back);
+    switches->oneshot = gpu_wants_oneshot(switches, group->world, ranks_per_gpu(group));
     if (!switches->oneshot || oneshot_is_possible(group, error))
         return true;
     if (!switches->oneshot_may_fall_back)
@@ -323,22 +314,9 @@ static void log_ranks(const gpu_group *group, const infer_callbacks *callbacks) 
     }
 }
 
-static bool check_tiles(int row, infer_error *error) {
-    int rows = (int)COUNT_OF(TILE_TABLE);
-    return (row >= 0 && row < rows) ||
-           FAIL(error, INFER_ERROR_ARGUMENT, "--gpu-tiles is %d, and must be from 0 to %d", row,
-                rows - 1);
-}
-
-static fast_paths chosen_fast_paths(const gpu_switches *switches) {
-    fast_paths off = TILE_TABLE[switches->tiles].pdl ? 0 : PATH_BIT(FAST_PDL);
-    fast_paths allowed = switches->deterministic ? DETERMINISTIC_PATHS : ALL_FAST_PATHS;
-    return switches->plain ? 0 : allowed & ~off;
-}
-
 device_group *cuda_open(const group_options *options, infer_error *error) {
     gpu_list visible;
-    if (!check_tiles(options->switches.tiles, error) || !list_gpus(&visible, error))
+    if (!gpu_check_tiles(options->switches.tiles, error) || !list_gpus(&visible, error))
         return NULL;
     gpu_group *group = calloc(1, sizeof *group);
     if (!group) {
@@ -350,7 +328,7 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
     group->world = options->ranks;
     group->switches = options->switches;
     group->reference = options->reference;
-    group->fast = chosen_fast_paths(&options->switches);
+    group->fast = gpu_fast_paths(&options->switches);
     group->deadline_seconds = DEADLINE_SECONDS;
     for (int rank = 0; rank < group->world; rank++)
         group->watches[rank].deadline_scale = START_DEADLINE_SCALE;
@@ -366,13 +344,17 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
     return group;
 }
 
+uint64_t cuda_reserve_bytes(const device_group *handle, uint64_t total_bytes) {
+    return gpu_reserve_bytes(setup_of(handle), total_bytes);
+}
+
 void cuda_describe(const device_group *handle, int rank, device_facts *facts) {
-    const gpu_group *group = handle;
-    const gpu_facts *gpu = gpu_of(group, rank);
-    uint64_t reserve = RANK_RESERVE * ranks_per_gpu(group) + GRAPH_RESERVE +
-                       (group->nccl.loaded ? NCCL_RESERVE(gpu->total_bytes) : 0);
+    const gpu_facts *gpu = gpu_of(handle, rank);
+    uint64_t reserve = MIN(cuda_reserve_bytes(handle, gpu->total_bytes), gpu->free_bytes);
     *facts = (device_facts){.memory_id = gpu->number,
-                            .free_bytes = gpu->free_bytes - MIN(gpu->free_bytes, reserve),
+                            .free_bytes = gpu->free_bytes - reserve,
+                            .reserved_bytes = reserve,
+                            .total_bytes = gpu->total_bytes,
                             .threads = 1};
     snprintf(facts->name, sizeof facts->name, "%s (GPU %d, PCI %s)", gpu->model, gpu->number,
              gpu->bus);

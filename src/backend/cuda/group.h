@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "backend/backend.h"
+#include "backend/gpu_layout/layout.h"
 #include "base/numbers.h"
 #include "cuda/fast_paths.h"
 #include "libraries.h"
@@ -77,6 +77,15 @@ static inline int ranks_per_gpu(const gpu_group *group) {
     return DIVIDE_UP(group->world, group->gpu_count);
 }
 
+static inline gpu_setup setup_of(const gpu_group *group) {
+    return (gpu_setup){.world = group->world,
+                       .ranks_per_gpu = ranks_per_gpu(group),
+                       .nccl = group->nccl.loaded,
+                       .oneshot = group->switches.oneshot,
+                       .deterministic = group->switches.deterministic,
+                       .self_check = group->reference};
+}
+
 static inline double deadline_of(const gpu_group *group, int rank) {
     return group->deadline_seconds * group->watches[rank].deadline_scale;
 }
@@ -90,6 +99,7 @@ void abort_oneshot(gpu_group *group);
 
 device_group *cuda_open(const group_options *options, infer_error *error);
 void cuda_describe(const device_group *handle, int rank, device_facts *facts);
+uint64_t cuda_reserve_bytes(const device_group *handle, uint64_t total_bytes);
 bool cuda_shrink_workspace(device_group *handle, const infer_callbacks *callbacks);
 void cuda_abort(device_group *handle);
 bool cuda_give_up(device_group *handle, int rank, double elapsed, infer_error *error);

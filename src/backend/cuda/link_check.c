@@ -7,11 +7,8 @@
 #include "collectives.h"
 #include "oneshot_start.h"
 
-/* A decode step's message, and a short prompt's. */
-enum { SMALL_FLOATS = 4 << 10, LARGE_FLOATS = 256 << 10 };
-/* NCCL connects each of its algorithms at first use, so it also gets the model's largest message,
- * up to this size: a step of 2,048 tokens in a model that is 8,192 wide. */
-enum { LARGEST_FLOATS = 16 << 20 };
+/* A decode step's message. */
+enum { SMALL_FLOATS = 4 << 10 };
 /* The first round lets NCCL connect, and the last is timed. */
 enum { ROUNDS = 2 };
 enum { PERIOD = 251 }; /* a prime, so that a misplaced block shows; the sums stay exact */
@@ -22,14 +19,6 @@ typedef struct {
     bool gathers;
     size_t count;
 } link_test;
-
-static size_t largest_floats(const gpu_group *group, const step_limits *limits) {
-    return MIN(limits->collective_floats, group->nccl.loaded ? LARGEST_FLOATS : LARGE_FLOATS);
-}
-
-size_t link_check_bytes(const gpu_group *group, const step_limits *limits) {
-    return largest_floats(group, limits) * sizeof(float);
-}
 
 static size_t result_floats(const gpu_rank *self, link_test test) {
     return test.count * (size_t)(test.gathers ? self->comm.world : 1);
@@ -97,7 +86,7 @@ static bool run_test(gpu_rank *self, link_test test, const char *gpus, infer_err
 
 static bool run_tests(gpu_rank *self, const char *gpus, infer_error *error) {
     static const size_t sizes[] = {SMALL_FLOATS, LARGE_FLOATS, LARGEST_FLOATS};
-    size_t largest = MAX(largest_floats(self->group, &self->limits), 1);
+    size_t largest = MAX(link_check_floats(setup_of(self->group), &self->limits), 1);
     if (self->group->gpu_count == 1)
         largest = MIN(largest, SMALL_FLOATS);
     for (size_t i = 0; i < COUNT_OF(sizes) && (i == 0 || sizes[i - 1] < largest); i++)

@@ -3,9 +3,6 @@
 
 #include "rank.h"
 
-/* The scratch memory that check_links needs for its largest all-reduce. */
-size_t link_check_bytes(const gpu_group *group, const step_limits *limits);
-
 /* All ranks call this together, once connected. It checks and times collectives of known values,
  * starts one-shot, and sets the comm's report. */
 bool check_links(gpu_rank *self, infer_error *error);

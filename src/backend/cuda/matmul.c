@@ -5,29 +5,7 @@
 #include "cuda/quantized.h"
 #include "weights.h"
 
-/* A smaller piece of a widened matrix would give cuBLAS too few tiles to fill a large GPU. */
-#define MOST_WIDENED_BYTES (128 * MEBIBYTE)
 enum { PIECE_ROWS = 256 };
-
-static size_t rounded_bytes(const step_limits *limits, int rows) {
-    size_t values = (size_t)rows * (size_t)padded_columns(MAX(limits->linear_columns, 1));
-    return ROUND_UP(values * sizeof(uint16_t), DEVICE_ALIGNMENT);
-}
-
-/* A fused norm stores at most one float for each 4 columns of a row, which is less than this. */
-static size_t squares_bytes(const step_limits *limits) {
-    return rounded_bytes(limits, SMALL_MATMUL_ROWS);
-}
-
-size_t matmul_scratch_bytes(const step_limits *limits) {
-    size_t widened = MIN(limits->quantized.most_weights * sizeof(uint16_t), MOST_WIDENED_BYTES);
-    return MAX(widened, rounded_bytes(limits, 1));
-}
-
-size_t matmul_input_bytes(const step_limits *limits) {
-    return 2 * squares_bytes(limits) + rounded_bytes(limits, SMALL_MATMUL_ROWS) +
-           rounded_bytes(limits, MAX(limits->rows, limits->outputs));
-}
 
 void place_matmul_inputs(gpu_rank *self, char *memory) {
     for (size_t i = 0; i < COUNT_OF(self->matmul_inputs);

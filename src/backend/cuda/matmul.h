@@ -4,12 +4,8 @@
 #include "fusion.h"
 #include "rank.h"
 
-/* The memory of a rank's two matmul_inputs. */
-size_t matmul_input_bytes(const step_limits *limits);
+/* `memory` has matmul_input_bytes. */
 void place_matmul_inputs(gpu_rank *self, char *memory);
-
-/* For the rows of a matrix that are widened at a time. */
-size_t matmul_scratch_bytes(const step_limits *limits);
 
 /* Makes cuBLAS set itself up now, and not in the first step. */
 bool warm_up_cublas(gpu_rank *self, infer_error *error);

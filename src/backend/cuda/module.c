@@ -15,50 +15,11 @@
 #include "step.h"
 #include "weights.h"
 
-#define CUBLAS_WORKSPACE_BYTES (32 * MEBIBYTE) /* what its guide advises for Hopper */
 /* Otherwise a matmul that is split along its depth may add up its parts in its result's type. */
 #define FLOAT32_PARTIAL_SUMS CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-#define ARRIVAL_BYTES (MOST_SPLIT_BLOCKS * sizeof(unsigned))
-#define MOST_BUFFERED_FLOATS (4 * MEBIBYTE)
-
-typedef struct {
-    size_t scratch, arrivals, batch, collective;
-    int piece_floats;
-} workspace_sizes;
-
-static workspace_sizes size_workspace(const gpu_group *group, const step_limits *limits) {
-    size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits->head_size));
-    op_bytes = MAX(op_bytes, gpu_mla_scratch_bytes(limits));
-    op_bytes = MAX(op_bytes, gpu_indexer_scratch_bytes(limits));
-    op_bytes = MAX(op_bytes, gpu_scan_scratch_bytes(limits->rows, limits->scan_width));
-    op_bytes = MAX(op_bytes, gpu_delta_scratch_bytes(limits->rows, limits->delta));
-    op_bytes = MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->experts_per_token,
-                                                       limits->experts, limits->expert_columns,
-                                                       limits->expert_width));
-    op_bytes = MAX(op_bytes, matmul_scratch_bytes(limits));
-    size_t piece = MIN(limits->collective_floats, MOST_BUFFERED_FLOATS) / (size_t)group->world;
-    piece = ROUND_UP(piece + 1, DEVICE_ALIGNMENT / sizeof(float));
-    return (workspace_sizes){
-        .scratch = MAX(MAX(op_bytes, TRANSFER_BYTES), link_check_bytes(group, limits)),
-        .arrivals = (size_t)limits->sequences * sizeof(unsigned),
-        .batch = batch_bytes(limits),
-        .collective = piece * (size_t)group->world * sizeof(float),
-        .piece_floats = (int)piece,
-    };
-}
-
-/* Its order of summation changes with a matmul's sizes. */
-static bool uses_cublas(const gpu_group *group) {
-    return !group->switches.deterministic;
-}
 
 static size_t cuda_workspace_bytes(const device_group *handle, const step_limits *limits) {
-    step_limits room = with_room_for_self_check(handle, limits);
-    workspace_sizes sizes = size_workspace(handle, &room);
-    size_t cublas = uses_cublas(handle) ? CUBLAS_WORKSPACE_BYTES : 0;
-    return cublas + self_check_bytes(handle) + matmul_input_bytes(&room) + ARRIVAL_BYTES +
-           sizes.scratch + sizes.arrivals + sizes.batch + 2 * sizes.collective +
-           oneshot_bytes(handle, limits);
+    return gpu_workspace_bytes(setup_of(handle), limits);
 }
 
 static bool create_event(gpu_rank *self, cudaEvent_t *event, infer_error *error) {
@@ -80,7 +41,7 @@ static bool allocate_workspace(gpu_rank *self, infer_error *error) {
         if (!(self->transfers[i].bytes = allocate_pinned(self, TRANSFER_BYTES, error)) ||
             !create_event(self, &self->transfers[i].drained, error))
             return false;
-    workspace_sizes sizes = size_workspace(self->group, &self->limits);
+    workspace_sizes sizes = size_workspace(setup_of(self->group), &self->limits);
     self->piece_floats = sizes.piece_floats;
     self->scratch_bytes = sizes.scratch;
     return allocate_step_buffer(self, &self->step_buffers[0], error) &&
@@ -116,7 +77,7 @@ static bool prepare_dense_kernels(gpu_rank *self, infer_error *error) {
 }
 
 static bool start_cublas(gpu_rank *self, infer_error *error) {
-    if (!uses_cublas(self->group))
+    if (!uses_cublas(setup_of(self->group)))
         return true;
     void *workspace = cuda_allocate(self, CUBLAS_WORKSPACE_BYTES, error);
     /* The stream comes first: setting it resets the workspace. */
@@ -230,7 +191,7 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
     self->group = group;
     self->watch = &group->watches[rank];
     self->gpu = gpu_of(group, rank)->number;
-    self->limits = with_room_for_self_check(group, limits);
+    self->limits = with_room_for_self_check(setup_of(group), limits);
     bool prepared = prepare_rank(self, error);
     self->limits = *limits;
     if (!prepared || !run_self_check(self, &cuda, error)) {
@@ -280,7 +241,7 @@ static void cuda_detach(device *handle) {
 
 static const backend cuda = {
     .name = "cuda",
-    .default_step_tokens = 2048,
+    .default_step_tokens = GPU_STEP_TOKENS,
     .mixed_step_tokens = 512,
     .queues_work = true,
     .open = cuda_open,
@@ -288,6 +249,7 @@ static const backend cuda = {
     .abort = cuda_abort,
     .give_up = cuda_give_up,
     .close = cuda_close,
+    .reserve_bytes = cuda_reserve_bytes,
     .workspace_bytes = cuda_workspace_bytes,
     .shrink_workspace = cuda_shrink_workspace,
     .attach = cuda_attach,
@@ -297,8 +259,8 @@ static const backend cuda = {
     .allocate = cuda_allocate,
     .write = cuda_write,
     .read = cuda_read,
-    .choose_format = cuda_choose_format,
-    .matrix_bytes = cuda_matrix_bytes,
+    .choose_format = gpu_choose_format,
+    .matrix_bytes = gpu_matrix_bytes,
     .load_rows = cuda_load_rows,
     .randomize_rows = cuda_randomize_rows,
     .fuses = cuda_fuses,

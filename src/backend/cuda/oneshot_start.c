@@ -8,41 +8,6 @@
 
 /* ---- The inboxes ---- */
 
-/* The largest sum: a whole graph's rows, of twice the widest models' channels. */
-enum { MOST_SUM_FLOATS = MOST_GRAPH_ROWS * 16384 };
-/* One shot saves a hop of a few microseconds, in which NVLink moves about this much from a GPU. */
-enum { MOST_ONESHOT_SENT_FLOATS = 384 << 10 };
-/* A gather goes in pieces that fit, but should not need many. */
-enum { LEAST_GATHER_FLOATS = 256 << 10 };
-
-#define NEXT_HALF_BYTES (ONESHOT_MOST_BLOCKS * sizeof(int))
-
-static int sum_width(const step_limits *limits) {
-    return padded_columns(MAX(limits->sum_width, 1));
-}
-
-static oneshot_sizes choose_sizes(int world, const step_limits *limits) {
-    size_t rows = MIN(MAX(limits->sequences, SMALL_MATMUL_ROWS), MOST_GRAPH_ROWS);
-    int largest = (int)MIN(rows * (size_t)sum_width(limits), MOST_SUM_FLOATS);
-    return (oneshot_sizes){MIN(largest, MOST_ONESHOT_SENT_FLOATS / (world - 1)), largest};
-}
-
-static int half_floats(int world, const step_limits *limits) {
-    oneshot_sizes most = choose_sizes(world, limits);
-    int sums = MAX(gpu_oneshot_sum_floats(world, most.one_shot, false),
-                   gpu_oneshot_sum_floats(world, most.two_shot, true));
-    int gathers = (int)MIN(limits->collective_floats, LEAST_GATHER_FLOATS);
-    return MAX(sums, ROUND_UP(gathers, ONESHOT_VECTOR));
-}
-
-static size_t inbox_bytes(int world, const step_limits *limits) {
-    return 2 * (size_t)half_floats(world, limits) * sizeof(float);
-}
-
-size_t oneshot_bytes(const gpu_group *group, const step_limits *limits) {
-    return group->switches.oneshot ? inbox_bytes(group->world, limits) + NEXT_HALF_BYTES : 0;
-}
-
 /* Waiting blocks may take half of a GPU's multiprocessors, so the ranks that are behind have room
  * to catch up. */
 static bool count_blocks(gpu_rank *self, infer_error *error) {
@@ -82,8 +47,8 @@ static bool make_inbox(gpu_rank *self, infer_error *error) {
         if (i != rank && !map_peer(self, group->gpus[i].number, error))
             return false;
     oneshot_links *links = &self->oneshot;
-    *links = (oneshot_links){rank, world, .half_floats = half_floats(world, &self->limits)};
-    size_t bytes = inbox_bytes(world, &self->limits);
+    *links = (oneshot_links){rank, world, .half_floats = oneshot_half_floats(world, &self->limits)};
+    size_t bytes = oneshot_inbox_bytes(world, &self->limits);
     return (rank > 0 || make_abort_flag(self, error)) && count_blocks(self, error) &&
            RANK_OK(gpu_preload_oneshot()) && (links->inbox = cuda_allocate(self, bytes, error)) &&
            (links->next_half = cuda_allocate(self, NEXT_HALF_BYTES, error)) &&
@@ -342,7 +307,7 @@ static bool fall_back(gpu_rank *self, infer_error *error) {
 bool start_oneshot(gpu_rank *self, infer_error *error) {
     if (!self->group->switches.oneshot)
         return true;
-    trial test = {self, .width = MIN(sum_width(&self->limits), MOST_WIDTH)};
+    trial test = {self, .width = MIN(oneshot_sum_width(&self->limits), MOST_WIDTH)};
     error->status = INFER_OK;
     bool passed = run_trial(&test, error);
     bool started = passed || (error->status == INFER_OK && fall_back(self, error));
@@ -352,7 +317,7 @@ bool start_oneshot(gpu_rank *self, infer_error *error) {
     if (!passed)
         return started;
     set_timeout(self, STEP_SHARE);
-    self->oneshot_most = choose_sizes(self->comm.world, &self->limits);
+    self->oneshot_most = oneshot_choose_sizes(self->comm.world, &self->limits);
     self->comm.transport = self->nccl ? "one-shot and NCCL" : "one-shot and copies";
     buffer_format(&self->report, "; a graph of five messages of %zu KiB by one-shot in %.0f us",
                   DIVIDE_UP(all_bytes(&test) / ARRAYS, 1024), test.seconds * 1e6);

@@ -5,9 +5,6 @@
 
 #include "rank.h"
 
-/* The device memory that start_oneshot takes. */
-size_t oneshot_bytes(const gpu_group *group, const step_limits *limits);
-
 /* All ranks call this together, once connected. It does nothing unless the group uses one-shot. If
  * that fails on any rank and may fall back, all go on without it, and their comms say why. */
 bool start_oneshot(gpu_rank *self, infer_error *error);

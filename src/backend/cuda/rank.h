@@ -5,8 +5,6 @@
 #include "cuda/oneshot.h"
 #include "group.h"
 
-#define TRANSFER_BYTES (4 * MEBIBYTE)
-
 /* Pinned host memory. The host fills one of these while the GPU drains the other. */
 typedef struct {
     void *bytes; /* [TRANSFER_BYTES] */
@@ -28,11 +26,6 @@ typedef struct {
     dtype type;
     bool sums;
 } collective_call;
-
-/* The most floats that a sum takes in each form. */
-typedef struct {
-    int one_shot, two_shot;
-} oneshot_sizes;
 
 typedef struct allocation allocation;
 typedef struct step_graph step_graph;
@@ -79,9 +72,6 @@ struct gpu_rank {
     oneshot_links oneshot;
     oneshot_sizes oneshot_most; /* zeros unless it has passed its test */
 };
-
-/* Larger batches need no graph, as their kernels take longer to run than to launch. */
-enum { MOST_GRAPH_ROWS = 256 };
 
 /* Whether the batch that was last uploaded is too large for a graph, as a prompt's is. Bytes then
  * count for more than launches. */

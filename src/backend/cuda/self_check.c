@@ -10,40 +10,6 @@
 
 #define REPORT_REQUEST "please report this, with the report of tools/gpu-check"
 
-size_t self_check_bytes(const gpu_group *group) {
-    return group->reference ? CHECK_BYTES : 0;
-}
-
-step_limits with_room_for_self_check(const gpu_group *group, const step_limits *model) {
-    step_limits room = *model, needed = check_limits(model);
-    if (!group->reference)
-        return room;
-#define RAISE(field) room.field = MAX(room.field, needed.field)
-    RAISE(rows);
-    RAISE(outputs);
-    RAISE(page_stride);
-    RAISE(tables);
-    RAISE(page_words);
-    RAISE(linear_columns);
-    RAISE(query_width);
-    RAISE(mla.heads);
-    RAISE(mla.plain);
-    RAISE(mla.width);
-    RAISE(mla.index_heads);
-    RAISE(mla.index_size);
-    RAISE(experts);
-    RAISE(experts_per_token);
-    RAISE(expert_columns);
-    RAISE(expert_width);
-    RAISE(scan_width);
-    RAISE(delta.key_heads);
-    RAISE(delta.value_heads);
-    RAISE(delta.key_size);
-    RAISE(delta.value_size);
-#undef RAISE
-    return room;
-}
-
 /* ---- One case ---- */
 
 typedef struct {

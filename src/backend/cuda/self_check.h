@@ -6,12 +6,6 @@
 
 #include "rank.h"
 
-/* The device memory that it allocates. */
-size_t self_check_bytes(const gpu_group *group);
-
-/* The model's limits, raised so that a workspace of that size also fits the check. */
-step_limits with_room_for_self_check(const gpu_group *group, const step_limits *model);
-
 /* Only the first rank on each GPU does anything, and it waits for no other. `api` is this back
  * end's own table. Once all ranks have attached, each must drop those paths. */
 bool run_self_check(gpu_rank *self, const backend *api, infer_error *error);

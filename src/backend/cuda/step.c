@@ -7,16 +7,6 @@
 
 /* ---- The batch, which is uploaded to addresses that never change ---- */
 
-/* The query tiles come first, and then the arrays, as the largest batch would have them. */
-static size_t tile_values(const step_limits *limits) {
-    size_t most_tiles = (size_t)limits->sequences + (size_t)limits->rows / QUERY_TILE_ROWS;
-    return most_tiles * sizeof(query_tile) / sizeof(int32_t);
-}
-
-size_t batch_bytes(const step_limits *limits) {
-    return (tile_values(limits) + batch_lay_out(largest_batch(limits)).end) * sizeof(int32_t);
-}
-
 static void copy_values(int32_t *to, const int32_t *from, int count) {
     if (count > 0)
         memcpy(to, from, (size_t)count * sizeof *from);

@@ -4,9 +4,6 @@
 
 #include "rank.h"
 
-/* What the batch takes on the GPU, and again in each step buffer's pinned memory. */
-size_t batch_bytes(const step_limits *limits);
-
 bool cuda_begin(device *handle, const batch *step, infer_error *error);
 bool cuda_run(device *handle, const call *calls, int count, infer_error *error);
 bool cuda_finish(device *handle, infer_error *error);

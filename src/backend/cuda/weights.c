@@ -7,16 +7,8 @@
 
 /* ---- Plain rows, padded as kernels.h says ---- */
 
-static size_t row_pitch(const matrix *shape) {
-    return dtype_bytes(shape->format.element, (size_t)padded_columns(shape->columns));
-}
-
-static size_t plain_bytes(const matrix *shape) {
-    return (size_t)shape->rows * row_pitch(shape);
-}
-
 weight_view gpu_view(const matrix *held) {
-    return (weight_view){held->format, .elements = {held->data, row_pitch(held)}};
+    return (weight_view){held->format, .elements = {held->data, gpu_row_pitch(held)}};
 }
 
 static bool load_plain(gpu_rank *self, const matrix *to, infer_range rows, const weight_view *from,
@@ -30,12 +22,13 @@ static bool load_plain(gpu_rank *self, const matrix *to, infer_range rows, const
     if (bytes == 0)
         return true;
     matrix block = *to;
-    block.data = (char *)to->data + (size_t)rows.first * row_pitch(to);
+    block.data = (char *)to->data + (size_t)rows.first * gpu_row_pitch(to);
 
     bool padded = padded_columns(to->columns) != to->columns;
     if (!padded && stored == to->format.element)
         return upload(self, block.data, source, bytes, error);
-    if (padded && !RANK_OK(cudaMemsetAsync(block.data, 0, row_count * row_pitch(to), self->stream)))
+    if (padded &&
+        !RANK_OK(cudaMemsetAsync(block.data, 0, row_count * gpu_row_pitch(to), self->stream)))
         return false;
     for (size_t done = 0; done < bytes; done += TRANSFER_BYTES) {
         size_t size = MIN(TRANSFER_BYTES, bytes - done);
@@ -48,10 +41,6 @@ static bool load_plain(gpu_rank *self, const matrix *to, infer_range rows, const
 }
 
 /* ---- Quantized rows, packed as quantized.h says ---- */
-
-static size_t packed_bytes(const matrix *shape) {
-    return shape->rows > 0 && shape->columns > 0 ? packed_of(shape).bytes : 0;
-}
 
 /* The planes go over as they are, in one copy for each run of rows, and the GPU shuffles them. */
 static bool load_packed(gpu_rank *self, const matrix *to, infer_range rows, const weight_view *from,
@@ -91,50 +80,13 @@ static bool load_packed(gpu_rank *self, const matrix *to, infer_range rows, cons
     return true;
 }
 
-/* ---- The table ---- */
-
-static const struct {
-    size_t (*bytes)(const matrix *shape);
-    bool (*load)(gpu_rank *self, const matrix *to, infer_range rows, const weight_view *from,
-                 infer_error *error);
-} FORMATS[] = {
-    [LAYOUT_BF16] = {plain_bytes, load_plain},
-    [LAYOUT_F32] = {plain_bytes, load_plain},
-    [LAYOUT_PACKED] = {packed_bytes, load_packed},
-};
-
-/* Those that format.h lists. */
-static bool has_kernels(weight_format format) {
-    switch (format.element) {
-    case DTYPE_I4:
-    case DTYPE_I8:
-        return (int)format.scale < PLAIN_DTYPES && !format.row_scales;
-    case DTYPE_E4M3:
-        return format.scale == DTYPE_F32 && !format.zeros && !format.row_scales;
-    case DTYPE_E2M1:
-        return !format.zeros &&
-               (format.scale == DTYPE_E4M3 || (format.scale == DTYPE_E8M0 && !format.row_scales));
-    default:
-        return false;
-    }
-}
-
-matrix cuda_choose_format(int rows, int columns, weight_format stored, matrix_use use) {
-    if (use == USE_EXACT)
-        return (matrix){NULL, rows, columns, plain_format(DTYPE_F32), LAYOUT_F32};
-    if (!format_is_plain(stored) && has_kernels(stored))
-        return (matrix){NULL, rows, columns, stored, LAYOUT_PACKED};
-    return (matrix){NULL, rows, columns, plain_format(DTYPE_BF16), LAYOUT_BF16};
-}
-
-size_t cuda_matrix_bytes(const matrix *shape) {
-    return FORMATS[shape->layout].bytes(shape);
-}
+/* ---- The back end's functions ---- */
 
 bool cuda_load_rows(device *handle, const matrix *to, infer_range rows, const weight_view *from,
                     infer_error *error) {
     nvtxRangePushA("load");
-    bool loaded = FORMATS[to->layout].load(handle, to, rows, from, error);
+    bool loaded =
+        (to->layout == LAYOUT_PACKED ? load_packed : load_plain)(handle, to, rows, from, error);
     nvtxRangePop();
     return loaded;
 }

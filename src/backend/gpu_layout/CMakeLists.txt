@@ -1,0 +1,2 @@
+infer_layer(gpu_layout USES infer_base)
+target_include_directories(infer_gpu_layout PRIVATE no_cuda)
