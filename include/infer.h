@@ -195,14 +195,17 @@ typedef enum { INFER_QUANTIZE_NONE, INFER_QUANTIZE_INT8, INFER_QUANTIZE_INT4 } i
 
 typedef struct {
     size_t size;
-    int tp;                     /* ranks, 1 to INFER_MAX_RANKS; default 1 */
+    int tp;                     /* ranks of each stage; default 1 */
     const char *path;           /* a YAML or JSON plan file, or */
     const char *text;           /* the same as a string; with neither, the default plan */
-    const double *tensor_split; /* `tp` positive shares, for unequal devices; default equal */
+    const double *tensor_split; /* a positive share for each rank; default equal */
     int moe_ep; /* deals routed experts out to this many groups of ranks; 0 leaves it to the plan */
     bool deterministic; /* the same bits at any `tp`, batch, step size and thread count */
     infer_callbacks callbacks;
     infer_quantize quantize; /* refused for a checkpoint that is quantized already */
+    /* Pipeline stages, each with a run of the layers; default 1. There are tp x pp ranks, at most
+     * INFER_MAX_RANKS, and every array of ranks holds them stage by stage. */
+    int pp;
 } infer_plan_options;
 
 /* The half-open range [first, end). */
@@ -245,6 +248,14 @@ typedef struct {
     int width;           /* values in each token's result */
 } infer_collective_info;
 
+/* The first stage also has the embedding, and the last has the head. */
+typedef struct {
+    infer_range layers; /* empty only if there are more stages than layers */
+    infer_range modules,
+        collectives; /* of the plan's lists; other stages' ranks hold none of them */
+    int sent_width;  /* the values that each rank hands to the next stage, for each token */
+} infer_stage_info;
+
 /* Modules and collectives are in the order of one step. */
 typedef struct {
     int tp;
@@ -259,6 +270,8 @@ typedef struct {
     /* For each rank, what stays of kv_bytes_per_token once a token has left all windows. */
     const uint64_t *lasting_kv_bytes;
     bool whole_cache; /* each rank that attends holds all of the KV cache, as with MLA */
+    int pp;
+    const infer_stage_info *stages;
 } infer_plan_info;
 
 void infer_plan_options_init(infer_plan_options *options, size_t size);
@@ -338,6 +351,7 @@ typedef struct {
     const char *transport;
     double device_seconds; /* the part of opening that started and connected the devices */
     int saved_states;      /* they are part of each rank's state_bytes */
+    int pp;                /* `ranks` has tp x pp entries */
 } infer_engine_info;
 
 /* Totals since the engine opened. A step with any prompt token in it counts as prefill. */

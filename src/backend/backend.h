@@ -17,7 +17,8 @@ typedef struct {
 } gpu_switches;
 
 typedef struct {
-    int ranks;
+    int ranks;           /* of all stages; `rank` in this file counts among these */
+    int stages;          /* equal runs of the ranks, each with its own collectives; 0 means 1 */
     int threads;         /* CPU: in all, raised to one a rank; 0 for the usable cores */
     const char *kernels; /* CPU: a kernel set's name; NULL for the fastest */
     bool float32;        /* CPU: no matmul rounds its input */

@@ -55,8 +55,11 @@ const flag flags[] = {
      .help = "Seeded weights, which need only config.json"},
 
     {HEADING("Plan")},
-    {"--tp", "N", SETS(INT, tp), PLANNERS, .help = "Ranks, 1 to 64 (default 1)",
+    {"--tp", "N", SETS(INT, tp), PLANNERS, .help = "Ranks of each stage, 1 to 64 (default 1)",
      FROM(1, INFER_MAX_RANKS), .aliases = {"--tensor-parallel-size", "-tp"}, SWEEPS(tp)},
+    {"--pp", "N", SETS(INT, pp), PLANNERS,
+     .help = "Pipeline stages, which share the layers out (default 1)", FROM(1, INFER_MAX_RANKS),
+     .aliases = {"--pipeline-parallel-size", "-pp"}},
     {"--sharding", "FILE", SETS(NAME, sharding), PLANNERS, .help = "A YAML or JSON plan",
      SWEEPS(sharding)},
     {"--tensor-split", "24,24,12", SETS(SHARES, tensor_split), PLANNERS,
@@ -64,7 +67,7 @@ const flag flags[] = {
     {"--moe-ep", "N", SETS(INT, moe_ep), PLANNERS,
      .help = "Deal routed experts out to N groups of ranks", FROM(1, INFER_MAX_RANKS)},
     {"--deterministic", NULL, SETS(SWITCH, deterministic), PLANNERS,
-     .help = "The same bits at any --tp, batch and step size"},
+     .help = "The same bits at any --tp, --pp, batch and step size"},
 
     {HEADING("Devices and memory")},
     {"--device", "auto|cpu|cuda", SETS(CHOICE, device), PLANNERS,

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 #include "base/file.h"
 #include "base/vocabulary_files.h"
 #include "cli/console.h"
+#include "cli/values.h"
 #include "frontend/format.h"
 
 enum { MAX_FOLDER_TYPOS = 3 };
@@ -19,7 +21,9 @@ infer_plan_options loader_plan_options(const loader *llm) {
     const settings *args = llm->args;
     infer_plan_options options;
     infer_plan_options_init(&options, sizeof options);
-    options.tp = given_or(args->tp, args->tensor_split.count ? (int)args->tensor_split.count : 1);
+    options.pp = given_or(args->pp, 1);
+    int listed = (int)args->tensor_split.count / options.pp;
+    options.tp = given_or(args->tp, listed ? listed : 1);
     options.path = args->sharding;
     options.tensor_split = args->tensor_split.items;
     options.moe_ep = given_or(args->moe_ep, 0);
@@ -194,10 +198,11 @@ bool loader_open_chat(loader *llm, bool required, infer_error *error) {
 
 bool loader_open_plan(loader *llm, infer_error *error) {
     infer_plan_options options = loader_plan_options(llm);
-    if (options.tensor_split && llm->args->tensor_split.count != (size_t)options.tp)
+    if (options.tensor_split && llm->args->tensor_split.count != (size_t)options.tp * options.pp)
         return FAIL(error, INFER_ERROR_ARGUMENT,
-                    "--tensor-split needs one share for each rank: it has %zu, and --tp is %d",
-                    llm->args->tensor_split.count, options.tp);
+                    "--tensor-split needs one share for each rank: it has %zu, and --tp%s is %d",
+                    llm->args->tensor_split.count, options.pp > 1 ? " times --pp" : "",
+                    options.tp * options.pp);
     if (!fetch(llm, HUB_CONFIG, error) ||
         (llm->samples && !fetch(llm, HUB_GENERATION_CONFIG, error)))
         return false;
@@ -235,16 +240,20 @@ bool loader_open_engine(loader *llm, infer_engine_options *options, size_t conte
 
 void loader_note_load(const loader *llm) {
     const infer_engine_info *engine = infer_engine_describe(llm->engine);
+    short_text stages = {""};
+    if (engine->pp > 1)
+        snprintf(stages.text, sizeof stages.text, " --pp %d", engine->pp);
     note("loaded in %.2f s (tokenizer %.2f, plan %.2f, devices %.2f, weights %.2f) on %s at --tp "
-         "%d, with a context of %d tokens",
+         "%d%s, with a context of %d tokens",
          llm->tokenizer_seconds + llm->plan_seconds + llm->load_seconds, llm->tokenizer_seconds,
          llm->plan_seconds, engine->device_seconds, llm->load_seconds - engine->device_seconds,
-         engine->device, engine->tp, engine->max_context);
+         engine->device, engine->tp, stages.text, engine->max_context);
     if (engine->saved_states > 0)
         note("up to %d recurrent states are saved, for prompts that start alike",
              engine->saved_states);
     /* CUDA's numbers may not be nvidia-smi's, but the PCI address in each name is. */
-    for (int rank = 0; strcmp(engine->device, "cuda") == 0 && rank < engine->tp; rank++)
+    for (int rank = 0; strcmp(engine->device, "cuda") == 0 && rank < engine->tp * engine->pp;
+         rank++)
         note("rank %d: %s", rank, engine->ranks[rank].name);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
     const char *model, *revision, *quantize;
     bool random_weights;
 
-    int tp, moe_ep;
+    int tp, pp, moe_ep;
     const char *sharding;
     value_list tensor_split; /* of double */
     bool deterministic;
@@ -65,7 +65,8 @@ typedef struct {
     bool profile, markdown;
     const char *stored_report, *baseline, *max_regression;
     struct {
-        value_list tp, sharding, batch, prompt_tokens, depth; /* of const char *, each checked */
+        value_list tp, pp, sharding, batch, prompt_tokens,
+            depth; /* of const char *, each checked */
     } sweeps;
 } settings;
 

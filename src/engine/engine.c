@@ -53,7 +53,8 @@ static bool describe(infer_engine *self, const setup *s, infer_error *error) {
     int ranks = s->spec.plan->ranks;
     infer_device_info *devices = ARENA_NEW(&self->memory, infer_device_info, (size_t)ranks, error);
     self->info = (infer_engine_info){.device = self->backend->name,
-                                     .tp = ranks,
+                                     .tp = s->spec.plan->tp,
+                                     .pp = s->spec.plan->pp,
                                      .max_context = s->budget.max_context,
                                      .max_sequences = s->spec.limits.sequences,
                                      .step_tokens = s->spec.limits.rows,
@@ -164,6 +165,8 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
                         const infer_engine_options *options, infer_error *error) {
     setup s;
     checkpoint files = {0};
+    if (plan->plan.pp > 1)
+        return FAIL(error, INFER_ERROR_UNSUPPORTED, "--pp can be planned, but not yet run");
     bool ok = setup_begin(&s, plan, options, error) &&
               find_weights(&s, &files, &plan->model->model, error) &&
               start_devices(self, &s, plan, error) && load_ranks(self, &s, &files, error) &&

@@ -8,10 +8,19 @@
 #include "plan/summary.h"
 #include "plan/yaml_tree.h"
 
-static const infer_plan_options DEFAULT_OPTIONS = {.size = sizeof(infer_plan_options), .tp = 1};
+static const infer_plan_options DEFAULT_OPTIONS = {
+    .size = sizeof(infer_plan_options), .tp = 1, .pp = 1};
 
 void infer_plan_options_init(infer_plan_options *options, size_t size) {
     sized_init(options, size, &DEFAULT_OPTIONS);
+}
+
+/* A program that fills the struct by hand, and knows nothing of stages, leaves `pp` at 0. */
+static bool read_options(infer_plan_options *to, const infer_plan_options *from,
+                         infer_error *error) {
+    bool ok = sized_read(to, from, error);
+    to->pp += to->pp == 0;
+    return ok;
 }
 
 static bool check_options(const infer_plan_options *options, infer_error *error) {
@@ -20,9 +29,13 @@ static bool check_options(const infer_plan_options *options, infer_error *error)
     if (options->tp < 1 || options->tp > INFER_MAX_RANKS)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--tp must be from 1 to %d, not %d",
                     INFER_MAX_RANKS, options->tp);
+    if (options->pp < 1 || options->pp > INFER_MAX_RANKS / options->tp)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "--pp must be from 1 to %d at --tp %d, not %d, as there are at most %d ranks",
+                    INFER_MAX_RANKS / options->tp, options->tp, options->pp, INFER_MAX_RANKS);
     if (options->moe_ep < 0)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--moe-ep cannot be %d", options->moe_ep);
-    for (int rank = 0; options->tensor_split && rank < options->tp; rank++) {
+    for (int rank = 0; options->tensor_split && rank < options->tp * options->pp; rank++) {
         double share = options->tensor_split[rank];
         if (!(share >= least_share && share <= most_share))
             return FAIL(error, INFER_ERROR_ARGUMENT,
@@ -61,7 +74,7 @@ static bool build(infer_plan *self, const plan_request *request, infer_error *er
 
 static uint64_t kv_bytes(const infer_plan_info *info) {
     uint64_t bytes = 0;
-    for (int rank = 0; rank < info->tp; rank++)
+    for (int rank = 0; rank < info->tp * info->pp; rank++)
         bytes += info->ranks[rank].kv_bytes_per_token;
     return bytes;
 }
@@ -104,7 +117,7 @@ static void note_left_whole(const infer_plan *self, const infer_plan_info *usual
 static bool note_extra_cost(const infer_plan *self, plan_request request, infer_error *error) {
     const infer_callbacks *callbacks = request.callbacks;
     infer_plan usual = {.model = self->model};
-    request.file = &(plan_file){0};
+    request.file = &(plan_file){.partition = request.file->partition};
     request.callbacks = NULL;
     bool ok = build(&usual, &request, error);
     if (ok && (self->info.collective_count > usual.info.collective_count ||
@@ -123,7 +136,8 @@ static bool note_extra_cost(const infer_plan *self, plan_request request, infer_
 static bool create(infer_plan *self, const infer_plan_options *options, infer_error *error) {
     plan_file file = {0};
     rule_list factory = {0};
-    plan_request request = {.ranks = options->tp,
+    plan_request request = {.tp = options->tp,
+                            .pp = options->pp,
                             .shares = options->tensor_split,
                             .moe_ep = options->moe_ep,
                             .deterministic = options->deterministic,
@@ -147,7 +161,7 @@ infer_status infer_plan_create(const infer_model *model, const infer_plan_option
     infer_plan *self = calloc(1, sizeof *self);
     if (self)
         self->model = model;
-    bool ok = self ? sized_read(&chosen, options, error) && create(self, &chosen, error)
+    bool ok = self ? read_options(&chosen, options, error) && create(self, &chosen, error)
                    : FAIL_MEMORY(error);
     if (!ok)
         infer_plan_close(self);

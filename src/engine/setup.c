@@ -84,6 +84,7 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
     infer_allreduce allreduce = choose_allreduce(o->allreduce, &plan->info);
     bool oneshot = allreduce != INFER_ALLREDUCE_NCCL;
     group_options wanted = {.ranks = plan->plan.ranks,
+                            .stages = plan->plan.pp,
                             .threads = o->threads,
                             .kernels = o->cpu_kernels,
                             .float32 = o->float32,

@@ -100,5 +100,6 @@ op builder_op(const builder *b, op_kind kind, value x) {
 }
 
 value builder_emit(builder *b, op fresh) {
+    fresh.layer = b->layer;
     return APPEND(b, ops, op_count, fresh);
 }

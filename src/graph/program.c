@@ -1,7 +1,7 @@
 #include "graph/program.h"
 
 op op_blank(op_kind kind) {
-    op blank = {.kind = kind, .module = NONE, .axis = NONE};
+    op blank = {.kind = kind, .module = NONE, .layer = NONE, .axis = NONE};
     for (int i = 0; i < MAX_INPUTS; i++)
         blank.inputs[i] = NONE;
     for (int i = 0; i < MAX_WEIGHTS; i++)

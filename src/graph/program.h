@@ -148,6 +148,7 @@ typedef struct {
     value inputs[MAX_INPUTS];       /* NONE where unused */
     weight_id weights[MAX_WEIGHTS]; /* likewise */
     module_id module;
+    int layer; /* NONE before and after the layers */
 
     /* The result. */
     row_kind rows;

@@ -19,8 +19,8 @@ static inline uint64_t slice_elements(weight_slice slice) {
 typedef struct {
     const program *program;
     const op *op;
-    int ranks;
-    const infer_range *all_ranges; /* every rank's range of the result's axis */
+    int ranks;                     /* of its stage */
+    const infer_range *all_ranges; /* each one's range of the result's axis */
     infer_range in[MAX_INPUTS], out;
     weight_slice weights[MAX_WEIGHTS];
 } op_shard;

@@ -10,11 +10,16 @@
 
 typedef struct {
     const program *program;
-    int ranks;
-    infer_range *ranges;
+    int ranks;      /* of one stage */
+    int first_rank; /* that stage's, among those of the plan */
+    const sharding *plan;
     double shares[INFER_MAX_RANKS]; /* they sum to 1 */
     double loads[INFER_MAX_RANKS];  /* parameters dealt so far */
 } dealer;
+
+static infer_range *ranges_of(const dealer *d, axis_id id) {
+    return d->plan->ranges + (size_t)id * (size_t)d->plan->ranks + d->first_rank;
+}
 
 /* The rank that is owed the most of a piece; among equals, the one that holds the least so far. */
 static int neediest(const dealer *d, const double *owed) {
@@ -66,7 +71,7 @@ static void deal_leader(const dealer *d, const axis *a, infer_range *ranges) {
 
 static void follow_leader(const dealer *d, const axis *a, infer_range *ranges) {
     const axis *leader = &d->program->axes[a->leader];
-    const infer_range *led = d->ranges + (size_t)a->leader * (size_t)d->ranks;
+    const infer_range *led = ranges_of(d, a->leader);
     int group = leader->channels / axis_units(a);
     for (int rank = 0; rank < d->ranks; rank++) {
         int first = led[rank].first / group;
@@ -93,7 +98,7 @@ static void add_loads(dealer *d, axis_id id, const infer_range *ranges) {
 
 static void deal_axis(dealer *d, axis_id id) {
     const axis *a = &d->program->axes[id];
-    infer_range *ranges = d->ranges + (size_t)id * (size_t)d->ranks;
+    infer_range *ranges = ranges_of(d, id);
     if (a->kind == AXIS_WHOLE) {
         for (int rank = 0; rank < d->ranks; rank++)
             ranges[rank] = (infer_range){0, a->channels};
@@ -146,7 +151,8 @@ static bool deal_experts(const dealer *d, sharding *self, arena *memory, infer_e
     const program *p = d->program;
     grid asked = make_grid(d, self->moe_ep ? self->moe_ep : d->ranks);
     grid single_ranks = make_grid(d, d->ranks);
-    for (const op *o = p->ops; o < p->ops + p->op_count; o++) {
+    infer_range ops = plan_stage(self, d->first_rank)->ops;
+    for (const op *o = p->ops + ops.first; o < p->ops + ops.end; o++) {
         if (o->kind != OP_EXPERTS)
             continue;
         const weight *down = &p->weights[o->weights[EXPERTS_DOWN]];
@@ -157,12 +163,12 @@ static bool deal_experts(const dealer *d, sharding *self, arena *memory, infer_e
         if (chosen != ACTION_EXPERT && chosen != ACTION_GATHER)
             continue;
         grid *g = chosen == ACTION_EXPERT ? &asked : &single_ranks;
-        infer_range *experts = ARENA_NEW(memory, infer_range, 2 * (size_t)d->ranks, error);
+        infer_range *experts = ARENA_NEW(memory, infer_range, 2 * (size_t)self->ranks, error);
         if (!experts)
             return false;
-        infer_range *widths = experts + d->ranks;
-        deal_to_runs(d, g, &p->axes[down->experts], experts);
-        deal_within_runs(d, g, &p->axes[down->columns], widths);
+        infer_range *widths = experts + self->ranks;
+        deal_to_runs(d, g, &p->axes[down->experts], experts + d->first_rank);
+        deal_within_runs(d, g, &p->axes[down->columns], widths + d->first_rank);
         *layout = (expert_layout){experts, g->members > 1 ? widths : NULL};
     }
     return true;
@@ -187,13 +193,10 @@ static bool cut_between_blocks(program *p, arena *memory, infer_error *error) {
     return true;
 }
 
-bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error *error) {
+static bool deal_stage(sharding *self, int first_rank, arena *memory, const double *shares,
+                       infer_error *error) {
     const program *p = &self->program;
-    self->ranges = ARENA_NEW(memory, infer_range, (size_t)p->axis_count * self->ranks, error);
-    self->experts = ARENA_NEW(memory, expert_layout, (size_t)p->module_count, error);
-    if (!self->ranges || !self->experts || !cut_between_blocks(&self->program, memory, error))
-        return false;
-    dealer d = {.program = p, .ranks = self->ranks, .ranges = self->ranges};
+    dealer d = {.program = p, .ranks = self->tp, .first_rank = first_rank, .plan = self};
     double total = 0;
     for (int rank = 0; rank < d.ranks; rank++)
         total += shares ? shares[rank] : 1;
@@ -206,4 +209,14 @@ bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error 
             if (p->axes[id].kind == kind)
                 deal_axis(&d, id);
     return deal_experts(&d, self, memory, error);
+}
+
+bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error *error) {
+    const program *p = &self->program;
+    self->ranges = ARENA_NEW(memory, infer_range, (size_t)p->axis_count * self->ranks, error);
+    self->experts = ARENA_NEW(memory, expert_layout, (size_t)p->module_count, error);
+    bool ok = self->ranges && self->experts && cut_between_blocks(&self->program, memory, error);
+    for (int first = 0; ok && first < self->ranks; first += self->tp)
+        ok = deal_stage(self, first, memory, shares ? shares + first : NULL, error);
+    return ok;
 }

@@ -40,18 +40,22 @@ static bool is_inside_block(const decider *d, axis_id id) {
 
 static double narrowest_slice(const decider *d, int width) {
     const double *shares = d->request->shares;
-    double least = INFINITY, total = 0;
-    for (int rank = 0; rank < d->plan->ranks; rank++) {
-        least = fmin(least, shares ? shares[rank] : 1);
-        total += shares ? shares[rank] : 1;
+    double narrowest = width;
+    for (int first = 0; first < d->plan->ranks; first += d->plan->tp) {
+        double least = INFINITY, total = 0;
+        for (int rank = first; rank < first + d->plan->tp; rank++) {
+            least = fmin(least, shares ? shares[rank] : 1);
+            total += shares ? shares[rank] : 1;
+        }
+        narrowest = fmin(narrowest, round(width * least / total));
     }
-    return round(width * least / total);
+    return narrowest;
 }
 
 /* Whether a quantized width has too few blocks to share out, where there are experts enough. */
 static bool has_too_few_blocks(const decider *d, axis_id width) {
     const program *p = d->program;
-    int ranks = d->plan->ranks, channels = p->axes[width].channels;
+    int ranks = d->plan->tp, channels = p->axes[width].channels;
     for (const weight *w = p->weights; w < p->weights + p->weight_count; w++) {
         int block = format_cut(w->format);
         if (w->columns != width || block == 0 || block >= channels || weight_blocks(p, w) < ranks)

@@ -6,7 +6,7 @@
 
 #include "base/edit_distance.h"
 
-enum { MAX_HEAD_DIM = 1 << 24 };
+enum { MAX_HEAD_DIM = 1 << 24, MAX_STAGE_LAYERS = 1 << 20 };
 
 /* Flags and counts may be in quotes. */
 static bool read_flag(const reader *r, const json *node, bool wanted, bool *is_wanted) {
@@ -125,6 +125,32 @@ static bool read_process_grid(reader *r, const json *node) {
     return read_grid(r, node, "tp", "ep");
 }
 
+/* pp_partition's length wins over it. */
+static bool read_stage_count(reader *r, const json *node) {
+    stage_partition *to = &r->plan->partition;
+    int size;
+    if (!read_count(r, node, INFER_MAX_RANKS, &size))
+        return false;
+    if (!to->stages)
+        *to = (stage_partition){r->file, node->line, .size = size};
+    return true;
+}
+
+static bool read_partition(reader *r, const json *node) {
+    if (!json_is(node, JSON_ARRAY) || node->count == 0 || node->count > INFER_MAX_RANKS)
+        return REFUSE(r, node, "%s must list the layers of up to %d stages, such as [17, 13]",
+                      node->key, INFER_MAX_RANKS);
+    stage_partition *to = &r->plan->partition;
+    *to = (stage_partition){r->file, node->line, .size = (int)node->count};
+    JSON_EACH (item, node) {
+        json count = *item;
+        count.key = "each entry of pp_partition";
+        if (!read_count(r, &count, MAX_STAGE_LAYERS, &to->layers[to->stages++]))
+            return false;
+    }
+    return true;
+}
+
 /* A layout that we do not have. The answer is the same without it. */
 static bool skip_layout(reader *r, const json *node) {
     if (!json_is(node, JSON_BOOL) || node->boolean)
@@ -163,6 +189,9 @@ const setting PLAN_OPTIONS[] = {
     {"use_sharding_from_factory", read_use_factory},
     {"dist_mapping", read_dist_mapping},
     {"process_grid", read_process_grid},
+    {"pipeline_parallel_size", read_stage_count},
+    {"pipeline-parallel-size", read_stage_count},
+    {"pp_partition", read_partition},
     {"enable_attention_dp", skip_layout},
     {"shard_layers", skip_layout},
     {"simple_shard_filter", skip_layout},

@@ -2,7 +2,9 @@
  *
  *     partial -> replicated    all-reduce
  *     split -> replicated      all-gather
- *     replicated -> split      slice, which costs nothing */
+ *     replicated -> split      slice, which costs nothing
+ *
+ * What crosses from one stage to the next is replicated, as each stage has its own ranges. */
 #include "plan/plan.h"
 
 /* One value of the model, in each placement that it has been put in so far. */
@@ -14,6 +16,8 @@ typedef struct {
     const sharding *plan;
     const op *model_ops;
     forms *forms;
+    value *last_readers; /* of the model's values */
+    int first_rank;      /* of the stage that is being placed */
     op *ops;
     int count;
 } placer;
@@ -30,6 +34,7 @@ static value emit(placer *p, op placed) {
 static value move(placer *p, op_kind kind, value from, placement to) {
     op moved = op_blank(kind);
     moved.inputs[SOLE] = from;
+    moved.layer = p->ops[p->count - 1].layer;
     moved.rows = p->ops[from].rows;
     moved.axis = p->ops[from].axis;
     moved.placement = to;
@@ -86,8 +91,8 @@ static layout unit_by_unit(const placer *p, const op *o) {
 }
 
 static layout group_by_group(const placer *p, const op *o) {
-    const infer_range *ranges = plan_ranges(p->plan, o->axis);
-    for (int rank = 0; rank < p->plan->ranks; rank++)
+    const infer_range *ranges = plan_ranges(p->plan, o->axis) + p->first_rank;
+    for (int rank = 0; rank < p->plan->tp; rank++)
         if (ranges[rank].end % o->norm.group != 0)
             return WHOLE;
     return unit_by_unit(p, o);
@@ -118,7 +123,7 @@ static layout apply_rule(const placer *p, const op *o) {
 
 static void place(placer *p, value x) {
     op placed = p->model_ops[x];
-    layout chosen = p->plan->ranks > 1 ? apply_rule(p, &placed) : WHOLE;
+    layout chosen = p->plan->tp > 1 ? apply_rule(p, &placed) : WHOLE;
     for (int i = 0; i < MAX_INPUTS && placed.inputs[i] != NONE; i++) {
         bool whole = OP_TABLE[placed.kind].inputs[i].whole;
         placed.inputs[i] = require(p, placed.inputs[i], whole ? REPLICATED : chosen.in);
@@ -132,18 +137,61 @@ static void place(placer *p, value x) {
         require(p, x, REPLICATED);
 }
 
+/* Lists the values before `cut` that an op after it reads. */
+static bool hand_over(placer *p, value cut, pipeline_stage *stage, arena *memory,
+                      infer_error *error) {
+    value *sent = NULL;
+    for (value x = 0; x < cut; x++) {
+        if (p->last_readers[x] < cut)
+            continue;
+        sent = arena_extend(memory, sent, (size_t)stage->sent_count, sizeof *sent, error);
+        if (!sent)
+            return false;
+        sent[stage->sent_count++] = require(p, x, REPLICATED);
+        p->forms[x].as[SPLIT] = NONE;
+    }
+    stage->sent = sent;
+    return true;
+}
+
+/* Leaves the stage with its run of the placed ops, in place of the model's. */
+static bool place_stage(placer *p, pipeline_stage *stage, arena *memory, infer_error *error) {
+    infer_range model_ops = stage->ops;
+    stage->ops.first = p->count;
+    for (value x = model_ops.first; x < model_ops.end; x++)
+        place(p, x);
+    if (model_ops.end == p->plan->program.op_count)
+        require(p, model_ops.end - 1, REPLICATED);
+    bool ok = hand_over(p, model_ops.end, stage, memory, error);
+    stage->ops.end = p->count;
+    return ok;
+}
+
 bool plan_place(sharding *self, arena *memory, infer_error *error) {
-    /* A value is made once, and moved at most twice. */
+    /* A value is made once, and moved at most twice. Each later stage may slice it again. */
     enum { MOST_FORMS = 3 };
     size_t count = (size_t)self->program.op_count;
     placer p = {.plan = self, .model_ops = self->program.ops};
     p.forms = ARENA_NEW(memory, forms, count, error);
-    p.ops = ARENA_NEW(memory, op, MOST_FORMS * count, error);
-    if (!p.forms || !p.ops)
+    p.last_readers = ARENA_NEW(memory, value, count, error);
+    if (!p.forms || !p.last_readers)
         return false;
-    for (value x = 0; x < (value)count; x++)
-        place(&p, x);
-    require(&p, (value)count - 1, REPLICATED);
+    size_t slices = 0;
+    for (int rank = 0; rank < self->ranks; rank += self->tp) {
+        infer_range ops = plan_stage(self, rank)->ops;
+        for (value x = ops.first; x < ops.end; x++) {
+            for (int i = 0; i < MAX_INPUTS && p.model_ops[x].inputs[i] != NONE; i++) {
+                p.last_readers[p.model_ops[x].inputs[i]] = x;
+                slices += p.model_ops[x].inputs[i] < ops.first;
+            }
+        }
+    }
+    p.ops = ARENA_NEW(memory, op, MOST_FORMS * count + slices, error);
+    if (!p.ops)
+        return false;
+    for (; p.first_rank < self->ranks; p.first_rank += self->tp)
+        if (!place_stage(&p, &self->stages[p.first_rank / self->tp], memory, error))
+            return false;
     self->program.ops = p.ops;
     self->program.op_count = p.count;
     return true;

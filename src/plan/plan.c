@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include "readers/formats.h"
 #include "readers/quantizer.h"
 
 static bool choose_grid(sharding *self, const plan_request *request, infer_error *error) {
@@ -12,29 +13,30 @@ static bool choose_grid(sharding *self, const plan_request *request, infer_error
                  request->moe_ep ? "--moe-ep" : "dist_mapping");
         return true;
     }
-    self->moe_ep = groups ? groups : self->ranks / members;
-    if (self->moe_ep > 0 &&
-        self->moe_ep * (members ? members : self->ranks / groups) == self->ranks)
+    self->moe_ep = groups ? groups : self->tp / members;
+    if (self->moe_ep > 0 && self->moe_ep * (members ? members : self->tp / groups) == self->tp)
         return true;
     if (request->moe_ep)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--moe-ep %d must divide --tp %d", groups,
-                    self->ranks);
+                    self->tp);
     if (request->file->grid_is_hint) {
         log_line(request->callbacks, INFER_LOG_NOTE,
                  "%s:%d: skipping the expert grid, which does not fit --tp %d",
-                 request->file->grid_file, request->file->grid_line, self->ranks);
+                 request->file->grid_file, request->file->grid_line, self->tp);
         self->moe_ep = 0;
         return true;
     }
     /* The file is sound: it suits another --tp. */
     return FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "%s:%d: dist_mapping's moe_tp times moe_ep must equal --tp, which is %d",
-                request->file->grid_file, request->file->grid_line, self->ranks);
+                request->file->grid_file, request->file->grid_line, self->tp);
 }
 
 bool plan_build(sharding *self, arena *memory, const program *model, const plan_request *request,
                 infer_error *error) {
-    *self = (sharding){.ranks = request->ranks,
+    *self = (sharding){.tp = request->tp,
+                       .pp = request->pp,
+                       .ranks = request->tp * request->pp,
                        .program = *model,
                        .oneshot = request->file->oneshot,
                        .nccl = request->file->nccl};
@@ -43,7 +45,15 @@ bool plan_build(sharding *self, arena *memory, const program *model, const plan_
         !quantizer_choose_formats(&self->program, codes, memory, error))
         return false;
     return choose_grid(self, request, error) && plan_decide(self, memory, request, error) &&
+           plan_stages(self, memory, request, error) &&
            plan_deal(self, memory, request->shares, error) && plan_place(self, memory, error);
+}
+
+int plan_sent_width(const sharding *self, const pipeline_stage *from) {
+    int width = 0;
+    for (int i = 0; i < from->sent_count; i++)
+        width += self->program.axes[self->program.ops[from->sent[i]].axis].channels;
+    return width;
 }
 
 static infer_range held(const sharding *self, axis_id id, const infer_range *cut, int rank) {
@@ -85,7 +95,7 @@ weight_cuts plan_cuts(const sharding *self, const op *user, weight_id id) {
 /* A sum over ranks must count a bias once. An expert's goes with the first slice of its width. */
 static bool leaves_bias_out(const sharding *self, const op *user, const weight *w, int rank) {
     if (w->experts == NONE)
-        return rank > 0;
+        return rank % self->tp > 0;
     const infer_range *widths = self->experts[user->module].widths;
     return self->program.axes[w->rows].kind != AXIS_INNER && widths &&
            (widths[rank].first > 0 || widths[rank].end == 0);
@@ -105,8 +115,11 @@ static weight_slice slice_of(const sharding *self, const op *user, weight_id id,
 
 op_shard plan_shard(const sharding *self, value x, int rank) {
     const op *o = &self->program.ops[x];
-    op_shard shard = {&self->program, o, self->ranks, plan_ranges(self, o->axis),
-                      .out = plan_channels(self, x, rank)};
+    op_shard shard = {&self->program, o, self->tp,
+                      .all_ranges = plan_ranges(self, o->axis) + (rank - rank % self->tp)};
+    if (!plan_runs(self, x, rank))
+        return shard;
+    shard.out = plan_channels(self, x, rank);
     for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
         shard.in[i] = plan_channels(self, o->inputs[i], rank);
     for (int i = 0; i < MAX_WEIGHTS; i++)
@@ -117,8 +130,25 @@ op_shard plan_shard(const sharding *self, value x, int rank) {
 
 bool plan_reuses_embedding(const sharding *self, const op *user, weight_id id) {
     weight_id table = self->program.weights[id].tied_to;
-    if (table == NONE)
+    if (table == NONE || self->pp > 1)
         return false;
     weight_cuts own = plan_cuts(self, user, id);
     return own.rows == plan_cuts(self, &self->program.ops[0], table).rows && !own.columns;
+}
+
+uint64_t plan_weight_bytes(const sharding *self, const op_shard *shard) {
+    uint64_t bytes = 0;
+    for (int i = 0; i < MAX_WEIGHTS; i++) {
+        weight_id id = shard->op->weights[i];
+        weight_slice slice = shard->weights[i];
+        if (id == NONE || slice_elements(slice) == 0 ||
+            shard->program->weights[id].kind == WEIGHT_CONSTANT ||
+            plan_reuses_embedding(self, shard->op, id))
+            continue;
+        weight_format format = format_of_slice(shard->program->weights[id].format, slice.columns);
+        bytes += format_bytes(format, (size_t)range_size(slice.rows),
+                              (size_t)range_size(slice.columns)) *
+                 (uint64_t)range_size(slice.experts);
+    }
+    return bytes;
 }

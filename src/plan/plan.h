@@ -1,4 +1,7 @@
-/* The planner: from a model's program and some rules to the program that every rank runs. */
+/* The planner: from a model's program and some rules to the program that the ranks run.
+ *
+ * There are `pp` stages of `tp` ranks. Each stage runs its own run of the program's ops, and a rank
+ * is numbered among all of them, stage by stage. */
 #pragma once
 
 #include "ops/op_table.h"
@@ -8,8 +11,8 @@
 #define SHARE_ALLOWANCE 1.15
 
 typedef struct {
-    int ranks;
-    const double *shares; /* [ranks], or NULL for equal ones */
+    int tp, pp;
+    const double *shares; /* [tp x pp], or NULL for equal ones */
     int moe_ep;           /* overrides the file's grid, unless it is 0 */
     bool deterministic;
     infer_quantize quantize;
@@ -30,9 +33,20 @@ typedef struct {
 } expert_layout;
 
 typedef struct {
-    int ranks;
+    infer_range layers;
+    infer_range ops; /* of the plan's program, placed or not; collectives are among its ranks */
+    /* The values that later stages read, all replicated. Each rank sends them to the rank in its
+     * place in the next stage. */
+    const value *sent;
+    int sent_count;
+} pipeline_stage;
+
+typedef struct {
+    int tp, pp;
+    int ranks; /* tp x pp */
+    pipeline_stage *stages;
     decision *decisions; /* [modules] */
-    infer_range *ranges; /* [axes][ranks], in channels */
+    infer_range *ranges; /* [axes][ranks], in channels; each stage deals out every axis */
     /* With a grid, `expert` deals the experts out to moe_ep runs of ranks, and each run splits its
      * experts by width. */
     int moe_ep;             /* 0 for no grid */
@@ -44,15 +58,28 @@ typedef struct {
 bool plan_build(sharding *self, arena *memory, const program *model, const plan_request *request,
                 infer_error *error);
 
+static inline const pipeline_stage *plan_stage(const sharding *self, int rank) {
+    return &self->stages[rank / self->tp];
+}
+
+/* Whether the rank's stage has the op that makes `x`. */
+static inline bool plan_runs(const sharding *self, value x, int rank) {
+    infer_range ops = plan_stage(self, rank)->ops;
+    return x >= ops.first && x < ops.end;
+}
+
+/* The channels of all the values that a stage sends. */
+int plan_sent_width(const sharding *self, const pipeline_stage *from);
+
 /* Every rank's range of an axis. */
 static inline const infer_range *plan_ranges(const sharding *self, axis_id id) {
     return self->ranges + (size_t)id * (size_t)self->ranks;
 }
 
-/* The channels of a value that a rank has. */
+/* The channels of a value that a rank has, if its stage makes or receives it. */
 infer_range plan_channels(const sharding *self, value x, int rank);
 
-/* A rank's part of the op that makes `x`. */
+/* A rank's part of the op that makes `x`. All its ranges are empty if another stage has the op. */
 op_shard plan_shard(const sharding *self, value x, int rank);
 
 /* Every rank's range of a weight's rows, columns and experts; NULL for those that are not cut. */
@@ -62,10 +89,15 @@ typedef struct {
 
 weight_cuts plan_cuts(const sharding *self, const op *user, weight_id id);
 
-/* Whether the weight is tied to the embedding's, and each rank has the same slice of both. */
+/* Whether the weight is tied to the embedding's, and each rank that has it has the same slice of
+ * both. */
 bool plan_reuses_embedding(const sharding *self, const op *user, weight_id id);
+
+/* Of the weights that a shard holds, at the precision that the config files name. */
+uint64_t plan_weight_bytes(const sharding *self, const op_shard *shard);
 
 /* The passes, in order. Each fills one part of the plan. */
 bool plan_decide(sharding *self, arena *memory, const plan_request *request, infer_error *error);
+bool plan_stages(sharding *self, arena *memory, const plan_request *request, infer_error *error);
 bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error *error);
 bool plan_place(sharding *self, arena *memory, infer_error *error);

@@ -6,6 +6,15 @@
 typedef enum { SOURCE_MANUAL, SOURCE_FACTORY, SOURCE_HEURISTIC, SOURCE_DEFAULT } rule_source;
 typedef enum { HEURISTIC_TP, HEURISTIC_EP, HEURISTIC_BMM, HEURISTIC_SSM } heuristic;
 
+/* What a file says of pipeline stages. */
+typedef struct {
+    const char *file; /* NULL if none says anything */
+    int line;
+    int size;   /* pipeline_parallel_size, or the length of pp_partition */
+    int stages; /* in pp_partition; 0 without one */
+    int layers[INFER_MAX_RANKS];
+} stage_partition;
+
 /* A zeroed one is the default plan. */
 typedef struct {
     rule_list manual;
@@ -20,6 +29,7 @@ typedef struct {
     int grid_line;
     bool grid_is_hint; /* skipped, not refused, if it does not fit --tp */
     int head_dim;      /* 0 where not given */
+    stage_partition partition;
 } plan_file;
 
 /* Reads the file at `path`, or else `text`, or else nothing, into a zeroed `self`. */

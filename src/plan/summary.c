@@ -1,7 +1,6 @@
 #include "plan/summary.h"
 
 #include "base/numbers.h"
-#include "readers/formats.h"
 
 typedef struct {
     const sharding *plan;
@@ -13,23 +12,6 @@ static infer_range in_units(infer_range channels, int unit) {
     return (infer_range){channels.first / unit, channels.end / unit};
 }
 
-static uint64_t weight_bytes(const summarizer *s, const op_shard *shard) {
-    uint64_t bytes = 0;
-    for (int i = 0; i < MAX_WEIGHTS; i++) {
-        weight_id id = shard->op->weights[i];
-        weight_slice slice = shard->weights[i];
-        if (id == NONE || slice_elements(slice) == 0 ||
-            shard->program->weights[id].kind == WEIGHT_CONSTANT ||
-            plan_reuses_embedding(s->plan, shard->op, id))
-            continue;
-        weight_format format = format_of_slice(shard->program->weights[id].format, slice.columns);
-        bytes += format_bytes(format, (size_t)range_size(slice.rows),
-                              (size_t)range_size(slice.columns)) *
-                 (uint64_t)range_size(slice.experts);
-    }
-    return bytes;
-}
-
 static void keep_wider(infer_range *widest, infer_range range) {
     if (range_size(range) >= range_size(*widest))
         *widest = range;
@@ -37,12 +19,14 @@ static void keep_wider(infer_range *widest, infer_range range) {
 
 static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *lasting_kv_bytes) {
     const program *p = &s->plan->program;
-    infer_rank_info info = {0};
-    for (value x = 0; x < p->op_count; x++) {
+    const pipeline_stage *stage = plan_stage(s->plan, rank);
+    infer_rank_info info = {.sent_bytes_per_token =
+                                sizeof(float) * (uint64_t)plan_sent_width(s->plan, stage)};
+    for (value x = stage->ops.first; x < stage->ops.end; x++) {
         op_shard shard = plan_shard(s->plan, x, rank);
         const op_traits *traits = &OP_TABLE[shard.op->kind];
         op_state state = traits->state(&shard);
-        info.weight_bytes += weight_bytes(s, &shard);
+        info.weight_bytes += plan_weight_bytes(s->plan, &shard);
         info.sent_bytes_per_token += traits->cost(&shard).sent_bytes;
         *(state.kind == STATE_RECURRENT ? &info.state_bytes_per_sequence
                                         : &info.kv_bytes_per_token) +=
@@ -65,10 +49,22 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
 static bool cache_is_whole(const sharding *plan) {
     const program *p = &plan->program;
     for (const op *o = p->ops; o < p->ops + p->op_count; o++)
-        if (o->kind == OP_ATTENTION && (o->placement == SPLIT || plan->ranks == 1) &&
+        if (o->kind == OP_ATTENTION && (o->placement == SPLIT || plan->tp == 1) &&
             axis_units(&p->axes[p->ops[o->inputs[ATTENTION_K]].axis]) > 1)
             return false;
     return program_find(p, OP_ATTENTION) || program_find(p, OP_MLA);
+}
+
+/* Leaves `*ranges` with a copy in units, in which only the stage that has the op holds any. */
+static bool copy_ranges(const summarizer *s, const op *o, int unit, const infer_range **ranges) {
+    if (!*ranges)
+        return true;
+    infer_range *copy = ARENA_NEW(s->memory, infer_range, (size_t)s->plan->ranks, s->error);
+    for (int rank = 0; copy && rank < s->plan->ranks; rank++)
+        if (plan_runs(s->plan, (value)(o - s->plan->program.ops), rank))
+            copy[rank] = in_units((*ranges)[rank], unit);
+    *ranges = copy;
+    return copy;
 }
 
 /* The heads' blocks, as the rows of one tensor. */
@@ -94,22 +90,20 @@ static bool add_part(const summarizer *s, const op *o, weight_id id, infer_modul
     weight_cuts cuts = plan_cuts(s->plan, o, id);
     if (weight_is_by_head(p, w)) {
         *part = describe_heads(p, w, cuts);
-        return true;
+        return copy_ranges(s, o, 1, &part->ranges);
     }
     part->experts = w->experts == NONE ? 0 : weight_blocks(p, w);
     part->expert_ranges = cuts.experts;
-    const infer_range *cut = cuts.rows ? cuts.rows : cuts.columns;
-    if (!cut)
+    if (!copy_ranges(s, o, 1, &part->expert_ranges))
+        return false;
+    part->ranges = cuts.rows ? cuts.rows : cuts.columns;
+    if (!part->ranges)
         return true;
 
     const axis *a = &p->axes[cuts.rows ? w->rows : w->columns];
-    infer_range *ranges = ARENA_NEW(s->memory, infer_range, (size_t)s->plan->ranks, s->error);
-    for (int rank = 0; ranges && rank < s->plan->ranks; rank++)
-        ranges[rank] = in_units(cut[rank], a->unit);
     part->axis = a->name;
     part->units = axis_units(a);
-    part->ranges = ranges;
-    return ranges;
+    return copy_ranges(s, o, a->unit, &part->ranges);
 }
 
 static infer_module_info describe_module(const module *m, const decision *made) {
@@ -124,6 +118,29 @@ static infer_module_info describe_module(const module *m, const decision *made) 
     };
 }
 
+static bool describe_stages(const summarizer *s, infer_plan_info *info) {
+    const program *p = &s->plan->program;
+    infer_stage_info *stages = ARENA_NEW(s->memory, infer_stage_info, (size_t)info->pp, s->error);
+    int modules = 0, collectives = 0;
+    for (int i = 0; stages && i < info->pp; i++) {
+        const pipeline_stage *stage = &s->plan->stages[i];
+        stages[i] = (infer_stage_info){stage->layers,
+                                       {modules, modules},
+                                       {collectives, collectives},
+                                       plan_sent_width(s->plan, stage)};
+        for (const op *o = p->ops + stage->ops.first; o < p->ops + stage->ops.end; o++) {
+            for (int w = 0; w < MAX_WEIGHTS; w++)
+                if (o->weights[w] != NONE)
+                    modules = MAX(modules, p->weights[o->weights[w]].module + 1);
+            collectives += OP_TABLE[o->kind].runner == ON_ALL_RANKS;
+        }
+        stages[i].modules.end = modules;
+        stages[i].collectives.end = collectives;
+    }
+    info->stages = stages;
+    return stages;
+}
+
 bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
                     infer_error *error) {
     const program *p = &self->program;
@@ -136,7 +153,8 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
     if (!ranks || !lasting || !modules || !collectives)
         return false;
     *info = (infer_plan_info){
-        .tp = self->ranks,
+        .tp = self->tp,
+        .pp = self->pp,
         .ranks = ranks,
         .module_count = (size_t)p->module_count,
         .modules = modules,
@@ -166,5 +184,5 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
             collectives[info->collective_count++] = (infer_collective_info){
                 OP_TABLE[o->kind].name, last_module, p->axes[o->axis].channels};
     }
-    return true;
+    return describe_stages(&s, info);
 }

@@ -11,6 +11,7 @@ typedef struct {
     const runtime_spec *spec;
     const program *program;
     int rank;
+    const pipeline_stage *stage;
     regions *memory;
     value_info *values;
     weight_placer weights;
@@ -146,7 +147,8 @@ static infer_range add_sampling(sampling_binder *s, op_kind kind, const exchange
     if (sends && s->parts > 1) {
         for (int rank = 0, width = sends->own.width; rank < s->parts; rank++)
             s->ranges[rank] = (infer_range){rank * width, (rank + 1) * width};
-        op_shard shard = {.ranks = s->parts, .all_ranges = s->ranges, .in = {s->ranges[b->rank]}};
+        op_shard shard = {
+            .ranks = s->parts, .all_ranges = s->ranges, .in = {s->ranges[s->args.part]}};
         add_call(b, OP_ALL_GATHER, &shard, (op_memory){.in = {sends->own}, .out = sends->all});
         s->ranges += s->parts;
     }
@@ -165,11 +167,12 @@ static void take_sampling_memory(sampling_binder *s) {
 
 static void bind_sampling(binder *b, value logits, infer_range *ranges) {
     bool split = b->program->ops[logits].placement == SPLIT;
-    sampling_binder s = {b,
-                         {.logits = activation_of(b, logits), .part = split ? b->rank : 0},
-                         plan_channels(b->spec->plan, logits, b->rank),
-                         split ? b->spec->plan->ranks : 1,
-                         ranges};
+    sampling_binder s = {
+        b,
+        {.logits = activation_of(b, logits), .part = split ? b->rank % b->spec->plan->tp : 0},
+        plan_channels(b->spec->plan, logits, b->rank),
+        split ? b->spec->plan->tp : 1,
+        ranges};
     take_sampling_memory(&s);
     binding *to = b->binding;
     to->scored = s.args.scored;
@@ -205,12 +208,32 @@ static bool lay_out_values(binder *b, arena *scratch, infer_error *error) {
     b->values = ARENA_NEW(scratch, value_info, (size_t)b->program->op_count, error);
     if (!b->values)
         return false;
-    fusion_join_linears(b->spec, b->values);
+    fusion_join_linears(b->spec, b->stage->ops, b->values);
     values_find_owners(b->spec->plan, b->rank, b->values);
-    fusion_link_calls(b->spec, b->values);
-    fusion_allow_bf16(b->program, b->values);
+    fusion_link_calls(b->spec, b->stage->ops, b->values);
+    fusion_allow_bf16(b->program, b->stage->ops, b->values);
     return values_lay_out(b->spec, b->values, scratch, &b->memory->taken.bytes[REGION_VALUES],
                           error);
+}
+
+static bool bind_message(const binder *b, const pipeline_stage *from, stage_message *message,
+                         arena *memory, infer_error *error) {
+    activation *values = ARENA_NEW(memory, activation, (size_t)from->sent_count, error);
+    for (int i = 0; values && i < from->sent_count; i++)
+        values[i] = activation_of(b, from->sent[i]);
+    int width = plan_sent_width(b->spec->plan, from);
+    size_t bytes = (size_t)b->spec->limits.rows * (size_t)width * sizeof(float);
+    *message = (stage_message){values, from->sent_count, width,
+                               region_take(b->memory, REGION_VALUES, bytes)};
+    return values;
+}
+
+static void bind_last_stage(binder *b, bool observed, infer_range *ranges) {
+    value logits = logits_value(b->program), end = b->stage->ops.end;
+    b->binding->forward = bind_ops(b, b->stage->ops.first, logits + 1, observed);
+    b->binding->to_logits = bind_ops(b, logits + 1, end, observed);
+    bind_sampling(b, logits, ranges);
+    b->binding->logits = activation_of(b, end - 1);
 }
 
 bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *device_memory,
@@ -226,23 +249,26 @@ bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *devic
                 spec,
                 p,
                 rank,
+                plan_stage(spec->plan, rank),
                 device_memory,
                 .weights = {spec, device_memory, self->loads,
                             .placed = ARENA_NEW(memory, const load *, weights, error)}};
     infer_range *ranges =
-        ARENA_NEW(memory, infer_range, (size_t)spec->plan->ranks * SAMPLING_CALLS, error);
+        ARENA_NEW(memory, infer_range, (size_t)spec->plan->tp * SAMPLING_CALLS, error);
     if (!self->loads || !self->calls || !self->infos || !self->state_arrays || !b.weights.placed ||
         !ranges || !lay_out_values(&b, memory, error) ||
-        !lanes_lay_out(&self->pool, spec, rank, memory, error))
+        !lanes_lay_out(&self->pool, spec, rank, memory, error) ||
+        (rank >= spec->plan->tp &&
+         !bind_message(&b, b.stage - 1, &self->received, memory, error)) ||
+        !bind_message(&b, b.stage, &self->sent, memory, error))
         return false;
     self->cache =
         region_take(device_memory, REGION_CACHE, (size_t)spec->pages * self->pool.page_bytes);
     self->sampled = take_for_outputs(&b, sizeof(int32_t));
-    value logits = logits_value(p);
-    self->forward = bind_ops(&b, 0, logits + 1, observed);
-    self->to_logits = bind_ops(&b, logits + 1, p->op_count, observed);
-    bind_sampling(&b, logits, ranges);
-    self->logits = activation_of(&b, p->op_count - 1);
+    if (b.stage->ops.end == p->op_count)
+        bind_last_stage(&b, observed, ranges);
+    else
+        self->forward = bind_ops(&b, b.stage->ops.first, b.stage->ops.end, observed);
     self->device_state_arrays = region_take(device_memory, REGION_VALUES,
                                             (size_t)self->state_array_count * sizeof(state_array));
     self->load_count = b.weights.load_count;

@@ -20,12 +20,13 @@ typedef struct {
     /* Runs of the calls. A step ends with `to_logits` if the host needs some outputs' logits. */
     infer_range forward, to_logits;
     infer_range adjust, from_lists, raw_lists, search, from_picks; /* of sampling */
+    stage_message received, sent; /* before and after `forward`; either may have no values */
     char *cache;
     pool_layout pool;
     state_array *state_arrays; /* all the recurrent ones; and where the device gets that list */
     state_array *device_state_arrays;
     int state_array_count;
-    activation logits;
+    activation logits; /* only the last stage has these, and any calls after `forward` */
     int32_t *sampled;
     scored_token *scored;
 } binding;

@@ -48,7 +48,7 @@ static step_limits find_limits(const sharding *p, const page_tables *tables,
     int logit_rows = (int)(LOGITS_BYTES / sizeof(float) / vocabulary);
     limits.outputs = MIN(MAX(logit_rows, limits.sequences), limits.rows);
 
-    limits.collective_floats = (size_t)limits.outputs * (size_t)p->ranks * TALLY_FLOATS;
+    limits.collective_floats = (size_t)limits.outputs * (size_t)p->tp * TALLY_FLOATS;
     for (value x = 0; x < code->op_count; x++) {
         const op_traits *traits = &OP_TABLE[code->ops[x].kind];
         for (int rank = 0; rank < p->ranks; rank++) {
@@ -93,15 +93,18 @@ static demand shared_demand(const demand *needs, const device_facts *devices, in
     return total;
 }
 
-/* The engine's large arrays: a step's logits, the batch, and the slots' prefixes and pages. */
+/* The engine's large arrays: the logits and a batch's copy for each step in flight, the batch, and
+ * the slots' prefixes and pages. */
 static uint64_t engine_bytes(const runtime_spec *spec) {
     const program *code = &spec->plan->program;
     const step_limits *limits = &spec->limits;
     uint64_t vocabulary = (uint64_t)code->axes[code->ops[code->op_count - 1].axis].channels;
     uint64_t tables =
         (uint64_t)limits->sequences * (uint64_t)limits->page_stride + (uint64_t)limits->page_words;
-    return (uint64_t)limits->outputs * vocabulary * sizeof(float) + tables * sizeof(int32_t) +
-           flat_batch_bytes(largest_batch(limits));
+    uint64_t batch_bytes = flat_batch_bytes(largest_batch(limits));
+    uint64_t step = (uint64_t)limits->outputs * vocabulary * sizeof(float) +
+                    (spec->plan->pp > 1 ? batch_bytes : 0);
+    return step * (uint64_t)steps_in_pipeline(spec->plan) + tables * sizeof(int32_t) + batch_bytes;
 }
 
 static uint64_t bytes_left(uint64_t bytes, uint64_t taken) {
@@ -203,7 +206,9 @@ static uint64_t fit_pages(budget *self, const sizing *s, int rank, uint64_t page
 static void add_pool(budget *self, runtime_spec *spec, const sizing *s) {
     const page_tables *tables = &spec->tables;
     int rows = spec->limits.rows;
-    int64_t wanted = most_pages(tables, s->request, rows, KEPT_WINDOWS) * s->request->max_sequences;
+    int rows_in_flight = rows * steps_in_pipeline(spec->plan);
+    int64_t wanted =
+        most_pages(tables, s->request, rows_in_flight, KEPT_WINDOWS) * s->request->max_sequences;
     uint64_t pages = (uint64_t)MIN(ROUND_UP(wanted, tables->count), MAX_PAGES);
     for (int rank = 0; rank < s->ranks; rank++)
         pages = fit_pages(self, s, rank, pages);

@@ -12,9 +12,9 @@ static bool can_join(const runtime_spec *spec, const op *first, const op *second
                                   second->weights[LINEAR_MATRIX]);
 }
 
-void fusion_join_linears(const runtime_spec *spec, value_info *values) {
+void fusion_join_linears(const runtime_spec *spec, infer_range ops, value_info *values) {
     const program *p = &spec->plan->program;
-    for (value x = 1, first = 0; x < p->op_count; x++) {
+    for (value x = ops.first + 1, first = ops.first; x < ops.end; x++) {
         values[x].joined = x - first < MAX_JOINED && can_join(spec, &p->ops[x - 1], &p->ops[x]);
         first = values[x].joined ? first : x;
     }
@@ -64,11 +64,11 @@ static op_kind second_kind(const program *p, value x) {
     return p->ops[x].kind == OP_LINEAR && routes ? OP_ROUTE : p->ops[x].kind;
 }
 
-void fusion_link_calls(const runtime_spec *spec, value_info *values) {
+void fusion_link_calls(const runtime_spec *spec, infer_range ops, value_info *values) {
     const program *p = &spec->plan->program;
     const backend *api = spec->backend;
     value previous = NONE, first_fused = NONE;
-    for (value x = 0; x <= logits_value(p); x++) {
+    for (value x = ops.first; x < ops.end && x <= logits_value(p); x++) {
         const op *o = &p->ops[x];
         /* An op that is empty here parts its neighbours on other ranks. A fused kernel may give
          * other bits, so all ranks must fuse alike. */
@@ -107,14 +107,13 @@ static bool can_read_bf16(const op *o, const value_info *values, value owner) {
 }
 
 /* The ops must be neighbours in the program, so all ranks find the same all-reduces. */
-void fusion_allow_bf16(const program *p, value_info *values) {
-    for (value x = 0; x < p->op_count; x++) {
+void fusion_allow_bf16(const program *p, infer_range ops, value_info *values) {
+    for (value x = ops.first; x < ops.end; x++) {
         if (values[x].owner != x || p->ops[x].rows == ROWS_OUTPUTS ||
             !can_write_bf16(p, &p->ops[x]))
             continue;
         value reader = fusion_last_joined(p, values, x) + 1, last = x;
-        if (reader < p->op_count && p->ops[reader].kind == OP_ALL_REDUCE &&
-            values[reader].owner == x)
+        if (reader < ops.end && p->ops[reader].kind == OP_ALL_REDUCE && values[reader].owner == x)
             last = reader++;
         if (!values[last].transient || !can_read_bf16(&p->ops[reader], values, x))
             continue;

@@ -1,4 +1,5 @@
-/* Decides which of a rank's ops run together, before its values are given memory. */
+/* Decides which of a rank's ops run together, before its values are given memory. `ops` are those
+ * of its stage. */
 #pragma once
 
 #include "runtime/values.h"
@@ -7,14 +8,14 @@
 enum { MAX_JOINED = 8 };
 
 /* Sets `joined`: projections of one input, such as q, k and v, become one matmul. */
-void fusion_join_linears(const runtime_spec *spec, value_info *values);
+void fusion_join_linears(const runtime_spec *spec, infer_range ops, value_info *values);
 
 /* Once owners are known, sets `fused` and `transient`, and keeps all that a run of fused calls
  * touches in use until its end. */
-void fusion_link_calls(const runtime_spec *spec, value_info *values);
+void fusion_link_calls(const runtime_spec *spec, infer_range ops, value_info *values);
 
 /* After that, sets `bf16_out` and `bf16_in`. The residual stream never gets them. */
-void fusion_allow_bf16(const program *p, value_info *values);
+void fusion_allow_bf16(const program *p, infer_range ops, value_info *values);
 
 /* The last of the ops that run as one with `x`. */
 value fusion_last_joined(const program *p, const value_info *values, value x);

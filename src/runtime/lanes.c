@@ -13,12 +13,13 @@ typedef struct {
 static int list_parts(pool_layout *self, const runtime_spec *spec, int rank, page_part *parts) {
     size_t filled[MAX_TABLES] = {0};
     int count = 0;
-    for (value x = 0; x < spec->plan->program.op_count; x++) {
+    infer_range ops = plan_stage(spec->plan, rank)->ops;
+    for (value x = ops.first; x < ops.end; x++) {
         op_shard shard = plan_shard(spec->plan, x, rank);
         op_state state = OP_TABLE[shard.op->kind].state(&shard);
         if (!state_is_paged(&state))
             continue;
-        int table = self->ops[x].layout.table = page_tables_find(&spec->tables, x, &state);
+        int table = self->ops[x].layout.table = page_tables_find(&spec->tables, &state, filled);
         size_t first = filled[table];
         filled[table] += PAGE_TOKENS * state_bytes(&state, spec->cache_type);
         parts[count++] = (page_part){x, first, filled[table]};

@@ -43,7 +43,7 @@ static bool list_paged_ops(paged_ops *list, const sharding *plan, int max_contex
             return false;
         bool full = state.kind == STATE_PAGED || state.window >= max_context;
         paged_op *added = &list->ops[list->count++];
-        *added = (paged_op){{full ? STATE_PAGED : state.kind, full ? 0 : state.window, x}, 0};
+        *added = (paged_op){{full ? STATE_PAGED : state.kind, full ? 0 : state.window}, 0};
         for (int rank = 0; rank < plan->ranks; rank++) {
             state = state_of(plan, x, rank);
             added->bytes = MAX(added->bytes, state_bytes(&state, DTYPE_BF16));
@@ -96,7 +96,7 @@ static size_t bytes_up_to(const paged_ops *list, const paged_op *last) {
 }
 
 page_tables page_tables_choose(const sharding *plan, int max_context) {
-    page_tables best = {1, {{STATE_PAGED, .last_op = plan->program.op_count}}}; /* always right */
+    page_tables best = {1, {{STATE_PAGED, 0}}}; /* always right */
     paged_ops list = {0};
     if (!list_paged_ops(&list, plan, max_context) || list.full_bytes == list.bytes)
         return best;
@@ -112,16 +112,19 @@ page_tables page_tables_choose(const sharding *plan, int max_context) {
     return best;
 }
 
-static int find_of_kind(const page_tables *self, value x, state_kind kind, int window) {
+static int find_of_kind(const page_tables *self, state_kind kind, int window,
+                        const size_t *filled) {
+    int least = -1;
     for (int table = 0; table < self->count; table++)
-        if (is_of_kind(&self->of[table], kind, window) && x <= self->of[table].last_op)
-            return table;
-    return -1;
+        if (is_of_kind(&self->of[table], kind, window) &&
+            (least < 0 || filled[table] < filled[least]))
+            least = table;
+    return least;
 }
 
-int page_tables_find(const page_tables *self, value x, const op_state *state) {
-    int table = find_of_kind(self, x, state->kind, state->window);
-    return table >= 0 ? table : find_of_kind(self, x, STATE_PAGED, 0);
+int page_tables_find(const page_tables *self, const op_state *state, const size_t *filled) {
+    int table = find_of_kind(self, state->kind, state->window, filled);
+    return table >= 0 ? table : find_of_kind(self, STATE_PAGED, 0, filled);
 }
 
 /* ---- What a sequence needs ---- */

@@ -10,8 +10,7 @@ enum { MAX_TABLES = 32 };
 
 typedef struct {
     state_kind kind;
-    int window;    /* 0 for STATE_PAGED */
-    value last_op; /* it has the ops of its kind that follow the previous table's, up to this one */
+    int window; /* 0 for STATE_PAGED */
 } page_table;
 
 typedef struct {
@@ -22,8 +21,10 @@ typedef struct {
 /* A window that no sequence of `max_context` tokens outgrows counts as none. */
 page_tables page_tables_choose(const sharding *plan, int max_context);
 
-/* The table of op `x`, which has this paged state. */
-int page_tables_find(const page_tables *self, value x, const op_state *state);
+/* The table for a rank's next op with this paged state: that of its kind which is least `filled`.
+ * So a stage spreads its own layers over all the tables, and its pages are no larger than need be.
+ */
+int page_tables_find(const page_tables *self, const op_state *state, const size_t *filled);
 
 /* The first page that the row at `position` reads. */
 static inline int page_table_first(const page_table *table, int position) {

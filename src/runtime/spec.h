@@ -17,6 +17,11 @@ typedef struct {
     int pages, saved_states;
 } runtime_spec;
 
+/* The steps that may be in flight through several stages: one for each, and one that is queued. */
+static inline int steps_in_pipeline(const sharding *plan) {
+    return plan->pp > 1 ? plan->pp + 1 : 1;
+}
+
 /* The op that makes the logits, before any gather of them. */
 static inline value logits_value(const program *p) {
     return p->op_count - 1 - (p->ops[p->op_count - 1].kind == OP_ALL_GATHER);

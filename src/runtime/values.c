@@ -15,7 +15,14 @@ typedef struct {
 } slot;
 
 void values_find_owners(const sharding *p, int rank, value_info *values) {
-    for (value x = 0; x < p->program.op_count; x++) {
+    const pipeline_stage *stage = plan_stage(p, rank);
+    for (int i = 0; stage > p->stages && i < stage[-1].sent_count; i++) {
+        value x = stage[-1].sent[i];
+        int width = range_size(plan_channels(p, x, rank));
+        values[x] =
+            (value_info){.owner = x, .width = width, .stride = width, .last_use = stage->ops.first};
+    }
+    for (value x = stage->ops.first; x < stage->ops.end; x++) {
         const op *o = &p->program.ops[x];
         infer_range channels = plan_channels(p, x, rank);
         value_info *v = &values[x];
@@ -34,6 +41,8 @@ void values_find_owners(const sharding *p, int rank, value_info *values) {
         for (int i = 0; i < MAX_INPUTS && o->inputs[i] != NONE; i++)
             values[values[o->inputs[i]].owner].last_use = x;
     }
+    for (int i = 0; i < stage->sent_count; i++)
+        values[values[stage->sent[i]].owner].last_use = stage->ops.end;
 }
 
 static int largest_first(const void *left, const void *right) {

@@ -17,7 +17,8 @@ typedef struct {
     size_t offset; /* in bytes */
 } value_info;
 
-/* Given `joined`, finds where each value lies, and how long each owner is in use. */
+/* Given `joined`, finds where each value lies, and how long each owner is in use. Of other stages'
+ * values, those that the rank receives have memory of their own, and the rest have no width. */
 void values_find_owners(const sharding *p, int rank, value_info *values);
 
 /* Gives each owner its offset, and sets `*bytes` to what they take together. */

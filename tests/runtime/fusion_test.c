@@ -44,9 +44,9 @@ static void check_rank(const runtime_spec *spec, int rank, arena *memory) {
     size_t bytes;
     value_info *values = ARENA_NEW(memory, value_info, (size_t)p->op_count, &error);
     assert_ok(values, &error);
-    fusion_join_linears(spec, values);
+    fusion_join_linears(spec, plan_stage(spec->plan, rank)->ops, values);
     values_find_owners(spec->plan, rank, values);
-    fusion_link_calls(spec, values);
+    fusion_link_calls(spec, plan_stage(spec->plan, rank)->ops, values);
     assert_ok(values_lay_out(spec, values, memory, &bytes, &error), &error);
     for (value x = 0, previous = NONE, first = 0; x < p->op_count; x++) {
         seen.joined += values[x].joined;

@@ -61,7 +61,11 @@ TEST(ranks_part_at_cuts_and_heads_keep_their_size) {
     enum { HEAD = 8, RANKS = 3 };
     axis axes[] = {{"query heads", AXIS_HEADS, 14 * HEAD, HEAD, 4 * HEAD, 0, NONE},
                    {"KV heads", AXIS_HEADS, 2 * HEAD, HEAD, HEAD, 0, 0}};
-    sharding plan = {.ranks = RANKS, .program = {.axes = axes, .axis_count = COUNT_OF(axes)}};
+    sharding plan = {.tp = RANKS,
+                     .pp = 1,
+                     .ranks = RANKS,
+                     .stages = &(pipeline_stage){.sent = NULL},
+                     .program = {.axes = axes, .axis_count = COUNT_OF(axes)}};
     arena memory = {0};
     infer_error error;
     assert_ok(plan_deal(&plan, &memory, NULL, &error), &error);

@@ -91,10 +91,25 @@ static void put_rules(const exporter *export, bool shadowing, buffer *out) {
     }
 }
 
+/* A list has a layer in each stage. With too few layers, there is only one way to deal them. */
+static void put_partition(const infer_plan_info *plan, buffer *out) {
+    infer_range last = plan->stages[plan->pp - 1].layers;
+    if (plan->pp > 1)
+        buffer_format(out, "\npipeline_parallel_size: %d", plan->pp);
+    if (plan->pp == 1 || last.first == last.end)
+        return;
+    for (int i = 0; i < plan->pp; i++)
+        buffer_format(out, "%s%d", i ? ", " : "\npp_partition: [",
+                      plan->stages[i].layers.end - plan->stages[i].layers.first);
+    buffer_append_text(out, "]");
+}
+
 static void put_heading(const plan_view *view, buffer *out) {
     const settings *args = view->args;
     const double *shares = args->tensor_split.items;
     buffer_format(out, "# Load with: infer --sharding THIS_FILE --tp %d", view->plan->tp);
+    if (view->plan->pp > 1)
+        buffer_format(out, " --pp %d", view->plan->pp);
     for (size_t i = 0; i < args->tensor_split.count; i++)
         buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", shares[i]);
     if (args->quantize)
@@ -108,6 +123,7 @@ static void put_heading(const plan_view *view, buffer *out) {
                       groups);
     if (view->plan->oneshot || view->plan->nccl)
         buffer_format(out, "\nallreduce_strategy: %s", view->plan->nccl ? "NCCL" : "ONESHOT");
+    put_partition(view->plan, out);
     buffer_append_text(out, "\ntp_plan:\n");
 }
 

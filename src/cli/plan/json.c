@@ -11,7 +11,7 @@ static void put_text(buffer *out, const char *before, const char *text) {
 
 static void put_ranks(const infer_plan_info *plan, buffer *out) {
     buffer_append_text(out, " \"ranks\": [");
-    for (int i = 0; i < plan->tp; i++) {
+    for (int i = 0; i < plan->tp * plan->pp; i++) {
         const infer_rank_info *rank = &plan->ranks[i];
         buffer_format(out,
                       "%s\n  {\"weight_bytes\": %" PRIu64 ", \"kv_bytes_per_token\": %" PRIu64
@@ -60,7 +60,7 @@ static void put_modules(const infer_plan_info *plan, buffer *out) {
         buffer_append_text(out, ", \"parts\": [");
         for (size_t j = 0; j < module->part_count; j++) {
             buffer_append_text(out, j ? ", " : "");
-            put_part(&module->parts[j], plan->tp, out);
+            put_part(&module->parts[j], plan->tp * plan->pp, out);
         }
         buffer_append_text(out, "]}");
     }
@@ -86,8 +86,8 @@ void plan_format_json(const plan_view *view, buffer *out) {
     const infer_plan_info *plan = view->plan;
     put_text(out, "{\"model\": ", view->model_name);
     put_text(out, ", \"family\": ", view->model->family);
-    buffer_format(out, ", \"parameters\": %" PRIu64 ", \"tp\": %d,\n", view->model->parameters,
-                  plan->tp);
+    buffer_format(out, ", \"parameters\": %" PRIu64 ", \"tp\": %d, \"pp\": %d,\n",
+                  view->model->parameters, plan->tp, plan->pp);
     if (plan->moe_ep)
         buffer_format(out, " \"moe_ep\": %d,\n", plan->moe_ep);
     const infer_model_info *model = view->model;
@@ -101,7 +101,7 @@ void plan_format_json(const plan_view *view, buffer *out) {
     }
     put_ranks(plan, out);
     if (view->verdict)
-        put_fit(view->verdict, plan->tp, out);
+        put_fit(view->verdict, plan->tp * plan->pp, out);
     put_modules(plan, out);
     buffer_format(out, " \"collectives\": {\"all_reduce\": %zu, \"all_gather\": %zu}}\n",
                   plan_count_collectives(plan, "all_reduce"),

@@ -97,16 +97,18 @@ static void put_ranks(const plan_view *view, buffer *out) {
     if (plan_experts_vary(plan))
         snprintf(experts.text, sizeof experts.text, "experts of layer %d", dealt->layer);
     bool has_cache = false, has_windows = false, has_state = false;
-    for (int i = 0; i < plan->tp; i++) {
+    for (int i = 0; i < plan->tp * plan->pp; i++) {
         has_cache |= plan->ranks[i].kv_bytes_per_token > 0;
         has_windows |= plan->lasting_kv_bytes[i] < plan->ranks[i].kv_bytes_per_token;
         has_state |= plan->ranks[i].state_bytes_per_sequence > 0;
     }
     plan_axes delta = delta_heads(plan);
     table rows = {0};
-    for (int i = 0; i < plan->tp; i++) {
+    for (int i = 0; i < plan->tp * plan->pp; i++) {
         const infer_rank_info *rank = &plan->ranks[i];
         table_number(&rows, "rank", "%.0f", i);
+        if (plan->pp > 1)
+            table_text(&rows, "layers", show_range(plan->stages[i / plan->tp].layers).text);
         if (view->model->latent_size > 0) {
             table_text(&rows, "MLA heads", show_range(rank->q_heads).text);
         } else if (has_cache) {
@@ -165,6 +167,8 @@ static void put_verdict(const plan_view *view, buffer *out) {
 void plan_format_report(const plan_view *view, buffer *out) {
     format_printable(out, view->model_name);
     buffer_format(out, " at --tp %d", view->plan->tp);
+    if (view->plan->pp > 1)
+        buffer_format(out, " --pp %d", view->plan->pp);
     buffer_format(out, view->plan->moe_ep ? " --moe-ep %d\n" : "\n", view->plan->moe_ep);
     plan_format_model(view, out);
     buffer_append_text(out, "\n\n");
