@@ -30,6 +30,9 @@ typedef struct {
 /* Drafts that follow one token; and for one output, the pairs in sampling_params.bans. */
 enum { MAX_DRAFTS = 16, MAX_BANS = 256 };
 
+/* The drafts that recurrent state can be behind by. Each takes about 1% of a state's memory. */
+enum { MAX_STATE_DRAFTS = 8 };
+
 /* A token mask has a bit for each token of the vocabulary, which is set if the token is allowed. */
 enum { MASK_BITS = 32 };
 
@@ -79,6 +82,13 @@ typedef struct {
 /* What sampling gives in place of a token. */
 enum { SAMPLE_NOT_FINITE = -1, SAMPLE_ALL_MASKED = -2 };
 
+/* Recurrent state cannot go back, so it stays behind the positions that may yet be rejected. Their
+ * inputs are logged, and the next step replays those that were kept, before its own rows. */
+typedef struct {
+    int32_t replayed; /* positions just before the sequence's first row, which its state lacks */
+    int32_t drafts;   /* the last of those and of its rows, which its state will lack */
+} draft_span;
+
 /* All that changes from step to step. A row is one token. A sequence's rows are adjacent and have
  * consecutive positions: one row when it decodes, more with drafts or when it reads a prompt. */
 typedef struct {
@@ -96,6 +106,7 @@ typedef struct {
     const int32_t *table_starts;     /* [sequences][tables]; read both with batch_pages() */
     const int32_t *pages;            /* [page_words] */
     const int32_t *state_slots;      /* [sequences], distinct, and below the most sequences */
+    const draft_span *draft_spans;   /* [sequences]; on the host, NULL stands for zeros */
     const int32_t *output_rows;      /* [outputs] */
     const sampling_params *sampling; /* [outputs] */
     const int32_t *lists;            /* [list_words] */
@@ -104,6 +115,19 @@ typedef struct {
      * does not wait. */
     bool routine;
 } batch;
+
+ON_ANY_DEVICE static inline draft_span batch_draft_span(const batch *step, int sequence) {
+    draft_span none = {0, 0};
+    return step->draft_spans ? step->draft_spans[sequence] : none;
+}
+
+/* Each row of a sequence that decodes gets the bits that it would get as that sequence's only row.
+ * The others are prompts, whose kernels may sum in another order. */
+ON_ANY_DEVICE static inline bool batch_decodes(const batch *step, int sequence) {
+    draft_span span = batch_draft_span(step, sequence);
+    return step->sequence_starts[sequence + 1] - step->sequence_starts[sequence] == 1 ||
+           span.replayed + span.drafts > 0;
+}
 
 ON_ANY_DEVICE static inline const uint32_t *batch_mask(const batch *step, int output) {
     infer_range mask = step->sampling[output].mask;
@@ -407,6 +431,41 @@ typedef struct {
     row_cache cache; /* as wide as k */
 } indexer_args;
 
+/* The rows that a mixer takes of one sequence. Those from `begin` to `first` are replayed, and are
+ * not the batch's. Its state stays behind those from `first_draft` on. */
+typedef struct {
+    int begin, first, first_draft, end;
+    int first_position; /* that of row `first` */
+    int slot;
+} sequence_rows;
+
+ON_ANY_DEVICE static inline sequence_rows mixer_rows(const batch *step, int sequence,
+                                                     draft_span span) {
+    int first = step->sequence_starts[sequence], end = step->sequence_starts[sequence + 1];
+    sequence_rows rows = {first - span.replayed,  first,
+                          end - span.drafts,      end,
+                          step->positions[first], step->state_slots[sequence]};
+    return rows;
+}
+
+ON_ANY_DEVICE static inline int mixer_position(sequence_rows rows, int row) {
+    return rows.first_position + row - rows.first;
+}
+
+/* The log of a mixer's input is [slots][MAX_STATE_DRAFTS][in.width], a ring of positions. A step's
+ * drafts may take the places of the rows that it replays. */
+ON_ANY_DEVICE static inline float *logged_row(activation in, float *log, sequence_rows rows,
+                                              int row) {
+    int place = rows.slot * MAX_STATE_DRAFTS + mixer_position(rows, row) % MAX_STATE_DRAFTS;
+    return log + (size_t)place * (size_t)in.width;
+}
+
+ON_ANY_DEVICE static inline float *mixer_input(activation in, float *log, sequence_rows rows,
+                                               int row) {
+    return row < rows.first ? logged_row(in, log, rows, row)
+                            : in.data + (size_t)row * (size_t)in.stride;
+}
+
 /* A mixer convolves this many of its inputs. */
 enum { CONVOLUTIONS = 3 };
 
@@ -416,6 +475,7 @@ typedef struct {
     const float *weight; /* [in.width][taps] */
     const float *bias;   /* [in.width], or NULL */
     float *past;         /* (taps - 1) x in.width floats for each state slot */
+    float *logged;       /* the log of `in` */
 } conv_args;
 
 /* A Mamba-2 mixer, from after in_proj to before its norm. x, b and c are convolved first. Then each
@@ -436,6 +496,7 @@ typedef struct {
     int group_size, group_offset;
     float least_step, most_step;
     float *state; /* out.width x state_size floats for each slot */
+    float *logged_dt;
 } scan_args;
 
 #define DELTA_NORM_EPSILON 1e-6F
@@ -458,6 +519,7 @@ typedef struct {
     int taps, key_size, value_size;
     int group_size, group_offset;
     float *state; /* out.width x delta_padded(key_size) floats for each slot; aligned to 16 bytes */
+    float *logged_b, *logged_a;
 } delta_args;
 
 /* A whole number of 16-byte loads. */
@@ -600,6 +662,7 @@ typedef struct {
     int expert_columns;             /* the width of an expert's input */
     int expert_width;               /* the most of an expert's own width */
     int scan_width;                 /* the most channels of x, b and c together */
+    int scan_head_floats;           /* the largest state of one head */
     delta_sizes delta;              /* the most of each */
     int sum_width;                  /* the widest rows of an all-reduce */
     size_t collective_floats;       /* the largest result of a collective */

@@ -1,11 +1,14 @@
-/* The whole attention op for sequences of one row, in one launch.
+/* The whole attention op for the rows that decode, in one launch.
  *
  * They have too few queries to fill the GPU, so a sequence's pages are split between blocks, and a
  * block's pages between its warps. The warps' results merge in shared memory, and the block that
  * ends last merges the blocks'. Each block applies the norm and RoPE to its own queries. The one
  * with the last page also makes the new key and value, and puts them in the cache and in its copy
  * of the page. Each slice of a wide head has a block of its own, next to the others so that they
- * find the keys in L2. */
+ * find the keys in L2.
+ *
+ * A draft's row is done as if it were a sequence of its own. It reads the keys of the rows before
+ * it, so in such a step the kernel ahead fills the cache. */
 #include "attention.cuh"
 #include "rope.cuh"
 #include "scratch.h"
@@ -54,7 +57,8 @@ template <int HEAD> struct new_row {
 struct decode_work : attention_work {
     int least_pages;    /* in a split */
     unsigned *arrivals; /* [blocks] */
-    void *partials;     /* [blocks][FRAGMENT_QUERIES][splits] */
+    void *partials;     /* [tiles][query heads][slices][splits] */
+    bool fills_cache;
 };
 
 /* This block's run of a sequence's pages, which may be empty. */
@@ -167,9 +171,9 @@ __device__ __forceinline__ void add_new_row(const attention_work &work, const ke
 /* Leaves each warp's results in its own memory. Until the wait it reads only weights, the batch,
  * and what earlier steps put in the cache. */
 template <int HEAD>
-__device__ __forceinline__ void
-attend_to_pages(const attention_work &work, const query_group &group, span visible,
-                page_split split, warp_memory<HEAD> &own, bool pdl) {
+__device__ __forceinline__ void attend_to_pages(const decode_work &work, const query_group &group,
+                                                span visible, page_split split,
+                                                warp_memory<HEAD> &own, bool pdl) {
     SHARED(new_row<HEAD>, made, [1]);
     key_source source = {pages_of_row(work.step, work.args.cache.layout, group.first_row),
                          group.kv_head,
@@ -203,7 +207,8 @@ attend_to_pages(const attention_work &work, const query_group &group, span visib
         cp_async_wait<BUFFERS<HEAD> - 1>();
         __syncwarp();
         if (page == last_page)
-            add_new_row(work, source, made[0], group.first == 0 && first_channel<HEAD>() == 0,
+            add_new_row(work, source, made[0],
+                        work.fills_cache && group.first == 0 && first_channel<HEAD>() == 0,
                         own.buffers[buffer]);
         typename page_warp::tile_scores scores = {};
         warp.multiply_keys(own.buffers[buffer].keys, scores);
@@ -232,8 +237,10 @@ __device__ __forceinline__ void merge_results(const decode_work &work, const que
                                               int splits, const warp_memory<HEAD> *warps) {
     int queries = group.last + 1 - group.first;
     auto partial = [&](int query, unsigned split) {
+        int tile = query_group::tile_of(work, static_cast<int>(blockIdx.x / SLICES<HEAD>));
+        int head = tile * work.q_heads + group.first_head + group.first + query;
         return static_cast<partial_result<HEAD> *>(work.partials) +
-               (blockIdx.x * FRAGMENT_QUERIES + query) * gridDim.y + split;
+               (head * SLICES<HEAD> + blockIdx.x % SLICES<HEAD>)*gridDim.y + split;
     };
     constexpr int PIECES = merged_result<HEAD>::PIECES;
     for (int task = this_warp(); task < queries * PIECES; task += block_warps()) {
@@ -294,7 +301,8 @@ cudaError_t gpu_preload_decode() {
     });
 }
 
-static_assert(FRAGMENT_QUERIES == DECODE_PARTIAL_QUERIES &&
+static_assert(MOST_SPLITS == DECODE_MOST_SPLITS && HEAD_SIZES[0] == DECODE_LEAST_HEAD &&
+FRAGMENT_QUERIES == DECODE_PARTIAL_QUERIES &&
                   sizeof(partial_result<WIDEST_HEAD>) ==
                       sizeof(float) * (DECODE_PARTIAL_CHANNELS + DECODE_PARTIAL_EXTRAS),
               "see scratch.h");
@@ -302,20 +310,26 @@ static_assert(FRAGMENT_QUERIES == DECODE_PARTIAL_QUERIES &&
 cudaError_t gpu_decode(const attention_args *args, const tiled_batch *step, void *rounded,
                        void *scratch, unsigned *arrivals, const gpu_queue *queue) {
     const tile_sizes &sizes = *queue->sizes;
-    decode_work work = {describe_work(*args, *step, rounded), 0, arrivals, scratch};
+    decode_work work = {describe_work(*args, *step, rounded), 0, arrivals, scratch,
+                        !step->has_drafts};
     if (step->prefill_tiles == 0)
         work.tiles = nullptr; /* tile i is row i, which saves waiting for a load */
     work.parts = DIVIDE_UP(MIN(args->group_size, work.q_heads), FRAGMENT_QUERIES);
-    int blocks =
-        step->decode_tiles * work.parts * work.kv_heads * DIVIDE_UP(args->head_size, MOST_CHANNELS);
-    work.least_pages = MAX(sizes.split_pages, MIN(blocks / BLOCKS_FOR_EACH_PAGE, MOST_LEAST_PAGES));
+    int tile_blocks = work.parts * work.kv_heads * DIVIDE_UP(args->head_size, MOST_CHANNELS);
+    int planned = rows_to_plan_for(step->decode_tiles) * tile_blocks;
+    work.least_pages =
+        MAX(sizes.split_pages, MIN(planned / BLOCKS_FOR_EACH_PAGE, MOST_LEAST_PAGES));
     int splits = MIN(DIVIDE_UP(work.step.page_stride, work.least_pages), MOST_SPLITS);
-    int most_blocks = is_on(queue->fast, FAST_SPLIT_DECODE) ? sizes.split_blocks : 0;
-    splits = MAX(1, MIN(splits, most_blocks / blocks));
+    bool may_split =
+        is_on(queue->fast, FAST_SPLIT_DECODE) && EXACT_ROWS * tile_blocks <= MOST_SPLIT_BLOCKS;
+    splits = may_split ? MAX(1, MIN(splits, sizes.split_blocks / planned)) : 1;
+    gpu_queue order = *queue;
+    if (step->has_drafts) /* it would read the cache before its wait */
+        order.fast &= ~PATH_BIT(FAST_PDL);
     return with_head_size(args->head_size, [&](auto head) {
         constexpr int HEAD = decltype(head)::value;
         int warps = MIN(sizes.decode_warps, MOST_WARPS<HEAD>);
-        return launch_early(decode<HEAD>, dim3(blocks, splits), warps * WARP_SIZE,
-                            warps * sizeof(warp_memory<HEAD>), *queue, work);
+        return launch_early(decode<HEAD>, dim3(step->decode_tiles * tile_blocks, splits),
+                            warps * WARP_SIZE, warps * sizeof(warp_memory<HEAD>), order, work);
     });
 }

@@ -2,19 +2,15 @@
  * a prompt. A row's bits do not depend on its step.
  *
  * A block takes one value head of one sequence. A few adjacent lanes share the cells of each value
- * channel, so a head of up to 128 x 128 stays in registers. A larger one takes several passes. */
+ * channel, so a head of up to 128 x 128 stays in registers. A larger one takes several passes,
+ * and its drafts keep their state in spare memory. */
 #include "delta.cuh"
+#include "scratch.h"
 
 namespace {
 
-constexpr int MOST_THREADS = 512;
 constexpr int QUAD = sizeof(float4) / sizeof(float);
-constexpr int THREAD_QUADS = 8;
-constexpr int MOST_LANES = MAX_STATE_SIZE / (THREAD_QUADS * QUAD);
-
-ON_ANY_DEVICE int lanes_per_channel(const delta_args &args) {
-    return args.key_size <= MAX_STATE_SIZE / 2 ? MOST_LANES / 2 : MOST_LANES;
-}
+constexpr int THREAD_QUADS = DELTA_THREAD_CELLS / QUAD;
 
 enum { Q, K, V };
 
@@ -75,7 +71,7 @@ struct state_cells {
     /* Calls visit(quad, its index among the channel's) for those that exist. */
     template <class Visit>
     __device__ __forceinline__ void for_each(const delta_args &args, Visit visit) {
-        int lanes = lanes_per_channel(args);
+        int lanes = delta_channel_lanes(args.key_size);
 #pragma unroll
         for (int i = 0; i < THREAD_QUADS; i++) {
             int index = i * lanes + (this_lane() & (lanes - 1));
@@ -84,10 +80,11 @@ struct state_cells {
         }
     }
 
-    __device__ __forceinline__ void load(const delta_args &args, int slot, int channel,
-                                         bool fresh) {
+    /* `states` is args.state, or memory that is laid out like it. */
+    __device__ __forceinline__ void load(const delta_args &args, const float *states, int slot,
+                                         int channel, bool fresh) {
         auto *kept = reinterpret_cast<const float4 *>(
-            cells_of(args, slot, static_cast<int>(blockIdx.x), channel));
+            states + cells_index(args, slot, static_cast<int>(blockIdx.x), channel));
         for_each(args, [&](float4 &quad, int index) {
             quad = {};
             if (!fresh && channel < args.value_size)
@@ -95,9 +92,10 @@ struct state_cells {
         });
     }
 
-    __device__ __forceinline__ void store(const delta_args &args, int slot, int channel) {
-        auto *kept =
-            reinterpret_cast<float4 *>(cells_of(args, slot, static_cast<int>(blockIdx.x), channel));
+    __device__ __forceinline__ void store(const delta_args &args, float *states, int slot,
+                                          int channel) {
+        auto *kept = reinterpret_cast<float4 *>(
+            states + cells_index(args, slot, static_cast<int>(blockIdx.x), channel));
         if (channel < args.value_size)
             for_each(args, [&](float4 &quad, int index) { kept[index] = quad; });
     }
@@ -112,7 +110,7 @@ struct state_cells {
             by_key = dot(quad, k[index], by_key);
             by_query = dot(quad, q[index], by_query);
         });
-        for (int distance = lanes_per_channel(args) / 2; distance > 0; distance /= 2) {
+        for (int distance = delta_channel_lanes(args.key_size) / 2; distance > 0; distance /= 2) {
             by_key += __shfl_xor_sync(FULL_WARP, by_key, distance);
             by_query += __shfl_xor_sync(FULL_WARP, by_query, distance);
         }
@@ -126,29 +124,31 @@ struct state_cells {
     }
 };
 
-/* A barrier, after the block's last reading of the convolutions' state. Several blocks read that of
- * q and k, so only the last one may update it. */
-__device__ __forceinline__ void save_conv_states(const delta_args &args, sequence_rows rows,
-                                                 unsigned *arrivals) {
+/* A barrier, after the block's last reading of the convolutions' state and of the logs. Several
+ * blocks read those of q and k, so only the last one may update them. */
+__device__ __forceinline__ void save_inputs(const delta_args &args, sequence_rows rows,
+                                            unsigned *arrivals) {
     int thread = static_cast<int>(threadIdx.x), threads = static_cast<int>(blockDim.x);
     if (arrives_last(arrivals + blockIdx.y, gridDim.x)) {
         save_conv_state(args.q, args.taps, rows, thread, args.q.in.width, threads);
         save_conv_state(args.k, args.taps, rows, thread, args.k.in.width, threads);
     }
-    int first = static_cast<int>(blockIdx.x) * args.value_size;
+    int head = static_cast<int>(blockIdx.x), first = head * args.value_size;
     save_conv_state(args.v, args.taps, rows, first + thread, first + args.value_size, threads);
+    log_drafts(args.a, args.logged_a, rows, head + thread, head + 1, threads);
+    log_drafts(args.b, args.logged_b, rows, head + thread, head + 1, threads);
 }
 
 /* The state, the convolutions' state and weights, and the head's constants load before the wait. */
-__global__ void __launch_bounds__(MOST_THREADS, 1)
-    delta_rows(delta_args args, batch step, bool with_prompts, void *rounded, unsigned *arrivals,
-               bool pdl) {
+__global__ void __launch_bounds__(DELTA_MOST_THREADS, 1)
+    delta_rows(delta_args args, batch step, bool with_prompts, void *rounded, float *spare,
+               unsigned *arrivals, bool pdl) {
     SHARED(conv_start, starts, [CONVOLUTIONS][MAX_STATE_SIZE]);
     SHARED(float, inputs, [CONVOLUTIONS][MAX_STATE_SIZE]);
     SHARED(float, results, [MAX_STATE_SIZE]);
-    sequence_rows rows = rows_of(step, static_cast<int>(blockIdx.y));
+    sequence_rows rows = rows_with_drafts(step, static_cast<int>(blockIdx.y));
     int head = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
-    if (rows.end - rows.first > 1 && !with_prompts)
+    if (with_prompts ? rows.first == rows.end : !batch_decodes(&step, static_cast<int>(blockIdx.y)))
         return;
     if (rows.first_position < 0) {
         await_prior_kernel(pdl);
@@ -156,35 +156,36 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
             head_output().store(args, rounded, rows.first, head);
         return;
     }
-    int pass_channels = static_cast<int>(blockDim.x) / lanes_per_channel(args);
-    int own_channel = thread / lanes_per_channel(args);
-    bool in_registers = args.value_size <= pass_channels;
+    int pass_channels = static_cast<int>(blockDim.x) / delta_channel_lanes(args.key_size);
+    int own_channel = thread / delta_channel_lanes(args.key_size);
+    bool in_registers = delta_fits_registers(args.key_size, args.value_size);
     state_cells state;
     if (in_registers)
-        state.load(args, rows.slot, own_channel, rows.first_position == 0);
+        state.load(args, args.state, rows.slot, own_channel, is_fresh(rows));
     if (args.key_size + thread < delta_padded(args.key_size))
         inputs[Q][args.key_size + thread] = inputs[K][args.key_size + thread] = 0.0F;
     head_gates constants(args, head);
     auto start_convolutions = [&](int row) {
         for_each_input(args, head, [&](const conv_args &conv, int channel, int part, int i) {
-            starts[part][i] = conv_window(conv, args.taps, rows, row, channel).start();
+            starts[part][i] = start_row(conv, args.taps, rows, row, channel);
         });
     };
-    start_convolutions(rows.first);
+    start_convolutions(rows.begin);
     await_prior_kernel(pdl);
 
-    for (int row = rows.first; row < rows.end; row++) {
-        bool first = row == rows.first, last = row == rows.end - 1;
-        float a = row_of(args.a, row)[head], b = row_of(args.b, row)[head];
+    for (int row = rows.begin; row < rows.end; row++) {
+        float a = mixer_input(args.a, args.logged_a, rows, row)[head];
+        float b = mixer_input(args.b, args.logged_b, rows, row)[head];
+        bool outputs = this_warp() == block_warps() - 1 && row >= rows.first;
         head_output output;
-        if (this_warp() == block_warps() - 1)
+        if (outputs)
             output.load(args, row, head);
         for_each_input(args, head, [&](const conv_args &conv, int channel, int part, int i) {
-            inputs[part][i] = starts[part][i].finish(row_of(conv.in, row)[channel]);
+            inputs[part][i] = starts[part][i].finish(conv_input(conv, rows, row)[channel]);
         });
         row_gates gates = constants.of(a, b);
-        if (last) {
-            save_conv_states(args, rows, arrivals);
+        if (row == rows.end - 1) {
+            save_inputs(args, rows, arrivals);
         } else {
             start_convolutions(row + 1);
             __syncthreads();
@@ -195,15 +196,16 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
             int channel = done + own_channel;
             bool exists = channel < args.value_size;
             if (!in_registers)
-                state.load(args, rows.slot, channel, first && rows.first_position == 0);
+                state.load(args, row > rows.first_draft ? spare : args.state, rows.slot, channel,
+                           mixer_position(rows, row) == 0);
             float result = state.advance(args, inputs, weights, exists ? inputs[V][channel] : 0.0F);
-            if (exists && thread % lanes_per_channel(args) == 0)
+            if (exists && thread % delta_channel_lanes(args.key_size) == 0)
                 results[channel] = result;
-            if (last || !in_registers)
-                state.store(args, rows.slot, channel);
+            if (row == rows.first_draft - 1 || !in_registers)
+                state.store(args, row < rows.first_draft ? args.state : spare, rows.slot, channel);
         }
         __syncthreads();
-        if (this_warp() == block_warps() - 1) {
+        if (outputs) {
             output.apply_norm(args, results);
             output.store(args, rounded, row, head);
         }
@@ -217,9 +219,11 @@ cudaError_t gpu_preload_delta() {
 }
 
 cudaError_t gpu_delta_rows(const delta_args *args, const batch *step, bool with_prompts,
-                           void *rounded, unsigned *arrivals, const gpu_queue *queue) {
-    int threads =
-        MIN(MOST_THREADS, ROUND_UP(args->value_size * lanes_per_channel(*args), WARP_SIZE));
+                           void *rounded, void *scratch, unsigned *arrivals,
+                           const gpu_queue *queue) {
+    int threads = MIN(DELTA_MOST_THREADS,
+                      ROUND_UP(args->value_size * delta_channel_lanes(args->key_size), WARP_SIZE));
     return launch_early(delta_rows, dim3(value_heads(*args), step->sequences), threads, 0, *queue,
-                        *args, *step, with_prompts, rounded, arrivals);
+                        *args, *step, with_prompts, rounded, static_cast<float *>(scratch),
+                        arrivals);
 }

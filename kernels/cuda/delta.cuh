@@ -11,12 +11,12 @@ __device__ __forceinline__ int key_head_of(const delta_args &args, int head) {
     return (head + args.group_offset) / args.group_size;
 }
 
-/* The cells of one value channel. */
-__device__ __forceinline__ float *cells_of(const delta_args &args, int slot, int head,
-                                           int channel) {
+/* Where the cells of one value channel start. */
+__device__ __forceinline__ size_t cells_index(const delta_args &args, int slot, int head,
+                                              int channel) {
     size_t line =
         (static_cast<size_t>(slot) * value_heads(args) + head) * args.value_size + channel;
-    return args.state + line * delta_padded(args.key_size);
+    return line * delta_padded(args.key_size);
 }
 
 /* What normalizes k, or q, given its sum of squares. */

@@ -391,7 +391,7 @@ template <class Visit>
 __device__ __forceinline__ void for_each_kept(const delta_args &args, strip_place at, int slot,
                                               warp_state &state, Visit visit) {
     int size = delta_padded(args.key_size), channels = args.value_size - at.warp_channel();
-    float *kept = cells_of(args, slot, at.head, at.warp_channel());
+    float *kept = args.state + cells_index(args, slot, at.head, at.warp_channel());
     for_each_in(state, [&](float &cell, int channel, int key) {
         if (channel < channels && key < size)
             visit(cell, kept[channel * size + key]);
@@ -403,7 +403,7 @@ __global__ void __launch_bounds__(STRIP_WARPS *WARP_SIZE, 1)
     DYN_SHARED(stage, stages);
     const delta_args &args = work.args;
     sequence_rows rows = rows_of(work.step, static_cast<int>(blockIdx.y));
-    if (rows.end - rows.first == 1)
+    if (batch_decodes(&work.step, static_cast<int>(blockIdx.y)))
         return;
     strip_place at(args);
     warp_state state;

@@ -238,9 +238,17 @@ cudaError_t gpu_empty_experts(const experts_args *args, int rows, const gpu_queu
     return launch_early_on_rows(only_biases, rows, args->out.width, *queue, *args);
 }
 
+static int most_few_rows(int columns, const gpu_queue &queue) {
+    return is_on(queue.fast, FAST_FEW_EXPERTS) && columns <= MOST_COLUMNS ? queue.sizes->expert_rows
+                                                                          : 0;
+}
+
+int gpu_experts_exact_rows(int columns, const gpu_queue *queue) {
+    return MAX(most_few_rows(columns, *queue), 1);
+}
+
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue) {
-    return is_on(queue->fast, FAST_FEW_EXPERTS) && rows <= queue->sizes->expert_rows &&
-           args->in.width <= MOST_COLUMNS;
+    return rows <= most_few_rows(args->in.width, *queue);
 }
 
 cudaError_t gpu_few_experts(const experts_args *args, const void *rounded, combine_chain *then,

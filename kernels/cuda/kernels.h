@@ -1,8 +1,9 @@
 /* C entry points of the CUDA kernels. Each queues its work on a stream, which belongs to the
  * current device, and returns at once. operands.h says what the ops compute.
  *
- * When every sequence has one row, a launch's shape depends only on the number of rows, so a graph
- * can replay it. `arrivals` are counters of a kernel's blocks, which are zero between launches. */
+ * When every sequence decodes, a launch's shape depends only on the numbers of rows and sequences,
+ * so a graph can replay it. `arrivals` are counters of a kernel's blocks, which are zero between
+ * launches. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -50,6 +51,15 @@ typedef struct {
      */
     bool deterministic;
 } gpu_queue;
+
+/* Up to this many rows, their number changes no kernel's order of summation, so drafts change no
+ * bits. Routers and experts have a lower limit. */
+enum { EXACT_ROWS = 8 };
+
+/* The rows that a kernel should divide its sums for. */
+static inline int rows_to_plan_for(int rows) {
+    return rows <= EXACT_ROWS ? 1 : rows;
+}
 
 /* Whether the current device and the code that it runs are both sm_90 or later. */
 cudaError_t gpu_supports_pdl(bool *can);
@@ -185,19 +195,21 @@ typedef struct {
 
 enum { QUERY_TILE_ROWS = 64 };
 
-/* A batch in device memory, cut into tiles. Sequences of one row decode, and come first. The
- * kernels for prompts also take such tiles, padding included, if `decode_tiles` is 0. */
+/* A batch in device memory, cut into tiles. Each row that decodes is a tile, and those come first.
+ * The kernels for prompts' attention also take such tiles, padding included, if `decode_tiles` is
+ * 0. Padding may add sequences that have no rows. */
 typedef struct {
     batch batch;
     const query_tile *tiles;
     int decode_tiles, prefill_tiles;
+    bool has_drafts; /* some sequence decodes several rows */
 } tiled_batch;
 
 /* Heads up to the first size leave a warp registers to spare. */
 enum { NARROW_HEAD = 128, WIDEST_HEAD = 512 };
 
 /* The attention op for the prefill tiles, in two halves. The first applies the norm and RoPE to q
- * in place, and fills the cache. */
+ * in place, and fills the cache. With drafts it also fills it for gpu_decode, which must follow. */
 cudaError_t gpu_rope_and_cache(const attention_args *args, const tiled_batch *step,
                                const gpu_queue *queue);
 cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *step, void *rounded,
@@ -205,7 +217,7 @@ cudaError_t gpu_attend_prompts(const attention_args *args, const tiled_batch *st
 
 /* With any other head size, every row must take the prompts' kernels. */
 bool gpu_decode_supports(int head_size);
-size_t gpu_decode_scratch_bytes(int head_size);
+size_t gpu_decode_scratch_bytes(const step_limits *limits);
 /* The whole op for the decode tiles, in a launch whose shape depends on no position. A row at
  * position -1 pads the batch: it touches neither its page table nor the cache, and gives zeros.
  * `arrivals` is MOST_SPLIT_BLOCKS zeros, and is left so. */
@@ -258,6 +270,10 @@ typedef struct {
 /* For a rank with no experts, or none of their width. */
 cudaError_t gpu_empty_experts(const experts_args *args, int rows, const gpu_queue *queue);
 
+/* As EXACT_ROWS, for a router and for experts whose input is this wide. */
+int gpu_router_exact_rows(void);
+int gpu_experts_exact_rows(int columns, const gpu_queue *queue);
+
 /* Whether there are so few rows that each reads its experts' weights for itself, as matrix-vector
  * products. */
 bool gpu_experts_are_few(const experts_args *args, int rows, const gpu_queue *queue);
@@ -289,16 +305,18 @@ cudaError_t gpu_scan(const scan_args *args, const tiled_batch *step, void *scrat
 
 /* ---- delta.cu and delta_chunks.cu ---- */
 
-/* The sequences of one row, or `with_prompts` all of them. Counters and padding are as for a scan.
+size_t gpu_delta_rows_scratch_bytes(int sequences, delta_sizes sizes);
+/* The sequences that decode, or `with_prompts` all of them. Counters and padding are as for a scan.
  */
 cudaError_t gpu_delta_rows(const delta_args *args, const batch *step, bool with_prompts,
-                           void *rounded, unsigned *arrivals, const gpu_queue *queue);
+                           void *rounded, void *scratch, unsigned *arrivals,
+                           const gpu_queue *queue);
 
 /* The longest keys that gpu_delta_chunks takes. */
 enum { DELTA_CHUNK_KEYS = 128 };
 
 size_t gpu_delta_scratch_bytes(int rows, delta_sizes sizes);
-/* The sequences of several rows. */
+/* The other sequences. */
 cudaError_t gpu_delta_chunks(const delta_args *args, const tiled_batch *step, void *rounded,
                              void *scratch, const gpu_queue *queue);
 

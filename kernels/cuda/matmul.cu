@@ -11,6 +11,7 @@ namespace {
 
 constexpr int STEP_COLUMNS = 4 * LOAD_ELEMENTS; /* one load by each of the four lanes of a row */
 constexpr int HALF_ROWS = SMALL_MATMUL_ROWS / 2;
+static_assert(EXACT_ROWS <= HALF_ROWS, "more rows take other blocks");
 
 /* A warp loads a chunk at a time: 4 or 8 loads in each lane. */
 __host__ __device__ constexpr int steps_in_chunk(int slots) {

@@ -9,15 +9,31 @@ __device__ __forceinline__ float softplus(float x) {
     return x > LINEAR_FROM ? x : log1pf(expf(x));
 }
 
-/* One sequence's rows in this step. */
-struct sequence_rows {
-    int first, end, first_position, slot;
-};
-
+/* For a prompt, which has no drafts. Its kernels then need no registers for them. */
 __device__ __forceinline__ sequence_rows rows_of(const batch &step, int sequence) {
-    int first = step.sequence_starts[sequence];
-    return {first, step.sequence_starts[sequence + 1], step.positions[first],
-            step.state_slots[sequence]};
+    return mixer_rows(&step, sequence, {0, 0});
+}
+
+__device__ __forceinline__ sequence_rows rows_with_drafts(const batch &step, int sequence) {
+    return mixer_rows(&step, sequence, step.draft_spans[sequence]);
+}
+
+/* If so, its slot counts as zeros. */
+__device__ __forceinline__ bool is_fresh(sequence_rows rows) {
+    return mixer_position(rows, rows.begin) == 0;
+}
+
+/* For every `stride`-th channel from `first` to `end`, after the last reading of their log. */
+__device__ __forceinline__ void log_drafts(activation in, float *log, sequence_rows rows, int first,
+                                           int end, int stride) {
+    for (int row = max(rows.first, rows.first_draft); row < rows.end; row++)
+        for (int channel = first; channel < end; channel += stride)
+            logged_row(in, log, rows, row)[channel] = row_of(in, row)[channel];
+}
+
+__device__ __forceinline__ const float *conv_input(const conv_args &conv, sequence_rows rows,
+                                                   int row) {
+    return mixer_input(conv.in, conv.logged, rows, row);
 }
 
 __device__ __forceinline__ float *past_of(const conv_args &conv, int taps, int slot, int place) {
@@ -43,7 +59,7 @@ struct conv_window {
     __device__ __forceinline__ conv_window(const conv_args &conv, int tap_count, sequence_rows rows,
                                            int row, int channel)
         : taps(tap_count), bias(conv.bias ? conv.bias[channel] : 0.0F) {
-        int position = rows.first_position + row - rows.first;
+        int position = mixer_position(rows, row);
         int place = position % (taps - 1);
 #pragma unroll
         for (int back = 0; back < MAX_TAPS && back < taps; back++) {
@@ -52,7 +68,7 @@ struct conv_window {
                 continue;
             place = place == 0 ? taps - 2 : place - 1;
             values[back] =
-                (row - back >= rows.first ? row_of(conv.in, row - back)
+                (row - back >= rows.begin ? conv_input(conv, rows, row - back)
                                           : past_of(conv, taps, rows.slot, place))[channel];
         }
     }
@@ -76,23 +92,24 @@ struct conv_window {
     }
 };
 
-/* It reads only weights and what earlier steps left. */
-__device__ __forceinline__ conv_start start_first_row(const conv_args &conv, int taps,
-                                                      sequence_rows rows, int channel) {
-    return conv_window(conv, taps, rows, rows.first, channel).start();
+/* For row `begin`, it reads only weights and what earlier steps left. */
+__device__ __forceinline__ conv_start start_row(const conv_args &conv, int taps, sequence_rows rows,
+                                                int row, int channel) {
+    return conv_window(conv, taps, rows, row, channel).start();
 }
 
-/* Saves the sequence's last rows as the convolution's state, for every `stride`-th channel from
- * `first` to `end`. */
+/* Saves the last rows before any drafts as the convolution's state, and logs the drafts, for every
+ * `stride`-th channel from `first` to `end`. */
 __device__ __forceinline__ void save_conv_state(const conv_args &conv, int taps, sequence_rows rows,
                                                 int first, int end, int stride) {
-    for (int row = max(rows.first, rows.end - (taps - 1)); row < rows.end; row++) {
-        int position = rows.first_position + row - rows.first;
-        float *past = past_of(conv, taps, rows.slot, position % (taps - 1));
+    for (int row = max(rows.begin, rows.first_draft - (taps - 1)); row < rows.first_draft; row++) {
+        const float *given = conv_input(conv, rows, row);
+        float *past = past_of(conv, taps, rows.slot, mixer_position(rows, row) % (taps - 1));
         for_each_loaded(
-            first, end, stride, [&](int channel) { return row_of(conv.in, row)[channel]; },
+            first, end, stride, [&](int channel) { return given[channel]; },
             [&](int channel, float value) { past[channel] = value; });
     }
+    log_drafts(conv.in, conv.logged, rows, first, end, stride);
 }
 
 /* The same for all of its channels, which the blocks along the grid's x divide among them. */

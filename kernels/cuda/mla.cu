@@ -371,7 +371,7 @@ cudaError_t launch_attention(mla_work work, int tiles, int rows, int most_blocks
     int most_keys = work.choices.data ? work.choices.width : INT32_MAX;
     most_keys = MIN(most_keys, work.step.page_stride * PAGE_TOKENS);
     work.splits = MIN(DIVIDE_UP(most_keys, work.least_keys), MLA_MOST_SPLITS);
-    work.splits = MAX(1, MIN(work.splits, most_blocks / (tiles * work.parts)));
+    work.splits = MAX(1, MIN(work.splits, most_blocks / (rows_to_plan_for(tiles) * work.parts)));
 
     int warps = work.slices * work.block_queries / FRAGMENT_QUERIES;
     size_t bytes = narrow ? shared_bytes<LONG_TILE>(work.slices, warps)

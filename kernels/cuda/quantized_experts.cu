@@ -134,7 +134,8 @@ cudaError_t launch_quantized_up(const experts_args &args, const void *rounded, i
     return with_decoder(weight, queue, [&](auto decoder) {
         using Decoder = decltype(decoder);
         int chunks = vector_product<Decoder>::chunks_in(weight.columns);
-        int warps = count_warps(assignments * tiles, chunks, *queue.sizes);
+        int warps = count_warps(rows_to_plan_for(rows) * top_k_of(args.routes) * tiles, chunks,
+                                *queue.sizes);
         return launch_early(project_quantized_up<Decoder>, dim3(assignments, tiles),
                             warps * WARP_SIZE, 0, queue, args, packed_of(&weight),
                             static_cast<const uint4 *>(rounded), inner);
@@ -150,7 +151,8 @@ cudaError_t launch_quantized_down(const experts_args &args, combine_chain &then,
     return with_decoder(weight, queue, [&](auto decoder) {
         using Decoder = decltype(decoder);
         int chunks = top_k * vector_product<Decoder>::chunks_in(weight.columns);
-        int splits = MAX(count_warps(rows * tiles, chunks, *queue.sizes) / top_k, 1);
+        int splits =
+            MAX(count_warps(rows_to_plan_for(rows) * tiles, chunks, *queue.sizes) / top_k, 1);
         return launch_early(project_quantized_down<Decoder>, dim3(rows, tiles),
                             MIN(top_k * splits, MOST_MATMUL_WARPS) * WARP_SIZE, 0, queue, args,
                             packed_of(&weight), then, static_cast<const uint4 *>(inner), splits);

@@ -4,6 +4,8 @@
 
 namespace {
 
+static_assert(EXACT_ROWS <= MMA_COLUMNS, "more rows take two tiles");
+
 /* Two tiles need more registers than a full block leaves. */
 template <int TILES> constexpr int MOST_WARPS = TILES == 1 ? MOST_MATMUL_WARPS : 8;
 

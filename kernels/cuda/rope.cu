@@ -1,25 +1,29 @@
-/* The head norms, RoPE and the cache write for prompts: one block for each row. */
+/* The head norms, RoPE and the cache write for prompts and drafts: one block for each row. */
 #include "rope.cuh"
 
 namespace {
 
 constexpr int MOST_WARPS = 8;
 
-/* If `decoded`, gpu_decode does the sequences of one row. */
+/* What gpu_decode leaves of the rows that decode. */
+enum class decode_leaves { NOTHING, THE_CACHE, EVERYTHING };
+
 template <int MOST_HEAD>
 __global__ void __launch_bounds__(MOST_WARPS *WARP_SIZE, 1)
-    rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads, bool decoded,
+    rope_and_cache(attention_args args, batch step, int q_heads, int kv_heads, decode_leaves left,
                    bool pdl) {
     int row = this_row();
-    const int32_t *bounds = step.sequence_starts + step.row_sequences[row];
+    if (!batch_decodes(&step, step.row_sequences[row]))
+        left = decode_leaves::EVERYTHING;
     int position = step.positions[row];
-    if (position < 0 || (decoded && bounds[1] - bounds[0] == 1))
+    if (position < 0 || left == decode_leaves::NOTHING)
         return;
     int page = pages_of_row(step, args.cache.layout, row)[position / PAGE_TOKENS];
     size_t size = args.head_size;
     qk_norm_rope<MOST_HEAD> rope(args, position);
     await_prior_kernel(pdl);
-    for (int head = this_warp(); head < q_heads; head += block_warps()) {
+    for (int head = this_warp(); left == decode_leaves::EVERYTHING && head < q_heads;
+         head += block_warps()) {
         float *q = row_of(args.q, row) + head * size;
         rope.apply(args, head_role::QUERY, q, q);
     }
@@ -45,6 +49,9 @@ cudaError_t gpu_rope_and_cache(const attention_args *args, const tiled_batch *st
     int kv_heads = args->k.width / args->head_size;
     auto *kernel =
         args->head_size <= NARROW_HEAD ? rope_and_cache<NARROW_HEAD> : rope_and_cache<WIDEST_HEAD>;
+    decode_leaves left = step->decode_tiles == 0 ? decode_leaves::EVERYTHING
+                         : step->has_drafts      ? decode_leaves::THE_CACHE
+                                                 : decode_leaves::NOTHING;
     return launch_early(kernel, step->batch.rows, MIN(q_heads, MOST_WARPS) * WARP_SIZE, 0, *queue,
-                        *args, step->batch, q_heads, kv_heads, step->decode_tiles > 0);
+                        *args, step->batch, q_heads, kv_heads, left);
 }

@@ -342,6 +342,10 @@ cudaError_t gpu_route(const route_args *args, int rows, const gpu_queue *queue) 
                         sizeof(unsigned) * TOP_K_WARPS * keys_of_warp(*args), *queue, *args, rows);
 }
 
+int gpu_router_exact_rows() {
+    return FEW_SIDE;
+}
+
 bool gpu_router_rows_are_few(int rows, const gpu_queue *queue) {
     return rows <= FEW_ROUTED_ROWS && !queue->deterministic;
 }

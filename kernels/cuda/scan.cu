@@ -95,7 +95,7 @@ struct state_cells {
 
     __device__ __forceinline__ void load(const scan_args &args, const thread_share &share,
                                          sequence_rows rows) {
-        if (rows.first_position > 0)
+        if (!is_fresh(rows))
             for_each(args, share, rows.slot, [](float &cell, float &kept) { cell = kept; });
     }
 
@@ -137,7 +137,35 @@ __device__ __forceinline__ float output_of(const warp_parts &parts, float skippe
     return sum * silu(z);
 }
 
-/* ---- Sequences of one row: all in one kernel ---- */
+/* ---- Sequences that decode: all in one kernel, row by row. A prompt's rows get the same bits,
+ * unless it is cut into chunks. ---- */
+
+/* A thread's convolutions of one row: its cell of b or c, and in the first warp its channel of x.
+ */
+struct started_row {
+    conv_start cell = {}, x = {};
+
+    __device__ __forceinline__ started_row(const scan_args &args, const thread_share &share,
+                                           sequence_rows rows, int row) {
+        if (share.has_cell)
+            cell = share.fetches_b ? start_row(args.b, args.taps, rows, row, share.group_channel)
+                                   : start_row(args.c, args.taps, rows, row, share.group_channel);
+        if (this_warp() == 0)
+            x = start_row(args.x, args.taps, rows, row, share.channel);
+    }
+};
+
+/* A barrier, after the block's last reading of the convolutions' state and of the logs. Several
+ * blocks read those of b, c and dt, so only the last one may update them. */
+__device__ __forceinline__ void save_shared_inputs(const scan_args &args, sequence_rows rows,
+                                                   unsigned *arrivals) {
+    if (!arrives_last(arrivals + blockIdx.y, gridDim.x))
+        return;
+    int thread = static_cast<int>(threadIdx.x), threads = static_cast<int>(blockDim.x);
+    save_conv_state(args.b, args.taps, rows, thread, args.b.in.width, threads);
+    save_conv_state(args.c, args.taps, rows, thread, args.c.in.width, threads);
+    log_drafts(args.dt, args.logged_dt, rows, thread, args.dt.width, threads);
+}
 
 /* The state and the constants load before the wait. Unless the bounds name a minimum of one block,
  * ptxas spills for sm_120 to fit more of them. */
@@ -145,59 +173,55 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     decode(scan_args args, batch step, unsigned *arrivals, bool pdl) {
     SHARED(row_inputs, inputs, [1]);
     SHARED(float, parts, [MOST_WARPS][WARP_SIZE]);
-    sequence_rows rows = rows_of(step, static_cast<int>(blockIdx.y));
-    if (rows.end - rows.first != 1)
+    sequence_rows rows = rows_with_drafts(step, static_cast<int>(blockIdx.y));
+    if (!batch_decodes(&step, static_cast<int>(blockIdx.y)))
         return;
-    int row = rows.first;
     thread_share share(args);
     bool writes = this_warp() == 0 && share.has_channel;
     if (rows.first_position < 0) {
         await_prior_kernel(pdl);
         if (writes)
-            row_of(args.out, row)[share.channel] = 0.0F;
+            row_of(args.out, rows.first)[share.channel] = 0.0F;
         return;
     }
     state_cells state;
     state.load(args, share, rows);
-    conv_start cell = {};
-    if (share.has_cell)
-        cell = share.fetches_b ? start_first_row(args.b, args.taps, rows, share.group_channel)
-                               : start_first_row(args.c, args.taps, rows, share.group_channel);
-    conv_start x_start = {};
-    if (this_warp() == 0)
-        x_start = start_first_row(args.x, args.taps, rows, share.channel);
+    started_row started(args, share, rows, rows.begin);
     head_constants head(args, share);
     await_prior_kernel(pdl);
 
-    const float *cells = share.fetches_b ? row_of(args.b.in, row) : row_of(args.c.in, row);
-    inputs[0].set_cell(share, share.has_cell ? cell.finish(cells[share.group_channel]) : 0.0F);
-    float skipped_x = 0.0F;
-    float z = 0.0F;
-    if (this_warp() == 0) {
-        z = row_of(args.z, row)[share.channel];
-        float dt = row_of(args.dt, row)[share.head] + head.dt_bias;
-        float x = x_start.finish(row_of(args.x.in, row)[share.channel]);
-        skipped_x = head.skip * x;
-        inputs[0].set_step(args, dt, head.rate, x);
+    for (int row = rows.begin; row < rows.end; row++) {
+        const float *cells =
+            share.fetches_b ? conv_input(args.b, rows, row) : conv_input(args.c, rows, row);
+        inputs[0].set_cell(share,
+                           share.has_cell ? started.cell.finish(cells[share.group_channel]) : 0.0F);
+        float skipped_x = 0.0F;
+        float z = 0.0F;
+        if (this_warp() == 0) {
+            z = row_of(args.z, max(row, rows.first))[share.channel];
+            float dt = mixer_input(args.dt, args.logged_dt, rows, row)[share.head] + head.dt_bias;
+            float x = started.x.finish(conv_input(args.x, rows, row)[share.channel]);
+            skipped_x = head.skip * x;
+            inputs[0].set_step(args, dt, head.rate, x);
+        }
+        if (row == rows.end - 1) {
+            save_shared_inputs(args, rows, arrivals);
+        } else {
+            started = started_row(args, share, rows, row + 1);
+            __syncthreads();
+        }
+        parts[this_warp()][this_lane()] = state.advance(inputs[0]);
+        if (row == rows.first_draft - 1)
+            state.store(args, share, rows);
+        __syncthreads();
+        if (writes && row >= rows.first)
+            row_of(args.out, row)[share.channel] = output_of(parts, skipped_x, z);
     }
-    /* Several blocks read the convolution state of b and c, so only the last one may update it. */
-    if (arrives_last(arrivals + blockIdx.y, gridDim.x)) {
-        int thread = static_cast<int>(threadIdx.x);
-        save_conv_state(args.b, args.taps, rows, thread, args.b.in.width,
-                        static_cast<int>(blockDim.x));
-        save_conv_state(args.c, args.taps, rows, thread, args.c.in.width,
-                        static_cast<int>(blockDim.x));
-    }
-    parts[this_warp()][this_lane()] = state.advance(inputs[0]);
-    state.store(args, share, rows);
-    __syncthreads();
-    if (writes) {
-        row_of(args.out, row)[share.channel] = output_of(parts, skipped_x, z);
+    if (writes)
         save_conv_state(args.x, args.taps, rows, share.channel, share.channel + 1, 1);
-    }
 }
 
-/* ---- Longer sequences ---- */
+/* ---- Prompts ---- */
 
 /* What a chunk does to a block's state: S = decay S + cells. */
 struct chunk_effect {
@@ -315,11 +339,6 @@ __global__ void __launch_bounds__(MOST_THREADS)
         return;
 
     thread_share share(work.args);
-    if (rows.first_position < 0) {
-        if (this_warp() == 0 && share.has_channel)
-            row_of(work.args.out, first)[share.channel] = 0.0F;
-        return;
-    }
     state_cells state;
     if (opens) {
         state.load(work.args, share, rows);

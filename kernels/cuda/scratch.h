@@ -8,6 +8,7 @@
 /* ---- Constants that a kernel file checks against its own types ---- */
 
 enum { DECODE_PARTIAL_QUERIES = 16, DECODE_PARTIAL_CHANNELS = 256, DECODE_PARTIAL_EXTRAS = 4 };
+enum { DECODE_MOST_SPLITS = 32, DECODE_LEAST_HEAD = 64 };
 enum { ASSIGNMENT_TILE_BYTES = 12, LEAST_ASSIGNMENT_TILE = 32 };
 enum { SCAN_CHUNK_BYTES = (MAX_STATE_SIZE * 32 + 1) * sizeof(float) };
 enum { DELTA_KEY_ROW_BYTES = 512, DELTA_HEAD_ROW_BYTES = 144 };
@@ -39,6 +40,18 @@ static inline mla_scratch mla_scratch_for(size_t queries, int plain, int width) 
     at.partials =
         at.queries + ROUND_UP(queries * mla_padded_width(width) * sizeof(uint16_t), ALIGNMENT);
     return at;
+}
+
+/* ---- delta.cu ---- */
+
+enum { DELTA_MOST_THREADS = 512, DELTA_THREAD_CELLS = 32 };
+
+ON_ANY_DEVICE static inline int delta_channel_lanes(int key_size) {
+    return (key_size <= MAX_STATE_SIZE / 2 ? MAX_STATE_SIZE / 2 : MAX_STATE_SIZE) / DELTA_THREAD_CELLS;
+}
+
+ON_ANY_DEVICE static inline bool delta_fits_registers(int key_size, int value_size) {
+    return value_size * delta_channel_lanes(key_size) <= DELTA_MOST_THREADS;
 }
 
 /* ---- indexer.cu ---- */

@@ -112,6 +112,11 @@ struct backend {
      * A group's answers never change, as memory is sized by them before any rank attaches. */
     bool (*fuses)(const device_group *group, op_kind first, op_kind second);
 
+    /* The most rows in a step for which each row that decodes gets the bits that it would get in a
+     * step of its own. NULL if there is no limit. Any thread may ask, once the rank has connected.
+     */
+    int (*exact_rows)(const device *self);
+
     /* A step is `begin`, then runs of calls with collectives between them, then `finish`, which
      * waits for it. The batch is in host memory, and lasts until the step ends. */
     bool (*begin)(device *self, const batch *step, infer_error *error);

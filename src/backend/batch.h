@@ -19,8 +19,8 @@ typedef struct {
 
 /* Where the arrays start in `data`. The lists are last, so adding one moves nothing. */
 typedef struct {
-    size_t tokens, positions, row_sequences, sequence_starts, state_slots, output_rows, sampling;
-    size_t table_starts, pages, lists, end;
+    size_t tokens, positions, row_sequences, sequence_starts, state_slots, draft_spans;
+    size_t output_rows, sampling, table_starts, pages, lists, end;
 } batch_layout;
 
 /* A sequence's outputs share its biases. Only one that has no drafts has bans. It may both restore
@@ -46,7 +46,8 @@ static inline batch_layout batch_lay_out(batch_header counts) {
     at.row_sequences = at.positions + rows;
     at.sequence_starts = at.row_sequences + rows;
     at.state_slots = at.sequence_starts + sequences + 1;
-    at.output_rows = at.state_slots + sequences;
+    at.draft_spans = at.state_slots + sequences;
+    at.output_rows = at.draft_spans + sequences * sizeof(draft_span) / sizeof(int32_t);
     at.sampling = at.output_rows + (size_t)counts.outputs;
     at.table_starts =
         at.sampling + (size_t)counts.outputs * sizeof(sampling_params) / sizeof(int32_t);
@@ -77,6 +78,7 @@ static inline batch batch_view(batch_header counts, const int32_t *data, batch_l
                    .table_starts = data + at.table_starts,
                    .pages = data + at.pages,
                    .state_slots = data + at.state_slots,
+                   .draft_spans = (const draft_span *)(data + at.draft_spans),
                    .output_rows = data + at.output_rows,
                    .sampling = (const sampling_params *)(data + at.sampling),
                    .lists = data + at.lists};

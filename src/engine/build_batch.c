@@ -197,6 +197,8 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
     }
     data[at.sequence_starts + index + 1] = step->rows;
     data[at.state_slots + index] = s->slot;
+    int replayed = self->scheduler.limits.recurrent ? s->computed - s->settled : 0;
+    ((draft_span *)(data + at.draft_spans))[index] = (draft_span){replayed, s->drafts};
     add_tables(self, step, s, index);
 }
 

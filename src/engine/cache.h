@@ -83,6 +83,8 @@ void checkpoint_at_fork(sequence *s, int position);
 bool checkpoint_reads_page(const sequence *s, const page_table *table, int page);
 /* The position at which the sequence's rows in a step must end, for its state to be saved. */
 int checkpoint_next_stop(const sequence_cache *self, const sequence *s);
+/* The drafts that a decoding sequence can take, and still save the states that it would without. */
+int checkpoint_most_drafts(const sequence_cache *self, const sequence *s);
 /* Once its rows are chosen: sets `saving`, if the state after them is worth it. */
 void checkpoint_plan_save(sequence_cache *self, sequence *s, int running_count);
 void checkpoint_commit(sequence_cache *self, sequence *s, int positions);

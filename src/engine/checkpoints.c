@@ -38,10 +38,15 @@ int checkpoint_next_stop(const sequence_cache *self, const sequence *s) {
                s->fork > s->computed ? s->fork : INT_MAX);
 }
 
+/* State stays behind drafts, so a page's last position must not be one. */
+int checkpoint_most_drafts(const sequence_cache *self, const sequence *s) {
+    return self->states.count > 0 ? PAGE_TOKENS - 1 - s->length % PAGE_TOKENS : INT_MAX;
+}
+
 /* A reply may end at any token, so each of its pages saves a state, in place of the one before.
  * That is left out if it would push out the states of the running prompts. */
 void checkpoint_plan_save(sequence_cache *self, sequence *s, int running_count) {
-    int end = s->computed + s->rows;
+    int end = s->computed + s->rows - s->drafts;
     if (s->rows == 0 || end % PAGE_TOKENS != 0 || s->saving != NO_ENTRY || self->states.unused == 0)
         return;
     if (end == checkpoint_next_stop(self, s) ||

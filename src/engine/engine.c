@@ -155,9 +155,10 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
         return false;
     self->steps[0].entries = entries;
     self->steps[1].entries = entries + limits->sequences;
-    self->loop_started = scheduler_init(&self->scheduler, limits, choose_scheduling(self, s),
-                                        &self->memory, error) &&
-                         thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
+    if (!scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory, error))
+        return false;
+    self->scheduler.exact_rows = runtime_exact_rows(self->runtime);
+    self->loop_started = thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
     return self->loop_started;
 }
 

@@ -41,8 +41,9 @@ static void trim_cache(infer_engine *self) {
 /* Drafts stand after a decoding sequence's last token. The step's sample adds one token more. */
 static bool add_drafts(infer_engine *self, infer_error *error) {
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
-        int most = MIN(MAX_DRAFTS, request_room(request_of(s), s->length) - 1);
-        if (most <= 0 || !scheduler_takes_drafts(&self->scheduler, s))
+        int most = MIN(scheduler_most_drafts(&self->scheduler, s),
+                       request_room(request_of(s), s->length) - 1);
+        if (most <= 0)
             continue;
         int32_t drafts[MAX_DRAFTS];
         history past = {sequence_tokens(s), s->length, request_of(s)->prompt_length};

@@ -1,11 +1,15 @@
 #include "engine/scheduler.h"
 
+#include <limits.h>
+
+#include "base/numbers.h"
+
 /* How many sequences that wait for pages a step looks past. */
 enum { MOST_OVERTAKEN = 64 };
 
 bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_options options,
                     arena *memory, infer_error *error) {
-    *self = (scheduler){.limits = *limits, .options = options};
+    *self = (scheduler){.limits = *limits, .options = options, .exact_rows = INT_MAX};
     TAILQ_INIT(&self->running);
     TAILQ_INIT(&self->waiting);
     size_t sequences = (size_t)limits->sequences;
@@ -97,6 +101,7 @@ static admission admit(scheduler *self, sequence *s) {
     insert_by_arrival(&self->running, s);
     self->running_count++;
     s->running = true;
+    s->settled = s->computed;
     s->reused = s->reused < 0 ? s->computed : s->reused;
     return ADMITTED;
 }
@@ -127,8 +132,12 @@ static void admit_waiting(scheduler *self) {
 
 /* ---- Steps ---- */
 
-bool scheduler_takes_drafts(const scheduler *self, const sequence *s) {
-    return !self->limits.recurrent && s->replying && s->length - s->computed == 1;
+int scheduler_most_drafts(const scheduler *self, const sequence *s) {
+    if (!s->replying || s->length - s->computed != 1)
+        return 0;
+    if (!self->limits.recurrent)
+        return MAX_DRAFTS;
+    return MIN(MAX_STATE_DRAFTS, checkpoint_most_drafts(&self->cache, s));
 }
 
 bool scheduler_has_room(const scheduler *self) {
@@ -148,6 +157,7 @@ void scheduler_advance(scheduler *self) {
         s->computed += s->rows;
         s->next_output += s->outputs;
         s->replying |= s->computed >= s->length;
+        s->settled = s->rows > 0 ? s->computed - s->drafts : s->settled;
         s->passed_over = s->rows == 0;
         s->restoring = NO_ENTRY;
     }

@@ -24,6 +24,7 @@ typedef struct {
     sequence **prompts; /* [sequences], for sorting */
     uint64_t arrivals;
     bool prompts_first; /* nothing decodes in a step that can read a prompt */
+    int exact_rows; /* drafts never make a step larger, as that would change its results' bits */
 } scheduler;
 
 bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_options options,
@@ -32,8 +33,8 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
 void scheduler_add(scheduler *self, sequence *s);
 void scheduler_remove(scheduler *self, sequence *s);
 
-/* Whether the sequence is decoding, and its state can be rolled back. */
-bool scheduler_takes_drafts(const scheduler *self, const sequence *s);
+/* That the sequence can take in its next step; 0 unless it is decoding. */
+int scheduler_most_drafts(const scheduler *self, const sequence *s);
 /* Whether each running sequence can have one more row, with none preempted. */
 bool scheduler_has_room(const scheduler *self);
 

@@ -75,7 +75,9 @@ static void share_among_prompts(scheduler *self, int count, allowance *left, dou
 
 /* Drafts get only what nobody else wants: of rows, of outputs and of pages. */
 static void give_draft_rows(scheduler *self, sequence *s, allowance *left) {
-    int wanted = s->rows > 0 ? MIN(s->drafts, MIN(left->rows, left->outputs)) : 0;
+    int room =
+        MIN(MIN(left->rows, left->outputs), self->exact_rows - (self->limits.rows - left->rows));
+    int wanted = s->rows > 0 ? MIN(MIN(s->drafts, room), scheduler_most_drafts(self, s)) : 0;
     s->drafts = 0;
     while (s->drafts < wanted && cache_extend(&self->cache, s, s->length + s->drafts + 1))
         s->drafts++;

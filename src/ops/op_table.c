@@ -116,7 +116,7 @@ static op_state attention_state(const op_shard *s) {
     state_kind limited = s->op->attention.chunked ? STATE_CHUNKED : STATE_WINDOWED;
     return (op_state){window ? limited : STATE_PAGED,
                       window,
-                      {[CACHE_KEYS] = range_size(s->in[ATTENTION_K]),
+                      .elements = {[CACHE_KEYS] = range_size(s->in[ATTENTION_K]),
                        [CACHE_VALUES] = range_size(s->in[ATTENTION_V])}};
 }
 

@@ -30,7 +30,7 @@ typedef enum {
     STATE_PAGED,     /* for each token of a sequence, in pages that sequences can share */
     STATE_WINDOWED,  /* the same, but only the last `window` tokens are read */
     STATE_CHUNKED,   /* the same, but only the tokens since the last multiple of `window` */
-    STATE_RECURRENT, /* for each sequence, in float32; it can be copied, but not rolled back */
+    STATE_RECURRENT, /* for each sequence, in float32; it can be copied, and stays behind drafts */
     STATE_COUNTS,    /* for each sequence, in 32 bits; a batch can make it again from the tokens */
 } state_kind;
 
@@ -42,6 +42,7 @@ typedef struct {
     state_kind kind;
     int window;
     size_t elements[MAX_STATE_ARRAYS]; /* of each array, for one token or one sequence */
+    size_t logged_floats;              /* of recurrent state: its op's inputs for one draft */
 } op_state;
 
 static inline bool state_is_paged(const op_state *state) {
@@ -74,6 +75,8 @@ typedef struct {
     matrix_stack matrices[MAX_WEIGHTS];
     const float *arrays[MAX_WEIGHTS]; /* NULL where the rank has none */
     void *state[MAX_STATE_ARRAYS];
+    float *log;      /* [log_rows x logged_floats] */
+    size_t log_rows; /* MAX_STATE_DRAFTS for each slot */
     dtype cache_type;
     page_layout layout;            /* of paged state */
     int32_t *sampled;              /* the tokens that a step samples */

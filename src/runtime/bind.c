@@ -57,6 +57,9 @@ static void take_state(binder *b, const op_shard *shard, const op_state *state, 
         else
             at->state[i] = region_take(b->memory, REGION_VALUES, elements * slot_bytes);
     }
+    at->log_rows = (size_t)b->spec->limits.sequences * MAX_STATE_DRAFTS;
+    at->log =
+        region_take(b->memory, REGION_VALUES, at->log_rows * state->logged_floats * sizeof(float));
 }
 
 static double matrix_bytes(const op_shard *shard, const op_memory *at) {

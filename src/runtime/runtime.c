@@ -1,4 +1,5 @@
 /* A runtime's life: its ranks get their memory, connect, load their weights, and leave. */
+#include <limits.h>
 #include <stdlib.h>
 
 #include "base/resources.h"
@@ -150,6 +151,13 @@ void runtime_close(runtime *self) {
 
 const char *runtime_transport(const runtime *self) {
     return self->options.spec.plan->ranks > 1 ? self->workers[0].comm->transport : NULL;
+}
+
+int runtime_exact_rows(const runtime *self) {
+    int rows = INT_MAX;
+    for (int i = 0; self->api->exact_rows && i < self->worker_count; i++)
+        rows = MIN(rows, self->api->exact_rows(self->workers[i].device));
+    return rows;
 }
 
 void runtime_discard_pages(runtime *self, infer_range pages) {

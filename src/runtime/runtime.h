@@ -24,6 +24,9 @@ void runtime_close(runtime *self);
 /* As in infer_engine_info. */
 const char *runtime_transport(const runtime *self);
 
+/* As backend.exact_rows, over its ranks; INT_MAX if there is no limit. */
+int runtime_exact_rows(const runtime *self);
+
 /* Valid until the next step finishes; the logits, only until a step with logit rows starts. */
 typedef struct {
     const int32_t *tokens;      /* [outputs] */

@@ -1,6 +1,6 @@
 infer_unit_tests(USES infer_test_engine infer_engine infer_cuda_loader)
 
-add_library(infer_test_engine STATIC test_engine.c)
+add_library(infer_test_engine STATIC test_engine.c same_bits.c)
 target_include_directories(infer_test_engine PUBLIC .)
 target_link_libraries(infer_test_engine PUBLIC infer_engine infer_test_support)
 add_library(infer_workload STATIC workload.c poison.c)

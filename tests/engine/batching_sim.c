@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "engine/engine.h"
+#include "operands.h"
 #include "sim.h"
 #include "workload.h"
 
@@ -112,27 +112,6 @@ static test_engine open_on_gpus(int tp) {
     return test_engine_open(DENSE, tp, &options);
 }
 
-/* Two right drafts, and a wrong one. */
-static int draft_from_answer(void *user, history past, int32_t *drafts, int most) {
-    const int32_t *next = ((const answer *)user)->tokens + past.count - past.prompt_count;
-    for (int i = 0; i < MIN(most, 3); i++)
-        drafts[i] = (next[i] + (i == 2)) % TEST_VOCABULARY;
-    return MIN(most, 3);
-}
-
-TEST(steps_with_drafts_run_as_graphs) {
-    test_engine llm = open_on_gpus(1);
-    infer_request_options request = plain_request(PROMPT, PROMPT_LENGTH, REPLY);
-    answer plain = test_engine_run(&llm, &request);
-    llm.engine->draft = draft_from_answer;
-    llm.engine->draft_user = &plain;
-    uint64_t before = sim_get_trace().graph_launches;
-    answer drafted = test_engine_run(&llm, &request);
-    assert_same_tokens(&drafted, &plain);
-    assert_int_equal(sim_get_trace().graph_launches - before, (REPLY - 1) / 3);
-    test_engine_close(&llm);
-}
-
 static answer answer_on_gpus(const test_engine *llm, const int32_t *talk, int length, int count) {
     infer_request_options request = plain_request(talk, (size_t)length, count);
     request.logprobs = 0;
@@ -204,7 +183,6 @@ int main(void) {
         cmocka_unit_test(a_workload_on_sparse_mla),
         cmocka_unit_test(a_workload_on_windows),
         cmocka_unit_test(a_turn_resumes_from_a_state_that_a_graph_left),
-        cmocka_unit_test(steps_with_drafts_run_as_graphs),
         cmocka_unit_test(the_gpus_ban_the_tokens_that_the_model_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -67,10 +67,12 @@ static void visit_pages(world *w, const sequence *s, bool writes) {
     }
 }
 
+/* The state stays behind the drafts. */
 static void advance_state(world *w, const sequence *s) {
     uint64_t hash = 0;
-    for (int position = 0; position < s->computed + s->rows; position++) {
-        if (position == s->computed && position > 0)
+    assert_in_range(s->drafts, 0, MAX_STATE_DRAFTS);
+    for (int position = 0; position < s->computed + s->rows - s->drafts; position++) {
+        if (position == s->settled && position > 0)
             assert_int_equal(w->states[s->slot], hash);
         hash = extended(hash, sequence_tokens(s)[position]);
     }
@@ -135,7 +137,7 @@ static bool can_run_ahead(const scheduler *schedule) {
 static void run_steps(world *w) {
     bool drafts = below(&w->seed, 2);
     for (sequence *s = TAILQ_FIRST(&w->schedule.running); drafts && s; s = TAILQ_NEXT(s, link))
-        if (scheduler_takes_drafts(&w->schedule, s))
+        if (scheduler_most_drafts(&w->schedule, s) > 0)
             s->drafts = MIN(MAX_DRAFTS, ((request *)s)->final_length - s->length - 1);
     start_step(w, 0);
     for (int turn = 0, ahead = true; ahead; turn = !turn) {

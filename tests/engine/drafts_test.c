@@ -10,7 +10,6 @@ enum { PROMPT = 13, REPLY = 40, KINDS = 5, ALL_RIGHT = MAX_DRAFTS };
 typedef struct {
     int32_t tokens[KINDS][PROMPT + REPLY]; /* a prompt starts with its kind */
     int count, right;                      /* drafts in a step, and how many of them are right */
-    int calls;
 } script;
 
 static int32_t wrong(int32_t token) {
@@ -20,7 +19,6 @@ static int32_t wrong(int32_t token) {
 static int draft_from_script(void *user, history past, int32_t *drafts, int most) {
     script *self = user;
     const int32_t *next = self->tokens[past.tokens[0]] + past.count;
-    self->calls++;
     for (int i = 0; i < MIN(most, self->count); i++)
         drafts[i] = i == self->right ? wrong(next[i]) : next[i];
     return MIN(most, self->count);
@@ -132,12 +130,20 @@ TEST(drafts_give_way_when_rows_or_pages_are_short) {
     check_replies(HALF_WINDOWED, options, &from, plain);
 }
 
-TEST(a_model_with_recurrent_state_takes_none) {
+TEST(recurrent_state_rolls_back_in_a_batch_that_is_preempted) {
+    enum { PAGES = 7, PAGE_BYTES = sizeof(float) * 2 * 64 * PAGE_TOKENS };
     answer plain[KINDS];
     script from = write_script(HYBRID, plain);
-    from.count = 3;
-    assert_int_equal(check_replies(HYBRID, exact_options(), &from, plain), REPLY - 1);
-    assert_int_equal(from.calls, 0);
+    from.count = from.right = MAX_DRAFTS;
+    infer_engine_options options = exact_options();
+    options.saved_states = 0;
+    assert_int_equal(check_replies(HYBRID, options, &from, plain),
+                     DIVIDE_UP(REPLY - 1, MAX_STATE_DRAFTS + 1));
+    options.kv_memory = (uint64_t)PAGES * PAGE_BYTES;
+    for (from.right = 1; from.right < MAX_STATE_DRAFTS; from.right += 4) {
+        options.saved_states = from.right > 1 ? -1 : 0;
+        check_replies(HYBRID, options, &from, plain);
+    }
 }
 
 TEST(an_end_token_among_right_drafts_ends_the_reply) {
@@ -207,7 +213,7 @@ int main(void) {
         cmocka_unit_test(drafts_change_the_number_of_steps_and_no_token),
         cmocka_unit_test(banned_tokens_follow_the_drafts),
         cmocka_unit_test(drafts_give_way_when_rows_or_pages_are_short),
-        cmocka_unit_test(a_model_with_recurrent_state_takes_none),
+        cmocka_unit_test(recurrent_state_rolls_back_in_a_batch_that_is_preempted),
         cmocka_unit_test(an_end_token_among_right_drafts_ends_the_reply),
         cmocka_unit_test(a_page_with_a_rejected_token_is_never_shared),
         cmocka_unit_test(a_request_that_fails_among_right_drafts_leaves_once),

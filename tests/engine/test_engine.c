@@ -19,6 +19,9 @@ const char MOE[] = "{\"model_type\": \"qwen3_moe\", " SHARED_KEYS ", " EXPERT_KE
 const char FP8_MOE[] =
     "{\"model_type\": \"qwen3_moe\", " SHARED_KEYS ", " EXPERT_KEYS
     ", \"quantization_config\": {\"quant_method\": \"fp8\", \"weight_block_size\": [32, 32]}}";
+const char INT4_MOE[] =
+    "{\"model_type\": \"qwen3_moe\", " SHARED_KEYS ", " EXPERT_KEYS
+    ", \"quantization_config\": {\"quant_method\": \"gptq\", \"bits\": 4, \"group_size\": -1}}";
 const char HYBRID[] =
     "{\"model_type\": \"nemotron_h\", " SHARED_KEYS ", " EXPERT_KEYS
     ", \"hybrid_override_pattern\": \"M*E\", \"moe_shared_expert_intermediate_size\": 32,"
@@ -43,9 +46,12 @@ const char GEMMA[] =
     "\"sliding_attention\", \"full_attention\"], \"sliding_window\": 17, \"global_head_dim\": 96,"
     "\"attention_k_eq_v\": true, \"num_global_key_value_heads\": 1, \"num_kv_shared_layers\": 2,"
     "\"hidden_size_per_layer_input\": 0, \"tie_word_embeddings\": false}";
+#define MLA_KEYS                                                                                   \
+    "\"q_lora_rank\": 24, \"kv_lora_rank\": 32, \"qk_nope_head_dim\": 16,"                         \
+    "\"qk_rope_head_dim\": 8, \"v_head_dim\": 12"
+const char DENSE_MLA[] = "{\"model_type\": \"deepseek_v3\", " SHARED_KEYS ", " MLA_KEYS "}";
 const char SPARSE_MLA[] =
-    "{\"model_type\": \"glm_moe_dsa\", " SHARED_KEYS ", \"q_lora_rank\": 24, \"kv_lora_rank\": 32,"
-    "\"qk_nope_head_dim\": 16, \"qk_rope_head_dim\": 8, \"v_head_dim\": 12, \"index_topk\": 20,"
+    "{\"model_type\": \"glm_moe_dsa\", " SHARED_KEYS ", " MLA_KEYS ", \"index_topk\": 20,"
     "\"index_n_heads\": 8, \"index_head_dim\": 16, \"index_topk_pattern\": \"FS\"}";
 
 infer_engine_options exact_options(void) {

@@ -6,7 +6,8 @@
 enum { TEST_VOCABULARY = 300, MOST_NEW_TOKENS = 48 };
 
 /* config.json for one model of each kind. */
-extern const char DENSE[], MOE[], HYBRID[], DELTANET[], SPARSE_MLA[], FP8_MOE[];
+extern const char DENSE[], MOE[], HYBRID[], DELTANET[], DENSE_MLA[], SPARSE_MLA[];
+extern const char FP8_MOE[], INT4_MOE[];
 /* With a window on one of two layers; on three of four; and on all. The last has chunks. */
 extern const char HALF_WINDOWED[], MOSTLY_WINDOWED[], ALL_WINDOWED[], CHUNKED[];
 /* Its windowed and full layers have caches of different shapes, and two make no keys. */

@@ -73,6 +73,10 @@ static size_t place_workspace(cpu_device *self, const step_limits *limits, int t
         MAX(cpu_attention_scratch_floats(limits->head_size), MATMUL_SCRATCH_FLOATS);
     self->scratch_floats = MAX(self->scratch_floats, cpu_mla_scratch_floats(&limits->mla));
     self->scratch_floats = MAX(self->scratch_floats, cpu_indexer_scratch_floats(&limits->mla));
+    /* Drafts run on a copy of a head's state. Any DeltaNet's fits. */
+    _Static_assert(MAX_STATE_SIZE * MAX_STATE_SIZE <= MATMUL_SCRATCH_FLOATS, "it fits");
+    self->scratch_floats =
+        MAX(self->scratch_floats, ROUND_UP((size_t)limits->scan_head_floats, CHUNK_COLUMNS));
     self->matmul_input =
         workspace_take(&from, cpu_linear_input_floats(limits, threads) * sizeof(float));
     self->scratch = workspace_take(&from, (size_t)threads * self->scratch_floats * sizeof(float));
@@ -85,7 +89,8 @@ static size_t place_workspace(cpu_device *self, const step_limits *limits, int t
     self->indexer = cpu_indexer_workspace(limits, threads, &from);
     self->experts = cpu_experts_workspace(limits, &from);
     size_t convolved_width = MAX((size_t)limits->scan_width, cpu_delta_width(limits->delta));
-    self->convolved = workspace_take(&from, rows * convolved_width * sizeof(float));
+    size_t convolved_rows = cpu_convolved_rows(limits->rows, limits->sequences);
+    self->convolved = workspace_take(&from, convolved_rows * convolved_width * sizeof(float));
     return from.bytes;
 }
 

@@ -23,19 +23,21 @@ static void fill_filter(filter *block, const conv_args *conv, int taps, int firs
     }
 }
 
-/* A row of a sequence's input. A slot's past is [taps - 1][width], oldest first: rows below 0. */
-static float *input_row(const conv_args *conv, int taps, sequence_view sequence, int row) {
-    if (row >= 0)
-        return row_of(conv->in, sequence.first_row + row);
-    size_t past_row = sequence.slot * (size_t)(taps - 1) + (size_t)(taps - 1 + row);
+/* A slot's past is [taps - 1][width], oldest first: the rows before `begin`. */
+static float *input_row(const conv_args *conv, int taps, sequence_rows rows, int row) {
+    if (row >= rows.begin)
+        return mixer_input(conv->in, conv->logged, rows, row);
+    size_t past_row =
+        (size_t)rows.slot * (size_t)(taps - 1) + (size_t)(taps - 1 + row - rows.begin);
     return conv->past + past_row * (size_t)conv->in.width;
 }
 
-static void convolve_block(const void *context, int task, int thread) {
+static void convolve_block(const void *context, int number, int thread) {
     (void)thread;
     const convolve_job *job = context;
-    sequence_view sequence = view_sequence(&job->self->step, task % job->self->step.sequences);
-    int index = task / job->self->step.sequences;
+    mixer_task task = find_mixer_task(&job->self->step, number);
+    sequence_rows rows = task.rows;
+    int index = task.index;
     int which = 0;
     for (; index >= blocks_of(job->convolutions[which]); which++)
         index -= blocks_of(job->convolutions[which]);
@@ -46,18 +48,24 @@ static void convolve_block(const void *context, int task, int thread) {
     fill_filter(&block, conv, taps, first);
     size_t bytes = (size_t)block.channels * sizeof(float);
 
-    for (int row = 1 - taps; row < 0 && sequence.fresh; row++)
-        memset(input_row(conv, taps, sequence, row) + first, 0, bytes);
-    for (int row = 0; row < sequence.rows; row++) {
+    int oldest = rows.begin - (taps - 1), taken = rows.first_draft - rows.begin;
+    for (int row = oldest; row < rows.begin && task.fresh; row++)
+        memset(input_row(conv, taps, rows, row) + first, 0, bytes);
+    for (int row = rows.begin; row < rows.end; row++) {
         const float *inputs[MAX_TAPS];
         for (int tap = 0; tap < taps; tap++)
-            inputs[tap] = input_row(conv, taps, sequence, row + tap + 1 - taps) + first;
-        float *out = row_of(job->convolved[which], sequence.first_row + row) + first;
+            inputs[tap] = input_row(conv, taps, rows, row + tap + 1 - taps) + first;
+        float *out = convolved_row(job->convolved[which], &task, row) + first;
         job->self->kernels->convolve(out, inputs, &block);
     }
-    for (int row = 1 - taps; row < 0; row++)
-        memcpy(input_row(conv, taps, sequence, row) + first,
-               input_row(conv, taps, sequence, row + sequence.rows) + first, bytes);
+    for (int row = oldest; row < rows.begin && taken > 0; row++)
+        memcpy(input_row(conv, taps, rows, row) + first,
+               input_row(conv, taps, rows, row + taken) + first, bytes);
+    log_drafts(conv->in, conv->logged, rows, first, block.channels);
+}
+
+size_t cpu_convolved_rows(int rows, int sequences) {
+    return (size_t)rows + (size_t)sequences * MAX_STATE_DRAFTS;
 }
 
 void cpu_convolve(const cpu_device *self, const conv_args *const convolutions[CONVOLUTIONS],
@@ -67,7 +75,7 @@ void cpu_convolve(const cpu_device *self, const conv_args *const convolutions[CO
     for (int i = 0; i < CONVOLUTIONS; i++) {
         int width = convolutions[i]->in.width;
         convolved[i] = (activation){unused, width, width};
-        unused = row_of(convolved[i], self->step.rows);
+        unused += cpu_convolved_rows(self->step.rows, self->step.sequences) * (size_t)width;
         blocks += blocks_of(convolutions[i]);
     }
     convolve_job job = {self, convolutions, convolved, taps};

@@ -15,16 +15,18 @@ static int key_channel(const delta_args *args, int head) {
     return (head + args->group_offset) / args->group_size * args->key_size;
 }
 
-static delta_row prepare_row(const delta_job *job, int head, float rate, int row) {
+static delta_row prepare_row(const delta_job *job, const mixer_task *task, float rate, int row) {
     const delta_args *args = job->args;
-    int channel = head * args->value_size;
+    int head = task->index, channel = head * args->value_size;
+    float a = mixer_input(args->a, args->logged_a, task->rows, row)[head];
+    float b = mixer_input(args->b, args->logged_b, task->rows, row)[head];
     return (delta_row){
-        .q = row_of(job->convolved[Q], row) + key_channel(args, head),
-        .k = row_of(job->convolved[K], row) + key_channel(args, head),
-        .v = row_of(job->convolved[V], row) + channel,
-        .out = row_of(args->out, row) + channel,
-        .decay = expf(-rate * softplus(row_of(args->a, row)[head] + args->dt_bias[head])),
-        .beta = times_sigmoid(1, row_of(args->b, row)[head]),
+        .q = convolved_row(job->convolved[Q], task, row) + key_channel(args, head),
+        .k = convolved_row(job->convolved[K], task, row) + key_channel(args, head),
+        .v = convolved_row(job->convolved[V], task, row) + channel,
+        .out = row_of(args->out, result_row(task, row)) + channel,
+        .decay = expf(-rate * softplus(a + args->dt_bias[head])),
+        .beta = times_sigmoid(1, b),
     };
 }
 
@@ -34,12 +36,12 @@ static void prefetch(const float *values, int count) {
 }
 
 /* A head's part of a row is too short for the hardware to see coming. */
-static void prefetch_row(const delta_job *job, int head, int row) {
+static void prefetch_row(const delta_job *job, const mixer_task *task, int row) {
     const delta_args *args = job->args;
-    int channel = head * args->value_size;
-    prefetch(row_of(job->convolved[Q], row) + key_channel(args, head), args->key_size);
-    prefetch(row_of(job->convolved[K], row) + key_channel(args, head), args->key_size);
-    prefetch(row_of(job->convolved[V], row) + channel, args->value_size);
+    int head = task->index, channel = head * args->value_size;
+    prefetch(convolved_row(job->convolved[Q], task, row) + key_channel(args, head), args->key_size);
+    prefetch(convolved_row(job->convolved[K], task, row) + key_channel(args, head), args->key_size);
+    prefetch(convolved_row(job->convolved[V], task, row) + channel, args->value_size);
     prefetch(row_of(args->z, row) + channel, args->value_size);
     prefetch(row_of(args->out, row) + channel, args->value_size);
 }
@@ -53,31 +55,44 @@ static void norm_and_gate(const delta_job *job, int head, int row) {
                                   args->value_size);
 }
 
-static void run_one_head(const void *context, int task, int thread) {
-    (void)thread;
-    const delta_job *job = context;
-    const delta_args *args = job->args;
-    sequence_view sequence = view_sequence(&job->self->step, task % job->self->step.sequences);
-    int index = task / job->self->step.sequences;
-    size_t floats = (size_t)args->value_size * (size_t)delta_padded(args->key_size);
-    delta_head head = {args->state + (sequence.slot * (size_t)job->heads + (size_t)index) * floats,
-                       args->key_size, args->value_size};
-    if (sequence.fresh)
-        memset(head.state, 0, floats * sizeof(float));
+static void run_rows(const delta_job *job, const mixer_task *task, const delta_head *head,
+                     int first, int end) {
     /* A row's bits depend on its place in a chunk, and so on where its step began. */
-    int chunk = job->self->group->deterministic ? 1 : DELTA_ROWS;
-    float rate = expf(args->a_log[index]);
-    for (int first = sequence.first_row, end = first + sequence.rows; first < end; first += chunk) {
+    bool one_by_one =
+        job->self->group->deterministic || batch_decodes(&job->self->step, task->sequence);
+    int chunk = one_by_one ? 1 : DELTA_ROWS;
+    float rate = expf(job->args->a_log[task->index]);
+    for (; first < end; first += chunk) {
         delta_row rows[DELTA_ROWS];
         int count = MIN(chunk, end - first);
         for (int i = 0; i < count; i++)
-            rows[i] = prepare_row(job, index, rate, first + i);
-        for (int row = first + chunk; row < MIN(first + 2 * chunk, end); row++)
-            prefetch_row(job, index, row);
-        job->self->kernels->delta(&head, rows, count);
-        for (int i = 0; i < count; i++)
-            norm_and_gate(job, index, first + i);
+            rows[i] = prepare_row(job, task, rate, first + i);
+        for (int row = result_row(task, first + chunk); row < MIN(first + 2 * chunk, end); row++)
+            prefetch_row(job, task, row);
+        job->self->kernels->delta(head, rows, count);
+        for (int row = result_row(task, first); row < first + count; row++)
+            norm_and_gate(job, task->index, row);
     }
+}
+
+static void run_one_head(const void *context, int number, int thread) {
+    const delta_job *job = context;
+    const delta_args *args = job->args;
+    mixer_task task = find_mixer_task(&job->self->step, number);
+    sequence_rows rows = task.rows;
+    size_t floats = (size_t)args->value_size * (size_t)delta_padded(args->key_size);
+    delta_head head = {args->state +
+                           ((size_t)rows.slot * (size_t)job->heads + (size_t)task.index) * floats,
+                       args->key_size, args->value_size};
+    if (task.fresh)
+        memset(head.state, 0, floats * sizeof(float));
+    run_rows(job, &task, &head, rows.begin, rows.first_draft);
+    if (rows.first_draft == rows.end)
+        return;
+    head.state = memcpy(cpu_scratch(job->self, thread), head.state, floats * sizeof(float));
+    run_rows(job, &task, &head, rows.first_draft, rows.end);
+    log_drafts(args->a, args->logged_a, rows, task.index, 1);
+    log_drafts(args->b, args->logged_b, rows, task.index, 1);
 }
 
 size_t cpu_delta_width(delta_sizes sizes) {

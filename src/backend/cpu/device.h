@@ -82,7 +82,7 @@ typedef struct {
     mla_workspace mla;
     indexer_workspace indexer;
     experts_workspace experts;
-    float *convolved; /* rows x the channels that a mixer convolves */
+    float *convolved; /* cpu_convolved_rows x the channels that a mixer convolves */
 
     const int32_t *posted; /* a step's results, which stay put until they are collected */
 } cpu_device;
@@ -164,6 +164,9 @@ void cpu_indexer(cpu_device *self, const indexer_args *args);
 /* experts.c */
 experts_workspace cpu_experts_workspace(const step_limits *limits, workspace *from);
 void cpu_experts(const cpu_device *self, const experts_args *args, int rows);
+
+/* convolve.c */
+size_t cpu_convolved_rows(int rows, int sequences);
 
 /* scan.c */
 void cpu_scan(const cpu_device *self, const scan_args *args);

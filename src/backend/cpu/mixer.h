@@ -5,20 +5,36 @@
 
 #include "backend/cpu/device.h"
 
+/* A mixer's task: one sequence, and one head or block of channels. */
 typedef struct {
-    int first_row, rows;
-    size_t slot;
+    int sequence, index;
+    sequence_rows rows;
     bool fresh; /* its slot counts as zeros */
-} sequence_view;
+} mixer_task;
 
-static inline sequence_view view_sequence(const batch *step, int sequence) {
-    int first = step->sequence_starts[sequence];
-    return (sequence_view){
-        .first_row = first,
-        .rows = step->sequence_starts[sequence + 1] - first,
-        .slot = (size_t)step->state_slots[sequence],
-        .fresh = step->positions[first] == 0,
-    };
+static inline mixer_task find_mixer_task(const batch *step, int task) {
+    int sequence = task % step->sequences;
+    sequence_rows rows = mixer_rows(step, sequence, batch_draft_span(step, sequence));
+    return (mixer_task){sequence, task / step->sequences, rows,
+                        mixer_position(rows, rows.begin) == 0};
+}
+
+/* Each sequence has room before its rows for those that it replays. */
+static inline float *convolved_row(activation convolved, const mixer_task *task, int row) {
+    return row_of(convolved, row + (task->sequence + 1) * MAX_STATE_DRAFTS);
+}
+
+/* A replayed row has no result. It takes the place of the first row's, which comes later. */
+static inline int result_row(const mixer_task *task, int row) {
+    return MAX(row, task->rows.first);
+}
+
+/* After the last reading of these channels' log. */
+static inline void log_drafts(activation in, float *log, sequence_rows rows, int channel,
+                              int count) {
+    for (int row = MAX(rows.first, rows.first_draft); row < rows.end; row++)
+        memcpy(logged_row(in, log, rows, row) + channel, row_of(in, row) + channel,
+               (size_t)count * sizeof(float));
 }
 
 static inline float softplus(float x) {

@@ -1,5 +1,7 @@
 #include "calls.h"
 
+#include <limits.h>
+
 #include "cuda/quantized.h"
 #include "matmul.h"
 #include "weights.h"
@@ -119,8 +121,8 @@ static tiled_batch as_prompts(tiled_batch step) {
     return step;
 }
 
-/* Decoding has kernels of its own, which sum in another order. To be deterministic, every row takes
- * the prompts'. */
+/* Attention decodes in kernels of its own, which sum in another order. To be deterministic, every
+ * row takes the prompts'. */
 static tiled_batch tiles_of_step(const gpu_rank *self) {
     return self->queue.deterministic ? as_prompts(self->step) : self->step;
 }
@@ -130,12 +132,14 @@ static bool launch_attention(gpu_rank *self, cursor *at, infer_error *error) {
     tiled_batch step =
         gpu_decode_supports(args->head_size) ? tiles_of_step(self) : as_prompts(self->step);
     void *rounded = rounded_output(self, at);
+    if ((step.prefill_tiles > 0 || step.has_drafts) &&
+        !RANK_OK(gpu_rope_and_cache(args, &step, &self->queue)))
+        return false;
     if (step.decode_tiles > 0 && !RANK_OK(gpu_decode(args, &step, rounded, self->scratch,
                                                      self->split_arrivals, &self->queue)))
         return false;
     return step.prefill_tiles == 0 ||
-           (RANK_OK(gpu_rope_and_cache(args, &step, &self->queue)) &&
-            RANK_OK(gpu_attend_prompts(args, &step, rounded, &self->queue)));
+           RANK_OK(gpu_attend_prompts(args, &step, rounded, &self->queue));
 }
 
 static bool launch_mla(gpu_rank *self, const mla_args *args, infer_error *error) {
@@ -144,8 +148,7 @@ static bool launch_mla(gpu_rank *self, const mla_args *args, infer_error *error)
 }
 
 static bool launch_scan(gpu_rank *self, const scan_args *args, infer_error *error) {
-    tiled_batch step = tiles_of_step(self);
-    return RANK_OK(gpu_scan(args, &step, self->scratch, self->block_arrivals, &self->queue));
+    return RANK_OK(gpu_scan(args, &self->step, self->scratch, self->block_arrivals, &self->queue));
 }
 
 static bool launch_delta(gpu_rank *self, cursor *at, infer_error *error) {
@@ -155,8 +158,8 @@ static bool launch_delta(gpu_rank *self, cursor *at, infer_error *error) {
     bool chunked = is_on(self->queue.fast, FAST_CHUNKED_SCAN) && step->prefill_tiles > 0 &&
                    args->key_size <= DELTA_CHUNK_KEYS;
     if ((!chunked || step->decode_tiles > 0) &&
-        !RANK_OK(gpu_delta_rows(args, &step->batch, !chunked, rounded, self->block_arrivals,
-                                &self->queue)))
+        !RANK_OK(gpu_delta_rows(args, &step->batch, !chunked, rounded, self->scratch,
+                                self->block_arrivals, &self->queue)))
         return false;
     return !chunked || RANK_OK(gpu_delta_chunks(args, step, rounded, self->scratch, &self->queue));
 }
@@ -227,6 +230,21 @@ static bool launch_next(gpu_rank *self, cursor *at, infer_error *error) {
         break;
     }
     return FAIL(error, INFER_ERROR_UNSUPPORTED, "the CUDA back end has no op %d", (int)next->kind);
+}
+
+/* cuBLAS chooses its kernels by the rows, and NCCL the order of over two ranks' parts by the place
+ * in the message. */
+int cuda_exact_rows(const device *handle) {
+    const gpu_rank *self = handle;
+    const gpu_queue *queue = &self->queue;
+    if (queue->deterministic)
+        return INT_MAX;
+    bool sums_on_nccl = self->nccl && self->oneshot_most.two_shot == 0;
+    if (!is_on(queue->fast, FAST_SMALL_MATMUL) || (sums_on_nccl && self->comm.world > 2))
+        return 1;
+    if (self->limits.experts == 0)
+        return EXACT_ROWS;
+    return MIN(gpu_router_exact_rows(), gpu_experts_exact_rows(self->limits.expert_columns, queue));
 }
 
 bool launch_calls(gpu_rank *self, const call *calls, int count, infer_error *error) {

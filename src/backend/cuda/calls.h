@@ -12,6 +12,8 @@ static inline int rows_of(const gpu_rank *self, const call *op) {
  * allocates, so a graph can capture it. */
 bool launch_calls(gpu_rank *self, const call *calls, int count, infer_error *error);
 
+int cuda_exact_rows(const device *handle);
+
 /* The first of some calls, which the kernel before them has done. */
 typedef struct {
     int count;

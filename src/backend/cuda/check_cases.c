@@ -87,7 +87,15 @@ static void build_prompt_layers(check_program *p) {
 
 /* ---- Attention ---- */
 
-/* A prompt of two pages, and then a row that decodes. */
+static void add_attention(check_program *p, attention_args *args) {
+    args->q = check_input(p, QUERY_HEADS * args->head_size);
+    args->k = check_input(p, args->head_size);
+    args->v = check_input(p, args->head_size);
+    args->out = check_output(p, QUERY_HEADS * args->head_size);
+    check_add_call(p, UNRELATED, (call){OP_ATTENTION, .attention = *args});
+}
+
+/* A prompt of two pages, a row that decodes, and one with a draft. */
 static void build_attention(check_program *p) {
     int head = p->target.limits->head_size, cache_floats = CHECK_PAGES * PAGE_TOKENS * head / 2;
     attention_args args = {.head_size = head, .group_size = QUERY_HEADS, .epsilon = EPSILON};
@@ -101,13 +109,12 @@ static void build_attention(check_program *p) {
     args.cache.values = check_blank(p, cache_floats);
     for (int position = 0; position <= PROMPT_ROWS; position += PROMPT_ROWS) {
         check_add_step(p, position ? 1 : PROMPT_ROWS, position);
-        args.q = check_input(p, QUERY_HEADS * head);
-        args.k = check_input(p, head);
-        args.v = check_input(p, head);
-        args.out = check_output(p, QUERY_HEADS * head);
-        check_add_call(p, UNRELATED, (call){OP_ATTENTION, .attention = args});
+        add_attention(p, &args);
         check_expect(p, project(p, args.out, NARROW), BF16_BOUND);
     }
+    check_add_step(p, 2, PROMPT_ROWS + 1)->span.drafts = 1;
+    add_attention(p, &args);
+    check_expect(p, args.out, BF16_BOUND);
 }
 
 /* ---- MLA ---- */
@@ -242,11 +249,25 @@ static conv_args convolution(check_program *p, int width) {
     conv_args conv = {.weight = check_random(p, width * TAPS, 2)};
     conv.bias = check_random(p, width, 1);
     conv.past = check_blank(p, width * (TAPS - 1));
+    conv.logged = check_blank(p, width * MAX_STATE_DRAFTS);
     return conv;
 }
 
-/* One head, whose short steps let its state outlast a chunk. A prompt, and then one more row. */
-static void add_scan_steps(check_program *p, int prompt) {
+/* A prompt; then one more row; or a row with two drafts, and one that keeps the first of them. */
+static bool add_mixer_step(check_program *p, int prompt, bool drafts) {
+    if (p->step_count == 0)
+        check_add_step(p, prompt, 0);
+    else if (p->step_count == 1)
+        check_add_step(p, drafts ? 3 : 1, prompt)->span.drafts = drafts ? 2 : 0;
+    else if (p->step_count == 2 && drafts)
+        check_add_step(p, 1, prompt + 2)->span.replayed = 1;
+    else
+        return false;
+    return true;
+}
+
+/* One head, whose short steps let its state outlast a chunk. */
+static void add_scan_steps(check_program *p, int prompt, bool drafts) {
     scan_args args = {.taps = TAPS,
                       .head_size = SCAN_CHANNELS,
                       .state_size = STATE_SIZE,
@@ -257,8 +278,8 @@ static void add_scan_steps(check_program *p, int prompt) {
     args.c = convolution(p, STATE_SIZE);
     args.a_log = args.skip = args.dt_bias = check_random(p, 1, 1);
     args.state = check_blank(p, SCAN_CHANNELS * STATE_SIZE);
-    for (int position = 0; position <= prompt; position += prompt) {
-        check_add_step(p, position ? 1 : prompt, position);
+    args.logged_dt = check_blank(p, MAX_STATE_DRAFTS);
+    while (add_mixer_step(p, prompt, drafts)) {
         args.x.in = check_input(p, SCAN_CHANNELS);
         args.b.in = check_input(p, STATE_SIZE);
         args.c.in = check_input(p, STATE_SIZE);
@@ -271,18 +292,17 @@ static void add_scan_steps(check_program *p, int prompt) {
 }
 
 static void build_scan(check_program *p) {
-    add_scan_steps(p, TAPS);
+    add_scan_steps(p, TAPS, true);
 }
 
 static void build_long_scan(check_program *p) {
-    add_scan_steps(p, SCAN_ROWS);
+    add_scan_steps(p, SCAN_ROWS, false);
 }
 
 /* ---- Gated DeltaNet ---- */
 
-/* Two value heads, whose slow decay lets their state outlast a chunk. A prompt, and one more row.
- */
-static void add_delta_steps(check_program *p, int prompt, float bound) {
+/* Two value heads, whose slow decay lets their state outlast a chunk. */
+static void add_delta_steps(check_program *p, int prompt, bool drafts, float bound) {
     enum { VALUES = DELTA_HEADS * VALUE_SIZE, SLOW_A_LOG = -4 };
     delta_args args = {.epsilon = EPSILON,
                        .taps = TAPS,
@@ -298,8 +318,9 @@ static void add_delta_steps(check_program *p, int prompt, float bound) {
     args.dt_bias = check_random(p, DELTA_HEADS, 1);
     args.gain = check_random(p, VALUE_SIZE, 2);
     args.state = check_blank(p, VALUES * delta_padded(KEY_SIZE));
-    for (int position = 0; position <= prompt; position += prompt) {
-        check_add_step(p, position ? 1 : prompt, position);
+    args.logged_a = check_blank(p, DELTA_HEADS * MAX_STATE_DRAFTS);
+    args.logged_b = check_blank(p, DELTA_HEADS * MAX_STATE_DRAFTS);
+    while (add_mixer_step(p, prompt, drafts)) {
         args.q.in = check_input(p, KEY_SIZE);
         args.k.in = check_input(p, KEY_SIZE);
         args.v.in = check_input(p, VALUES);
@@ -313,11 +334,11 @@ static void add_delta_steps(check_program *p, int prompt, float bound) {
 }
 
 static void build_delta(check_program *p) {
-    add_delta_steps(p, 1, FLOAT32_BOUND);
+    add_delta_steps(p, 1, true, FLOAT32_BOUND);
 }
 
 static void build_long_delta(check_program *p) {
-    add_delta_steps(p, DELTA_PROMPT, BF16_BOUND);
+    add_delta_steps(p, DELTA_PROMPT, false, BF16_BOUND);
 }
 
 /* ---- Sampling ---- */

@@ -214,6 +214,7 @@ static bool run_step(const check_program *self, const check_step *step, check_ru
                   .table_starts = zeros,
                   .pages = pages,
                   .state_slots = zeros,
+                  .draft_spans = &step->span,
                   .output_rows = output_rows,
                   .sampling = step->sampling,
                   .lists = step->lists};

@@ -10,6 +10,7 @@ enum { CHECK_STEPS = 4, CHECK_CALLS = 32, CHECK_RESULTS = 16 };
 typedef struct {
     int rows, position;
     int first_call, calls;
+    draft_span span;
     /* As in `batch`. With `sampling`, every row is an output. */
     const sampling_params *sampling;
     const int32_t *lists;

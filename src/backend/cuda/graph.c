@@ -55,14 +55,12 @@ bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_erro
 static const int BUCKETS[] = {
     1, 2, 4, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, MOST_GRAPH_ROWS};
 
-/* A step in which a sequence has several rows, as with drafts, has a graph for its exact shape. */
-enum { MOST_DRAFT_ROWS = SMALL_MATMUL_ROWS, MOST_DRAFT_GRAPHS = 32 };
-
 /* A piece is a run of tasks that can be captured. There is just one, unless some collectives
  * cannot be. */
 struct step_graph {
     step_graph *next;
-    int rows, decode_tiles, prefill_tiles;
+    int rows;
+    bool has_drafts;
     sampling_needs needs;
     int task_count;
     bool captured; /* on every rank; if not, this size's kernels are launched one by one */
@@ -72,9 +70,12 @@ struct step_graph {
 int graph_rows(const gpu_rank *self, const batch *step) {
     if (!is_on(self->queue.fast, FAST_GRAPHS) || !step->routine || step->rows != step->outputs)
         return 0;
-    if (step->rows != step->sequences)
-        return step->rows <= MOST_DRAFT_ROWS && step->logit_rows == 0 ? step->rows : 0;
-    int most = MIN(self->limits.rows, MIN(self->limits.sequences, self->limits.outputs));
+    for (int sequence = 0; sequence < step->sequences; sequence++)
+        if (!batch_decodes(step, sequence))
+            return 0;
+    int most = MIN(self->limits.rows, self->limits.outputs);
+    if (step->rows == step->sequences)
+        most = MIN(most, self->limits.sequences);
     for (size_t i = 0; i < COUNT_OF(BUCKETS); i++)
         if (BUCKETS[i] >= step->rows)
             return MIN(BUCKETS[i], most);
@@ -170,13 +171,9 @@ static bool capture(gpu_rank *self, const task *tasks, int count, infer_error *e
     step_graph *graph = calloc(1, sizeof *graph + (size_t)count * sizeof(cudaGraphExec_t));
     if (!graph)
         return FAIL_MEMORY(error);
-    *graph = (step_graph){self->graphs,
-                          self->step.batch.rows,
-                          self->step.decode_tiles,
-                          self->step.prefill_tiles,
-                          self->step.batch.needs,
-                          count,
-                          false};
+    *graph = (step_graph){
+        self->graphs, self->step.batch.rows, self->step.has_drafts, self->step.batch.needs, count,
+        false};
     self->graphs = graph;
     atomic_uint *failures = &self->group->failed_captures;
     unsigned failures_before = atomic_load(failures);
@@ -217,19 +214,15 @@ static bool replay(gpu_rank *self, const step_graph *graph, const task *tasks, i
 }
 
 static bool is_graph_of(const step_graph *graph, const tiled_batch *step) {
-    return graph->rows == step->batch.rows && graph->decode_tiles == step->decode_tiles &&
-           graph->prefill_tiles == step->prefill_tiles &&
+    return graph->rows == step->batch.rows && graph->has_drafts == step->has_drafts &&
            memcmp(&graph->needs, &step->batch.needs, sizeof graph->needs) == 0;
 }
 
 bool replay_tasks(gpu_rank *self, const task *tasks, int count, infer_error *error) {
     const tiled_batch *step = &self->step;
     step_graph *graph = self->graphs;
-    int draft_graphs = 0;
-    for (; graph && !is_graph_of(graph, step); graph = graph->next)
-        draft_graphs += graph->prefill_tiles > 0;
-    if (!graph && step->prefill_tiles > 0 && draft_graphs == MOST_DRAFT_GRAPHS)
-        return launch_tasks(self, tasks, tasks + count, error);
+    while (graph && !is_graph_of(graph, step))
+        graph = graph->next;
     if (!graph) {
         nvtxRangePushA("capture");
         bool captured = capture(self, tasks, count, error);

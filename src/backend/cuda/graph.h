@@ -2,8 +2,8 @@
  *
  * Tasks are collected until the whole step is known, so that a graph can replace them, and a
  * collective can be fused with the calls after it. Graphs are for decode steps: the batch is padded
- * to one of a few sizes, and each size is captured once. That
- * depends on the batch alone, so all ranks decide alike. */
+ * to one of a few sizes, and each size is captured once with drafts and once
+ * without. That depends on the batch alone, so all ranks decide alike. */
 #pragma once
 
 #include "rank.h"

@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 #include <stdlib.h>
 
+#include "calls.h"
 #include "collectives.h"
 #include "cuda/quantized.h"
 #include "graph.h"
@@ -264,6 +265,7 @@ static const backend cuda = {
     .load_rows = cuda_load_rows,
     .randomize_rows = cuda_randomize_rows,
     .fuses = cuda_fuses,
+    .exact_rows = cuda_exact_rows,
     .begin = cuda_begin,
     .run = cuda_run,
     .finish = cuda_finish,

@@ -18,6 +18,8 @@ static void copy_arrays(int32_t *pinned, batch_layout at, const batch *step) {
     copy_values(pinned + at.row_sequences, step->row_sequences, step->rows);
     copy_values(pinned + at.sequence_starts, step->sequence_starts, step->sequences + 1);
     copy_values(pinned + at.state_slots, step->state_slots, step->sequences);
+    for (int sequence = 0; sequence < step->sequences; sequence++)
+        ((draft_span *)(pinned + at.draft_spans))[sequence] = batch_draft_span(step, sequence);
     copy_values(pinned + at.table_starts, step->table_starts, step->sequences * step->tables);
     copy_values(pinned + at.pages, step->pages, step->page_words);
     copy_values(pinned + at.output_rows, step->output_rows, step->outputs);
@@ -26,34 +28,43 @@ static void copy_arrays(int32_t *pinned, batch_layout at, const batch *step) {
                (size_t)step->outputs * sizeof *step->sampling);
 }
 
-static void add_padding(int32_t *pinned, batch_layout at, const batch *step, int padding) {
-    for (int i = 0; i < padding; i++) {
-        int row = step->rows + i;
-        int sequence = step->sequences + i;
-        int output = step->outputs + i;
-        pinned[at.tokens + row] = 0;
-        pinned[at.positions + row] = -1;
-        pinned[at.row_sequences + row] = sequence;
-        pinned[at.sequence_starts + sequence + 1] = row + 1;
+/* Each added row is a sequence and an output, at position -1. Sequences of no rows make up for the
+ * drafts, so that one graph serves however the rows are dealt. */
+static void add_padding(int32_t *pinned, batch_layout at, const batch *step, int rows) {
+    for (int sequence = step->sequences, row = step->rows; sequence < rows; sequence++) {
+        if (row < rows) {
+            pinned[at.tokens + row] = 0;
+            pinned[at.positions + row] = -1;
+            pinned[at.row_sequences + row] = sequence;
+            pinned[at.output_rows + row] = row;
+            ((sampling_params *)(pinned + at.sampling))[row++] = GREEDY;
+        }
+        pinned[at.sequence_starts + sequence + 1] = row;
         pinned[at.state_slots + sequence] = 0;
+        ((draft_span *)(pinned + at.draft_spans))[sequence] = (draft_span){0};
         for (int table = 0; table < step->tables; table++)
             pinned[at.table_starts + (size_t)(sequence * step->tables + table)] = 0;
-        pinned[at.output_rows + output] = row;
-        ((sampling_params *)(pinned + at.sampling))[output] = GREEDY;
     }
 }
 
 /* Lists the tiles of the sequences that decode, or of the others, and returns their number. */
 static int list_tiles(const batch *step, bool decoding, query_tile *tiles) {
-    int count = 0;
+    int count = 0, height = decoding ? 1 : QUERY_TILE_ROWS;
     for (int sequence = 0; sequence < step->sequences; sequence++) {
-        int first = step->sequence_starts[sequence];
         int end = step->sequence_starts[sequence + 1];
-        if ((end - first == 1) == decoding)
-            for (int row = first; row < end; row += QUERY_TILE_ROWS)
-                tiles[count++] = (query_tile){row, MIN(QUERY_TILE_ROWS, end - row)};
+        if (batch_decodes(step, sequence) == decoding)
+            for (int row = step->sequence_starts[sequence]; row < end; row += height)
+                tiles[count++] = (query_tile){row, MIN(height, end - row)};
     }
     return count;
+}
+
+static bool has_drafts(const batch *step) {
+    for (int sequence = 0; sequence < step->sequences; sequence++)
+        if (step->sequence_starts[sequence + 1] - step->sequence_starts[sequence] > 1 &&
+            batch_decodes(step, sequence))
+            return true;
+    return false;
 }
 
 static bool queue_copy(gpu_rank *self, const int32_t *pinned, size_t first, size_t count,
@@ -63,28 +74,29 @@ static bool queue_copy(gpu_rank *self, const int32_t *pinned, size_t first, size
                                    count * sizeof *pinned, cudaMemcpyHostToDevice, self->stream));
 }
 
-/* Queues the copy from `pinned`, and sets self->step. It adds `padding` sequences, each with an
- * output and one row at position -1. */
-static bool upload_batch(gpu_rank *self, const batch *step, int padding, int32_t *pinned,
+/* Queues the copy from `pinned`, and sets self->step. Unless `padded_rows` is 0, the batch
+ * is padded to as many rows, sequences and outputs. */
+static bool upload_batch(gpu_rank *self, const batch *step, int padded_rows, int32_t *pinned,
                          infer_error *error) {
-    batch_header counts = largest_batch(&self->limits);
+    batch_header counts = largest_padded_batch(&self->limits);
     batch_layout at = batch_lay_out(counts);
     size_t start = tile_values(&self->limits);
     int32_t *arrays = pinned + start;
     copy_arrays(arrays, at, step);
-    add_padding(arrays, at, step, padding);
+    add_padding(arrays, at, step, padded_rows);
     size_t end = start + at.pages + (size_t)step->page_words;
     copy_values(arrays + at.lists, step->lists, step->list_words);
 
     counts.tables = step->tables;
-    counts.rows = step->rows + padding;
-    counts.sequences = step->sequences + padding;
-    counts.outputs = step->outputs + padding;
+    counts.rows = MAX(step->rows, padded_rows);
+    counts.sequences = MAX(step->sequences, padded_rows);
+    counts.outputs = MAX(step->outputs, padded_rows);
     batch padded = batch_view(counts, arrays, at);
     query_tile *tiles = (query_tile *)pinned;
     self->step.batch = batch_view(counts, self->device_batch + start, at);
     self->step.batch.needs = step->needs;
     self->step.tiles = (const query_tile *)self->device_batch;
+    self->step.has_drafts = has_drafts(step);
     self->step.decode_tiles = list_tiles(&padded, true, tiles);
     self->step.prefill_tiles = list_tiles(&padded, false, tiles + self->step.decode_tiles);
     return queue_copy(self, pinned, 0, end, error) &&
@@ -156,8 +168,7 @@ bool cuda_begin(device *handle, const batch *step, infer_error *error) {
     allow_time(self, step);
     int rows = graph_rows(self, step);
     self->unpadded_rows = rows ? step->rows : 0;
-    return upload_batch(self, step, rows - self->unpadded_rows, next_step_buffer(self)->batch,
-                        error);
+    return upload_batch(self, step, rows, next_step_buffer(self)->batch, error);
 }
 
 bool cuda_run(device *handle, const call *calls, int count, infer_error *error) {

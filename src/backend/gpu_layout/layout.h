@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/batch.h"
 #include "base/numbers.h"
 #include "cuda/fast_paths.h"
 
@@ -78,6 +79,8 @@ size_t squares_bytes(const step_limits *limits);
 /* What the batch takes on the GPU, and again in each step buffer's pinned memory. */
 size_t batch_bytes(const step_limits *limits);
 size_t tile_values(const step_limits *limits);
+/* In a graph there are as many sequences as rows. */
+batch_header largest_padded_batch(const step_limits *limits);
 
 /* The start-up test of the links sends a short prompt's message. NCCL connects each of its
  * algorithms at first use, so it also gets the model's largest, up to a step of 2,048 tokens in a

@@ -5,16 +5,19 @@ size_t gpu_top_k_scratch_bytes(void) {
     return sizeof(float) * MOST_TOP_K_LISTS * TOP_K_LIST;
 }
 
-size_t gpu_decode_scratch_bytes(int head_size) {
-    size_t floats = (size_t)MIN(head_size, DECODE_PARTIAL_CHANNELS) + DECODE_PARTIAL_EXTRAS;
-    return floats * sizeof(float) * MOST_SPLIT_BLOCKS * DECODE_PARTIAL_QUERIES;
+/* Up to EXACT_ROWS rows may have any number of blocks. The narrowest heads then take the most. */
+size_t gpu_decode_scratch_bytes(const step_limits *limits) {
+    size_t widest = (size_t)MIN(limits->head_size, DECODE_PARTIAL_CHANNELS) + DECODE_PARTIAL_EXTRAS;
+    size_t row = (size_t)DIVIDE_UP(limits->query_width, DECODE_LEAST_HEAD) * (DECODE_LEAST_HEAD + DECODE_PARTIAL_EXTRAS);
+    return sizeof(float) * MAX(widest * MOST_SPLIT_BLOCKS * DECODE_PARTIAL_QUERIES, row * EXACT_ROWS * DECODE_MOST_SPLITS);
 }
 
 size_t gpu_mla_scratch_bytes(const step_limits *limits) {
     const mla_limits *most = &limits->mla;
     size_t queries = (size_t)limits->rows * most->heads;
-    size_t partials = MIN((size_t)limits->sequences * most->heads * MLA_MOST_SPLITS,
-                          (size_t)MOST_SPLIT_BLOCKS / MLA_BLOCK_WORTH * MLA_LONG_TILE);
+    size_t full_gpu = (size_t)MOST_SPLIT_BLOCKS / MLA_BLOCK_WORTH * MLA_LONG_TILE;
+    size_t row = MIN((size_t)most->heads * MLA_MOST_SPLITS, full_gpu);
+    size_t partials = MIN(limits->rows * row, MAX(EXACT_ROWS * row, full_gpu));
     return mla_scratch_for(queries, most->plain, most->width).partials +
            partials * (mla_padded_width(most->width) + MLA_PARTIAL_EXTRAS) * sizeof(float);
 }
@@ -39,6 +42,11 @@ size_t gpu_experts_scratch_bytes(int rows, int top_k, int experts, int columns, 
 size_t gpu_scan_scratch_bytes(int rows, int width) {
     size_t chunks = (size_t)MOST_SCAN_BLOCKS * SCAN_CHUNK_BYTES;
     return width == 0 ? 0 : chunks + sizeof(float) * rows * width;
+}
+
+size_t gpu_delta_rows_scratch_bytes(int sequences, delta_sizes sizes) {
+    size_t head_bytes = sizeof(float) * sizes.value_size * delta_padded(sizes.key_size);
+    return delta_fits_registers(sizes.key_size, sizes.value_size) ? 0 : head_bytes * sizes.value_heads * sequences;
 }
 
 size_t gpu_delta_scratch_bytes(int rows, delta_sizes sizes) {

@@ -1,4 +1,3 @@
-#include "backend/batch.h"
 #include "cuda/oneshot.h"
 #include "layout.h"
 
@@ -43,12 +42,17 @@ size_t matmul_input_bytes(const step_limits *limits) {
 
 /* The query tiles come first, and then the arrays, as the largest batch would have them. */
 size_t tile_values(const step_limits *limits) {
-    size_t most_tiles = (size_t)limits->sequences + (size_t)limits->rows / QUERY_TILE_ROWS;
-    return most_tiles * sizeof(query_tile) / sizeof(int32_t);
+    return (size_t)limits->rows * sizeof(query_tile) / sizeof(int32_t);
+}
+
+batch_header largest_padded_batch(const step_limits *limits) {
+    batch_header counts = largest_batch(limits);
+    counts.sequences = MAX(counts.sequences, MIN(counts.outputs, MOST_GRAPH_ROWS));
+    return counts;
 }
 
 size_t batch_bytes(const step_limits *limits) {
-    return (tile_values(limits) + batch_lay_out(largest_batch(limits)).end) * sizeof(int32_t);
+    return (tile_values(limits) + batch_lay_out(largest_padded_batch(limits)).end) * sizeof(int32_t);
 }
 
 /* ---- Collectives ---- */
@@ -91,11 +95,12 @@ size_t oneshot_inbox_bytes(int world, const step_limits *limits) {
 #define MOST_BUFFERED_FLOATS (4 * MEBIBYTE)
 
 workspace_sizes size_workspace(gpu_setup setup, const step_limits *limits) {
-    size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits->head_size));
+    size_t op_bytes = MAX(gpu_top_k_scratch_bytes(), gpu_decode_scratch_bytes(limits));
     op_bytes = MAX(op_bytes, gpu_mla_scratch_bytes(limits));
     op_bytes = MAX(op_bytes, gpu_indexer_scratch_bytes(limits));
     op_bytes = MAX(op_bytes, gpu_scan_scratch_bytes(limits->rows, limits->scan_width));
     op_bytes = MAX(op_bytes, gpu_delta_scratch_bytes(limits->rows, limits->delta));
+    op_bytes = MAX(op_bytes, gpu_delta_rows_scratch_bytes(limits->sequences, limits->delta));
     op_bytes = MAX(op_bytes, gpu_experts_scratch_bytes(limits->rows, limits->experts_per_token,
                                                        limits->experts, limits->expert_columns,
                                                        limits->expert_width));
