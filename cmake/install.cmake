@@ -25,6 +25,10 @@ install(DIRECTORY docs/ tools/examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 install(FILES LICENSE TYPE DOC)
 if(TARGET infer_manual)
   install(FILES ${PROJECT_BINARY_DIR}/infer.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES ${PROJECT_BINARY_DIR}/completions/infer
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+  install(FILES ${PROJECT_BINARY_DIR}/completions/_infer
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 endif()
 
 # find_package(infer). Before 1.0, each minor version may break the one before.

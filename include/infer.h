@@ -183,6 +183,19 @@ typedef struct {
  * quantize_config.json that the folder has. It touches no weights. */
 infer_status infer_model_open(const char *folder, const infer_callbacks *callbacks,
                               infer_model **model, infer_error *error);
+
+typedef struct {
+    size_t size;
+    /* A JSON object whose keys take the place of config.json's (docs/models.md); may be NULL. */
+    const char *overrides;
+    infer_callbacks callbacks;
+} infer_model_options;
+
+void infer_model_options_init(infer_model_options *options, size_t size);
+
+/* As infer_model_open, with options. */
+infer_status infer_model_open_with(const char *folder, const infer_model_options *options,
+                                   infer_model **model, infer_error *error);
 void infer_model_close(infer_model *model);
 const infer_model_info *infer_model_describe(const infer_model *model);
 
@@ -328,6 +341,7 @@ typedef struct {
     /* Copies of a sequence's recurrent state, from which a later prompt that starts the same way
      * goes on. 0 for none; default -1, for 4 x max_sequences, cut to a share of the memory. */
     int64_t saved_states;
+    bool no_prefix_cache; /* no request reuses what another has computed, and no state is saved */
 } infer_engine_options;
 
 typedef struct {

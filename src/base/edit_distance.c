@@ -1,10 +1,12 @@
 #include "base/edit_distance.h"
 
 #include <ctype.h>
-#include <stdbool.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
+
+enum { LETTERS_FOR_EACH_TYPO = 4, MOST_TYPOS = 3 };
 
 static bool alike(char a, char b) {
     return tolower((unsigned char)a) == tolower((unsigned char)b);
@@ -30,8 +32,16 @@ int edit_distance(const char *a, const char *b) {
 
 void suggestion_consider(suggestion *best, const char *candidate) {
     int distance = edit_distance(best->typed, candidate);
+    if (best->may_be_cut && starts_with(candidate, best->typed) &&
+        2 * strlen(best->typed) >= strlen(candidate))
+        distance = MIN(distance, 1);
     if (!best->word || distance < best->distance) {
         best->word = candidate;
         best->distance = distance;
     }
+}
+
+bool suggestion_is_near(const suggestion *best) {
+    int letters = (int)strnlen(best->typed + strspn(best->typed, "-"), MAX_WORD_BYTES);
+    return best->word && best->distance <= MIN((letters + 1) / LETTERS_FOR_EACH_TYPO, MOST_TYPOS);
 }

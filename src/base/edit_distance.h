@@ -1,6 +1,8 @@
 /* Finds what a mistyped word was meant to be. */
 #pragma once
 
+#include <stdbool.h>
+
 enum { MAX_WORD_BYTES = 128 };
 
 /* Levenshtein distance, with a swap of two neighbours as one edit, and ignoring letter case. Only
@@ -12,6 +14,10 @@ typedef struct {
     const char *typed;
     const char *word;
     int distance;
+    bool may_be_cut; /* the first half or more of a candidate is one edit from it */
 } suggestion;
 
 void suggestion_consider(suggestion *best, const char *candidate);
+
+/* Whether the nearest is likely what was meant: about one letter in four differs, or fewer. */
+bool suggestion_is_near(const suggestion *best);

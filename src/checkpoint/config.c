@@ -47,7 +47,9 @@ void config_refuse(const config *self, infer_status status, const char *key, con
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     const json *node = json_get(self->root, key);
-    if (node)
+    if (node && node->line == 0)
+        error_set(self->error, status, "%s, as overridden: %s", self->path, cause);
+    else if (node)
         error_set(self->error, status, "%s:%d: %s", self->path, node->line, cause);
     else
         error_set(self->error, status, "%s: %s", self->path, cause);

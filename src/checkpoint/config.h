@@ -31,7 +31,7 @@ config config_within(const config *self, const json *object);
  */
 config config_with(const config *self, const char *key);
 
-/* Records "PATH:LINE: ...", with the line of `key` if the file has it. */
+/* Records "PATH:LINE: ...", with the line of `key` if the file has it. An override has line 0. */
 void config_refuse(const config *self, infer_status status, const char *key, const char *format,
                    ...) PRINTF_LIKE(4);
 

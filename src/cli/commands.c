@@ -19,10 +19,10 @@ const command commands[] = {
      "  infer pull --model HuggingFaceTB/SmolLM2-360M-Instruct\n"},
     {"serve", SERVE, run_serve, "Answer OpenAI's HTTP API",
      "  infer serve --tp 2\n"
-     "  INFER_API_KEY=secret infer serve --model ./my-model --host 0.0.0.0 --port 8080\n"},
+     "  INFER_API_KEY=secret infer serve ./my-model --host 0.0.0.0 --port 8080\n"},
     {"plan", PLAN, run_plan, "Show what each rank holds, from config.json alone",
      "  infer plan --tp 2\n"
-     "  infer plan --model ./my-model --tp 4 --memory 80GB\n"
+     "  infer plan ./my-model --tp 4 --memory 80GB\n"
      "  infer plan --tp 3 --tensor-split 24,24,12 --svg plan.svg --export plan.yaml\n"},
     {"verify", VERIFY, run_verify,
      "Compare a plan and a device with one float32 CPU rank, layer by layer",
@@ -46,6 +46,9 @@ const command commands[] = {
     {"detokenize", DETOKENIZE, run_detokenize, "Print the text of token ids",
      "  infer detokenize --tokens 19556,28,905\n"
      "  infer tokenize < story.txt | infer detokenize\n"},
+    {"completions", COMPLETIONS, run_completions, "Print a script for the Tab key in bash or zsh",
+     "  infer completions bash > ~/.local/share/bash-completion/completions/infer\n"
+     "  source <(infer completions zsh)\n"},
     {0},
 };
 

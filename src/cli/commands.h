@@ -15,6 +15,7 @@ enum {
     SERVE = 1 << 7,
     PERPLEXITY = 1 << 8,
     PULL = 1 << 9,
+    COMPLETIONS = 1 << 10,
 };
 
 typedef struct {
@@ -43,3 +44,4 @@ bool run_perplexity(loader *llm, infer_error *error);
 bool run_tokenize(loader *llm, infer_error *error);
 bool run_detokenize(loader *llm, infer_error *error);
 bool run_bench(loader *llm, infer_error *error);
+bool run_completions(loader *llm, infer_error *error);

@@ -19,12 +19,15 @@ typedef enum {
     FLAG_NAME,    /* const char * */
     FLAG_CHOICE,  /* const char *: one of the words of the placeholder, "a|b|c" */
     FLAG_INT,     /* int */
+    FLAG_LENGTH,  /* int: a count of tokens, such as 32k; auto leaves it unset */
     FLAG_INT64,   /* int64_t */
     FLAG_REAL,    /* double */
     FLAG_SIZE,    /* uint64_t */
     FLAG_IDS,     /* value_list */
     FLAG_SHARES,  /* value_list */
     FLAG_TEXTS,   /* value_list, which each use adds to */
+    FLAG_WORDS,   /* value_list, of all the words up to the next flag */
+    FLAG_JSON,    /* const char *: an object, of which --flag.key sets one member */
 } flag_kind;
 
 enum { MAX_ALIASES = 2 };
@@ -44,6 +47,13 @@ typedef struct {
 
 /* Ends with a row that has no help. */
 extern const flag flags[];
+
+/* The name for 0, and then the aliases. NULL past the last, and for a heading or an operand. */
+static inline const char *flag_spelling(const flag *option, int index) {
+    if (!option->name || *option->name != '-' || index > MAX_ALIASES)
+        return NULL;
+    return index == 0 ? option->name : option->aliases[index - 1];
+}
 
 const flag *flag_find(const char *name, infer_error *error);
 /* Gives a flag that takes a value that value, which it may borrow. */

@@ -2,16 +2,16 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
-#include "cli/flags.h"
+#include "cli/operands.h"
 
 enum { HELP_COLUMN = 30 };
 
 static void print_commands(void) {
     puts("infer runs a Hugging Face model across several GPUs or CPU cores, in one process.\n\n"
-         "Usage: infer [COMMAND] [FLAGS]\n\n"
+         "Usage: infer [COMMAND] [MODEL] [FLAGS]\n\n"
          "Commands (each has its own --help):");
     for (const command *each = commands; each->name; each++)
-        printf("  %-12s%s%s\n", each->name, each->summary,
+        printf("  %-13s%s%s\n", each->name, each->summary,
                each == commands ? " (the default)" : "");
 }
 
@@ -24,10 +24,13 @@ static void print_flag(const flag *option) {
 }
 
 void print_help(const command *chosen) {
+    bool takes_model = chosen->bit & EVERY;
+    const flag *operand = operand_of(chosen);
     if (chosen == commands)
         print_commands();
     else
-        printf("%s.\n\nUsage: infer %s [FLAGS]\n", chosen->summary, chosen->name);
+        printf("%s.\n\nUsage: infer %s %s%s%s[FLAGS]\n", chosen->summary, chosen->name,
+               takes_model ? "[MODEL] " : "", operand ? operand->name : "", operand ? " " : "");
     printf("\nExamples:\n%s", chosen->examples);
 
     const char *heading = NULL;
@@ -41,6 +44,7 @@ void print_help(const command *chosen) {
         heading = NULL;
         print_flag(option);
     }
-    puts("\nWithout --model, the model is the plan's `model:`, else $INFER_MODEL, "
-         "else\n" DEFAULT_MODEL ".");
+    if (takes_model)
+        puts("\nWithout MODEL or --model, the model is the plan's `model:`, else $INFER_MODEL, "
+             "else\n" DEFAULT_MODEL ". The flags of `vllm serve` work too: see vllm.md.");
 }

@@ -26,7 +26,7 @@ infer_plan_options loader_plan_options(const loader *llm) {
     options.tp = given_or(args->tp, listed ? listed : 1);
     options.path = args->sharding;
     options.tensor_split = args->tensor_split.items;
-    options.moe_ep = given_or(args->moe_ep, 0);
+    options.moe_ep = given_or(args->moe_ep, args->expert_parallel ? options.tp : 0);
     options.deterministic = args->deterministic;
     if (args->quantize)
         options.quantize =
@@ -54,6 +54,7 @@ infer_engine_options loader_engine_options(const loader *llm) {
     options.kv_memory = args->kv_memory;
     options.saved_states =
         given_or(args->saved_states, llm->reuses_prompts ? (int)options.saved_states : 0);
+    options.no_prefix_cache = args->no_prefix_cache;
     if (args->allreduce)
         options.allreduce = strcmp(args->allreduce, "auto") == 0   ? INFER_ALLREDUCE_AUTO
                             : strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL
@@ -174,11 +175,7 @@ static bool read_chat_flags(loader *llm, infer_error *error) {
         return true;
     llm->encoder.template_variables =
         json_parse(&llm->memory, "--chat-template-kwargs", text, strlen(text), error);
-    if (!llm->encoder.template_variables)
-        return FAIL(error, INFER_ERROR_ARGUMENT, "%s", error->message);
-    return json_is(llm->encoder.template_variables, JSON_OBJECT) ||
-           FAIL(error, INFER_ERROR_ARGUMENT,
-                "--chat-template-kwargs takes a JSON object, such as {\"enable_thinking\": false}");
+    return llm->encoder.template_variables;
 }
 
 bool loader_open_chat(loader *llm, bool required, infer_error *error) {
@@ -196,6 +193,22 @@ bool loader_open_chat(loader *llm, bool required, infer_error *error) {
                 "%s has no chat template; give one with --chat-template FILE", llm->name);
 }
 
+static bool open_model(loader *llm, infer_callbacks callbacks, infer_error *error) {
+    infer_model_options options;
+    infer_model_options_init(&options, sizeof options);
+    options.overrides = llm->args->overrides;
+    options.callbacks = callbacks;
+    if (infer_model_open_with(llm->folder, &options, &llm->model, error) != INFER_OK)
+        return false;
+    const char *wanted = llm->args->quantization;
+    const char *found = infer_model_describe(llm->model)->quantization;
+    return !wanted || (found && strstr(found, wanted)) ||
+           FAIL(error, INFER_ERROR_ARGUMENT,
+                "--quantization %s does not match %s, which is %s; leave it out, or quantize a "
+                "16-bit model with --quantize int8 or int4",
+                wanted, llm->name, found ? found : "not quantized");
+}
+
 bool loader_open_plan(loader *llm, infer_error *error) {
     infer_plan_options options = loader_plan_options(llm);
     if (options.tensor_split && llm->args->tensor_split.count != (size_t)options.tp * options.pp)
@@ -207,7 +220,7 @@ bool loader_open_plan(loader *llm, infer_error *error) {
         (llm->samples && !fetch(llm, HUB_GENERATION_CONFIG, error)))
         return false;
     double start = clock_seconds();
-    bool ok = infer_model_open(llm->folder, &options.callbacks, &llm->model, error) == INFER_OK &&
+    bool ok = open_model(llm, options.callbacks, error) &&
               infer_plan_create(llm->model, &options, &llm->plan, error) == INFER_OK;
     llm->plan_seconds = clock_seconds() - start;
     return ok;
@@ -219,6 +232,11 @@ bool loader_pull(loader *llm, infer_error *error) {
     return locate_model(llm, error) && (!llm->hub || hub_start_update(llm->hub, error)) &&
            loader_open_plan(llm, error) && fetch(llm, HUB_TOKENIZER_IF_ANY, error) &&
            fetch(llm, HUB_WEIGHTS, error) && (!llm->hub || hub_finish_update(llm->hub, error));
+}
+
+const char *loader_served_name(const loader *llm) {
+    const char *const *names = llm->args->served_names.items;
+    return names ? names[0] : llm->name;
 }
 
 int loader_context_limit(const loader *llm) {

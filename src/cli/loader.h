@@ -61,6 +61,9 @@ bool loader_open_engine(loader *llm, infer_engine_options *options, size_t conte
 /* Says where the model runs, and how long each phase of the start took. */
 void loader_note_load(const loader *llm);
 
+/* What replies call the model. */
+const char *loader_served_name(const loader *llm);
+
 /* The longest sequence that the settings and the model allow. */
 int loader_context_limit(const loader *llm);
 

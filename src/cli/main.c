@@ -19,6 +19,8 @@ static void save_address_space(void) {
 static bool run(const command *chosen, const settings *args, infer_error *error) {
     console_start(args->verbose);
     save_address_space();
+    if (args->download_dir && setenv("HF_HUB_CACHE", args->download_dir, true) != 0)
+        return FAIL_MEMORY(error);
     loader llm = {.args = args};
     bool ok = true;
     if (args->help)

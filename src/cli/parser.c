@@ -4,15 +4,15 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/edit_distance.h"
 #include "base/file.h"
+#include "base/json_edit.h"
 #include "cli/console.h"
-#include "cli/flags.h"
+#include "cli/operands.h"
 #include "cli/values.h"
+#include "cli/vllm/flags.h"
+#include "frontend/format.h"
 
-#define USAGE(error, ...) FAIL(error, INFER_ERROR_ARGUMENT, __VA_ARGS__)
-
-enum { MAX_COMMAND_TYPOS = 3 };
+enum { MAX_DOTTED_FLAGS = 256 };
 
 static void *field_of(settings *args, const flag *option) {
     return (char *)args + option->offset;
@@ -21,30 +21,13 @@ static void *field_of(settings *args, const flag *option) {
 static void clear_settings(settings *args) {
     *args = (settings){0};
     for (const flag *option = flags; option->help; option++) {
-        if (option->kind == FLAG_INT)
+        if (option->kind == FLAG_INT || option->kind == FLAG_LENGTH)
             *(int *)field_of(args, option) = UNSET;
         else if (option->kind == FLAG_INT64)
             *(int64_t *)field_of(args, option) = UNSET;
         else if (option->kind == FLAG_REAL && option->least > UNSET)
             *(double *)field_of(args, option) = UNSET;
     }
-}
-
-const flag *flag_find(const char *name, infer_error *error) {
-    suggestion nearest = {.typed = name};
-    for (const flag *option = flags; option->help; option++) {
-        for (int i = -1; i < MAX_ALIASES; i++) {
-            const char *spelling = i < 0 ? option->name : option->aliases[i];
-            if (!spelling || *spelling != '-')
-                break;
-            if (strcmp(spelling, name) == 0)
-                return option;
-            suggestion_consider(&nearest, spelling);
-        }
-    }
-    error_set(error, INFER_ERROR_ARGUMENT, "unknown flag %.80s; did you mean %s?", name,
-              nearest.word);
-    return NULL;
 }
 
 static bool set_whole(const flag *option, const char *text, void *field, infer_error *error) {
@@ -57,6 +40,19 @@ static bool set_whole(const flag *option, const char *text, void *field, infer_e
         *(int *)field = (int)number;
     else
         *(int64_t *)field = number;
+    return true;
+}
+
+static bool set_length(const flag *option, const char *text, int *field, infer_error *error) {
+    int64_t number = UNSET;
+    bool is_auto = strcasecmp(text, "auto") == 0 || strcmp(text, "-1") == 0;
+    if (!is_auto && (!parse_length(text, &number) || (double)number < option->least ||
+                     (double)number > option->most))
+        return USAGE(error,
+                     "%s takes auto, or from %.0f to %.10g tokens, such as 4096, 25.6k or 32K, not "
+                     "\"%.80s\"",
+                     option->name, option->least, option->most, text);
+    *field = (int)number;
     return true;
 }
 
@@ -93,6 +89,18 @@ static bool add_text(arena *memory, const char *text, value_list *list, infer_er
     return true;
 }
 
+static const json *read_object(arena *memory, const char *name, const char *text,
+                               infer_error *error) {
+    const json *object = json_parse(memory, name, text, strlen(text), error);
+    if (json_is(object, JSON_OBJECT))
+        return object;
+    if (object)
+        error_set(error, INFER_ERROR_ARGUMENT, "%s takes a JSON object, in braces", name);
+    else if (error->status != INFER_ERROR_MEMORY)
+        error->status = INFER_ERROR_ARGUMENT;
+    return NULL;
+}
+
 bool flag_set(settings *args, const flag *option, const char *text, infer_error *error) {
     void *field = field_of(args, option);
     if (*text == '\0' && option->kind != FLAG_TEXT)
@@ -104,6 +112,8 @@ bool flag_set(settings *args, const flag *option, const char *text, infer_error 
     case FLAG_INT:
     case FLAG_INT64:
         return set_whole(option, text, field, error);
+    case FLAG_LENGTH:
+        return set_length(option, text, field, error);
     case FLAG_REAL:
         return set_real(option, text, field, error);
     case FLAG_SIZE:
@@ -115,7 +125,11 @@ bool flag_set(settings *args, const flag *option, const char *text, infer_error 
     case FLAG_SHARES:
         return parse_shares(&args->memory, option->name, text, field, error);
     case FLAG_TEXTS:
+    case FLAG_WORDS:
         return add_text(&args->memory, text, field, error);
+    case FLAG_JSON:
+        *(const char **)field = text;
+        return read_object(&args->memory, option->name, text, error);
     default:
         *(const char **)field = text;
         return true;
@@ -139,62 +153,106 @@ static bool set_values(settings *args, const command *chosen, const flag *option
     return ok;
 }
 
-/* Underscores count as dashes, as in vLLM. */
-static char *flag_name(arena *memory, const char *word, infer_error *error) {
-    char *name = arena_copy(memory, word, strcspn(word, "="), error);
-    for (char *c = name; c && *c; c++)
-        if (*c == '_')
-            *c = '-';
-    return name;
+/* --flag.a.b VALUE stands for {"a": {"b": VALUE}}. A value that is not JSON is a string. */
+static const json *read_dotted(arena *memory, const argument *given, infer_error *error) {
+    buffer text = {0};
+    int depth = 0;
+    for (const char *key = given->key; depth == 0 || *key++ == '.'; depth++) {
+        size_t length = strcspn(key, ".");
+        buffer_append_text(&text, "{");
+        json_quote(&text, key, length);
+        buffer_append_text(&text, ":");
+        key += length;
+    }
+    const char *value = given->value;
+    infer_error not_json;
+    if (*value == '{' || *value == '[' || json_parse(memory, "", value, strlen(value), &not_json))
+        buffer_append_text(&text, value);
+    else
+        json_quote(&text, value, strlen(value));
+    while (depth-- > 0)
+        buffer_append_text(&text, "}");
+    const json *object =
+        buffer_check(&text, error) ? read_object(memory, given->label, text.data, error) : NULL;
+    buffer_free(&text);
+    return object;
 }
 
-/* Takes one flag and its value from `*words`. */
-static bool take_flag(char ***words, const command *chosen, settings *args, infer_error *error) {
-    const char *word = *(*words)++, *equals = strchr(word, '=');
-    const char *name = flag_name(&args->memory, word, error);
-    const flag *option = name ? flag_find(name, error) : NULL;
-    if (!option)
-        return false;
-    if (option->exclusive && !(option->commands & chosen->bit))
+static bool set_member(settings *args, const argument *given, infer_error *error) {
+    if (given->own->kind != FLAG_JSON)
+        return USAGE(error, "%s: %s takes no JSON, so it has no keys", given->label, given->name);
+    arena *memory = &args->memory;
+    const char **field = field_of(args, given->own);
+    const json *change = read_dotted(memory, given, error);
+    const json *old =
+        change ? read_object(memory, given->name, *field ? *field : "{}", error) : NULL;
+    const json *merged = json_merge(memory, old, change, error);
+    *field = merged ? format_json_value(memory, merged, error) : NULL;
+    return *field;
+}
+
+static bool set_argument(settings *args, const command *chosen, const argument *given,
+                         infer_error *error) {
+    flag option = *given->own;
+    option.name = given->label;
+    if (option.exclusive && !(option.commands & chosen->bit))
         return USAGE(error, "`infer %s` does not take %s; see `infer %s --help`", chosen->name,
-                     option->name, chosen->name);
+                     option.name, chosen->name);
     /* A script may give every command the same plan and devices. */
-    if (!(option->commands & chosen->bit) && (option->commands & RUNNERS) != RUNNERS)
-        note("warning: %s has no effect on `infer %s`", option->name, chosen->name);
-    if (option->kind == FLAG_SWITCH) {
-        *(bool *)field_of(args, option) = true;
-        return !equals || USAGE(error, "%s takes no value", option->name);
+    if (!(option.commands & chosen->bit) && (option.commands & RUNNERS) != RUNNERS &&
+        !given->continues)
+        note("warning: %s has no effect on `infer %s`", option.name, chosen->name);
+    if (given->key)
+        return set_member(args, given, error);
+    if (option.kind == FLAG_SWITCH) {
+        *(bool *)field_of(args, &option) = strcmp(given->value, SWITCH_ON) == 0;
+        return true;
     }
-    if (equals)
-        return set_values(args, chosen, option, equals + 1, error);
-    const char *text = **words;
-    infer_error not_a_flag;
-    if (!text || (strncmp(text, "--", 2) == 0 && flag_find(text, &not_a_flag)))
-        return USAGE(error, "%s needs a value: %s %s", option->name, option->name,
-                     option->placeholder);
-    ++*words;
-    return set_values(args, chosen, option, text, error);
+    if (option.kind == FLAG_WORDS && !given->continues)
+        *(value_list *)field_of(args, &option) = (value_list){0};
+    return set_values(args, chosen, &option, given->value, error);
+}
+
+/* Dotted keys come last, so that they add to a whole object wherever that stands. */
+static bool set_arguments(settings *args, const command *chosen, const argument_list *own,
+                          infer_error *error) {
+    for (size_t i = 0; i < own->count; i++)
+        if (!own->items[i].key && !set_argument(args, chosen, &own->items[i], error))
+            return false;
+    int dotted = 0;
+    for (size_t i = 0; i < own->count; i++) {
+        if (own->items[i].key && ++dotted > MAX_DOTTED_FLAGS)
+            return USAGE(error, "past the limit of %d flags with dotted keys", MAX_DOTTED_FLAGS);
+        if (own->items[i].key && !set_argument(args, chosen, &own->items[i], error))
+            return false;
+    }
+    return true;
+}
+
+/* The file's flags come first, so that the command line's win. */
+static bool gather(const argument_list *typed, argument_list *all, infer_error *error) {
+    const char *path = NULL;
+    for (size_t i = 0; i < typed->count; i++) {
+        const argument *each = &typed->items[i];
+        if (!each->own || each->own->offset != offsetof(settings, config_path))
+            continue;
+        if (path)
+            return USAGE(error, "give --config only once");
+        path = each->value;
+    }
+    bool ok = !path || !*path || arguments_read_file(all, path, error);
+    for (size_t i = 0; ok && i < typed->count; i++)
+        ok = arguments_add(all, typed->items[i], error);
+    return ok;
 }
 
 static bool refuse_command(const char *word, infer_error *error) {
-    suggestion nearest = {.typed = word};
+    suggestion nearest = {.typed = word, .may_be_cut = true};
     for (const command *each = commands; each->name; each++)
         suggestion_consider(&nearest, each->name);
-    if (nearest.distance <= MAX_COMMAND_TYPOS)
+    if (suggestion_is_near(&nearest))
         return USAGE(error, "unknown command \"%.80s\"; did you mean \"%s\"?", word, nearest.word);
     return USAGE(error, "unknown command \"%.80s\"; give text with --prompt, or see `infer --help`",
-                 word);
-}
-
-static bool take_operand(const char *word, const command *chosen, settings *args,
-                         infer_error *error) {
-    for (const flag *option = flags; option->help; option++)
-        if (option->commands & chosen->bit && *option->name != '-' &&
-            !*(const char **)field_of(args, option))
-            return flag_set(args, option, word, error);
-    if (command_find(word))
-        return USAGE(error, "the command comes first: infer %s ...", word);
-    return USAGE(error, "unexpected argument \"%.80s\"; put a value that has spaces in quotes",
                  word);
 }
 
@@ -205,17 +263,12 @@ bool parse_command_line(char **words, const command **chosen, settings *args, in
         args->help = true;
         words++;
     }
-    if (*words && **words != '-') {
-        *chosen = command_find(*words);
-        if (!*chosen)
-            return refuse_command(*words, error);
-        words++;
-    }
-    while (*words) {
-        bool is_flag = **words == '-' && strcmp(*words, "-") != 0;
-        if (!(is_flag ? take_flag(&words, *chosen, args, error)
-                      : take_operand(*words++, *chosen, args, error)))
-            return false;
-    }
-    return true;
+    if (*words && command_find(*words))
+        *chosen = command_find(*words++);
+    else if (*words && **words != '-' && !operand_is_model(*words))
+        return refuse_command(*words, error);
+    argument_list typed = {.memory = &args->memory}, all = typed, own = typed;
+    return arguments_split(&typed, words, error) && gather(&typed, &all, error) &&
+           vllm_translate(&all, &own, error) && set_arguments(args, *chosen, &own, error) &&
+           operands_take(&typed, *chosen, args, error);
 }

@@ -29,9 +29,15 @@ static void on_terminate(int number) {
     terminated = true;
 }
 
-static guards choose_guards(const settings *args) {
-    const char *key = args->api_key ? args->api_key : getenv("INFER_API_KEY");
-    return (guards){.key = key,
+/* A server that was set up for vLLM must not lose its key here. vLLM takes an empty one as none. */
+static const char *key_of_environment(void) {
+    const char *own = getenv("INFER_API_KEY"), *other = getenv("VLLM_API_KEY");
+    return own ? own : other && *other ? other : NULL;
+}
+
+static guards choose_guards(const settings *args, const char *const *variable) {
+    name_list given = {args->api_keys.items, args->api_keys.count};
+    return (guards){.keys = given.count > 0 ? given : (name_list){variable, *variable != NULL},
                     .host = args->host ? args->host : DEFAULT_HOST,
                     .hosts = {args->allowed_hosts.items, args->allowed_hosts.count},
                     .origins = {args->allowed_origins.items, args->allowed_origins.count},
@@ -40,15 +46,22 @@ static guards choose_guards(const settings *args) {
 
 /* A key that was read from a file may have kept its line end, and then no client could send it. */
 static bool check_key(const char *key, infer_error *error) {
-    if (key && !*key) /* as a script leaves it when the secret is missing */
+    if (!*key) /* as a script leaves it when the secret is missing */
         return FAIL(
             error, INFER_ERROR_ARGUMENT,
             "INFER_API_KEY or --api-key is empty; give a key, or unset it to serve with none");
-    while (key && isgraph((unsigned char)*key))
+    while (isgraph((unsigned char)*key))
         key++;
-    return !key || !*key ||
+    return !*key ||
            FAIL(error, INFER_ERROR_ARGUMENT,
                 "INFER_API_KEY or --api-key must be one ASCII word, with no space or line end");
+}
+
+static bool check_keys(name_list keys, infer_error *error) {
+    for (size_t i = 0; i < keys.count; i++)
+        if (!check_key(keys.names[i], error))
+            return false;
+    return true;
 }
 
 /* A browser sends no path, so an origin with one, or with no scheme, would match nothing. */
@@ -68,7 +81,7 @@ static bool check_origins(name_list allowed, infer_error *error) {
 
 static bool check_exposure(const settings *args, const guards *rules, const listener *listening,
                            infer_error *error) {
-    if (rules->key || listener_is_loopback(listening))
+    if (rules->keys.count > 0 || listener_is_loopback(listening))
         return true;
     if (!args->no_api_key)
         return FAIL(error, INFER_ERROR_ARGUMENT,
@@ -89,7 +102,7 @@ static const char *template_folder(loader *llm, infer_error *error) {
 static bool prepare(loader *llm, const guards *rules, listener *listening, infer_error *error) {
     const settings *args = llm->args;
     if (!listener_resolve(listening, rules->host, given_or(args->port, DEFAULT_PORT), error) ||
-        !check_key(rules->key, error) || !check_origins(rules->origins, error) ||
+        !check_keys(rules->keys, error) || !check_origins(rules->origins, error) ||
         !check_exposure(args, rules, listening, error) || !loader_open_plan(llm, error) ||
         !loader_open_chat(llm, false, error) || !listener_open(listening, error))
         return false;
@@ -101,10 +114,13 @@ static bool prepare(loader *llm, const guards *rules, listener *listening, infer
 
 static bool serve(loader *llm, guards rules, const listener *listening, infer_error *error) {
     const settings *args = llm->args;
+    const char *const *names = args->served_names.items;
     server_options options = {
         .engine = llm->engine,
         .model = llm->model,
-        .model_name = args->served_name ? args->served_name : llm->name,
+        .model_name = loader_served_name(llm),
+        .other_names =
+            names ? (name_list){names + 1, args->served_names.count - 1} : (name_list){0},
         .encoder = llm->encoder,
         .template_folder = template_folder(llm, error),
         .defaults = sampling_defaults(llm),
@@ -116,6 +132,8 @@ static bool serve(loader *llm, guards rules, const listener *listening, infer_er
         .stop = &terminated,
     };
     options.defaults.logprobs = -1; /* they change the shape of a reply, so only a client can ask */
+    if (args->seed != UNSET)
+        note("with --seed, equal requests get equal replies, unless they send seeds of their own");
     /* A second signal finds the default action, and ends the process. */
     struct sigaction once = {.sa_handler = on_terminate, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGTERM, &once, NULL);
@@ -128,7 +146,8 @@ bool run_serve(loader *llm, infer_error *error) {
      * its peak size. */
     mallopt(M_ARENA_MAX, 1);
     llm->samples = true;
-    guards rules = choose_guards(llm->args);
+    const char *variable = key_of_environment();
+    guards rules = choose_guards(llm->args, &variable);
     listener listening;
     bool ok = prepare(llm, &rules, &listening, error) && serve(llm, rules, &listening, error);
     listener_close(&listening);

@@ -17,19 +17,22 @@ typedef struct {
     arena memory;
     bool help, version, verbose, json;
 
-    const char *model, *revision, *quantize;
+    const char *config_path, *shell;
+
+    const char *model, *revision, *download_dir, *overrides, *quantize, *quantization;
     bool random_weights;
 
     int tp, pp, moe_ep;
     const char *sharding;
     value_list tensor_split; /* of double */
-    bool deterministic;
+    bool expert_parallel, deterministic;
 
     const char *device, *dtype, *cpu_kernels;
     value_list gpus; /* of int32_t */
     int threads, max_context, max_sequences, step_tokens;
     uint64_t kv_memory;
     int saved_states;
+    bool no_prefix_cache;
 
     const char *allreduce;
     bool gpu_plain;
@@ -50,7 +53,8 @@ typedef struct {
     const char *schema_path, *regex;
     value_list choices; /* of const char * */
 
-    const char *host, *served_name, *api_key;
+    const char *host;
+    value_list served_names, api_keys; /* of const char * */
     bool no_api_key;
     value_list allowed_origins, allowed_hosts; /* of const char * */
     int port, max_connections, max_queue, idle_seconds;

@@ -37,6 +37,20 @@ static double unit_bytes(const char *unit) {
     return 0;
 }
 
+bool parse_length(const char *text, int64_t *tokens) {
+    size_t digits = strspn(text, DIGITS ".");
+    const char *unit = text + digits;
+    if (!*unit)
+        return parse_whole(text, tokens);
+    char *end;
+    double length = strtod(text, &end) * unit_bytes(unit);
+    bool has_unit = !unit[1] && strchr(memchr(text, '.', digits) ? "km" : "kmKM", *unit);
+    if (!has_unit || end != unit || !(length >= 1 && length < (double)INT64_MAX))
+        return false;
+    *tokens = (int64_t)round(length);
+    return true;
+}
+
 bool parse_size(const char *text, uint64_t *bytes) {
     char *end;
     double number = strtod(text, &end);

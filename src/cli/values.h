@@ -6,6 +6,8 @@
 
 /* A finite decimal number. */
 bool parse_real(const char *text, double *number);
+/* As in vLLM: "32k" is 32,000, "32K" is 32,768, and only the first kind may have a fraction. */
+bool parse_length(const char *text, int64_t *tokens);
 /* "80GB", "1.5 GiB" or a count of bytes, above zero. As in vLLM, "8g" is 8 GB and "8G" is 8 GiB. */
 bool parse_size(const char *text, uint64_t *bytes);
 

@@ -144,7 +144,8 @@ static settings reference_settings(const loader *llm, size_t tokens) {
     plain.moe_ep = UNSET;
     plain.sharding = plain.cpu_kernels = NULL;
     plain.tensor_split = plain.gpus = (value_list){0};
-    plain.deterministic = false;
+    plain.expert_parallel = plain.deterministic = false;
+    plain.quantization = NULL;
     plain.device = "cpu";
     plain.dtype = "float32";
     plain.max_context = reference_context(llm, tokens);

@@ -35,7 +35,8 @@ static bool lay_out_slots(sequence_cache *self, arena *memory, infer_error *erro
 
 bool cache_init(sequence_cache *self, const step_limits *limits, const cache_options *options,
                 arena *memory, infer_error *error) {
-    *self = (sequence_cache){.tables = options->tables, .limits = *limits};
+    *self = (sequence_cache){
+        .tables = options->tables, .limits = *limits, .no_prefixes = options->no_prefixes};
     if (!cache_pool_init(&self->pages, options->pages, sizeof(page_key), memory, error))
         return false;
     self->pages.most_idle = options->idle_pages;

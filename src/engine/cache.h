@@ -16,11 +16,13 @@ typedef struct {
     int pages;        /* enough for any one sequence */
     int idle_pages;   /* the most unused ones that may keep their memory */
     int saved_states; /* of a model with recurrent state */
+    bool no_prefixes; /* nothing is published */
 } cache_options;
 
 typedef struct {
     page_tables tables;
     step_limits limits;
+    bool no_prefixes;
     cache_pool pages, prefixes, states;
     held_pages *slot_tables; /* [slots][tables] */
     int32_t *slot_prefixes;  /* [slots][page_stride] */
@@ -61,7 +63,7 @@ typedef struct {
 
 /* Recurrent state is not in the pages, so they are of no use without a saved one. */
 static inline bool cache_is_shared(const sequence_cache *self) {
-    return !self->limits.recurrent || self->states.count > 0;
+    return !self->no_prefixes && (!self->limits.recurrent || self->states.count > 0);
 }
 
 /* Sets `computed`, and shares what the rows from there on read. */

@@ -134,10 +134,10 @@ static double flops_of_row(infer_engine *self, int32_t position) {
 static scheduler_options choose_scheduling(infer_engine *self, const setup *s) {
     int context = s->budget.max_context;
     double growth = flops_of_row(self, context - 1) / flops_of_row(self, 0) - 1;
-    return (scheduler_options){
-        .cache = {s->spec.tables, s->spec.pages, s->budget.idle_pages, s->spec.saved_states},
-        .mixed_cost = self->backend->mixed_step_tokens,
-        .position_cost = growth / context};
+    return (scheduler_options){.cache = {s->spec.tables, s->spec.pages, s->budget.idle_pages,
+                                         s->spec.saved_states, s->options.no_prefix_cache},
+                               .mixed_cost = self->backend->mixed_step_tokens,
+                               .position_cost = growth / context};
 }
 
 static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {

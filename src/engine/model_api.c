@@ -40,14 +40,29 @@ static infer_model_info describe(const model_spec *m) {
     return info;
 }
 
+static const infer_model_options DEFAULT_OPTIONS = {.size = sizeof(infer_model_options)};
+
+void infer_model_options_init(infer_model_options *options, size_t size) {
+    sized_init(options, size, &DEFAULT_OPTIONS);
+}
+
 infer_status infer_model_open(const char *folder, const infer_callbacks *callbacks,
                               infer_model **model, infer_error *error) {
+    infer_model_options options = DEFAULT_OPTIONS;
+    if (callbacks)
+        options.callbacks = *callbacks;
+    return infer_model_open_with(folder, &options, model, error);
+}
+
+infer_status infer_model_open_with(const char *folder, const infer_model_options *options,
+                                   infer_model **model, infer_error *error) {
+    infer_model_options o = DEFAULT_OPTIONS;
     infer_model *self = calloc(1, sizeof *self);
-    bool ok = (self || FAIL_MEMORY(error)) &&
-              model_read(&self->model, &self->memory, folder, callbacks, error);
+    bool ok = (self || FAIL_MEMORY(error)) && sized_read(&o, options, error) &&
+              model_read(&self->model, &self->memory, folder, o.overrides, &o.callbacks, error);
     if (ok)
         self->info = describe(&self->model);
-    ok = ok && generation_config_read(self, callbacks, error);
+    ok = ok && generation_config_read(self, &o.callbacks, error);
     if (!ok)
         infer_model_close(self);
     *model = ok ? self : NULL;

@@ -32,7 +32,7 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
                          .max_sequences = o->max_sequences,
                          .step_tokens = o->step_tokens,
                          .kv_memory = o->kv_memory,
-                         .saved_states = (int)o->saved_states};
+                         .saved_states = o->no_prefix_cache ? 0 : (int)o->saved_states};
     self->spec = (runtime_spec){
         .plan = &plan->plan,
         .sources = sources_random(&plan->plan.program, &self->scratch, error),

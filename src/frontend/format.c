@@ -113,6 +113,17 @@ void format_json_tree(buffer *out, const json *node) {
     }
 }
 
+const char *format_json_value(arena *memory, const json *node, infer_error *error) {
+    if (json_text(node))
+        return node->text;
+    buffer out = {0};
+    format_json_tree(&out, node);
+    const char *text =
+        buffer_check(&out, error) ? arena_copy(memory, out.data, out.length, error) : NULL;
+    buffer_free(&out);
+    return text;
+}
+
 void format_ids(buffer *out, const int32_t *ids, size_t count) {
     buffer_append_text(out, "[");
     for (size_t i = 0; i < count; i++)

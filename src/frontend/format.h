@@ -25,6 +25,9 @@ void format_json_tree(buffer *out, const json *node);
 /* Appends `*separator` and an object's member, and leaves a comma as the next separator. */
 void format_json_member(buffer *out, const char **separator, const json *member);
 
+/* A string's own text, or any other value as JSON; NULL for a lack of memory. */
+const char *format_json_value(arena *memory, const json *node, infer_error *error);
+
 /* Appends the ids as a JSON array. */
 void format_ids(buffer *out, const int32_t *ids, size_t count);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "models/overrides.h"
 #include "models/wrapper.h"
 
 // clang-format off
@@ -67,7 +68,7 @@ static void refuse_unless_empty(const config *c, const char *key) {
 }
 
 /* Keys with which transformers changes a model of any family, or reads it from other files. */
-static void refuse_overrides(const config *c, const family *of) {
+static void refuse_common_keys(const config *c, const family *of) {
     if (config_node(c, "is_causal") && !config_flag(c, "is_causal"))
         config_refuse(c, INFER_ERROR_UNSUPPORTED, "is_causal",
                       "is_causal is false, and attention to later tokens is not supported");
@@ -91,12 +92,16 @@ static dtype read_stored_type(const config *c) {
     return json_text_is(hint, "float16") ? DTYPE_F16 : DTYPE_BF16;
 }
 
-bool model_read(model_spec *self, arena *memory, const char *folder,
+bool model_read(model_spec *self, arena *memory, const char *folder, const char *overrides,
                 const infer_callbacks *callbacks, infer_error *error) {
     error->status = INFER_OK;
     config c = {.callbacks = callbacks, .error = error};
     self->folder = arena_copy(memory, folder, strlen(folder), error);
     if (!self->folder || !config_open(&c, memory, folder, "config.json"))
+        return false;
+    const json *file = c.root;
+    const json *changes = overrides ? overrides_parse(memory, overrides, error) : NULL;
+    if (overrides && !(changes && (c.root = overrides_apply(memory, file, changes, error))))
         return false;
     refuse_other_tasks(&c);
     const wrapper *outer = wrapper_enter(&c);
@@ -104,7 +109,8 @@ bool model_read(model_spec *self, arena *memory, const char *folder,
         find_family(&c, outer ? wrapper_text_type(outer, &c) : config_text(&c, "model_type"));
     if (!self->family || !config_set_defaults(&c, memory, self->family->defaults))
         return false;
-    refuse_overrides(&c, self->family);
+    overrides_warn_of_new_keys(&c, file, changes);
+    refuse_common_keys(&c, self->family);
     self->stored_type = read_stored_type(&c);
     if (!quantization_read(&self->quantization, memory, &c, folder, self->stored_type))
         return false;

@@ -14,5 +14,6 @@ typedef struct {
     program program;
 } model_spec;
 
-bool model_read(model_spec *self, arena *memory, const char *folder,
+/* `overrides` is JSON, or NULL. */
+bool model_read(model_spec *self, arena *memory, const char *folder, const char *overrides,
                 const infer_callbacks *callbacks, infer_error *error);

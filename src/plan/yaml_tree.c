@@ -58,7 +58,7 @@ static bool advance(reader *r) {
     else if (*p->buffer.pointer == '\t')
         hint = "; YAML is indented with spaces, not tabs";
     else if (*p->buffer.pointer == '`')
-        hint = "; remove the ``` lines around the plan";
+        hint = "; remove the ``` lines around it";
     return FAIL(r->error, INFER_ERROR_FILE, "%s:%zu: not valid YAML: %s%s", r->name,
                 p->problem_mark.line + 1, p->problem, hint);
 }

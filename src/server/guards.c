@@ -24,7 +24,7 @@ bool guards_check_origin(const guards *self, const char *origin, api_error *why)
 }
 
 bool guards_check_host(const guards *self, const char *host, api_error *why) {
-    if (self->key || !host)
+    if (self->keys.count > 0 || !host)
         return true;
     bool in_brackets = *host == '[';
     const char *start = host + in_brackets;
@@ -56,8 +56,11 @@ static const char *bearer_token(const char *authorization) {
 
 bool guards_check_key(const guards *self, const char *authorization, const char *api_key,
                       api_error *why) {
-    return !self->key || same_secret(bearer_token(authorization), self->key) ||
-           (api_key && same_secret(api_key, self->key)) ||
+    bool known = self->keys.count == 0;
+    for (size_t i = 0; i < self->keys.count; i++)
+        known |= same_secret(bearer_token(authorization), self->keys.names[i]) ||
+                 (api_key && same_secret(api_key, self->keys.names[i]));
+    return known ||
            REFUSE_AS(why, HTTP_UNAUTHORIZED, "invalid_api_key",
                      "the API key is wrong or missing; send it as Authorization: Bearer KEY, "
                      "or as x-api-key");

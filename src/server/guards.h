@@ -9,7 +9,7 @@ typedef struct {
 } name_list;
 
 typedef struct {
-    const char *key;          /* NULL for none; never empty */
+    name_list keys;           /* any will do, and none is empty; with no keys, all may enter */
     const char *host;         /* that it listens on, as the user wrote it */
     name_list hosts, origins; /* the others that are allowed */
     uint64_t max_body;

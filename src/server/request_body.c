@@ -7,6 +7,10 @@
 static bool check_model(const request_body *self) {
     const json *model = json_get(self->given, "model");
     const char *served = self->service->options.model_name;
+    name_list others = self->service->options.other_names;
+    for (size_t i = 0; i < others.count; i++)
+        if (json_text_is(model, others.names[i]))
+            return true;
     return !json_is_set(model) || json_text_is(model, served) ||
            REFUSE_AS(self->why, HTTP_NOT_FOUND, "model_not_found",
                      "\"model\" names a model that is not here; this server has %s", served);

@@ -73,9 +73,9 @@ static bool refuse_stored(http_exchange *http) {
 
 /* ---- The server itself ---- */
 
-static void format_model(buffer *out, const server *service) {
+static void format_model(buffer *out, const server *service, const char *name) {
     buffer_append_text(out, "{\"id\":");
-    format_json_text(out, service->options.model_name);
+    format_json_text(out, name);
     buffer_format(out, ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"infer\",",
                   (long long)service->started);
     buffer_format(out, "\"max_model_len\":%d}",
@@ -84,17 +84,25 @@ static void format_model(buffer *out, const server *service) {
 
 static bool list_models(http_exchange *http) {
     buffer_append_text(&http->reply, "{\"object\":\"list\",\"data\":[");
-    format_model(&http->reply, http->service);
+    const server_options *options = &http->service->options;
+    format_model(&http->reply, http->service, options->model_name);
+    for (size_t i = 0; i < options->other_names.count; i++) {
+        buffer_append_text(&http->reply, ",");
+        format_model(&http->reply, http->service, options->other_names.names[i]);
+    }
     buffer_append_text(&http->reply, "]}");
     return true;
 }
 
 static bool show_model(http_exchange *http) {
-    if (strcmp(http->rest, http->service->options.model_name) != 0)
+    const server_options *options = &http->service->options;
+    bool known = strcmp(http->rest, options->model_name) == 0;
+    for (size_t i = 0; i < options->other_names.count; i++)
+        known |= strcmp(http->rest, options->other_names.names[i]) == 0;
+    if (!known)
         return REFUSE_AS(&http->why, HTTP_NOT_FOUND, "model_not_found",
-                         "there is no such model; this server has %s",
-                         http->service->options.model_name);
-    format_model(&http->reply, http->service);
+                         "there is no such model; this server has %s", options->model_name);
+    format_model(&http->reply, http->service, http->rest);
     return true;
 }
 

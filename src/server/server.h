@@ -14,7 +14,8 @@
 typedef struct {
     infer_engine *engine;
     const infer_model *model;
-    const char *model_name;
+    const char *model_name; /* in replies */
+    name_list other_names;  /* that requests may use too */
     prompt_encoder encoder;
     const char *template_folder; /* kept out of the errors that clients see */
     infer_request_options defaults;

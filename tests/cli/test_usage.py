@@ -83,7 +83,7 @@ class Help(CommandCase):
         self.assertLessEqual({"generate", "serve", "detokenize"}, set(COMMANDS))
         for command in COMMANDS:
             page = INFER.run(command, "--help").stdout
-            examples = re.findall(r"^  infer ([^<|\n]*)", page, re.MULTILINE)
+            examples = re.findall(r"^  infer ([^<>|\n]*)", page, re.MULTILINE)
             self.assertTrue(examples, command)
             for example in examples:
                 INFER.run(*shlex.split(example), "--help")

@@ -148,6 +148,17 @@ static void close_plan(scenario_data *self) {
     infer_model_close(self->model);
 }
 
+static bool override_config(scenario_data *self) {
+    infer_model_options options;
+    infer_model_options_init(&options, sizeof options);
+    options.overrides =
+        "{\"rope_theta\": 5, \"rope_scaling\": {\"type\": \"linear\", \"factor\": 2},"
+        "\"text_config\": {\"rope_parameters\": {\"factor\": 3}}}";
+    bool ok = infer_model_open_with(self->folder, &options, &self->model, &self->error) == INFER_OK;
+    infer_model_close(self->model);
+    return ok;
+}
+
 static bool make_plan(scenario_data *self) {
     bool ok = open_plan(self);
     if (ok) {
@@ -281,6 +292,7 @@ static void plan_and_generate(scenario_data self) {
 }
 
 TEST(a_dense_model_in_shards) {
+    fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, override_config);
     plan_and_generate(
         (scenario_data){.folder = DENSE_FOLDER, .plan_path = CONFIGS "tp_sharding.yaml"});
 }

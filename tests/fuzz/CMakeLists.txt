@@ -12,14 +12,16 @@ target_compile_definitions(infer_grammar PRIVATE GRAMMAR_MAX_STEPS=400000)
 target_compile_definitions(infer_readers PRIVATE MAX_NAME_STEPS=200000)
 target_compile_definitions(infer_text PRIVATE JINJA_MAX_STEPS=200000)
 
-# The parts of the engine and the server that read input. They need no kernels and no sockets.
+# The parts of the engine, server and command that read input. They need no kernels and no sockets.
 set(readers
   engine/api engine/chat_api engine/generation_config engine/model_api engine/plan_api
   engine/tokenizer_api server/api_error server/fields server/guards server/protocol
   server/blocks server/choice server/completions_reply server/conversation server/logprobs
   server/messages_reply server/messages_request server/request_body server/responses_reply
   server/responses_request
-  engine/constraint_api engine/markup_api engine/reply engine/token_bans runtime/sources)
+  engine/constraint_api engine/markup_api engine/reply engine/token_bans runtime/sources
+  cli/arguments cli/config_file cli/flags cli/input cli/operands cli/parser cli/values
+  cli/vllm/flags cli/vllm/translate)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})
 target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup infer_grammar

@@ -1,7 +1,8 @@
-/* Input: config.json, generation_config.json, hf_quant_config.json, then quantize_config.json. The
- * model is built and planned. */
+/* Input: config.json, generation_config.json, hf_quant_config.json, quantize_config.json, then
+ * overrides. The model is built and planned. */
 #include <stdio.h>
 
+#include "base/arena.h"
 #include "harness.h"
 
 void prepare(void) {}
@@ -17,10 +18,16 @@ void fuzz(span input) {
     write_part("config.json", take_part(&input));
     write_unless_empty("generation_config.json", take_part(&input));
     write_unless_empty("hf_quant_config.json", take_part(&input));
-    write_unless_empty("quantize_config.json", input);
+    write_unless_empty("quantize_config.json", take_part(&input));
+    arena memory = {0};
+    infer_model_options options;
+    infer_model_options_init(&options, sizeof options);
     infer_model *model;
     infer_error error = {0};
-    if (accepted(infer_model_open(scratch_folder(), NULL, &model, &error) == INFER_OK, &error))
+    options.overrides = input.length ? arena_copy(&memory, input.data, input.length, &error) : NULL;
+    if (accepted(infer_model_open_with(scratch_folder(), &options, &model, &error) == INFER_OK,
+                 &error))
         try_plan(model, tp, NULL);
     infer_model_close(model);
+    arena_free(&memory);
 }

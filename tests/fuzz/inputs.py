@@ -119,6 +119,18 @@ def config_seeds() -> Seeds:
         yield tuple(json.dumps(files[name]) if name in files else "" for name in names)
     hybrid = {"hybrid_override_pattern": "M*-E", "time_step_limit": [0, 9], "moe_latent_size": 64}
     yield (json.dumps({"model_type": "nemotron_h", **hybrid}),)
+    rope = {"rope_type": "yarn", "factor": 2, "rope_theta": 9}
+    small = {"num_hidden_layers": 2, "rope_parameters": rope}
+    overrides = json.dumps({"rope_scaling": rope, "rope_theta": 5, "text_config": small})
+    for config in {"model_type": "qwen3", **small}, {"model_type": "qwen3_vl", "text_config": small}:
+        yield json.dumps(config), "", "", "", overrides
+
+
+def arguments_seeds() -> Seeds:
+    file = "tp: 2\napi-key: [a, b]\nrope-scaling: {factor: 2.5}\nenable-lora: false\n"
+    yield file, "serve", "a/b", "--max_model_len=25.6k", "--served-model-name", "a", "b", "-O3"
+    yield "", "--hf-overrides.a.b", "[1]", "--override-generation-config", '{"top_k": -1}'
+    yield "", "bench", "--tp", "1,2", "--limit-mm-per-prompt", "image=0,video=0", "--no-json"
 
 
 def plan_seeds() -> Seeds:
@@ -233,6 +245,7 @@ class Target:
 
 
 TARGETS = {
+    "arguments": Target(arguments_seeds, ("src/cli/flags.c", "src/cli/vllm/flags.c")),
     "safetensors": Target(
         safetensors_seeds, ("src/checkpoint/*.c", "src/base/dtype.h", "src/readers/*.c")
     ),

@@ -76,8 +76,8 @@ static bool matches(const char *header, const char *pattern) {
 
 /* Each pattern says, in another way, the most that its guard may let through. */
 static void read_headers(span *input) {
-    static const char *hosts[] = {ALLOWED_HOST}, *origins[] = {ALLOWED_ORIGIN};
-    const guards keyed = {.key = KEY};
+    static const char *hosts[] = {ALLOWED_HOST}, *origins[] = {ALLOWED_ORIGIN}, *keys[] = {KEY};
+    const guards keyed = {.keys = {.names = keys, .count = 1}};
     const guards open = {.host = "127.0.0.1",
                          .hosts = {.names = hosts, .count = 1},
                          .origins = {.names = origins, .count = 1},

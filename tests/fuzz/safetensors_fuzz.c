@@ -98,7 +98,7 @@ static void find_weights(const checkpoint *files) {
     arena memory = {0};
     model_spec model = {0};
     infer_error error = {0};
-    if (accepted(model_read(&model, &memory, scratch_folder(), NULL, &error), &error)) {
+    if (accepted(model_read(&model, &memory, scratch_folder(), NULL, NULL, &error), &error)) {
         const weight_source *sources =
             sources_find(&model.program, &model.quantization, files, &memory, NULL, &error);
         if (accepted(sources, &error))

@@ -58,6 +58,12 @@ class Installed(unittest.TestCase):
         self.assertEqual(run(program, *JOB), self.wanted)
         self.assertIn("manual", run(program, "plan", "-m", MODEL, "--tp", 2, "--sharding", plan))
 
+    def test_completions_are_where_the_shells_look(self):
+        paths = {"bash": "bash-completion/completions/infer", "zsh": "zsh/site-functions/_infer"}
+        for shell, path in paths.items():
+            script = (self.prefix / "share" / path).read_text()
+            self.assertEqual(script, run(INFER.program, "completions", shell))
+
     @unittest.skipUnless(HAS_MODULE, "the CUDA module is not built")
     def test_the_command_loads_the_module_beside_its_library(self):
         driver = self.scratch / "driver"

@@ -58,7 +58,10 @@ ALLOWED = {
     "src/frontend/": BASE,
     "src/server/": (*BASE, "src/frontend/"),
     "src/cli/batch/": (*BASE, "src/frontend/", "src/cli/", "src/server/"),
-    "src/cli/": (*BASE, "src/frontend/", "src/hub/hub.h", "src/server/server.h"),
+    "src/cli/": (
+        *BASE,
+        *("src/frontend/", "src/hub/hub.h", "src/server/server.h", "src/plan/yaml_tree.h"),
+    ),
 }
 # The only places that may include each outside library.
 LIBRARY_USERS = {

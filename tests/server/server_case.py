@@ -9,8 +9,8 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from command import HANG_SECONDS, IN_FLOAT32, Command
 from model_copy import ModelCopy
 
 os.environ.pop("INFER_API_KEY", None)
+os.environ.pop("VLLM_API_KEY", None)
 
 HOST = "127.0.0.1"
 NAME = "tiny"
@@ -102,17 +103,23 @@ class Server:
         wait_until(lambda: values <= self.metrics().items())
 
 
-@contextmanager
 def serving(
     model: Path,
     *flags: object,
     environment: Mapping[str, str] | None = None,
     command: Command = IN_FLOAT32,
     exit_status: int = 0,
-) -> Iterator[Server]:
-    """The server must also end well, which is when a sanitizer reports."""
+) -> AbstractContextManager[Server]:
     words = [command.program, "serve", *command.flags, "--model", model, "--port", 0]
     words += ["--threads", 1, "--served-model-name", NAME, *flags]
+    return running(words, environment, exit_status)
+
+
+@contextmanager
+def running(
+    words: Sequence[object], environment: Mapping[str, str] | None = None, exit_status: int = 0
+) -> Iterator[Server]:
+    """The server must also end well, which is when a sanitizer reports."""
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
             [str(word) for word in words],

@@ -159,8 +159,7 @@ static bool run_remaining(batch *file, infer_error *error) {
     loader_note_load(llm);
     server_options options = {.engine = llm->engine,
                               .model = llm->model,
-                              .model_name =
-                                  llm->args->served_name ? llm->args->served_name : llm->name,
+                              .model_name = loader_served_name(llm),
                               .encoder = llm->encoder,
                               .template_folder = llm->folder,
                               .defaults = sampling_defaults(llm),

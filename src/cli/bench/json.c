@@ -83,7 +83,8 @@ static void format_plan(buffer *out, const bench_result *result) {
     const double *shares = args->tensor_split.items;
     buffer_format(out, "\"tp\": %d, \"sharding\": ", result->engine.tp);
     format_json_text(out, args->sharding);
-    buffer_format(out, ", \"moe_ep\": %d, \"tensor_split\": \"", given_or(args->moe_ep, 0));
+    buffer_format(out, ", \"moe_ep\": %d, \"tensor_split\": \"",
+                  given_or(args->moe_ep, args->expert_parallel ? result->engine.tp : 0));
     for (size_t i = 0; i < args->tensor_split.count; i++)
         buffer_format(out, i ? ",%g" : "%g", shares[i]);
     buffer_append_text(out, "\"");

@@ -236,6 +236,8 @@ static bool run_all(loader *llm, bench_result *result, infer_error *error) {
 
 static bool check_engine(const settings *args, const infer_engine *opened, infer_error *error) {
     const infer_engine_info *engine = infer_engine_describe(opened);
+    if (args->depth > 0 && args->no_prefix_cache)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "--depth needs the prefix cache");
     if (args->depth % engine->page_tokens != 0)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--depth must be a multiple of %d, not %d",
                     engine->page_tokens, args->depth);

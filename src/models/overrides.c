@@ -1,0 +1,164 @@
+#include "models/overrides.h"
+
+#include <string.h>
+
+#include "base/json_edit.h"
+
+#define NAME "the overrides" /* in errors */
+#define TEXT_CONFIG "text_config"
+#define OLD_ROPE "rope_scaling"
+#define NEW_ROPE "rope_parameters"
+
+enum { MAX_KEYS = 256 };
+
+static const char *const ROPE_OBJECTS[] = {OLD_ROPE, NEW_ROPE, NULL};
+/* These may stand in such an object or beside it. The first two outlast a change of scaling. */
+static const char *const ROPE_NUMBERS[] = {"rope_theta", "partial_rotary_factor",
+                                           "original_max_position_embeddings", NULL};
+enum { LASTING_ROPE_NUMBERS = 2 };
+/* These describe a vision model as a whole, and not the text model inside it. */
+static const char *const OUTER_KEYS[] = {"model_type", "architectures", NULL};
+/* The weights and the tokenizer are found from the folder alone. */
+static const char *const FILE_KEYS[] = {"transformers_weights", "tokenizer_class", NULL};
+
+static bool is_among(const json *member, const char *const *keys) {
+    while (*keys && strcmp(*keys, member->key) != 0)
+        keys++;
+    return *keys;
+}
+
+/* Returns how many keys the tree has. */
+static int clear_lines(json *node) {
+    int keys = node->key != NULL;
+    node->line = 0;
+    JSON_EACH (item, node)
+        keys += clear_lines((json *)item);
+    return keys;
+}
+
+static bool check(const json *overrides, int keys, infer_error *error) {
+    if (!json_is(overrides, JSON_OBJECT))
+        return FAIL(error, INFER_ERROR_ARGUMENT, NAME " must be a JSON object");
+    if (keys > MAX_KEYS)
+        return FAIL(error, INFER_ERROR_ARGUMENT, NAME " are past the limit of %d keys", MAX_KEYS);
+    JSON_EACH (member, overrides) {
+        if (is_among(member, FILE_KEYS))
+            return FAIL(error, INFER_ERROR_UNSUPPORTED,
+                        "%s cannot be overridden; change it in config.json", member->key);
+        if (strcmp(member->key, TEXT_CONFIG) == 0 && !json_is(member, JSON_OBJECT))
+            return FAIL(error, INFER_ERROR_ARGUMENT, TEXT_CONFIG " in " NAME " must be an object");
+    }
+    return true;
+}
+
+const json *overrides_parse(arena *memory, const char *text, infer_error *error) {
+    const json *overrides = json_parse(memory, NAME, text, strlen(text), error);
+    if (!overrides && error->status != INFER_ERROR_MEMORY)
+        error->status = INFER_ERROR_ARGUMENT;
+    return overrides && check(overrides, clear_lines((json *)overrides), error) ? overrides : NULL;
+}
+
+/* ---- Applying them ---- */
+
+/* The whole file, or the text model inside it. `object` is NULL once memory has run out. */
+typedef struct {
+    const json *object;
+    arena *memory;
+    infer_error *error;
+} level;
+
+static void put(level *at, const json *member) {
+    at->object = json_with(at->memory, at->object, member, at->error);
+}
+
+static void drop(level *at, const char *key) {
+    at->object = json_without(at->memory, at->object, key, at->error);
+}
+
+/* `member`, with what it leaves of `old` if both are objects. */
+static void put_merged(level *at, const json *old, const json *member) {
+    if (!json_is(old, JSON_OBJECT) || !json_is(member, JSON_OBJECT)) {
+        put(at, member);
+        return;
+    }
+    json renamed = *member;
+    renamed.items = old->items;
+    renamed.count = old->count;
+    put(at, json_merge(at->memory, &renamed, member, at->error));
+}
+
+static void put_rope_number(level *at, const json *number) {
+    put(at, number);
+    for (const char *const *name = ROPE_OBJECTS; *name; name++) {
+        const json *rope = json_get(at->object, *name);
+        if (json_get(rope, number->key))
+            put(at, json_with(at->memory, rope, number, at->error));
+    }
+}
+
+/* The two names are one setting, except where rope_parameters has an entry for each type of layer.
+ * There rope_scaling is laid over it, as in a file. */
+static void put_rope(level *at, const json *rope, bool merges) {
+    const json *old = json_get(at->object, rope->key);
+    bool by_layer = json_get(json_get(at->object, NEW_ROPE), "full_attention") != NULL;
+    for (const char *const *name = ROPE_OBJECTS; *name; name++) {
+        const json *found = json_get(at->object, *name);
+        if (!json_is(found, JSON_OBJECT) || (by_layer && strcmp(*name, NEW_ROPE) == 0))
+            continue;
+        for (int i = 0; i < LASTING_ROPE_NUMBERS; i++)
+            if (json_is_set(json_get(found, ROPE_NUMBERS[i])))
+                put(at, json_get(found, ROPE_NUMBERS[i]));
+        old = by_layer || json_is_set(old) ? old : found;
+        drop(at, *name);
+    }
+    level kept = {merges && json_is(old, JSON_OBJECT) ? old : NULL, at->memory, at->error};
+    if (json_get(rope, "rope_type") || json_get(rope, "type")) {
+        drop(&kept, "rope_type");
+        drop(&kept, "type");
+    }
+    put_merged(at, kept.object, rope);
+    for (const char *const *key = ROPE_NUMBERS; *key; key++)
+        if (json_is_set(json_get(rope, *key)) && json_get(at->object, *key))
+            put(at, json_get(rope, *key));
+}
+
+static void put_override(level *at, const json *member, bool merges) {
+    if (is_among(member, ROPE_OBJECTS))
+        put_rope(at, member, merges);
+    else if (is_among(member, ROPE_NUMBERS))
+        put_rope_number(at, member);
+    else
+        put_merged(at, merges ? json_get(at->object, member->key) : NULL, member);
+}
+
+const json *overrides_apply(arena *memory, const json *file, const json *overrides,
+                            infer_error *error) {
+    level whole = {file, memory, error}, inner = {json_get(file, TEXT_CONFIG), memory, error};
+    level *text = json_is(inner.object, JSON_OBJECT) ? &inner : &whole;
+    JSON_EACH (member, overrides) {
+        if (strcmp(member->key, TEXT_CONFIG) == 0)
+            continue;
+        put_override(&whole, member, false);
+        if (text == &inner && !is_among(member, OUTER_KEYS))
+            put_override(text, member, false);
+    }
+    JSON_EACH (member, json_get(overrides, TEXT_CONFIG))
+        put_override(text, member, true);
+    if (text == &inner)
+        put(&whole, inner.object);
+    return error->status == INFER_OK ? whole.object : NULL;
+}
+
+void overrides_warn_of_new_keys(const config *c, const json *file, const json *overrides) {
+    JSON_EACH (member, overrides) {
+        const char *key = member->key;
+        if (strcmp(key, TEXT_CONFIG) == 0)
+            overrides_warn_of_new_keys(c, file, json_is(member, JSON_OBJECT) ? member : NULL);
+        else if (!json_get(file, key) && !json_get(json_get(file, TEXT_CONFIG), key) &&
+                 !json_get(c->defaults, key) && !is_among(member, ROPE_OBJECTS) &&
+                 !is_among(member, ROPE_NUMBERS))
+            log_line(c->callbacks, INFER_LOG_WARNING,
+                     "%s has no \"%.80s\"; its override has no effect unless the family reads it",
+                     c->path, key);
+    }
+}
