@@ -8,7 +8,7 @@
 typedef __m256 vector;
 typedef uint32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 
-enum { LANES = 8, TILE_ROWS = 6, REGISTERS = 16 };
+enum { LANES = 8, TILE_ROWS = 6, DECODING_ROWS = TILE_ROWS, REGISTERS = 16 };
 
 #define WITH_CONSTANT_ROWS WITH_SIX_ROWS
 

@@ -8,7 +8,7 @@
 typedef __m512 vector;
 typedef uint32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 
-enum { LANES = 16, TILE_ROWS = 12, REGISTERS = 32 };
+enum { LANES = 16, TILE_ROWS = 12, DECODING_ROWS = 2 * TILE_ROWS, REGISTERS = 32 };
 
 #define WITH_CONSTANT_ROWS(rows, ...)                                                              \
     switch (rows) {                                                                                \

@@ -5,11 +5,9 @@
 #include "cpu/vector/compact.h"
 #include "cpu/vector/quantized.h"
 
-enum { MOST_DECODING_TILES = 2 };
-
 static tiling tiling_of(const matmul *work) {
     bool plain = format_is_plain(work->weight.format);
-    bool many = plain ? work->rows > MOST_DECODING_TILES * TILE_ROWS : !tiles_can_widen(work);
+    bool many = plain ? work->rows > DECODING_ROWS : !tiles_can_widen(work);
     int tiles = DIVIDE_UP(work->rows, many ? MATMUL_ROW_UNIT : TILE_ROWS);
     return (tiling){tiles, tile_panels(tile_height(work->rows, tiles, 0)), many};
 }
@@ -43,30 +41,44 @@ static void multiply_quantized(const matmul *work, tiling cut, int part, void *s
     }
 }
 
+/* Widens a span of columns at a time, for all the tiles. */
+static void multiply_widened(const matmul *work, tiling cut, int part, float *scratch) {
+    _Static_assert(MAX_PANELS * PANEL_ROWS * MATMUL_COLUMNS <= MATMUL_SCRATCH_FLOATS, "they fit");
+    for (int done = 0; done < work->columns; done += MATMUL_COLUMNS) {
+        matmul span = matmul_span(work, done, MATMUL_COLUMNS);
+        int panels[MAX_PANELS];
+        tile job;
+        set_first_tile(&job, &span, cut, part, panels);
+        compact_source source = compact_source_of(&span, panels);
+        for (int i = 0; i < cut.panels; i++) {
+            float *widened = scratch + (size_t)i * (size_t)job.pairs * 2 * PANEL_ROWS;
+            widen_groups(widened, source.groups, source.first[i], job.pairs / GROUP_PAIRS);
+            job.panels[i].weights = (const char *)widened;
+        }
+        run_tiles(work->rows, cut.tiles, DTYPE_F32, &job, NULL);
+    }
+}
+
 static void multiply(const matmul *work, int part, float *scratch) {
     tiling cut = tiling_of(work);
+    bool compact = work->weight.layout == LAYOUT_COMPACT;
     if (!format_is_plain(work->weight.format)) {
         multiply_quantized(work, cut, part, scratch);
+        return;
+    }
+    if (compact && cut.many) {
+        multiply_widened(work, cut, part, scratch);
         return;
     }
     int panels[MAX_PANELS];
     tile job;
     set_first_tile(&job, work, cut, part, panels);
-    if (work->weight.layout != LAYOUT_COMPACT) {
+    if (!compact) {
         run_tiles(work->rows, cut.tiles, work->weight.format.element, &job, NULL);
         return;
     }
     compact_source source = compact_source_of(work, panels);
-    size_t panel_floats = (size_t)job.pairs * 2 * PANEL_ROWS;
-    if (!cut.many || cut.panels * panel_floats > MATMUL_SCRATCH_FLOATS) {
-        run_tiles(work->rows, cut.tiles, DTYPE_BF16, &job, &source);
-        return;
-    }
-    for (int i = 0; i < cut.panels; i++, scratch += panel_floats) {
-        widen_groups(scratch, source.groups, source.first[i], job.pairs / GROUP_PAIRS);
-        job.panels[i].weights = (const char *)scratch;
-    }
-    run_tiles(work->rows, cut.tiles, DTYPE_F32, &job, NULL);
+    run_tiles(work->rows, cut.tiles, DTYPE_BF16, &job, &source);
 }
 
 static const matmul_kernels FLOAT_MATMUL = {pack_float_input, matmul_parts, multiply,

@@ -8,7 +8,7 @@
 typedef float32x4_t vector;
 typedef uint32x4_t vector_bits;
 
-enum { LANES = 4, TILE_ROWS = 6, REGISTERS = 32 };
+enum { LANES = 4, TILE_ROWS = 6, DECODING_ROWS = 2 * TILE_ROWS, REGISTERS = 32 };
 
 #define WITH_CONSTANT_ROWS WITH_SIX_ROWS
 

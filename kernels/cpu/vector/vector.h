@@ -2,6 +2,7 @@
  * arithmetic operators. The header of each set defines:
  *
  *   LANES, TILE_ROWS, REGISTERS   floats in a vector; the most rows in a tile; vector registers
+ *   DECODING_ROWS                 the most rows whose tiles each decode the weights for themselves
  *   load, store                   a whole vector, at any alignment
  *   load_some, store_some         the first `count` lanes, if any; the others load as 0
  *   load_f16, load_bf16           LANES 16-bit numbers, widened

@@ -33,7 +33,8 @@ size_t cpu_attention_split_floats(const step_limits *limits, int threads) {
     if (threads == 1 || limits->head_size == 0)
         return 0;
     size_t blocks = DIVIDE_UP((size_t)limits->page_stride * PAGE_TOKENS, KEY_BLOCK);
-    size_t queries = (size_t)limits->sequences * (size_t)(limits->query_width / limits->head_size);
+    size_t rows = (size_t)MIN(limits->rows, limits->sequences + MAX_DRAFTS);
+    size_t queries = rows * (size_t)(limits->query_width / limits->head_size);
     return MIN(blocks * queries * partial_floats(limits->head_size),
                (size_t)threads * SPLIT_THREAD_FLOATS);
 }
@@ -125,8 +126,22 @@ static void prepare_item(const void *context, int index, int thread) {
     }
 }
 
-static attention_query query_of(const attention_job *job, int row, int head) {
+/* An item's queries are numbered head by head within each row. */
+static int count_queries(const work_item *work) {
+    return (work->rows.end - work->rows.first) * (work->heads.end - work->heads.first);
+}
+
+static int row_of_query(const work_item *work, int query) {
+    return work->rows.first + query / (work->heads.end - work->heads.first);
+}
+
+static int head_of_query(const work_item *work, int query) {
+    return work->heads.first + query % (work->heads.end - work->heads.first);
+}
+
+static attention_query query_of(const attention_job *job, const work_item *work, int query) {
     const attention_args *args = job->args;
+    int row = row_of_query(work, query), head = head_of_query(work, query);
     int position = job->self->step.positions[row];
     return (attention_query){
         .query = head_of(args->q, row, head, args->head_size),
@@ -139,6 +154,25 @@ static int first_block(attention_query query) {
     return query.first / KEY_BLOCK * KEY_BLOCK;
 }
 
+/* Lists as many as one call takes, from `first` on, and returns how many. */
+static int list_queries(const attention_job *job, const work_item *work, int first,
+                        attention_query queries[MAX_QUERIES]) {
+    int count = MIN(MAX_QUERIES, count_queries(work) - first);
+    for (int i = 0; i < count; i++)
+        queries[i] = query_of(job, work, first + i);
+    return count;
+}
+
+/* Those that see some of the block; perhaps none. */
+static infer_range queries_seeing(const attention_query *queries, int count, int block) {
+    infer_range seeing = {0, count};
+    while (seeing.first < count && queries[seeing.first].end <= block)
+        seeing.first++;
+    while (seeing.end > seeing.first && first_block(queries[seeing.end - 1]) > block)
+        seeing.end--;
+    return seeing;
+}
+
 void cpu_merge_partial(const kernel_set *kernels, float *merged, const float *partial, int size) {
     float rise = partial[size + 1] - merged[size + 1];
     if (rise > 0) {
@@ -148,8 +182,10 @@ void cpu_merge_partial(const kernel_set *kernels, float *merged, const float *pa
     kernels->add_scaled(merged, partial, rise > 0 ? 1 : expf(rise), size + 1);
 }
 
-static void write_head(const attention_job *job, int row, int head, const float *merged) {
-    int size = job->args->head_size;
+static void write_head(const attention_job *job, const work_item *work, int query,
+                       const float *merged) {
+    int size = job->args->head_size, row = row_of_query(work, query),
+        head = head_of_query(work, query);
     float total = merged[size];
     if (job->args->sinks)
         total += expf(job->args->sinks[head] - merged[size + 1]);
@@ -161,12 +197,8 @@ static void attend_blocks(const kernel_set *kernels, const kv_view *view,
                           const attention_query *queries, int count, float *scratch) {
     size_t stride = partial_floats(view->head_size);
     float *partials = scratch + MAX_QUERIES * stride;
-    infer_range seeing = {0, 0};
     for (int block = first_block(queries[0]); block < queries[count - 1].end; block += KEY_BLOCK) {
-        while (queries[seeing.first].end <= block)
-            seeing.first++;
-        while (seeing.end < count && first_block(queries[seeing.end]) <= block)
-            seeing.end++;
+        infer_range seeing = queries_seeing(queries, count, block);
         kernels->attend(view, queries + seeing.first, seeing.end - seeing.first, block, partials,
                         partials + MAX_QUERIES * stride);
         const float *partial = partials;
@@ -183,18 +215,13 @@ static void attend_item(const void *context, int index, int thread) {
     const attention_job *job = context;
     work_item work = item_of(job, index);
     float *scratch = cpu_scratch(job->self, thread);
-    int heads = work.heads.end - work.heads.first;
-    int total = (work.rows.end - work.rows.first) * heads;
-    for (int first = 0; first < total; first += MAX_QUERIES) {
+    for (int first = 0; first < count_queries(&work); first += MAX_QUERIES) {
         attention_query queries[MAX_QUERIES];
-        int end = MIN(first + MAX_QUERIES, total);
-        for (int i = first; i < end; i++)
-            queries[i - first] =
-                query_of(job, work.rows.first + i / heads, work.heads.first + i % heads);
-        attend_blocks(job->self->kernels, &work.view, queries, end - first, scratch);
-        for (int i = first; i < end; i++)
-            write_head(job, work.rows.first + i / heads, work.heads.first + i % heads,
-                       scratch + (size_t)(i - first) * partial_floats(work.view.head_size));
+        int count = list_queries(job, &work, first, queries);
+        attend_blocks(job->self->kernels, &work.view, queries, count, scratch);
+        for (int i = 0; i < count; i++)
+            write_head(job, &work, first + i,
+                       scratch + (size_t)i * partial_floats(work.view.head_size));
     }
 }
 
@@ -203,36 +230,37 @@ static void run_item(const void *context, int index, int thread) {
     attend_item(context, index, thread);
 }
 
-/* ---- Split-KV: each work item is one row, and each of its blocks a task ---- */
+/* ---- Split-KV: each block of a work item is a task ---- */
 
-/* Partials are [rows][blocks][heads], with a row's blocks counted from the first that it sees. */
-static float *split_partial(const attention_job *job, int row, int block, int head) {
-    int size = job->args->head_size;
-    size_t heads = (size_t)(job->args->q.width / size);
-    size_t index = ((size_t)row * (size_t)job->blocks + (size_t)block) * heads + (size_t)head;
-    return job->self->split_partials + index * partial_floats(size);
+/* The position of the first block that any of these rows sees. */
+static int start_of_blocks(const attention_job *job, infer_range rows) {
+    return first_visible(job->args, job->self->step.positions[rows.first]) / KEY_BLOCK * KEY_BLOCK;
 }
 
-static int blocks_seen(const attention_job *job, int row) {
-    attention_query query = query_of(job, row, 0);
-    return DIVIDE_UP(query.end - first_block(query), KEY_BLOCK);
+/* Partials are [items][blocks][the item's queries]. `block` is a position. */
+static float *split_partial(const attention_job *job, const work_item *work, int block, int query) {
+    int size = job->args->head_size, heads = job->args->q.width / size;
+    int earlier =
+        work->rows.first * heads + work->heads.first * (work->rows.end - work->rows.first);
+    int index = (block - start_of_blocks(job, work->rows)) / KEY_BLOCK;
+    size_t place =
+        (size_t)earlier * (size_t)job->blocks + (size_t)(index * count_queries(work) + query);
+    return job->self->split_partials + place * partial_floats(size);
 }
 
 static void attend_split(const void *context, int task, int thread) {
     const attention_job *job = context;
     work_item work = item_of(job, task / job->blocks);
-    int row = work.rows.first;
-    int block = task % job->blocks;
-    if (block >= blocks_seen(job, row))
-        return;
-    for (int first = work.heads.first; first < work.heads.end; first += MAX_QUERIES) {
+    int block = start_of_blocks(job, work.rows) + task % job->blocks * KEY_BLOCK;
+    for (int first = 0; first < count_queries(&work); first += MAX_QUERIES) {
         attention_query queries[MAX_QUERIES];
-        int count = MIN(MAX_QUERIES, work.heads.end - first);
-        for (int i = 0; i < count; i++)
-            queries[i] = query_of(job, row, first + i);
-        job->self->kernels->attend(
-            &work.view, queries, count, first_block(queries[0]) + block * KEY_BLOCK,
-            split_partial(job, row, block, first), cpu_scratch(job->self, thread));
+        int count = list_queries(job, &work, first, queries);
+        infer_range seeing = queries_seeing(queries, count, block);
+        if (seeing.end > seeing.first)
+            job->self->kernels->attend(&work.view, queries + seeing.first,
+                                       seeing.end - seeing.first, block,
+                                       split_partial(job, &work, block, first + seeing.first),
+                                       cpu_scratch(job->self, thread));
     }
 }
 
@@ -240,25 +268,26 @@ static void merge_item(const void *context, int index, int thread) {
     (void)thread;
     const attention_job *job = context;
     work_item work = item_of(job, index);
-    int row = work.rows.first;
-    int blocks = blocks_seen(job, row);
-    for (int head = work.heads.first; head < work.heads.end; head++) {
-        float *merged = split_partial(job, row, 0, head);
-        for (int block = 1; block < blocks; block++)
-            cpu_merge_partial(job->self->kernels, merged, split_partial(job, row, block, head),
+    for (int i = 0; i < count_queries(&work); i++) {
+        attention_query query = query_of(job, &work, i);
+        float *merged = split_partial(job, &work, first_block(query), i);
+        for (int block = first_block(query) + KEY_BLOCK; block < query.end; block += KEY_BLOCK)
+            cpu_merge_partial(job->self->kernels, merged, split_partial(job, &work, block, i),
                               work.view.head_size);
-        write_head(job, row, head, merged);
+        write_head(job, &work, i, merged);
     }
 }
 
-/* The most blocks of any row, or 1 if split-KV would not pay or not fit. */
+/* The most blocks of any span, or 1 if split-KV would not pay or not fit. */
 static int kv_splits(const attention_job *job, int items) {
     const cpu_device *self = job->self;
-    if (self->step.rows > self->step.sequences || items >= ITEMS_PER_THREAD * self->threads)
+    if (self->span_count > self->step.sequences || items >= ITEMS_PER_THREAD * self->threads)
         return 1;
     int blocks = 1;
-    for (int row = 0; row < self->step.rows; row++)
-        blocks = MAX(blocks, blocks_seen(job, row));
+    for (const infer_range *span = self->spans; span < self->spans + self->span_count; span++) {
+        int end = self->step.positions[span->end - 1] + 1;
+        blocks = MAX(blocks, DIVIDE_UP(end - start_of_blocks(job, *span), KEY_BLOCK));
+    }
     int size = job->args->head_size;
     size_t queries = (size_t)self->step.rows * (size_t)(job->args->q.width / size);
     return queries * (size_t)blocks * partial_floats(size) <= self->split_floats ? blocks : 1;
