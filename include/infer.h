@@ -342,6 +342,8 @@ typedef struct {
      * goes on. 0 for none; default -1, for 4 x max_sequences, cut to a share of the memory. */
     int64_t saved_states;
     bool no_prefix_cache; /* no request reuses what another has computed, and no state is saved */
+    /* The most that it takes of each GPU's whole memory, up to 1; 0 for all that is free. */
+    double gpu_memory_share;
 } infer_engine_options;
 
 typedef struct {

@@ -10,13 +10,13 @@ const command commands[] = {
      "  infer --model ./my-model --tokens 1,2,3 --json --logprobs 5\n"
      "  infer --prompts requests.jsonl --max-sequences 64\n"},
     {"chat", GENERATE, run_chat, "Chat, with a message on each line",
-     "  infer chat --model HuggingFaceTB/SmolLM2-360M-Instruct\n"
+     "  infer chat HuggingFaceTB/SmolLM2-360M-Instruct\n"
      "  infer chat --tp 2 --system \"Answer in one sentence.\"\n"},
     {"run-batch", GENERATE, run_batch, "Answer a file of requests, as --prompts does",
      "  infer run-batch -i requests.jsonl -o results.jsonl --model ./my-model\n"
      "  infer run-batch -i requests.jsonl -o results.jsonl --resume\n"},
     {"pull", PULL, run_pull, "Download a model or bring it up to date, and print its folder",
-     "  infer pull --model HuggingFaceTB/SmolLM2-360M-Instruct\n"},
+     "  infer pull HuggingFaceTB/SmolLM2-360M-Instruct\n"},
     {"serve", SERVE, run_serve, "Answer OpenAI's HTTP API",
      "  infer serve --tp 2\n"
      "  INFER_API_KEY=secret infer serve ./my-model --host 0.0.0.0 --port 8080\n"},

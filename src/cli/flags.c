@@ -99,6 +99,8 @@ const flag flags[] = {
      FROM(1, INFER_MAX_STEP_TOKENS), .aliases = {"--max-num-batched-tokens"}},
     {"--kv-memory", "SIZE", SETS(SIZE, kv_memory), PLANNERS,
      .help = "A cap on each rank's KV pool, such as 8GiB", .aliases = {"--kv-cache-memory-bytes"}},
+    {"--gpu-memory-utilization", "X", SETS(REAL, gpu_memory_share), PLANNERS,
+     .help = "Take at most this share of each GPU's memory", ABOVE(0, 1)},
     {"--saved-states", "N", SETS(INT, saved_states), PLANNERS,
      .help = "Recurrent states kept for later prompts (default: up to 4 a sequence)",
      FROM(0, INFER_MAX_SAVED_STATES)},

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/edit_distance.h"
 #include "base/file.h"
+#include "base/numbers.h"
 #include "base/vocabulary_files.h"
 #include "cli/console.h"
 #include "cli/values.h"
@@ -54,6 +55,7 @@ infer_engine_options loader_engine_options(const loader *llm) {
     options.kv_memory = args->kv_memory;
     options.saved_states =
         given_or(args->saved_states, llm->reuses_prompts ? (int)options.saved_states : 0);
+    options.gpu_memory_share = MAX(args->gpu_memory_share, 0);
     options.no_prefix_cache = args->no_prefix_cache;
     if (args->allreduce)
         options.allreduce = strcmp(args->allreduce, "auto") == 0   ? INFER_ALLREDUCE_AUTO

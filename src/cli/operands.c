@@ -6,6 +6,8 @@
 
 #include "base/file.h"
 
+enum { TEXT_READERS = GENERATE | VERIFY | LOGITS | TOKENIZE };
+
 static bool folder_has(const char *folder, const char *name) {
     char path[PATH_MAX];
     return *folder && snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX &&
@@ -34,18 +36,18 @@ static bool may_be_unquoted_text(const argument *operand, const argument_list *l
 static bool refuse_operand(const char *word, const command *chosen, infer_error *error) {
     if (command_find(word))
         return USAGE(error, "the command comes first: infer %s ...", word);
-    infer_error unused;
-    bool takes_text = flag_find("--prompt", &unused)->commands & chosen->bit;
     return USAGE(error, "unexpected argument \"%.80s\"; %sput a value that has spaces in quotes",
-                 word, takes_text ? "give text with --prompt, and " : "");
+                 word,
+                 chosen->bit & TEXT_READERS
+                     ? "a model is a folder or OWNER/NAME; give text with --prompt, and "
+                     : "");
 }
 
 static bool take_model(const argument *operand, const argument_list *list, const command *chosen,
                        settings *args, infer_error *error) {
     const char *word = operand->value;
-    /* Where the word cannot be meant as input, the loader has more to say of a mistyped folder. */
-    bool may_be_input = chosen->bit & (GENERATE | VERIFY | LOGITS | TOKENIZE | DETOKENIZE);
-    if (!*word || (!operand_is_model(word) && (may_be_input || command_find(word))))
+    /* Where the word cannot be meant as text, the loader has more to say of a mistyped folder. */
+    if (!*word || (!operand_is_model(word) && (chosen->bit & TEXT_READERS || command_find(word))))
         return refuse_operand(word, chosen, error);
     if (may_be_unquoted_text(operand, list))
         return USAGE(error,

@@ -155,6 +155,12 @@ static bool set_values(settings *args, const command *chosen, const flag *option
 
 /* --flag.a.b VALUE stands for {"a": {"b": VALUE}}. A value that is not JSON is a string. */
 static const json *read_dotted(arena *memory, const argument *given, infer_error *error) {
+    const char *value = given->value;
+    bool is_json = json_parse(memory, given->label, value, strlen(value), error) != NULL;
+    if (!is_json && (*value == '{' || *value == '[')) {
+        error->status = INFER_ERROR_ARGUMENT;
+        return NULL;
+    }
     buffer text = {0};
     int depth = 0;
     for (const char *key = given->key; depth == 0 || *key++ == '.'; depth++) {
@@ -164,9 +170,7 @@ static const json *read_dotted(arena *memory, const argument *given, infer_error
         buffer_append_text(&text, ":");
         key += length;
     }
-    const char *value = given->value;
-    infer_error not_json;
-    if (*value == '{' || *value == '[' || json_parse(memory, "", value, strlen(value), &not_json))
+    if (is_json)
         buffer_append_text(&text, value);
     else
         json_quote(&text, value, strlen(value));

@@ -31,6 +31,7 @@ typedef struct {
     value_list gpus; /* of int32_t */
     int threads, max_context, max_sequences, step_tokens;
     uint64_t kv_memory;
+    double gpu_memory_share;
     int saved_states;
     bool no_prefix_cache;
 

@@ -151,6 +151,7 @@ static settings reference_settings(const loader *llm, size_t tokens) {
     plain.max_context = reference_context(llm, tokens);
     plain.max_sequences = plain.step_tokens = plain.saved_states = UNSET;
     plain.kv_memory = 0;
+    plain.gpu_memory_share = UNSET;
     return plain;
 }
 

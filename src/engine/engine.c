@@ -29,6 +29,8 @@ static void note_choices(const setup *s, const infer_model *model) {
         log_line(callbacks, INFER_LOG_WARNING,
                  "the model was made for %d tokens; past them, its answers may be poor",
                  m->max_context);
+    if (s->options.gpu_memory_share > 0 && s->devices[0].host_memory)
+        log_line(callbacks, INFER_LOG_NOTE, "the share of a GPU's memory has no effect on the CPU");
     int short_context = model->info.short_context;
     if (short_context && s->request.max_context > short_context)
         log_line(callbacks, INFER_LOG_NOTE,

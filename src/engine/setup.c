@@ -44,6 +44,8 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
            check_count("--max-sequences", o->max_sequences, 1, INFER_MAX_SEQUENCES, error) &&
            check_count("--step-tokens", o->step_tokens, 0, INFER_MAX_STEP_TOKENS, error) &&
            check_count("--threads", o->threads, 0, INFER_MAX_THREADS, error) &&
+           ((o->gpu_memory_share >= 0 && o->gpu_memory_share <= 1) ||
+            FAIL(error, INFER_ERROR_ARGUMENT, "the share of a GPU's memory must be from 0 to 1")) &&
            ((o->saved_states >= -1 && o->saved_states <= INFER_MAX_SAVED_STATES) ||
             FAIL(error, INFER_ERROR_ARGUMENT, "--saved-states must be from 0 to %d, not %" PRId64,
                  INFER_MAX_SAVED_STATES, o->saved_states));
@@ -78,6 +80,13 @@ static infer_allreduce choose_allreduce(infer_allreduce given, const infer_plan_
                          : INFER_ALLREDUCE_AUTO;
 }
 
+/* What the back end reserves counts towards the share. */
+static void keep_to_share(device_facts *facts, double share) {
+    uint64_t most = (uint64_t)(share * (double)facts->total_bytes);
+    if (share > 0 && !facts->host_memory)
+        facts->free_bytes = MIN(facts->free_bytes, most - MIN(most, facts->reserved_bytes));
+}
+
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error) {
     const infer_engine_options *o = &self->options;
     const backend *api = self->spec.backend = choose_backend(self, error);
@@ -98,8 +107,10 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
     self->spec.group = api ? api->open(&wanted, error) : NULL;
     if (!self->spec.group)
         return false;
-    for (int rank = 0; rank < wanted.ranks; rank++)
+    for (int rank = 0; rank < wanted.ranks; rank++) {
         api->describe(self->spec.group, rank, &self->devices[rank]);
+        keep_to_share(&self->devices[rank], o->gpu_memory_share);
+    }
     if (self->request.step_tokens == 0)
         self->request.step_tokens = api->default_step_tokens;
     return true;

@@ -8,6 +8,7 @@
 #define TEXT_CONFIG "text_config"
 #define OLD_ROPE "rope_scaling"
 #define NEW_ROPE "rope_parameters"
+#define FULL_LAYERS "full_attention"
 
 enum { MAX_KEYS = 256 };
 
@@ -87,6 +88,17 @@ static void put_merged(level *at, const json *old, const json *member) {
     put(at, json_merge(at->memory, &renamed, member, at->error));
 }
 
+/* Where rope_parameters has an entry for each type of layer, the keys that name no type mean this.
+ */
+static const json *rope_of_full_layers(const level *at) {
+    const json *full = json_get(json_get(at->object, NEW_ROPE), FULL_LAYERS);
+    return json_is(full, JSON_OBJECT) ? full : NULL;
+}
+
+static void put_for_full_layers(level *at, const json *rope) {
+    put(at, json_with(at->memory, json_get(at->object, NEW_ROPE), rope, at->error));
+}
+
 static void put_rope_number(level *at, const json *number) {
     put(at, number);
     for (const char *const *name = ROPE_OBJECTS; *name; name++) {
@@ -94,36 +106,58 @@ static void put_rope_number(level *at, const json *number) {
         if (json_get(rope, number->key))
             put(at, json_with(at->memory, rope, number, at->error));
     }
+    const json *full = rope_of_full_layers(at);
+    if (json_get(full, number->key))
+        put_for_full_layers(at, json_with(at->memory, full, number, at->error));
 }
 
-/* The two names are one setting, except where rope_parameters has an entry for each type of layer.
- * There rope_scaling is laid over it, as in a file. */
-static void put_rope(level *at, const json *rope, bool merges) {
-    const json *old = json_get(at->object, rope->key);
-    bool by_layer = json_get(json_get(at->object, NEW_ROPE), "full_attention") != NULL;
-    for (const char *const *name = ROPE_OBJECTS; *name; name++) {
-        const json *found = json_get(at->object, *name);
-        if (!json_is(found, JSON_OBJECT) || (by_layer && strcmp(*name, NEW_ROPE) == 0))
-            continue;
-        for (int i = 0; i < LASTING_ROPE_NUMBERS; i++)
-            if (json_is_set(json_get(found, ROPE_NUMBERS[i])))
-                put(at, json_get(found, ROPE_NUMBERS[i]));
-        old = by_layer || json_is_set(old) ? old : found;
-        drop(at, *name);
+static bool names_kind(const json *rope) {
+    return json_get(rope, "rope_type") || json_get(rope, "type");
+}
+
+/* What `change`, an object or null, makes of `old`. */
+static const json *change_rope(const level *at, const json *old, const json *change, bool merges) {
+    json emptied = *old;
+    emptied.count = 0;
+    level rope = {merges && json_is_set(change) ? old : &emptied, at->memory, at->error};
+    for (int i = 0; i < LASTING_ROPE_NUMBERS; i++)
+        if (json_get(old, ROPE_NUMBERS[i]))
+            put(&rope, json_get(old, ROPE_NUMBERS[i]));
+    json plain = json_text_member("rope_type", "default", strlen("default"));
+    if (names_kind(change)) {
+        drop(&rope, "rope_type");
+        drop(&rope, "type");
+    } else if (!names_kind(rope.object)) {
+        put(&rope, &plain); /* an empty object would take the family's default scaling */
     }
-    level kept = {merges && json_is(old, JSON_OBJECT) ? old : NULL, at->memory, at->error};
-    if (json_get(rope, "rope_type") || json_get(rope, "type")) {
-        drop(&kept, "rope_type");
-        drop(&kept, "type");
+    return json_merge(at->memory, rope.object, change, at->error);
+}
+
+/* The two names are one setting. */
+static void put_rope(level *at, const json *change, bool merges) {
+    const json *scaling = json_get(at->object, OLD_ROPE);
+    const json *found = names_kind(scaling) ? scaling : json_get(at->object, NEW_ROPE);
+    const json *full = rope_of_full_layers(at);
+    drop(at, OLD_ROPE);
+    if (json_get(change, FULL_LAYERS) || json_get(change, "sliding_attention")) {
+        put_merged(at, merges ? found : NULL, change);
+    } else if (full) {
+        put_for_full_layers(at, change_rope(at, full, change, merges));
+    } else {
+        /* Under the older name, which families with several types of layer read too. */
+        json old = json_is(found, JSON_OBJECT) ? *found : (json){.kind = JSON_OBJECT};
+        old.key = OLD_ROPE;
+        old.key_length = strlen(OLD_ROPE);
+        drop(at, NEW_ROPE);
+        put(at, change_rope(at, &old, change, merges));
     }
-    put_merged(at, kept.object, rope);
     for (const char *const *key = ROPE_NUMBERS; *key; key++)
-        if (json_is_set(json_get(rope, *key)) && json_get(at->object, *key))
-            put(at, json_get(rope, *key));
+        if (json_is_set(json_get(change, *key)) && json_get(at->object, *key))
+            put(at, json_get(change, *key));
 }
 
 static void put_override(level *at, const json *member, bool merges) {
-    if (is_among(member, ROPE_OBJECTS))
+    if (is_among(member, ROPE_OBJECTS) && (json_is(member, JSON_OBJECT) || !json_is_set(member)))
         put_rope(at, member, merges);
     else if (is_among(member, ROPE_NUMBERS))
         put_rope_number(at, member);

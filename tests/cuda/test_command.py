@@ -24,6 +24,16 @@ class Endings(unittest.TestCase):
         done = ON_SIMULATOR.attempt(*request, fits, environment=small)
         self.assertEqual(done.returncode, 0, done.stderr)
 
+    def test_a_share_of_the_memory_is_like_a_smaller_gpu(self):
+        def fitting(mebibytes, *flags):
+            words = [*REQUEST, "--step-tokens", 16, "--max-context", 1 << 24, *flags]
+            done = ON_SIMULATOR.attempt(*words, environment={"INFER_SIM_MEMORY_MIB": mebibytes})
+            return int(re.findall(r"--max-context (\d+)", done.stderr)[-1])
+
+        half = fitting("1024", "--gpu-memory-utilization", 0.5)
+        self.assertEqual(half, fitting("512"))
+        self.assertLess(half, fitting("1024"))
+
     def test_a_wrong_sum_is_one_line_with_the_remedy(self):
         fault = {"INFER_SIM_COLLECTIVE": "corrupt:2"}
         done = ON_SIMULATOR.attempt(*REQUEST, "--tp", 2, environment=fault)

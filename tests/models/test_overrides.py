@@ -50,6 +50,15 @@ class Overrides(FolderCase):
     def test_null_turns_the_scaling_off(self):
         folder = fixtures.named("yarn-parameters").folder
         self.assert_logits_of("qwen3-wide-heads", folder, *overriding(rope_scaling=None))
+        said = self.details(self.copy("gpt-oss"), *overriding(rope_scaling=None))
+        self.assertIn("RoPE: default", said)
+
+    def test_in_gemma_plain_keys_are_for_the_layers_with_full_attention(self):
+        model = self.copy("gemma3-parameters")
+        with model.json_file("config.json") as config:
+            config["rope_parameters"]["full_attention"] = {**LINEAR, "rope_theta": 5}
+        flags = ("--rope-theta", 7000, "--rope-scaling", json.dumps(YARN))
+        self.assert_logits_of("gemma3-parameters", model.folder, *flags)
 
     def test_text_config_is_merged_key_by_key(self):
         model = self.with_rope(rope_theta=THETA, rope_scaling={**YARN, "factor": 2})

@@ -60,7 +60,8 @@ LINES = (
     (
         "the recipe for openai/gpt-oss-120b",
         "gpt-oss",
-        "--tensor-parallel-size 4 --async-scheduling",
+        "--tensor_parallel_size 8 --max-model-len 131072 --max-num-batched-tokens 10240 "
+        "--max-num-seqs 128 --gpu-memory-utilization 0.85 --no-enable-prefix-caching",
     ),
     (
         "the recipe for deepseek-ai/DeepSeek-R1-0528",
@@ -76,8 +77,7 @@ LINES = (
     (
         "the recipe for google/gemma-4-31B-it",
         "gemma4-small",
-        "--max-model-len 16384 --enable-auto-tool-choice --reasoning-parser gemma4 "
-        "--tool-call-parser gemma4",
+        "--tensor-parallel-size 2 --max-model-len 32768 --gpu-memory-utilization 0.90",
     ),
     (
         "vLLM's guide to meta-llama/Llama-4-Scout-17B-16E-Instruct",

@@ -121,6 +121,7 @@ static const vllm_flag ROWS[] = {
     /* ---- Devices and machines ---- */
     {"--tensor-parallel", VALUE, .means = "--tp"}, /* vLLM takes any start of a name */
     {"--kv-cache-memory", VALUE, .means = "--kv-memory"},
+    {"--device-memory-utilization", VALUE, .means = "--gpu-memory-utilization"},
     {"--device-ids", VALUE, .means = "--gpus"},
     {"--disable-custom-all-reduce", SWITCH, .means = "--allreduce=nccl"},
     ONLY("--data-parallel-size -dp", "1",
