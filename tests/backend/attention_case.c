@@ -115,6 +115,13 @@ static const int32_t *shift_pages(test_device *dev, const int32_t *pages, int sh
     return shifted;
 }
 
+static const draft_span *all_drafts(test_device *dev, const batch *step) {
+    draft_span *spans = test_device_host(dev, step->sequences, sizeof *spans);
+    for (int i = 0; i < step->sequences; i++)
+        spans[i].drafts = step->sequence_starts[i + 1] - step->sequence_starts[i] - 1;
+    return spans;
+}
+
 const float *attention_run(test_device *dev, const attention_case *test,
                            const step_schedule *schedule) {
     int width = width_of(test, QUERY);
@@ -125,6 +132,7 @@ const float *attention_run(test_device *dev, const attention_case *test,
         if (step.rows == 0)
             continue;
         step.pages = shift_pages(dev, step.pages, test->first_page);
+        step.draft_spans = test->drafts && index > 0 ? all_drafts(dev, &step) : NULL;
         tensor out = tensor_new(dev, step.rows, width, test->ragged);
         args.q = make_input(dev, test, QUERY, &step);
         args.k = make_input(dev, test, KEY, &step);

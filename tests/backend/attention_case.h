@@ -17,6 +17,7 @@ typedef struct {
     score_scaling scores;
     bool sharp;    /* scores in the hundreds */
     bool poisoned; /* a query and a key have a NaN */
+    bool drafts;   /* after the first step, all but a sequence's first row */
     /* The caller's own cache, if any, of which POOL_PAGES pages from `first_page` on are used. */
     void *keys, *values;
     int first_page;

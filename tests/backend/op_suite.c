@@ -412,6 +412,35 @@ static void attends(void **state) {
         check_attention(*state, cases[i], &MIXED);
 }
 
+/* They cross the end of a page, and of one of the CPU's blocks. With this many KV heads, a GPU that
+ * split the keys by the step's rows would split them otherwise. */
+static void attends_to_drafts_with_the_bits_of_single_rows(void **state) {
+    enum { PROMPT = 254, ROWS = 5 };
+    static const step_schedule single = {{{PROMPT}, {1}, {1}, {1}, {1}, {1}}};
+    static const step_schedule drafted = {{{PROMPT}, {ROWS}}};
+    static const attention_case cases[] = {
+        {.head_size = 64, .heads = {0, 8}, .group_size = 1},
+        {.head_size = 64,
+         .heads = {3, 10},
+         .group_size = 5,
+         .window = 2,
+         .pairs = 32,
+         .norm = true},
+    };
+    const op_suite *suite = *state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        attention_case test = cases[i];
+        test.cache = DTYPE_BF16;
+        test.drafts = true;
+        test_device dev = test_device_open(suite->backend, suite->options, test.head_size);
+        size_t width = (size_t)(test.heads.end - test.heads.first) * (size_t)test.head_size;
+        const float *wanted = attention_run(&dev, &test, &single) + PROMPT * width;
+        const float *got = attention_run(&dev, &test, &drafted) + PROMPT * width;
+        assert_memory_equal(got, wanted, ROWS * width * sizeof *got);
+        test_device_close(&dev);
+    }
+}
+
 static void attends_in_large_groups(void **state) {
     attention_case test = {.head_size = 64, .heads = {3, 16}, .group_size = 7, .pairs = 32};
     check_attention(*state, test, &BRIEF);
@@ -506,6 +535,7 @@ int op_suite_run(const op_suite *suite) {
         cmocka_unit_test_prestate(multiplies_a_format_that_has_no_kernel_of_its_own, state),
         cmocka_unit_test_prestate(works_on_the_output_rows, state),
         cmocka_unit_test_prestate(attends, state),
+        cmocka_unit_test_prestate(attends_to_drafts_with_the_bits_of_single_rows, state),
         cmocka_unit_test_prestate(attends_in_large_groups, state),
         cmocka_unit_test_prestate(attends_within_a_window, state),
         cmocka_unit_test_prestate(attends_to_long_contexts, state),
