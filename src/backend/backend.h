@@ -29,6 +29,10 @@ typedef struct {
     const backend *reference; /* CUDA: the CPU's, for the self-check; NULL for no check */
 } group_options;
 
+static inline int ranks_of_stage(const group_options *options) {
+    return options->stages > 1 ? options->ranks / options->stages : options->ranks;
+}
+
 typedef struct {
     char name[160];
     int memory_id;       /* ranks with equal ids share the same memory */
@@ -47,7 +51,7 @@ typedef enum {
 } matrix_use;
 
 /* Functions that take a `device` run on that rank's own thread, except that without `queues_work`
- * rank 0's steps run on the engine's. Work may be queued, and its errors
+ * the first rank's steps may run on the engine's. Work may be queued, and its errors
  * reported as late as `finish`. Host memory that they read may be reused once they return. */
 struct backend {
     const char *name;

@@ -21,7 +21,3 @@ void barrier_abort(barrier *self) {
     atomic_fetch_or(&self->phase.word, ABORTED);
     event_wake(&self->phase);
 }
-
-bool barrier_aborted(const barrier *self) {
-    return atomic_load(&self->phase.word) & ABORTED;
-}

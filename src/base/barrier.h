@@ -17,4 +17,3 @@ bool barrier_wait(barrier *self, void (*action)(void *context), void *context);
 
 /* Releases the threads that wait, and all that come later. */
 void barrier_abort(barrier *self);
-bool barrier_aborted(const barrier *self);

@@ -66,7 +66,7 @@ const flag flags[] = {
      FROM(1, INFER_MAX_RANKS), .aliases = {"--tensor-parallel-size", "-tp"}, SWEEPS(tp)},
     {"--pp", "N", SETS(INT, pp), PLANNERS,
      .help = "Pipeline stages, which share the layers out (default 1)", FROM(1, INFER_MAX_RANKS),
-     .aliases = {"--pipeline-parallel-size", "-pp"}},
+     .aliases = {"--pipeline-parallel-size", "-pp"}, SWEEPS(pp)},
     {"--sharding", "FILE", SETS(NAME, sharding), PLANNERS, .help = "A YAML or JSON plan",
      SWEEPS(sharding)},
     {"--tensor-split", "24,24,12", SETS(SHARES, tensor_split), PLANNERS,

@@ -42,7 +42,7 @@ typedef struct {
     bool replaying;
     bool not_finite; /* the plan under test stopped at NaN or infinity */
     bound limit;
-    int tp;
+    int tp, pp;
     const char *device;
     size_t tokens;
 } comparison;
@@ -140,7 +140,7 @@ static settings reference_settings(const loader *llm, size_t tokens) {
     settings plain = *llm->args;
     plain.model = plain.reference ? plain.reference : llm->name;
     plain.revision = plain.reference ? NULL : plain.revision;
-    plain.tp = 1;
+    plain.tp = plain.pp = 1;
     plain.moe_ep = UNSET;
     plain.sharding = plain.cpu_kernels = NULL;
     plain.tensor_split = plain.gpus = (value_list){0};
@@ -211,8 +211,9 @@ static void format_report(const comparison *both, const block_trace *departed, b
     int width = 0;
     for (size_t i = 0; i < both->count; i++)
         width = MAX(width, (int)strlen(both->blocks[i].name));
-    buffer_format(out, "--tp %d on %s against one float32 CPU rank, over %zu token%s\n", both->tp,
-                  both->device, both->tokens, plural(both->tokens));
+    buffer_format(out, both->pp > 1 ? "--tp %d --pp %d" : "--tp %d", both->tp, both->pp);
+    buffer_format(out, " on %s against one float32 CPU rank, over %zu token%s\n", both->device,
+                  both->tokens, plural(both->tokens));
     buffer_format(out, "%.0f%% of a block's rows must be within a relative error of %g\n\n",
                   100 * both->limit.share, both->limit.tolerance);
     buffer_format(out, "%-*s   median    worst\n", width, "after");
@@ -253,6 +254,7 @@ static bool compare(loader *llm, comparison *both, infer_error *error) {
     if (!loader_open_plan(llm, error) || !choose_prompt(llm, &prompt, error))
         return false;
     both->tp = infer_plan_describe(llm->plan)->tp;
+    both->pp = infer_plan_describe(llm->plan)->pp;
     both->tokens = prompt.count;
     both->limit = loader_engine_options(llm).float32 ? FLOAT32_BOUND : HALF_BOUND;
     if (llm->args->tolerance != UNSET)

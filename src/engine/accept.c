@@ -13,7 +13,7 @@ void engine_publish_counts(infer_engine *self) {
 void engine_release(infer_engine *self, infer_request *request, const infer_error *failure) {
     scheduler_remove(&self->scheduler, &request->sequence);
     engine_publish_counts(self);
-    for (engine_step *step = self->steps; step < self->steps + COUNT_OF(self->steps); step++)
+    for (engine_step *step = self->steps; step < self->steps + self->step_count; step++)
         for (step_entry *e = step->entries; e < step->entries + step->count; e++)
             if (e->request == request)
                 e->request = NULL;

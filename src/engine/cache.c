@@ -22,8 +22,9 @@ static bool lay_out_slots(sequence_cache *self, arena *memory, infer_error *erro
     if (!self->slot_tables || !self->slot_prefixes)
         return false;
     for (int table = 0; table < self->tables.count; table++) {
-        size_t most = (size_t)page_table_most(&self->tables.of[table],
-                                              limits->page_stride * PAGE_TOKENS, limits->rows);
+        size_t most =
+            (size_t)page_table_most(&self->tables.of[table], limits->page_stride * PAGE_TOKENS,
+                                    limits->rows * (1 + self->steps_ahead));
         int32_t *ids = ARENA_NEW(memory, int32_t, slots * most, error);
         if (!ids)
             return false;
@@ -35,8 +36,10 @@ static bool lay_out_slots(sequence_cache *self, arena *memory, infer_error *erro
 
 bool cache_init(sequence_cache *self, const step_limits *limits, const cache_options *options,
                 arena *memory, infer_error *error) {
-    *self = (sequence_cache){
-        .tables = options->tables, .limits = *limits, .no_prefixes = options->no_prefixes};
+    *self = (sequence_cache){.tables = options->tables,
+                             .limits = *limits,
+                             .no_prefixes = options->no_prefixes,
+                             .steps_ahead = options->steps_ahead};
     if (!cache_pool_init(&self->pages, options->pages, sizeof(page_key), memory, error))
         return false;
     self->pages.most_idle = options->idle_pages;
@@ -57,6 +60,7 @@ void cache_attach(sequence_cache *self, sequence *s) {
     s->restoring = s->saving = NO_ENTRY;
     if (cache_is_shared(self))
         prefix_resume(self, s);
+    s->committed = s->computed;
 }
 
 /* A checkpoint's windows left the sequence long ago, but should last as long as its other pages. */
@@ -84,7 +88,7 @@ void cache_detach(sequence_cache *self, sequence *s) {
         cache_pool_release(&self->prefixes, s->prefixes[--s->prefix_count], true);
     if (s->saving != NO_ENTRY)
         cache_pool_release(&self->states, s->saving, false);
-    s->computed = s->resumed = s->fork = 0;
+    s->computed = s->committed = s->resumed = s->fork = 0;
 }
 
 /* ---- Taking pages ---- */
@@ -147,8 +151,9 @@ static void release_before(sequence_cache *self, sequence *s, int table, int fir
 }
 
 /* A step that has started since reads none of these pages, and the next that writes them follows it
- * on the device. */
+ * on each device. */
 void cache_commit(sequence_cache *self, sequence *s, int positions) {
+    s->committed = positions;
     if (cache_is_shared(self)) {
         prefix_publish(self, s, positions);
         checkpoint_commit(self, s, positions);

@@ -17,12 +17,14 @@ typedef struct {
     int idle_pages;   /* the most unused ones that may keep their memory */
     int saved_states; /* of a model with recurrent state */
     bool no_prefixes; /* nothing is published */
+    int steps_ahead;  /* with a sequence's rows, that may start before one of them has finished */
 } cache_options;
 
 typedef struct {
     page_tables tables;
     step_limits limits;
     bool no_prefixes;
+    int steps_ahead;
     cache_pool pages, prefixes, states;
     held_pages *slot_tables; /* [slots][tables] */
     int32_t *slot_prefixes;  /* [slots][page_stride] */
@@ -68,7 +70,7 @@ static inline bool cache_is_shared(const sequence_cache *self) {
 
 /* Sets `computed`, and shares what the rows from there on read. */
 void prefix_resume(sequence_cache *self, sequence *s);
-/* Whether `other`, which runs, is yet to compute more of the start of `s` than the cache had.
+/* Whether `other`, which runs, is yet to publish more of the start of `s` than the cache had.
  * If so, `*fork` is where that ends. */
 bool prefix_is_coming(const sequence_cache *self, const sequence *s, const sequence *other,
                       int *fork);

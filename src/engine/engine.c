@@ -136,10 +136,25 @@ static double flops_of_row(infer_engine *self, int32_t position) {
 static scheduler_options choose_scheduling(infer_engine *self, const setup *s) {
     int context = s->budget.max_context;
     double growth = flops_of_row(self, context - 1) / flops_of_row(self, 0) - 1;
-    return (scheduler_options){.cache = {s->spec.tables, s->spec.pages, s->budget.idle_pages,
-                                         s->spec.saved_states, s->options.no_prefix_cache},
-                               .mixed_cost = self->backend->mixed_step_tokens,
-                               .position_cost = growth / context};
+    return (scheduler_options){
+        .cache = {s->spec.tables, s->spec.pages, s->budget.idle_pages, s->spec.saved_states,
+                  s->options.no_prefix_cache},
+        .mixed_cost = self->backend->mixed_step_tokens,
+        .position_cost = growth / context,
+        /* An observer gets each step's blocks in order, and from one thread at a time. */
+        .stages = s->options.observe ? 1 : s->spec.plan->pp};
+}
+
+static bool allocate_steps(infer_engine *self, const runtime_spec *spec, infer_error *error) {
+    size_t count = (size_t)runtime_most_steps(spec->plan), each = (size_t)spec->limits.sequences;
+    self->steps = ARENA_NEW(&self->memory, engine_step, count, error);
+    step_entry *entries = ARENA_NEW(&self->memory, step_entry, count * each, error);
+    if (!self->steps || !entries)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        self->steps[i].entries = entries + i * each;
+    self->step_count = (int)count;
+    return true;
 }
 
 static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
@@ -151,12 +166,8 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
         (infer_engine_stats){.size = sizeof self->stats, .free_pages = self->info.kv_pages};
     const step_limits *limits = &s->spec.limits;
     self->batch = arena_array(&self->memory, 1, flat_batch_bytes(largest_batch(limits)), error);
-    step_entry *entries =
-        ARENA_NEW(&self->memory, step_entry, 2 * (size_t)limits->sequences, error);
-    if (!self->batch || !entries)
+    if (!self->batch || !allocate_steps(self, &s->spec, error))
         return false;
-    self->steps[0].entries = entries;
-    self->steps[1].entries = entries + limits->sequences;
     if (!scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory, error))
         return false;
     self->scheduler.exact_rows = runtime_exact_rows(self->runtime);
@@ -168,8 +179,6 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
                         const infer_engine_options *options, infer_error *error) {
     setup s;
     checkpoint files = {0};
-    if (plan->plan.pp > 1)
-        return FAIL(error, INFER_ERROR_UNSUPPORTED, "--pp can be planned, but not yet run");
     bool ok = setup_begin(&s, plan, options, error) &&
               find_weights(&s, &files, &plan->model->model, error) &&
               start_devices(self, &s, plan, error) && load_ranks(self, &s, &files, error) &&

@@ -53,8 +53,10 @@ struct infer_engine {
     /* The loop's own. */
     scheduler scheduler;
     flat_batch *batch;
-    engine_step steps[2]; /* the one that runs, and the one started ahead of its results */
-    draft_source *draft;  /* may be NULL; set it while the engine is idle */
+    engine_step *steps; /* a ring of those that may be in flight */
+    int step_count;
+    int oldest_step, steps_in_flight;
+    draft_source *draft; /* may be NULL; set it while the engine is idle */
     void *draft_user;
     double clock; /* up to when the time has been counted */
 

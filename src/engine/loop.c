@@ -14,7 +14,7 @@ static void release_stopped(infer_engine *self, struct sequence_list *list) {
     }
 }
 
-/* Returns whether there is anything to compute. */
+/* Returns whether there is anything to compute, or to wait for. */
 static bool take_messages(infer_engine *self) {
     bool held = trial_prepare(self);
     for (sequence *s; !held && (s = TAILQ_FIRST(&self->arrivals));) {
@@ -27,7 +27,8 @@ static bool take_messages(infer_engine *self) {
         release_stopped(self, &self->scheduler.waiting);
         self->cancellations = false;
     }
-    return self->scheduler.running_count + self->scheduler.waiting_count > 0;
+    return self->scheduler.running_count + self->scheduler.waiting_count + self->steps_in_flight >
+           0;
 }
 
 /* ---- Without it ---- */
@@ -55,10 +56,18 @@ static bool add_drafts(infer_engine *self, infer_error *error) {
     return true;
 }
 
-static bool start_step(infer_engine *self, engine_step *step, infer_error *error) {
+/* The oldest in flight is at 0. */
+static engine_step *step_at(const infer_engine *self, int place) {
+    return &self->steps[(self->oldest_step + place) % self->step_count];
+}
+
+/* It starts none if the scheduler has none. */
+static bool start_step(infer_engine *self, infer_error *error) {
     if (self->draft && !add_drafts(self, error))
         return false;
-    scheduler_next_step(&self->scheduler);
+    if (!scheduler_next_step(&self->scheduler))
+        return true;
+    engine_step *step = step_at(self, self->steps_in_flight++);
     trim_cache(self); /* only now, so that the step's new sequences found their prefixes */
     engine_build_batch(self, step);
     scheduler_advance(&self->scheduler);
@@ -69,16 +78,16 @@ static bool start_step(infer_engine *self, engine_step *step, infer_error *error
     return ok;
 }
 
-/* In steady decoding, the next step needs nothing from this one that the device does not have, so
+/* In steady decoding, the next step needs nothing from this one that a lone stage does not have, so
  * it can start before this one's tokens are back. A sequence that turns out to have ended costs one
  * wasted row. Drafts depend on those tokens, and so do a constraint's mask and more bad words than
  * a batch has room for. */
 static bool can_run_ahead(infer_engine *self) {
     const scheduler *schedule = &self->scheduler;
     bool steady =
-        self->backend->queues_work && self->batch->header.logit_rows == 0 && !self->draft &&
-        self->model->bans.bad_word_count <= MAX_BANS && schedule->running_count > 0 &&
-        scheduler_has_room(schedule) &&
+        self->backend->queues_work && self->info.pp == 1 && self->batch->header.logit_rows == 0 &&
+        !self->draft && self->model->bans.bad_word_count <= MAX_BANS &&
+        schedule->running_count > 0 && scheduler_has_room(schedule) &&
         (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
     for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
         steady = s->length - s->computed <= 1 && !request_needs_logits(request_of(s)) &&
@@ -115,7 +124,8 @@ static void count_step(infer_engine *self, const engine_step *step) {
     self->clock = now;
 }
 
-static bool finish_step(infer_engine *self, engine_step *step, infer_error *error) {
+static bool finish_step(infer_engine *self, infer_error *error) {
+    engine_step *step = step_at(self, 0);
     step_results results;
     if (!runtime_finish(self->runtime, &results, error))
         return false;
@@ -124,27 +134,35 @@ static bool finish_step(infer_engine *self, engine_step *step, infer_error *erro
         if (e->request)
             engine_accept(self, e, results);
     step->count = 0;
+    self->oldest_step = (self->oldest_step + 1) % self->step_count;
+    self->steps_in_flight--;
     return true;
 }
 
-/* Runs one step, and more for as long as each can start while the one before it runs. */
+static bool fill_stages(infer_engine *self, infer_error *error) {
+    for (int wanted = self->steps_in_flight;
+         wanted == self->steps_in_flight && wanted < scheduler_most_steps(&self->scheduler);
+         wanted++)
+        if (!start_step(self, error))
+            return false;
+    return true;
+}
+
+/* Starts the steps that can be, and finishes the oldest. */
 static bool run_steps(infer_engine *self, infer_error *error) {
-    bool ok = start_step(self, &self->steps[0], error);
-    for (int turn = 0, ahead = true; ok && ahead; turn = !turn) {
-        engine_step *current = &self->steps[turn];
-        ahead = can_run_ahead(self);
-        if (ahead)
-            ok = add_placeholders(current, error) && start_step(self, &self->steps[!turn], error);
-        ok = ok && finish_step(self, current, error);
-    }
-    return ok;
+    if (!fill_stages(self, error))
+        return false;
+    if (can_run_ahead(self) &&
+        !(add_placeholders(step_at(self, 0), error) && start_step(self, error)))
+        return false;
+    return finish_step(self, error);
 }
 
 void *engine_loop(void *engine) {
     infer_engine *self = engine;
     self->clock = clock_seconds();
     pthread_mutex_lock(&self->lock);
-    while (!self->closing) {
+    while (!self->closing || self->steps_in_flight > 0) {
         bool busy = take_messages(self);
         if (!busy && !cache_pool_needs_trimming(&self->scheduler.cache.pages)) {
             pthread_cond_wait(&self->wake, &self->lock);
@@ -157,8 +175,10 @@ void *engine_loop(void *engine) {
         if (!busy)
             trim_cache(self);
         pthread_mutex_lock(&self->lock);
-        if (!ok)
+        if (!ok) {
             self->failure = error;
+            self->steps_in_flight = 0;
+        }
     }
     pthread_mutex_unlock(&self->lock);
     return NULL;

@@ -102,7 +102,7 @@ void prefix_resume(sequence_cache *self, sequence *s) {
 bool prefix_is_coming(const sequence_cache *self, const sequence *s, const sequence *other,
                       int *fork) {
     int pages = s->prefix_count, most = MIN(reusable_pages(s), other->length / PAGE_TOKENS);
-    if (!cache_is_shared(self) || other->computed / PAGE_TOKENS >= most ||
+    if (!cache_is_shared(self) || other->committed / PAGE_TOKENS >= most ||
         memcmp(other->salt, s->salt, sizeof s->salt) != 0 || other->prefix_count < pages ||
         prefix_of(self, other, pages) != prefix_of(self, s, pages))
         return false;
@@ -113,7 +113,7 @@ bool prefix_is_coming(const sequence_cache *self, const sequence *s, const seque
             break;
     }
     *fork = pages * PAGE_TOKENS;
-    return *fork > MAX(s->computed, other->computed);
+    return *fork > MAX(s->computed, other->committed);
 }
 
 /* ---- Publishing ---- */

@@ -10,6 +10,8 @@ enum { MOST_OVERTAKEN = 64 };
 bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_options options,
                     arena *memory, infer_error *error) {
     *self = (scheduler){.limits = *limits, .options = options, .exact_rows = INT_MAX};
+    self->options.stages = MAX(options.stages, 1);
+    self->options.cache.steps_ahead = options.stages > 1 ? options.stages : 0;
     TAILQ_INIT(&self->running);
     TAILQ_INIT(&self->waiting);
     size_t sequences = (size_t)limits->sequences;
@@ -18,7 +20,7 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
     for (int32_t slot = 0; self->slots && slot < limits->sequences; slot++)
         self->slots[slot] = slot;
     return self->slots && self->prompts &&
-           cache_init(&self->cache, limits, &options.cache, memory, error);
+           cache_init(&self->cache, limits, &self->options.cache, memory, error);
 }
 
 /* ---- Queues ---- */
@@ -106,15 +108,26 @@ static admission admit(scheduler *self, sequence *s) {
     return ADMITTED;
 }
 
-static void make_room(scheduler *self) {
+static bool any_in_flight(const scheduler *self) {
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link))
+        if (scheduler_in_flight(self, s))
+            return true;
+    return false;
+}
+
+/* False if it would have to preempt while steps are in flight, which may yet give pages back. */
+static bool make_room(scheduler *self) {
     for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
-        while (!cache_reserve(&self->cache, s)) {
+        while (!scheduler_must_wait(self, s) && !cache_reserve(&self->cache, s)) {
+            if (any_in_flight(self))
+                return false;
             sequence *youngest = TAILQ_LAST(&self->running, sequence_list);
             preempt(self, youngest);
             if (youngest == s)
-                return;
+                return true;
         }
     }
+    return true;
 }
 
 /* A sequence that waits for a prefix keeps a slot free. One that waits for pages may be overtaken,
@@ -133,7 +146,7 @@ static void admit_waiting(scheduler *self) {
 /* ---- Steps ---- */
 
 int scheduler_most_drafts(const scheduler *self, const sequence *s) {
-    if (!s->replying || s->length - s->computed != 1)
+    if (!s->replying || s->length - s->computed != 1 || scheduler_in_flight(self, s))
         return 0;
     if (!self->limits.recurrent)
         return MAX_DRAFTS;
@@ -144,12 +157,15 @@ bool scheduler_has_room(const scheduler *self) {
     return self->cache.pages.unused >= self->running_count * self->cache.tables.count;
 }
 
-void scheduler_next_step(scheduler *self) {
-    make_room(self);
+bool scheduler_next_step(scheduler *self) {
+    if (!make_room(self))
+        return false;
     admit_waiting(self);
-    scheduler_share_step(self);
+    if (!scheduler_share_step(self))
+        return false;
     for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link))
         checkpoint_plan_save(&self->cache, s, self->running_count);
+    return true;
 }
 
 void scheduler_advance(scheduler *self) {
@@ -158,7 +174,7 @@ void scheduler_advance(scheduler *self) {
         s->next_output += s->outputs;
         s->replying |= s->computed >= s->length;
         s->settled = s->rows > 0 ? s->computed - s->drafts : s->settled;
-        s->passed_over = s->rows == 0;
+        s->passed_over = s->rows == 0 && !scheduler_in_flight(self, s);
         s->restoring = NO_ENTRY;
     }
 }

@@ -30,6 +30,7 @@ typedef struct sequence {
     int prompt_length; /* its length when it arrived */
     int computed;      /* positions that the cache holds, or will after the started steps */
     int settled;       /* the same for its recurrent state, which stays behind drafts */
+    int committed;     /* positions whose steps have finished */
     int reused;        /* how many of them it found there when it first started; -1 before that */
     int rows, outputs; /* its share of the current step */
     int32_t slot;      /* for its tables, its recurrent state and its counts, while it runs */

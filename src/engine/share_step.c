@@ -1,12 +1,19 @@
 /* Deals a step's rows out to the running sequences. Every one that is decoding gets its row. The
  * oldest prompt gets half of what is left, so that none starves, and the other half goes to the
- * shortest prompts first. */
+ * shortest prompts first.
+ *
+ * With several stages, a step takes only its share of the decoding sequences and of the prompts'
+ * rows, so that each stage has a step to work on. */
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "engine/scheduler.h"
+
+/* Prompts take this many steps for each stage after the first, so that stages are idle for about a
+ * sixteenth of their time. A step of fewer rows than the least would waste more than it gains. */
+enum { STEPS_FOR_EACH_STAGE = 16, LEAST_PROMPT_ROWS = 64 };
 
 typedef struct {
     int rows, outputs;
@@ -62,7 +69,20 @@ static double prompt_budget(const scheduler *self, const sequence *oldest, doubl
     return DBL_MAX;
 }
 
+static int most_prompt_rows(const scheduler *self, int count) {
+    if (self->options.stages == 1)
+        return self->limits.rows;
+    int64_t rows = 0;
+    for (int i = 0; i < count; i++)
+        rows += self->prompts[i]->length - self->prompts[i]->resumed;
+    rows /= (int64_t)STEPS_FOR_EACH_STAGE * (self->options.stages - 1);
+    int least = MAX(LEAST_PROMPT_ROWS, self->options.mixed_cost);
+    return (int)MIN(MAX(ROUND_UP(rows, PAGE_TOKENS), least), self->limits.rows);
+}
+
 static void share_among_prompts(scheduler *self, int count, allowance *left, double decoding_cost) {
+    int withheld = MAX(left->rows - most_prompt_rows(self, count), 0);
+    left->rows -= withheld;
     sequence *oldest = self->prompts[0];
     qsort(self->prompts, (size_t)count, sizeof(sequence *), shorter_first);
     double budget = left->cost = prompt_budget(self, oldest, decoding_cost);
@@ -71,6 +91,7 @@ static void share_among_prompts(scheduler *self, int count, allowance *left, dou
     allowance overdraft = {.cost = fmin(left->cost - budget / 2, 0)};
     for (sequence **s = self->prompts; s < self->prompts + count; s++)
         give_rows(self, *s, left, *s == oldest ? (allowance){0} : overdraft);
+    left->rows += withheld;
 }
 
 /* Drafts get only what nobody else wants: of rows, of outputs and of pages. */
@@ -87,28 +108,52 @@ static void give_draft_rows(scheduler *self, sequence *s, allowance *left) {
     left->outputs -= s->drafts;
 }
 
-void scheduler_share_step(scheduler *self) {
-    bool only_prompts = false;
-    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
-        s->rows = s->outputs = 0;
-        only_prompts |= self->prompts_first && !s->replying;
-    }
+static bool only_prompts_may_run(const scheduler *self) {
+    for (sequence *s = TAILQ_FIRST(&self->running); self->prompts_first && s;
+         s = TAILQ_NEXT(s, link))
+        if (!s->replying)
+            return true;
+    return false;
+}
+
+/* Those in flight included. */
+static int count_decoding(const scheduler *self) {
+    int count = 0;
+    for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link))
+        count += s->length - s->computed <= 1;
+    return only_prompts_may_run(self) ? 0 : count;
+}
+
+/* A step more keeps the first stage busy with prompts. For decoding, it would be one more batch to
+ * read the weights for. */
+int scheduler_most_steps(const scheduler *self) {
+    int stages = self->options.stages;
+    return stages + (stages > 1 && count_decoding(self) == 0);
+}
+
+bool scheduler_share_step(scheduler *self) {
+    bool only_prompts = only_prompts_may_run(self);
+    int decoding = count_decoding(self), places = DIVIDE_UP(decoding, self->options.stages);
     allowance left = {self->limits.rows, self->limits.outputs, DBL_MAX,
                       self->limits.counted_tokens};
     double decoding_cost = 0;
     int prompts = 0;
     for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link)) {
-        if (only_prompts && s->replying)
+        s->rows = s->outputs = 0;
+        if (scheduler_must_wait(self, s) || (only_prompts && s->replying))
             continue;
         if (rows_left(s) > 1 || only_prompts) {
             self->prompts[prompts++] = s;
-        } else {
+        } else if (places-- > 0) {
             decoding_cost += cost_of(self, s, 1);
             give_rows(self, s, &left, (allowance){0});
         }
     }
+    /* Those that decode in other steps wait for this one too. */
     if (prompts > 0)
-        share_among_prompts(self, prompts, &left, decoding_cost);
+        share_among_prompts(self, prompts, &left, fmax(decoding_cost, decoding > 0));
     for (sequence *s = TAILQ_FIRST(&self->running); s; s = TAILQ_NEXT(s, link))
-        give_draft_rows(self, s, &left);
+        if (!scheduler_in_flight(self, s))
+            give_draft_rows(self, s, &left);
+    return left.rows < self->limits.rows;
 }

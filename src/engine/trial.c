@@ -32,15 +32,18 @@ void trial_count_work(infer_engine *self, const engine_step *started) {
     phase->tokens += (uint64_t)started->rows;
     batch view = flat_batch_view(self->batch);
     runtime_count_work(self->runtime, &view, phase->ops);
+}
+
+void trial_count_time(infer_engine *self, const engine_step *finished, double seconds) {
+    if (!self->trial.active)
+        return;
+    infer_phase_work *phase = phase_of(self, finished);
+    phase->seconds += seconds;
+    runtime_count_time(self->runtime, phase->ops);
     if (trial_timing(self) == TIME_NOTHING)
         phase->collective_seconds = -1;
     else
         phase->collective_seconds = profile_collective_seconds(phase->ops);
-}
-
-void trial_count_time(infer_engine *self, const engine_step *finished, double seconds) {
-    if (self->trial.active)
-        phase_of(self, finished)->seconds += seconds;
 }
 
 void infer_engine_begin_trial(infer_engine *engine, int requests, bool profile) {

@@ -12,9 +12,15 @@ typedef struct {
     rank_threads *all;
     int rank;
     pthread_t thread;
-    event jobs; /* how many it has been given */
+    event jobs;              /* how many it has been given */
+    _Atomic job_ticket next; /* the first that it has not finished */
     bool lost;
 } rank_thread;
+
+typedef struct {
+    rank_job *run; /* NULL tells the threads to leave */
+    event busy;    /* how many threads */
+} open_job;
 
 struct rank_threads {
     rank_hooks hooks;
@@ -23,8 +29,8 @@ struct rank_threads {
     int world;
     bool spin;
 
-    rank_job *job; /* NULL tells the threads to leave */
-    event busy;    /* how many threads */
+    open_job jobs[MOST_OPEN_JOBS];
+    job_ticket started;
     pthread_mutex_t lock;
     pthread_cond_t finished; /* for timed waits */
     infer_error first_error;
@@ -43,30 +49,35 @@ static void record_failure(rank_threads *self, int rank, const infer_error *erro
     self->hooks.on_failure(self->hooks.context);
 }
 
-static void end_job(rank_threads *self) {
-    if (atomic_fetch_sub(&self->busy.word, 1) > 1)
+static open_job *job_of(rank_threads *self, job_ticket ticket) {
+    return &self->jobs[ticket % MOST_OPEN_JOBS];
+}
+
+static void end_job(rank_threads *self, rank_thread *thread) {
+    event *busy = &job_of(self, thread->next++)->busy;
+    if (atomic_fetch_sub(&busy->word, 1) > 1)
         return;
-    event_wake(&self->busy);
+    event_wake(busy);
     pthread_mutex_lock(&self->lock);
     pthread_cond_signal(&self->finished);
     pthread_mutex_unlock(&self->lock);
 }
 
-static void do_job(rank_threads *self, int rank) {
+static void do_job(rank_threads *self, rank_thread *thread) {
     infer_error error;
-    if (!self->job(self->hooks.context, rank, &error))
-        record_failure(self, rank, &error);
+    if (!job_of(self, thread->next)->run(self->hooks.context, thread->rank, &error))
+        record_failure(self, thread->rank, &error);
+    end_job(self, thread);
 }
 
 static void *work(void *argument) {
     rank_thread *me = argument;
     rank_threads *self = me->all;
-    for (uint32_t seen = 0;;) {
-        seen = event_wait(&me->jobs, seen, self->spin);
-        if (!self->job)
+    for (uint32_t done = 0;; done++) {
+        event_wait(&me->jobs, done, self->spin);
+        if (!job_of(self, me->next)->run)
             return NULL;
-        do_job(self, me->rank);
-        end_job(self);
+        do_job(self, me);
     }
 }
 
@@ -104,18 +115,19 @@ bool rank_threads_close(rank_threads *self) {
     return whole;
 }
 
-static void start_from(rank_threads *self, rank_job *job, int first) {
-    self->job = job;
-    self->first_error.status = INFER_OK;
-    atomic_store(&self->busy.word, (uint32_t)(self->count - self->lost - first));
+static job_ticket start_from(rank_threads *self, rank_job *job, int first) {
+    open_job *added = job_of(self, self->started);
+    added->run = job;
+    atomic_store(&added->busy.word, (uint32_t)(self->count - self->lost));
     for (int i = first; i < self->count; i++) {
         atomic_fetch_add(&self->threads[i].jobs.word, 1);
         event_wake(&self->threads[i].jobs);
     }
+    return self->started++;
 }
 
-void rank_threads_start(rank_threads *self, rank_job *job) {
-    start_from(self, job, 0);
+job_ticket rank_threads_start(rank_threads *self, rank_job *job) {
+    return start_from(self, job, 0);
 }
 
 /* It adds up the waits and does not read a clock, so a suspended process does not look stuck. */
@@ -130,35 +142,56 @@ static void give_up_stuck_ranks(rank_threads *self) {
         self->lost++;
         pthread_detach(them->thread);
         record_failure(self, them->rank, &error);
-        end_job(self);
+        while (them->next != self->started)
+            end_job(self, them);
     }
 }
 
-bool rank_threads_wait_briefly(rank_threads *self) {
+bool rank_threads_wait_briefly(rank_threads *self, job_ticket job) {
+    const event *busy = &job_of(self, job)->busy;
     struct timespec deadline = deadline_after(BRIEF_SECONDS);
     pthread_mutex_lock(&self->lock);
-    while (self->busy.word && pthread_cond_timedwait(&self->finished, &self->lock, &deadline) == 0)
+    while (busy->word && pthread_cond_timedwait(&self->finished, &self->lock, &deadline) == 0)
         continue;
-    bool finished = !self->busy.word;
+    bool finished = !busy->word;
     pthread_mutex_unlock(&self->lock);
     if (!finished && self->hooks.give_up)
         give_up_stuck_ranks(self);
     return finished;
 }
 
-bool rank_threads_finish(rank_threads *self, infer_error *error) {
-    while (self->hooks.give_up && !rank_threads_wait_briefly(self))
+static void wait_for(rank_threads *self, job_ticket job, bool spin) {
+    while (self->hooks.give_up && !rank_threads_wait_briefly(self, job))
         continue;
-    for (uint32_t left = atomic_load(&self->busy.word); left > 0;)
-        left = event_wait(&self->busy, left, self->spin);
+    event *busy = &job_of(self, job)->busy;
+    for (uint32_t left = atomic_load(&busy->word); left > 0;)
+        left = event_wait(busy, left, spin);
+}
+
+void rank_threads_drain(rank_threads *self) {
+    wait_for(self, self->started - 1, false);
+}
+
+static bool check_jobs(rank_threads *self, infer_error *error) {
+    pthread_mutex_lock(&self->lock);
     bool ok = self->first_error.status == INFER_OK;
-    if (!ok)
-        *error = self->first_error;
-    return ok;
+    pthread_mutex_unlock(&self->lock);
+    if (ok)
+        return true;
+    rank_threads_drain(self);
+    *error = self->first_error;
+    return false;
+}
+
+/* The caller does not spin, as the ranks may have all the cores. */
+bool rank_threads_finish(rank_threads *self, job_ticket job, infer_error *error) {
+    wait_for(self, job, false);
+    return check_jobs(self, error);
 }
 
 bool rank_threads_run_as_first(rank_threads *self, rank_job *job, infer_error *error) {
-    start_from(self, job, 1);
-    do_job(self, self->threads[0].rank);
-    return rank_threads_finish(self, error);
+    job_ticket ticket = start_from(self, job, 1);
+    do_job(self, &self->threads[0]);
+    wait_for(self, ticket, self->spin);
+    return check_jobs(self, error);
 }

@@ -1,11 +1,15 @@
-/* One host thread for each of this process's ranks. They take a job together, and sleep between
- * jobs. */
+/* One host thread for each of this process's ranks. Each does every job, in order and at its own
+ * pace, and sleeps when it has none. */
 #pragma once
 
 #include "base/error.h"
 
 typedef struct rank_threads rank_threads;
 typedef bool rank_job(void *context, int rank, infer_error *error);
+typedef uint32_t job_ticket;
+
+/* A ticket is good until this many later jobs have started. */
+enum { MOST_OPEN_JOBS = 256 };
 
 typedef struct {
     void *context; /* for these, and for jobs */
@@ -21,17 +25,18 @@ rank_threads *rank_threads_open(infer_range ranks, int world, bool spin, rank_ho
 /* False if a rank was given up, whose thread is left behind. */
 bool rank_threads_close(rank_threads *self);
 
-void rank_threads_start(rank_threads *self, rank_job *job);
-/* Returns whether all ranks finished within a tenth of a second. */
-bool rank_threads_wait_briefly(rank_threads *self);
-/* Waits for all ranks. The error is that of the first to fail. */
-bool rank_threads_finish(rank_threads *self, infer_error *error);
+job_ticket rank_threads_start(rank_threads *self, rank_job *job);
+/* Returns whether all ranks finished the job within a tenth of a second. */
+bool rank_threads_wait_briefly(rank_threads *self, job_ticket job);
+/* Waits for all ranks to finish it. Once any job has failed, so does this, with the first error,
+ * and after all the jobs that have started. */
+bool rank_threads_finish(rank_threads *self, job_ticket job, infer_error *error);
+void rank_threads_drain(rank_threads *self);
 
 static inline bool rank_threads_run(rank_threads *self, rank_job *job, infer_error *error) {
-    rank_threads_start(self, job);
-    return rank_threads_finish(self, error);
+    return rank_threads_finish(self, rank_threads_start(self, job), error);
 }
 
 /* The same, with the caller in place of the first thread, which saves two wake-ups. It is not
- * for threads that may be given up. */
+ * for threads that may be given up, or that have other jobs. */
 bool rank_threads_run_as_first(rank_threads *self, rank_job *job, infer_error *error);

@@ -16,16 +16,37 @@ static bool give_up_rank(void *context, int rank, double elapsed_seconds, infer_
     return self->api->give_up(self->options.spec.group, rank, elapsed_seconds, error);
 }
 
-static bool allocate_results(runtime *self, worker *first, infer_error *error) {
+/* With one stage, only one step at a time has logits. */
+static bool allocate_step(runtime *self, open_step *step, infer_error *error) {
     const runtime_spec *spec = &self->options.spec;
-    size_t logits = (size_t)spec->limits.outputs * (size_t)first->binding.logits.width;
-    size_t hidden = (size_t)range_size(plan_channels(spec->plan, 0, first->rank));
+    size_t outputs = self->reporter ? (size_t)spec->limits.outputs : 0;
+    size_t width = self->reporter ? (size_t)self->reporter->binding.logits.width : 0;
+    size_t copied = queues_steps(self) ? flat_batch_bytes(largest_batch(&spec->limits)) : 0;
+    arena *memory = &self->memory;
+    step->logits = step > self->steps && spec->plan->pp == 1
+                       ? self->steps->logits
+                       : ARENA_NEW(memory, float, outputs *width, error);
+    step->tokens = ARENA_NEW(memory, int32_t, outputs, error);
+    step->scored = ARENA_NEW(memory, scored_token, outputs, error);
+    step->copy = arena_array(memory, 1, copied, error);
+    step->seconds = arena_array(memory, (size_t)self->worker_count, sizeof *step->seconds, error);
+    return step->logits && step->tokens && step->scored && step->copy && step->seconds;
+}
+
+static bool allocate_steps(runtime *self, infer_error *error) {
+    const runtime_spec *spec = &self->options.spec;
+    infer_range local = self->options.local_ranks;
+    int reporter = MAX(local.first, spec->plan->ranks - spec->plan->tp);
+    self->reporter = reporter < local.end ? worker_of(self, reporter) : NULL;
+    size_t hidden = (size_t)range_size(plan_channels(spec->plan, 0, local.first));
     size_t observed = self->options.observe ? (size_t)spec->limits.rows * hidden : 0;
-    self->logits = ARENA_NEW(&first->memory, float, logits, error);
-    self->observed = ARENA_NEW(&first->memory, float, observed, error);
-    self->tokens = ARENA_NEW(&first->memory, int32_t, (size_t)spec->limits.outputs, error);
-    self->scored = ARENA_NEW(&first->memory, scored_token, (size_t)spec->limits.outputs, error);
-    return self->logits && self->observed && self->tokens && self->scored;
+    int count = runtime_most_steps(spec->plan);
+    self->observed = ARENA_NEW(&self->memory, float, observed, error);
+    self->steps = ARENA_NEW(&self->memory, open_step, (size_t)count, error);
+    bool ok = self->observed && self->steps;
+    for (int i = 0; ok && i < count; i++)
+        ok = allocate_step(self, &self->steps[i], error);
+    return ok;
 }
 
 static bool allocate_job(void *context, int rank, infer_error *error) {
@@ -45,11 +66,9 @@ static bool allocate_job(void *context, int rank, infer_error *error) {
         if (!memory.bases[which])
             return false;
     }
-    bool first = w == self->workers;
     /* An observer parts fused calls, and must do so on all ranks for them to get the same bits. */
     return bind_rank(&w->binding, spec, rank, &memory, self->options.observe != NULL, &w->memory,
-                     error) &&
-           (!first || allocate_results(self, w, error));
+                     error);
 }
 
 static bool connect_job(void *context, int rank, infer_error *error) {
@@ -76,17 +95,25 @@ static bool run_reported(runtime *self, rank_job *job, infer_error *error) {
     uint64_t total = 0;
     for (int i = 0; i < self->worker_count; i++)
         total += load_bytes(&self->options.spec, &self->workers[i].binding);
-    rank_threads_start(self->threads, job);
+    job_ticket ticket = rank_threads_start(self->threads, job);
     for (bool finished = !callbacks->progress; !finished;) {
-        finished = rank_threads_wait_briefly(self->threads);
+        finished = rank_threads_wait_briefly(self->threads, ticket);
         if (!callbacks->progress(callbacks->user, self->progress.bytes_done, total)) {
             stop_ranks(self);
             break;
         }
     }
-    if (!rank_threads_finish(self->threads, error) && error->status != INFER_CANCELLED)
+    if (!rank_threads_finish(self->threads, ticket, error) && error->status != INFER_CANCELLED)
         return false;
     return !self->progress.stopped || FAIL(error, INFER_CANCELLED, "loading was cancelled");
+}
+
+static void log_links(const comm *links, const infer_callbacks *callbacks) {
+    if (links->report)
+        log_line(callbacks, INFER_LOG_DETAIL, "%s", links->report);
+    if (links->notice)
+        log_line(callbacks, links->notice_is_warning ? INFER_LOG_WARNING : INFER_LOG_NOTE, "%s",
+                 links->notice);
 }
 
 static bool connect_all(runtime *self, infer_error *error) {
@@ -94,13 +121,9 @@ static bool connect_all(runtime *self, infer_error *error) {
         self->api->log_checks(self->options.spec.group, self->options.callbacks);
     if (!run_reported(self, connect_job, error))
         return false;
-    const comm *first = self->workers[0].comm;
-    if (first->report)
-        log_line(self->options.callbacks, INFER_LOG_DETAIL, "%s", first->report);
-    if (first->notice)
-        log_line(self->options.callbacks,
-                 first->notice_is_warning ? INFER_LOG_WARNING : INFER_LOG_NOTE, "%s",
-                 first->notice);
+    for (const worker *w = self->workers; w < self->workers + self->worker_count; w++)
+        if (w == self->workers || w->comm->rank == 0)
+            log_links(w->comm, self->options.callbacks);
     return true;
 }
 
@@ -119,7 +142,7 @@ runtime *runtime_open(const runtime_options *options, infer_error *error) {
         rank_threads_open(options->local_ranks, options->spec.plan->ranks, spin, hooks, error);
     /* Allocating while another rank waits in a collective can deadlock GPUs, hence the phases. */
     if (self->threads && rank_threads_run(self->threads, allocate_job, error) &&
-        connect_all(self, error))
+        allocate_steps(self, error) && connect_all(self, error))
         return self;
     runtime_close(self);
     return NULL;
@@ -141,11 +164,18 @@ static bool detach_job(void *context, int rank, infer_error *error) {
 
 void runtime_close(runtime *self) {
     infer_error ignored;
-    if (self && self->threads) {
+    if (!self)
+        return;
+    if (self->threads) {
+        rank_threads_drain(self->threads);
         rank_threads_run(self->threads, detach_job, &ignored);
         if (!rank_threads_close(self->threads))
             return; /* a thread that is stuck in a driver may still read its calls */
     }
+    for (int i = 0; self->steps && i < runtime_most_steps(self->options.spec.plan); i++)
+        buffer_free(&self->steps[i].discards);
+    buffer_free(&self->discards);
+    arena_free(&self->memory);
     free(self);
 }
 
@@ -160,12 +190,9 @@ int runtime_exact_rows(const runtime *self) {
     return rows;
 }
 
-void runtime_discard_pages(runtime *self, infer_range pages) {
-    for (const worker *w = self->workers; w < self->workers + self->worker_count; w++) {
-        const pool_layout *layout = &w->binding.pool;
-        for (const lane *l = layout->lanes; l < layout->lanes + layout->lane_count; l++)
-            self->api->discard(w->binding.cache +
-                                   lane_offset(*l, self->options.spec.pages, pages.first),
-                               (size_t)range_size(pages) * (l->end - l->first));
-    }
+bool runtime_is_synchronous(const runtime *self) {
+    const sharding *plan = self->options.spec.plan;
+    infer_range local = self->options.local_ranks;
+    return !self->api->queues_work &&
+           plan_stage(plan, local.first) == plan_stage(plan, local.end - 1);
 }

@@ -1,4 +1,5 @@
-/* A plan, loaded on devices. It runs one batch at a time. */
+/* A plan, loaded on devices. Each rank runs the batches in the order that they were started, so
+ * the stages work on different ones at once. */
 #pragma once
 
 #include "backend/batch.h"
@@ -27,20 +28,31 @@ const char *runtime_transport(const runtime *self);
 /* As backend.exact_rows, over its ranks; INT_MAX if there is no limit. */
 int runtime_exact_rows(const runtime *self);
 
-/* Valid until the next step finishes; the logits, only until a step with logit rows starts. */
+/* Valid until the next step starts or finishes. Only a runtime with a rank of the last stage fills
+ * them. */
 typedef struct {
     const int32_t *tokens;      /* [outputs] */
     const scored_token *scored; /* [outputs]; set for those that are scored */
     const float *logits;        /* [logit_rows][vocabulary] */
 } step_results;
 
-/* On a device that queues work, a step with no logit rows runs on after this returns, and one more
- * may start before runtime_finish. After a failure, the runtime can only be closed. */
+/* The most steps that may have started and not finished. */
+static inline int runtime_most_steps(const sharding *plan) {
+    return plan->pp + 1;
+}
+
+/* Whether its ranks have run a step by the time that runtime_start returns. */
+bool runtime_is_synchronous(const runtime *self);
+
+/* The caller may reuse `step` once this returns. With one stage, a second step may start only on a
+ * device that queues work, after one with no logit rows. After a failure, the runtime can only be
+ * closed. */
 bool runtime_start(runtime *self, const flat_batch *step, infer_error *error);
-/* Waits for the oldest step that was started. */
+/* Waits until this runtime's ranks have run the oldest step that was started. */
 bool runtime_finish(runtime *self, step_results *results, infer_error *error);
 
-/* Between steps: returns these KV pages' memory to the system, until they are written again. */
+/* Returns these KV pages' memory to the system, until they are written again. Each rank does so
+ * after the steps that have started, and before the next. */
 void runtime_discard_pages(runtime *self, infer_range pages);
 
 /* To time ops, it runs them one by one and waits for each. */
@@ -49,5 +61,6 @@ typedef enum { TIME_NOTHING, TIME_COLLECTIVES, TIME_OPS } timing;
 /* Applies to the steps that follow. */
 void runtime_set_timing(runtime *self, timing what);
 
-/* Adds the work and the times of `step`, which was the last to start, to `ops`. */
+/* These add to `ops`: the work of a step, and the times of the one that was the last to finish. */
 void runtime_count_work(runtime *self, const batch *step, infer_op_work ops[INFER_MAX_OPS]);
+void runtime_count_time(runtime *self, infer_op_work ops[INFER_MAX_OPS]);

@@ -29,23 +29,23 @@ static bool dispatch(const runtime *self, const worker *w, const call *c, int co
     case OP_ALL_GATHER:
         return w->comm->all_gather(w->comm, &c->all_gather, rows, error);
     case OP_OBSERVE:
-        return w != self->workers || observe(self, w, &c->observe, rows, error);
+        return w->comm->rank > 0 || observe(self, w, &c->observe, rows, error);
     default:
         return self->api->run(w->device, c, count, error);
     }
 }
 
-static bool is_timed(const runtime *self, const call *c) {
+static bool is_timed(const open_step *step, const call *c) {
     op_runner runner = OP_TABLE[c->kind].runner;
-    return runner == ON_ALL_RANKS ? self->timing != TIME_NOTHING
-                                  : runner == ON_DEVICE && self->timing == TIME_OPS;
+    return runner == ON_ALL_RANKS ? step->timing != TIME_NOTHING
+                                  : runner == ON_DEVICE && step->timing == TIME_OPS;
 }
 
 /* How many calls, from `c` on, go to the device at once. */
-static int run_length(const runtime *self, const call *c, const call *end) {
+static int run_length(const open_step *step, const call *c, const call *end) {
     const call *last = c;
     while (last < end && OP_TABLE[last->kind].runner == ON_DEVICE &&
-           last->on_outputs == c->on_outputs && !is_timed(self, last))
+           last->on_outputs == c->on_outputs && !is_timed(step, last))
         last++;
     return MAX((int)(last - c), 1);
 }
@@ -54,58 +54,72 @@ static bool run_calls(const runtime *self, worker *w, infer_range calls, int out
                       infer_error *error) {
     const call *c = w->binding.calls + calls.first, *end = w->binding.calls + calls.end;
     for (int count; c < end; c += count) {
-        count = run_length(self, c, end);
-        int rows = c->on_outputs ? outputs : self->step.rows;
+        count = run_length(w->step, c, end);
+        int rows = c->on_outputs ? outputs : w->step->batch.rows;
         if (rows == 0)
             continue;
-        bool timed = is_timed(self, c);
+        bool timed = is_timed(w->step, c);
         double start = timed ? clock_seconds() : 0;
         if (!dispatch(self, w, c, count, rows, error) ||
             (timed && self->api->queues_work && !self->api->finish(w->device, error)))
             return false;
         if (timed)
-            w->seconds[profile_slot(c)] += clock_seconds() - start;
+            w->step->seconds[w - self->workers][profile_slot(c)] += clock_seconds() - start;
     }
     return true;
 }
 
 static bool fetch_logits(const runtime *self, worker *w, infer_error *error) {
-    int rows = self->step.logit_rows;
+    int rows = w->step->batch.logit_rows;
     return run_calls(self, w, w->binding.to_logits, rows, error) &&
-           (w != self->workers ||
-            read_rows(self, w, self->logits, w->binding.logits, rows, error)) &&
+           (w != self->reporter ||
+            read_rows(self, w, w->step->logits, w->binding.logits, rows, error)) &&
            self->api->finish(w->device, error);
 }
 
-/* Only the first worker's results go to the host. */
-static int result_words(const runtime *self, const worker *w, step_shape step) {
-    size_t bytes = step.scored ? sizeof(scored_token) : sizeof(int32_t);
-    return w == self->workers ? step.outputs * (int)(bytes / sizeof(int32_t)) : 0;
+/* Only one worker's results go to the host. */
+static int result_words(const runtime *self, const worker *w, const open_step *step) {
+    size_t bytes = step->batch.needs.scores ? sizeof(scored_token) : sizeof(int32_t);
+    return w == self->reporter ? step->batch.outputs * (int)(bytes / sizeof(int32_t)) : 0;
+}
+
+static bool collect(const runtime *self, const worker *w, open_step *step, infer_error *error) {
+    int32_t *results = step->batch.needs.scores ? (int32_t *)step->scored : step->tokens;
+    return self->api->collect(w->device, results, result_words(self, w, step), error);
 }
 
 static bool collect_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
-    const worker *w = worker_of(self, rank);
-    step_shape oldest = self->unfinished[0];
-    return self->api->collect(w->device, oldest.scored ? (int32_t *)self->scored : self->tokens,
-                              result_words(self, w, oldest), error);
+    return collect(self, worker_of(self, rank), step_of(self, self->finished), error);
 }
 
-static bool run_to_tokens(const runtime *self, worker *w, infer_error *error) {
+/* A lone stage leaves its device running, and collects once the next step is queued there. */
+static bool collects_later(const runtime *self) {
+    return self->api->queues_work && self->options.spec.plan->pp == 1;
+}
+
+/* From the stage before, if any, to the next stage or to the tokens. */
+static bool run_stage(const runtime *self, worker *w, infer_error *error) {
+    const binding *bound = &w->binding;
+    const batch *step = &w->step->batch;
+    if (bound->received.count > 0 &&
+        !w->comm->receive(w->comm, &bound->received, step->rows, error))
+        return false;
     infer_range runs[STEP_RUNS];
-    binding_step_runs(&w->binding, self->step.needs, runs);
+    binding_step_runs(bound, step->needs, runs);
     for (int i = 0; i < STEP_RUNS; i++)
-        if (!run_calls(self, w, runs[i], self->step.outputs, error))
+        if (!run_calls(self, w, runs[i], step->outputs, error))
             return false;
-    return true;
+    return bound->sent.count == 0 || w->comm->send(w->comm, &bound->sent, step->rows, error);
 }
 
 static bool copy_states(const runtime *self, const worker *w, infer_range list,
                         infer_error *error) {
     const binding *bound = &w->binding;
+    const int32_t *lists = w->step->batch.lists;
     for (int at = list.first; bound->state_array_count > 0 && at < list.end;
          at += STATE_COPY_WORDS) {
-        state_copy copy = {self->step.lists[at], self->step.lists[at + 1]};
+        state_copy copy = {lists[at], lists[at + 1]};
         if (!self->api->copy_state(w->device, bound->device_state_arrays, bound->state_array_count,
                                    copy, error))
             return false;
@@ -113,41 +127,74 @@ static bool copy_states(const runtime *self, const worker *w, infer_range list,
     return true;
 }
 
-static bool start_job(void *context, int rank, infer_error *error) {
+static void discard_pages(const runtime *self, const worker *w, infer_range pages) {
+    const pool_layout *layout = &w->binding.pool;
+    for (const lane *l = layout->lanes; l < layout->lanes + layout->lane_count; l++)
+        self->api->discard(w->binding.cache +
+                               lane_offset(*l, self->options.spec.pages, pages.first),
+                           (size_t)range_size(pages) * (l->end - l->first));
+}
+
+static bool step_job(void *context, int rank, infer_error *error) {
     runtime *self = context;
     worker *w = worker_of(self, rank);
-    step_shape newest = self->unfinished[self->unfinished_count - 1];
-    const int32_t *results = newest.scored ? (int32_t *)w->binding.scored : w->binding.sampled;
-    return copy_states(self, w, self->restores, error) &&
-           self->api->begin(w->device, &self->step, error) && run_to_tokens(self, w, error) &&
-           self->api->post(w->device, results, result_words(self, w, newest), error) &&
-           copy_states(self, w, self->saves, error) &&
-           (self->step.logit_rows == 0 || fetch_logits(self, w, error)) &&
-           (self->api->queues_work || collect_job(context, rank, error));
+    if (self->progress.stopped)
+        return FAIL(error, INFER_CANCELLED, "cancelled");
+    open_step *step = w->step = step_of(self, w->begun++);
+    for (size_t i = 0; i < step->discards.length / sizeof(infer_range); i++)
+        discard_pages(self, w, ((const infer_range *)step->discards.data)[i]);
+    const int32_t *results =
+        step->batch.needs.scores ? (int32_t *)w->binding.scored : w->binding.sampled;
+    return copy_states(self, w, step->restores, error) &&
+           self->api->begin(w->device, &step->batch, error) && run_stage(self, w, error) &&
+           self->api->post(w->device, results, result_words(self, w, step), error) &&
+           copy_states(self, w, step->saves, error) &&
+           (step->batch.logit_rows == 0 || fetch_logits(self, w, error)) &&
+           (collects_later(self) || collect(self, w, step, error));
 }
 
 bool runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
-    self->step = flat_batch_view(step);
-    self->restores = step->header.restores;
-    self->saves = step->header.saves;
-    self->step.needs = find_sampling_needs(&self->step);
-    self->step.routine = !self->options.observe && self->timing == TIME_NOTHING;
-    self->unfinished[self->unfinished_count++] =
-        (step_shape){self->step.outputs, self->step.needs.scores};
-    return (self->api->queues_work ? rank_threads_run
-                                   : rank_threads_run_as_first)(self->threads, start_job, error);
+    open_step *next = step_of(self, self->started++);
+    if (queues_steps(self))
+        step = memcpy(next->copy, step, flat_batch_bytes(step->header));
+    next->batch = flat_batch_view(step);
+    next->batch.needs = find_sampling_needs(&next->batch);
+    next->batch.routine = !self->options.observe && self->timing == TIME_NOTHING;
+    next->restores = step->header.restores;
+    next->saves = step->header.saves;
+    if (next->timing != TIME_NOTHING)
+        memset(next->seconds, 0, (size_t)self->worker_count * sizeof *next->seconds);
+    next->timing = self->timing;
+    buffer_free(&next->discards);
+    next->discards = self->discards;
+    self->discards = (buffer){0};
+    if (runtime_is_synchronous(self))
+        return rank_threads_run_as_first(self->threads, step_job, error);
+    next->job = rank_threads_start(self->threads, step_job);
+    return queues_steps(self) || rank_threads_finish(self->threads, next->job, error);
 }
 
-/* A synchronous back end's ranks collected in start_job, which saves waking them again. */
 bool runtime_finish(runtime *self, step_results *results, infer_error *error) {
-    if (self->api->queues_work && !rank_threads_run(self->threads, collect_job, error))
+    const open_step *oldest = step_of(self, self->finished);
+    if ((collects_later(self) && !rank_threads_run(self->threads, collect_job, error)) ||
+        (queues_steps(self) && !rank_threads_finish(self->threads, oldest->job, error)))
         return false;
-    for (int i = 0; self->unfinished[0].scored && i < self->unfinished[0].outputs; i++)
-        self->tokens[i] = self->scored[i].token;
-    self->unfinished[0] = self->unfinished[1];
-    self->unfinished_count--;
-    *results = (step_results){self->tokens, self->scored, self->logits};
+    for (int i = 0; self->reporter && oldest->batch.needs.scores && i < oldest->batch.outputs; i++)
+        oldest->tokens[i] = oldest->scored[i].token;
+    self->finished++;
+    *results = (step_results){oldest->tokens, oldest->scored, oldest->logits};
     return true;
+}
+
+/* A step in the queue may still read the pages. If the list cannot grow, they just keep their
+ * memory. */
+void runtime_discard_pages(runtime *self, infer_range pages) {
+    if (queues_steps(self) && self->started > self->finished) {
+        buffer_append(&self->discards, &pages, sizeof pages);
+        return;
+    }
+    for (const worker *w = self->workers; w < self->workers + self->worker_count; w++)
+        discard_pages(self, w, pages);
 }
 
 void runtime_set_timing(runtime *self, timing what) {
@@ -164,9 +211,12 @@ void runtime_count_work(runtime *self, const batch *step, infer_op_work ops[INFE
             profile_count(bound, runs[i], cache_type, step, ops);
         if (step->logit_rows > 0)
             profile_count(bound, bound->to_logits, cache_type, step, ops);
-        for (int slot = 0; slot < INFER_MAX_OPS; slot++) {
-            ops[slot].seconds += w->seconds[slot] / self->worker_count;
-            w->seconds[slot] = 0;
-        }
     }
+}
+
+void runtime_count_time(runtime *self, infer_op_work ops[INFER_MAX_OPS]) {
+    const open_step *last = step_of(self, self->finished - 1);
+    for (int i = 0; i < self->worker_count; i++)
+        for (int slot = 0; slot < INFER_MAX_OPS; slot++)
+            ops[slot].seconds += last->seconds[i][slot] / self->worker_count;
 }

@@ -45,6 +45,7 @@ if(INFER_HAVE_SIMULATOR)
   target_link_libraries(cuda_launches_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_libraries(cuda_lifecycle_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_libraries(cuda_self_check_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
+  target_link_libraries(cuda_stages_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_options(cuda_collectives_test PRIVATE
     LINKER:--wrap=gpu_oneshot_all_reduce,--wrap=gpu_oneshot_all_gather,--wrap=gpu_preload_oneshot
     LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaGetDeviceCount,--wrap=cudaGetDeviceProperties

@@ -9,6 +9,8 @@ target_link_libraries(infer_workload PUBLIC infer_test_engine)
 target_link_libraries(engine_batching_test PRIVATE infer_workload infer_cuda_loader)
 target_link_options(engine_loading_test PRIVATE
   LINKER:--wrap=safetensors_prefetch LINKER:--wrap=safetensors_release)
+target_link_options(engine_stages_test PRIVATE
+  LINKER:--wrap=runtime_start LINKER:--wrap=runtime_finish LINKER:--wrap=cpu_receive)
 target_link_options(engine_batch_test PRIVATE LINKER:--wrap=runtime_start)
 target_link_options(engine_memory_test PRIVATE
   LINKER:--wrap=madvise LINKER:--wrap=resources_free_bytes)

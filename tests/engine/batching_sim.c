@@ -53,11 +53,11 @@ static void check_token(void *user, size_t position, const float *logits) {
 }
 
 /* Rounding can flip a router's near-tie, which moves that row a long way. */
-static void check_workload(const char *model, double missed_share) {
+static void check_plan(const char *model, infer_plan_options plan, double missed_share) {
     infer_engine_options exact = exact_options(), simulated = exact;
     simulated.device = INFER_DEVICE_CUDA;
     simulated.float32 = false;
-    job *jobs = workload_run(model, simulated, FEW_PAGES, REQUESTS);
+    job *jobs = workload_run(model, plan, simulated, FEW_PAGES, REQUESTS);
     test_engine reference = test_engine_open(model, 1, &exact);
     checker check = {0};
     size_t cached = 0;
@@ -78,6 +78,15 @@ static void check_workload(const char *model, double missed_share) {
     assert_in_range(check.misses, 0, (int)(missed_share * check.tokens));
     test_engine_close(&reference);
     free(jobs);
+}
+
+static void check_workload(const char *model, double missed_share) {
+    check_plan(model, STAGES(1, WORKLOAD_RANKS), missed_share);
+}
+
+TEST(a_workload_on_stages) {
+    check_plan(HYBRID, STAGES(3, 1), FLIPPED_SHARE);
+    check_plan(HALF_WINDOWED, STAGES(2, 2), 0);
 }
 
 TEST(a_workload_on_a_dense_model) {
@@ -182,6 +191,7 @@ int main(void) {
         cmocka_unit_test(a_workload_on_a_hybrid),
         cmocka_unit_test(a_workload_on_sparse_mla),
         cmocka_unit_test(a_workload_on_windows),
+        cmocka_unit_test(a_workload_on_stages),
         cmocka_unit_test(a_turn_resumes_from_a_state_that_a_graph_left),
         cmocka_unit_test(the_gpus_ban_the_tokens_that_the_model_does),
     };

@@ -158,7 +158,8 @@ static void open_world(world *w, page_tables tables, int saved_states, int spare
     step_limits limits = {
         ROWS, SLOTS, ROWS, CONTEXT / PAGE_TOKENS, tables.count, .recurrent = saved_states >= 0};
     int pages = (int)page_tables_needed(&tables, CONTEXT, ROWS) + spare_pages;
-    scheduler_options options = {{tables, pages, pages, MAX(saved_states, 0)}, .mixed_cost = 24};
+    scheduler_options options = {{tables, pages, pages, .saved_states = MAX(saved_states, 0)},
+                                 .mixed_cost = 24};
     infer_error error;
     assert_ok(scheduler_init(&w->schedule, &limits, options, memory, &error), &error);
 }

@@ -73,10 +73,10 @@ TEST(the_pool_takes_over_half_of_the_memory_only_when_asked) {
 enum { BURST = 6, LENGTH = 256, TOKEN_BYTES = 32 << 10 };
 
 /* Runs a burst of prompts, and then the same again. Returns the tokens that were found cached. */
-static size_t cached_after_burst(int tp, uint64_t kv_memory) {
+static size_t cached_after_burst(infer_plan_options plan, uint64_t kv_memory) {
     infer_engine_options options = small_steps();
     options.kv_memory = kv_memory;
-    test_engine llm = test_engine_open(WIDE_CACHE, tp, &options);
+    test_engine llm = test_engine_open_planned(WIDE_CACHE, plan, &options);
     int32_t prompts[BURST][LENGTH + 1] = {0};
     answer answers[2][BURST];
     size_t cached = 0;
@@ -104,8 +104,9 @@ static size_t cached_after_burst(int tp, uint64_t kv_memory) {
 
 TEST(after_a_burst_the_cache_keeps_an_eighth_of_the_memory) {
     for (int tp = 1; tp <= 3; tp += 2)
-        assert_in_range(cached_after_burst(tp, 0), 1, FREE_BYTES / 8 / TOKEN_BYTES);
-    assert_int_equal(cached_after_burst(1, FREE_BYTES), BURST * LENGTH);
+        assert_in_range(cached_after_burst(STAGES(1, tp), 0), 1, FREE_BYTES / 8 / TOKEN_BYTES);
+    assert_in_range(cached_after_burst(STAGES(2, 1), 0), 1, FREE_BYTES / 8 / TOKEN_BYTES);
+    assert_int_equal(cached_after_burst(STAGES(1, 1), FREE_BYTES), BURST * LENGTH);
 }
 
 static size_t allocated(void) {

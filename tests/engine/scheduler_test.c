@@ -13,7 +13,7 @@ static void start(int rows, int pages) {
                           .outputs = SEQUENCES,
                           .page_stride = MOST_PAGES,
                           .tables = 1};
-    scheduler_options options = {{{1, {{.kind = STATE_PAGED}}}, pages, pages, 0},
+    scheduler_options options = {{{1, {{.kind = STATE_PAGED}}}, pages, .idle_pages = pages},
                                  .mixed_cost = MIXED};
     infer_error error;
     assert_ok(scheduler_init(&schedule, &limits, options, &memory, &error), &error);

@@ -63,22 +63,30 @@ infer_engine_options exact_options(void) {
     return options;
 }
 
-test_engine test_engine_open_folder(const char *folder, int tp,
-                                    const infer_engine_options *options) {
+static test_engine open_folder(const char *folder, infer_plan_options sharding,
+                               const infer_engine_options *options) {
     test_engine self;
     infer_error error;
-    infer_plan_options sharding;
-    infer_plan_options_init(&sharding, sizeof sharding);
-    sharding.tp = tp;
+    sharding.size = sizeof sharding;
     assert_ok(!infer_model_open(folder, NULL, &self.model, &error), &error);
     assert_ok(!infer_plan_create(self.model, &sharding, &self.plan, &error), &error);
     assert_ok(!infer_engine_open(self.plan, options, &self.engine, &error), &error);
     return self;
 }
 
-test_engine test_engine_open(const char *config, int tp, const infer_engine_options *options) {
+test_engine test_engine_open_folder(const char *folder, int tp,
+                                    const infer_engine_options *options) {
+    return open_folder(folder, STAGES(1, tp), options);
+}
+
+test_engine test_engine_open_planned(const char *config, infer_plan_options plan,
+                                     const infer_engine_options *options) {
     scratch_write("config.json", config, strlen(config));
-    return test_engine_open_folder(scratch_folder(), tp, options);
+    return open_folder(scratch_folder(), plan, options);
+}
+
+test_engine test_engine_open(const char *config, int tp, const infer_engine_options *options) {
+    return test_engine_open_planned(config, STAGES(1, tp), options);
 }
 
 void test_engine_close(test_engine *self) {

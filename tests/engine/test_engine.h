@@ -25,6 +25,10 @@ infer_engine_options exact_options(void);
 test_engine test_engine_open(const char *config, int tp, const infer_engine_options *options);
 test_engine test_engine_open_folder(const char *folder, int tp,
                                     const infer_engine_options *options);
+/* The plan's options need no size. */
+test_engine test_engine_open_planned(const char *config, infer_plan_options plan,
+                                     const infer_engine_options *options);
+#define STAGES(stages, ranks) ((infer_plan_options){.tp = (ranks), .pp = (stages)})
 void test_engine_close(test_engine *self);
 infer_engine_stats test_engine_stats(const test_engine *self);
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "poison.h"
 
 enum { SEQUENCES = 6, STEP_TOKENS = 24, PREFIXES = 3, MOST_TOKENS = 24 };
@@ -28,15 +29,18 @@ static void invent(job *m, unsigned *state) {
     m->options.repetition_penalty = kind == 1 ? 1.5F : 1;
 }
 
-static test_engine open_with_few_pages(const char *model, infer_engine_options options, int pages) {
+static test_engine open_with_few_pages(const char *model, infer_plan_options plan,
+                                       infer_engine_options options, int pages) {
     options.max_context = WORKLOAD_CONTEXT;
     options.max_sequences = SEQUENCES;
     options.step_tokens = STEP_TOKENS;
-    test_engine roomy = test_engine_open(model, WORKLOAD_RANKS, &options);
+    test_engine roomy = test_engine_open_planned(model, plan, &options);
     const infer_engine_info *info = infer_engine_describe(roomy.engine);
-    options.kv_memory = info->ranks[0].kv_bytes / (uint64_t)info->kv_pages * (uint64_t)pages;
+    for (int rank = 0; rank < info->tp * info->pp; rank++)
+        options.kv_memory = MAX(options.kv_memory, info->ranks[rank].kv_bytes /
+                                                       (uint64_t)info->kv_pages * (uint64_t)pages);
     test_engine_close(&roomy);
-    return test_engine_open(model, WORKLOAD_RANKS, &options);
+    return test_engine_open_planned(model, plan, &options);
 }
 
 static void cancel_midway(infer_request *request) {
@@ -48,8 +52,9 @@ static void cancel_midway(infer_request *request) {
     infer_request_close(request);
 }
 
-job *workload_run(const char *model, infer_engine_options options, int pages, int count) {
-    test_engine llm = open_with_few_pages(model, options, pages);
+job *workload_run(const char *model, infer_plan_options plan, infer_engine_options options,
+                  int pages, int count) {
+    test_engine llm = open_with_few_pages(model, plan, options, pages);
     assert_int_equal(infer_engine_describe(llm.engine)->kv_pages, pages);
     job *jobs = calloc((size_t)count, sizeof *jobs);
     infer_request **requests = calloc((size_t)count, sizeof(infer_request *));

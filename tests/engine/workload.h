@@ -15,4 +15,5 @@ typedef struct {
 /* Mixed lengths, shared prefixes and several kinds of sampling; a tenth are cancelled. Pages and
  * saved states are poisoned as they change hands, and all must come back. The caller frees the
  * result. */
-job *workload_run(const char *model, infer_engine_options options, int pages, int count);
+job *workload_run(const char *model, infer_plan_options plan, infer_engine_options options,
+                  int pages, int count);

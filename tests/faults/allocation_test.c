@@ -2,12 +2,13 @@
  * usual answer or say that memory ran out, and leave nothing behind. */
 #include <string.h>
 
+#include "operands.h"
+
 #include "../engine/test_engine.h"
 #include "base/buffer.h"
 #include "base/map.h"
 #include "base/numbers.h"
 #include "grammar/matcher.h"
-#include "operands.h"
 #include "shortage.h"
 
 #define DENSE_FOLDER SOURCE_ROOT "/tests/fixtures/models/llama-shards"
@@ -28,6 +29,7 @@ static infer_tokenizer *byte_tokenizer;
 typedef struct {
     const char *folder, *plan_path;
     bool random_weights;
+    int stages; /* 0 for one */
     infer_model *model;
     infer_plan *plan;
     uint64_t answer; /* a hash of all results */
@@ -137,6 +139,7 @@ static bool open_plan(scenario_data *self) {
     infer_plan_options options;
     infer_plan_options_init(&options, sizeof options);
     options.tp = 2;
+    options.pp = self->stages;
     options.path = self->plan_path;
     self->plan = NULL;
     return infer_model_open(self->folder, NULL, &self->model, &self->error) == INFER_OK &&
@@ -307,6 +310,12 @@ TEST(a_mixture_of_experts) {
     with_random_weights(MOE, CONFIGS "expert_parallel.yaml");
 }
 
+TEST(stages) {
+    scratch_write("config.json", HYBRID, strlen(HYBRID));
+    plan_and_generate(
+        (scenario_data){.folder = scratch_folder(), .random_weights = true, .stages = 2});
+}
+
 TEST(a_hybrid) {
     with_random_weights(HYBRID, CONFIGS "nemotron_hybrid.yaml");
 }
@@ -371,6 +380,7 @@ int main(void) {
         cmocka_unit_test(a_dense_model_in_shards),
         cmocka_unit_test(a_mixture_of_experts),
         cmocka_unit_test(a_hybrid),
+        cmocka_unit_test(stages),
         cmocka_unit_test(a_quantized_model),
     };
     return cmocka_run_group_tests(tests, open_tokenizer, close_tokenizer);

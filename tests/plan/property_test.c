@@ -1,4 +1,5 @@
-/* Any plan, at any TP size, on any shape of any family, gives the logits of one rank.
+/* Any plan, at any TP size, in any stages, on any shape of any family, gives the logits of one
+ * rank.
  *
  *     plan_property_test [FIRST_SEED COUNT] */
 #include <math.h>
@@ -6,7 +7,7 @@
 
 #include "planning.h"
 
-enum { MAX_TOKENS = 20, MAX_VOCABULARY = 200 };
+enum { MAX_TOKENS = 20, MAX_VOCABULARY = 200, MOST_STAGES = 4 };
 /* Of the largest logit. Only the order of float32 sums differs. */
 #define TOLERANCE 1e-4
 
@@ -272,17 +273,21 @@ static bool agree(const logits *expected, const logits *found, bool exactly) {
 static bool holds_for(int seed, bool deterministic) {
     example e = make_example(seed, deterministic);
     int step_tokens = roll(&e, 1, MAX_TOKENS), threads = e.tp + roll(&e, 0, 4);
+    int pp = one_in(&e, 2) ? roll(&e, 1, MIN(MOST_STAGES, INFER_MAX_RANKS / e.tp)) : 1;
+    for (int rank = e.tp; rank < e.tp * pp; rank++)
+        e.shares[rank] = roll(&e, 1, 8);
     logits expected = run(&e, OPTIONS(.tp = 1, .deterministic = deterministic), 1,
                           deterministic ? step_tokens : MAX_TOKENS);
     logits found =
         run(&e,
-            OPTIONS(.tp = e.tp, .text = e.plan.data, .moe_ep = e.moe_ep,
+            OPTIONS(.tp = e.tp, .pp = pp, .text = e.plan.data, .moe_ep = e.moe_ep,
                     .tensor_split = e.unequal ? e.shares : NULL, .deterministic = deterministic),
             threads, step_tokens);
     bool holds = agree(&expected, &found, deterministic);
     if (!holds)
-        fprintf(stderr, "seed %d: --tp %d --moe-ep %d --step-tokens %d --threads %d\n%s\n%s\n",
-                seed, e.tp, e.moe_ep, step_tokens, threads, e.config.data, e.plan.data);
+        fprintf(stderr,
+                "seed %d: --tp %d --pp %d --moe-ep %d --step-tokens %d --threads %d\n%s\n%s\n",
+                seed, e.tp, pp, e.moe_ep, step_tokens, threads, e.config.data, e.plan.data);
     buffer_free(&e.config);
     buffer_free(&e.plan);
     return holds;

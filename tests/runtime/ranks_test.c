@@ -43,7 +43,8 @@ static void *run_host(void *argument) {
     self->ok = ranks && runtime_load(ranks, &self->error) &&
                runtime_start(ranks, step, &self->error) &&
                runtime_finish(ranks, &results, &self->error);
-    if (self->ok) {
+    const sharding *plan = self->options.spec.plan;
+    if (self->ok && self->options.local_ranks.end > plan->ranks - plan->tp) {
         memcpy(self->logits, results.logits, sizeof self->logits);
         self->token = results.tokens[0];
     }
@@ -53,15 +54,15 @@ static void *run_host(void *argument) {
 }
 
 /* Host i runs the ranks from borders[i] to borders[i + 1]. */
-static void run_hosts(const char *model, const int *borders, host *hosts) {
+static void run_hosts(const char *model, infer_plan_options plan, const int *borders, host *hosts) {
     infer_engine_options options = exact_options();
-    test_engine llm = test_engine_open(model, RANKS, &options);
+    test_engine llm = test_engine_open_planned(model, plan, &options);
     setup s;
     infer_error error;
     assert_ok(setup_begin(&s, llm.plan, &options, &error), &error);
     assert_ok(setup_choose_devices(&s, llm.plan, &error) && setup_budget(&s, &error), &error);
     int count = 0;
-    for (; borders[count] < RANKS; count++) {
+    for (; borders[count] < plan.tp * plan.pp; count++) {
         hosts[count].options = (runtime_options){s.spec,
                                                  {borders[count], borders[count + 1]},
                                                  .footprints = s.budget.ranks,
@@ -86,16 +87,25 @@ TEST(ranks_give_the_same_bits_in_separate_runtimes) {
     const char *const configs[] = {DENSE, MOE, HYBRID};
     for (size_t i = 0; i < COUNT_OF(configs); i++) {
         host together, apart[2];
-        run_hosts(configs[i], (int[]){0, RANKS}, &together);
-        run_hosts(configs[i], (int[]){0, 1, RANKS}, apart);
+        run_hosts(configs[i], STAGES(1, RANKS), (int[]){0, RANKS}, &together);
+        run_hosts(configs[i], STAGES(1, RANKS), (int[]){0, 1, RANKS}, apart);
         assert_same_results(&together, &apart[0]);
         assert_same_results(&together, &apart[1]);
     }
 }
 
+TEST(a_runtime_may_have_any_run_of_the_stages_ranks) {
+    host one_stage, apart[4];
+    run_hosts(HYBRID, STAGES(1, 2), (int[]){0, 2}, &one_stage);
+    run_hosts(HYBRID, STAGES(3, 2), (int[]){0, 1, 3, 5, 6}, apart);
+    assert_same_results(&one_stage, &apart[2]);
+    assert_same_results(&one_stage, &apart[3]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_give_the_same_bits_in_separate_runtimes),
+        cmocka_unit_test(a_runtime_may_have_any_run_of_the_stages_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@
 namespace sim {
 namespace {
 
-const char *const NAMES[] = {"ncclAllReduce", "ncclAllGather"};
+const char *const NAMES[] = {"ncclAllReduce", "ncclAllGather", "ncclSend", "ncclRecv"};
 
 size_t size_of(ncclDataType_t type) {
     switch (type) {
@@ -83,16 +83,26 @@ std::vector<char> result_of(const Clique &clique) {
     return result;
 }
 
-/* Runs the collective at which every rank has arrived, unless a fault was ordered for it. */
-void complete(Clique &clique) {
+constexpr char EXPONENT_BIT = 0x40;
+
+/* Whether a fault was ordered for this call. It stalls the clique, unless it is to corrupt data. */
+bool meets_fault(Clique &clique) {
     Machine &state = machine();
     bool faulty = state.failing_collective.fires();
     if (faulty && state.collective_fault != SIM_CORRUPT) {
         clique.stalled = state.stalled_on_purpose = true;
         if (state.collective_fault == SIM_ERROR)
             clique.error = ncclSystemError;
-        return;
     }
+    return faulty;
+}
+
+/* Runs the collective at which every rank has arrived. */
+void complete(Clique &clique) {
+    Machine &state = machine();
+    bool faulty = meets_fault(clique);
+    if (clique.stalled)
+        return;
     Access access(HOST);
     std::vector<char> result = result_of(clique);
     if (clique.ranks[0].arrived->kind == Collective::ALL_REDUCE)
@@ -100,7 +110,6 @@ void complete(Clique &clique) {
     else
         state.trace.gathered_bytes += result.size();
     for (Rank &rank : clique.ranks) {
-        constexpr char EXPONENT_BIT = 0x40;
         if (faulty && &rank == &clique.ranks.back() && !result.empty())
             result[size_of(rank.arrived->type) - 1] ^= EXPONENT_BIT;
         std::copy(result.begin(), result.end(), static_cast<char *>(rank.arrived->receive));
@@ -137,6 +146,63 @@ struct Participation {
     }
 };
 
+/* Moves the message at which both ends have arrived. */
+void deliver(Clique &clique, Link &link) {
+    const Collective &sent = *link.arrived[0], &received = *link.arrived[1];
+    if (sent.count != received.count || sent.type != received.type)
+        die("mismatched message: rank %d calls %s, and rank %d %s", received.peer,
+            describe(sent).c_str(), sent.peer, describe(received).c_str());
+    bool faulty = meets_fault(clique);
+    if (clique.stalled)
+        return;
+    Access access(HOST);
+    size_t bytes = sent.count * size_of(sent.type);
+    char *to = static_cast<char *>(received.receive);
+    std::copy_n(static_cast<const char *>(sent.send), bytes, to);
+    if (faulty && bytes > 0)
+        to[size_of(sent.type) - 1] ^= EXPONENT_BIT;
+    link.arrived[0] = link.arrived[1] = std::nullopt;
+    link.completed++;
+    machine().trace.sent_bytes += bytes;
+}
+
+/* One end of a message. It holds up its stream until the other end's is there too. */
+struct MessageEnd {
+    std::shared_ptr<Clique> clique;
+    int index;
+    Collective call;
+    uint64_t turn = 0; /* which of the link's messages it is, from 1, once it has arrived */
+
+    Progress operator()() {
+        Link &link = clique->link_of(index, call);
+        bool ended = clique->ranks[index].ended;
+        if (turn == 0 && !ended)
+            arrive(link);
+        return ended || link.completed >= turn ? Progress::DONE : Progress::BLOCKED;
+    }
+
+    void arrive(Link &link) {
+        link.arrived[call.kind == Collective::RECEIVE] = call;
+        turn = link.completed + 1;
+        note_movement();
+        const Rank &peer = clique->ranks[call.peer];
+        if (!clique->stalled && link.arrived[0] && link.arrived[1] && !peer.ended &&
+            !machine().devices[peer.device].lost)
+            deliver(*clique, link);
+    }
+};
+
+Work message_work(const std::shared_ptr<Clique> &clique, int rank, const Collective &call) {
+    require(call.peer >= 0 && static_cast<size_t>(call.peer) < clique->ranks.size(),
+            ncclInvalidArgument, "the peer is out of range");
+    if (call.peer == rank)
+        die("%s: a message to the rank itself is not simulated", NAMES[call.kind]);
+    if (call.count > 0)
+        check_range("a message's buffer", call.kind == Collective::SEND ? call.send : call.receive,
+                    call.count * size_of(call.type), clique->ranks[rank].device);
+    return {NAMES[call.kind], MessageEnd{clique, rank, call}, Needs::RANKS};
+}
+
 void check_buffers(const Clique &clique, int rank, const Collective &call) {
     size_t bytes = call.count * size_of(call.type);
     if (bytes == 0)
@@ -156,6 +222,8 @@ void check_buffers(const Clique &clique, int rank, const Collective &call) {
 } // namespace
 
 Work collective_work(const std::shared_ptr<Clique> &clique, int rank, const Collective &call) {
+    if (call.has_peer())
+        return message_work(clique, rank, call);
     if (call.reduction != ncclSum && call.reduction != ncclMax && call.reduction != ncclMin)
         die("%s: reduction %d is not simulated", NAMES[call.kind], call.reduction);
     check_buffers(*clique, rank, call);

@@ -9,12 +9,24 @@
 namespace sim {
 
 struct Collective {
-    enum Kind { ALL_REDUCE, ALL_GATHER } kind;
+    enum Kind { ALL_REDUCE, ALL_GATHER, SEND, RECEIVE } kind;
     const void *send;
     void *receive;
     size_t count;
     ncclDataType_t type;
     ncclRedOp_t reduction;
+    int peer = 0; /* of a send or a receive */
+
+    bool has_peer() const {
+        return kind == SEND || kind == RECEIVE;
+    }
+};
+
+/* From one rank to another. Each array is the sender's, and then the receiver's. */
+struct Link {
+    bool connected[2] = {};
+    std::optional<Collective> arrived[2];
+    uint64_t completed = 0;
 };
 
 struct Rank {
@@ -30,6 +42,12 @@ struct Clique {
     size_t joined = 0;
     ncclResult_t error = ncclSuccess;
     bool stalled = false;
+    std::map<std::pair<int, int>, Link> links;
+
+    Link &link_of(int rank, const Collective &call) {
+        return links[call.kind == Collective::SEND ? std::pair(rank, call.peer)
+                                                   : std::pair(call.peer, rank)];
+    }
 };
 
 /* Checks one rank's call, and returns it as work for its stream. */

@@ -79,6 +79,7 @@ void write_trace(const char *path) {
         {"collectives", trace.collectives},
         {"summed_bytes", trace.summed_bytes},
         {"gathered_bytes", trace.gathered_bytes},
+        {"sent_bytes", trace.sent_bytes},
         {"copies", trace.copies},
         {"allocations", trace.allocations},
         {"host_waits", trace.host_waits},

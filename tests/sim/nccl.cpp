@@ -87,9 +87,9 @@ CommunicatorRef join(const std::shared_ptr<Clique> &clique, int rank, int device
 void connect(const std::vector<Operation> &operations) {
     std::vector<CommunicatorRef> connecting;
     for (const auto &[communicator, call, stream, work] : operations)
-        if (communicator->clique->ranks[communicator->rank]
-                .connections.emplace(call.kind, call.count)
-                .second)
+        if (!call.has_peer() && communicator->clique->ranks[communicator->rank]
+                                    .connections.emplace(call.kind, call.count)
+                                    .second)
             connecting.push_back(communicator);
     note_movement();
     for (const CommunicatorRef &communicator : connecting) {
@@ -99,6 +99,23 @@ void connect(const std::vector<Operation> &operations) {
         };
         wait_until([&] { return std::all_of(ranks.begin(), ranks.end(), is_there); },
                    "every rank to make the NCCL call that connects them");
+    }
+}
+
+/* The first message of a link connects it, and then waits for the other end's call. */
+void connect_links(const std::vector<Operation> &operations) {
+    std::vector<const Link *> used;
+    for (const auto &[communicator, call, stream, work] : operations) {
+        if (!call.has_peer())
+            continue;
+        Link &link = communicator->clique->link_of(communicator->rank, call);
+        link.connected[call.kind == Collective::RECEIVE] = true;
+        used.push_back(&link);
+    }
+    for (const Link *link : used) {
+        note_movement();
+        wait_until([&] { return link->connected[0] && link->connected[1]; },
+                   "the other end's NCCL call, which connects the two");
     }
 }
 
@@ -118,8 +135,10 @@ void flush_group() {
         return;
     auto operations = std::exchange(group, {});
     int error = std::exchange(group_error, ncclSuccess);
-    if (error == ncclSuccess)
+    if (error == ncclSuccess) {
         connect(operations);
+        connect_links(operations);
+    }
     for (Operation &operation : operations)
         operation.communicator->user = {};
     require(error == ncclSuccess, error, nullptr);
@@ -269,5 +288,18 @@ ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDa
 ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDataType_t type,
                            ncclComm_t handle, cudaStream_t stream) {
     return collective_call(__func__, {Collective::ALL_GATHER, send, receive, count, type, ncclSum},
+                           handle, stream);
+}
+
+ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t handle, cudaStream_t stream) {
+    return collective_call(__func__, {Collective::SEND, send, nullptr, count, type, ncclSum, peer},
+                           handle, stream);
+}
+
+ncclResult_t ncclRecv(void *receive, size_t count, ncclDataType_t type, int peer, ncclComm_t handle,
+                      cudaStream_t stream) {
+    return collective_call(__func__,
+                           {Collective::RECEIVE, nullptr, receive, count, type, ncclSum, peer},
                            handle, stream);
 }

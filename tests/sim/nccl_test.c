@@ -206,6 +206,22 @@ TEST(a_corrupt_collective_spoils_the_last_rank) {
     }
 }
 
+TEST(a_message_waits_for_its_receiver_and_for_no_other_rank) {
+    for (int round = 0; round < 2; round++) {
+        /* Only the first must be in a group, as it connects the two. */
+        assert_success(round == 0 ? ncclGroupStart() : ncclSuccess);
+        assert_success(ncclSend(values[2], 2, ncclFloat, 5, communicators[2], streams[2]));
+        assert_int_equal(cudaStreamQuery(streams[2]), round == 0 ? cudaSuccess : cudaErrorNotReady);
+        assert_success(ncclRecv(values[5] + round, 2, ncclFloat, 2, communicators[5], streams[5]));
+        assert_success(round == 0 ? ncclGroupEnd() : ncclSuccess);
+        assert_success(cudaStreamSynchronize(streams[5]));
+        assert_success(cudaStreamSynchronize(streams[2]));
+    }
+    assert_memory_equal(values[5], ((float[]){3, 3, 3, 6}), 4 * sizeof(float));
+    assert_int_equal(ncclSend(values[0], 1, ncclFloat, RANKS, communicators[0], streams[0]),
+                     ncclInvalidArgument);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -213,6 +229,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(dlopen_finds_the_simulator),
         CASE(collectives_run_in_order),
+        CASE(a_message_waits_for_its_receiver_and_for_no_other_rank),
         CASE(two_ranks_on_one_gpu_are_refused),
         CASE(a_stream_of_another_device_is_refused),
         CASE(a_group_with_a_failed_call_makes_none),

@@ -20,6 +20,7 @@ typedef struct {
     uint64_t collectives;    /* that have run, each once for all its ranks */
     uint64_t summed_bytes;   /* in the results of those that are all-reduces */
     uint64_t gathered_bytes; /* in those of the all-gathers */
+    uint64_t sent_bytes;     /* by ncclSend */
     uint64_t copies;         /* copies and fills that have run */
     uint64_t allocations;    /* of device or pinned memory */
     uint64_t host_waits;     /* calls that wait for a stream, an event or a device */
@@ -49,7 +50,7 @@ typedef enum {
     SIM_ERROR,   /* stalls, and ncclCommGetAsyncError says so */
 } sim_collective_fault;
 
-/* Injects a fault into the nth collective to run from now, counting from 1. */
+/* Injects a fault into the nth collective or message to run from now, counting from 1. */
 void sim_fail_collective(sim_collective_fault fault, uint64_t nth);
 
 typedef struct {

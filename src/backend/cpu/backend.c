@@ -25,8 +25,7 @@ static device_group *open_group(const group_options *options, infer_error *error
         return NULL;
     if (options->float32)
         kernels.integer_matmul = kernels.bf16_matmul = NULL;
-    size_t bytes = sizeof(cpu_group) + (size_t)options->ranks * sizeof(rank_buffers);
-    cpu_group *group = aligned_alloc(CACHE_LINE, bytes);
+    cpu_group *group = aligned_alloc(CACHE_LINE, sizeof *group);
     if (!group) {
         (void)FAIL_MEMORY(error);
         return NULL;
@@ -36,10 +35,14 @@ static device_group *open_group(const group_options *options, infer_error *error
     *group = (cpu_group){
         .kernels = kernels,
         .ranks = options->ranks,
+        .stage_ranks = ranks_of_stage(options),
         .threads = threads,
         .deterministic = options->switches.deterministic,
-        .barrier = {.threads = options->ranks, .spin = threads <= cores},
+        .spin = threads <= cores,
     };
+    for (int first = 0; first < group->ranks; first += group->stage_ranks)
+        group->stages[first / group->stage_ranks] = (cpu_stage){
+            {.threads = group->stage_ranks, .spin = group->spin}, group->buffers + first};
     return group;
 }
 
@@ -61,7 +64,11 @@ static void describe(const device_group *handle, int rank, device_facts *facts) 
 
 static void abort_group(device_group *handle) {
     cpu_group *group = handle;
-    barrier_abort(&group->barrier);
+    atomic_store(&group->aborted, true);
+    for (int rank = 0; rank < group->ranks; rank++) {
+        barrier_abort(&group->stages[rank / group->stage_ranks].barrier);
+        handoff_abort(&group->sent[rank]);
+    }
 }
 
 /* Returns the workspace's size in bytes. */
@@ -128,12 +135,14 @@ static device *attach(device_group *handle, int rank, const step_limits *limits,
     resources_join_node("", rank, group->ranks);
     int threads = threads_of(group, rank);
     *self = (cpu_device){
-        .comm = {.rank = rank, .world = group->ranks},
+        .comm = {.rank = rank % group->stage_ranks, .world = group->stage_ranks},
         .group = group,
+        .rank = rank,
+        .stage = &group->stages[rank / group->stage_ranks],
         .kernels = &group->kernels,
         .host = pthread_self(),
         .threads = threads,
-        .workers = pool_create(threads, group->barrier.spin, error),
+        .workers = pool_create(threads, group->spin, error),
     };
     if (!self->workers || !allocate_workspace(self, limits, threads, error)) {
         detach(self);
@@ -154,7 +163,7 @@ static bool begin(device *handle, const batch *step, infer_error *error) {
     cpu_device *self = handle;
     if (!pthread_equal(self->host, pthread_self())) {
         self->host = pthread_self();
-        resources_join_node("", self->comm.rank, self->comm.world);
+        resources_join_node("", self->rank, self->group->ranks);
     }
     self->step = *step;
     cpu_attention_begin(self);

@@ -10,34 +10,35 @@ enum {
 };
 
 typedef struct {
-    const cpu_group *group;
+    const cpu_device *maker; /* any of the stage's ranks */
     size_t count;
     int first_piece; /* of this rank's share */
 } reduce_job;
 
 typedef struct {
-    const cpu_group *group;
+    const cpu_device *maker; /* any of the stage's ranks */
     int rows, width;
 } gather_job;
 
 bool cpu_still_running(const cpu_group *group, infer_error *error) {
-    return !barrier_aborted(&group->barrier) || FAIL(error, INFER_CANCELLED, "cancelled");
+    return !atomic_load(&group->aborted) || FAIL(error, INFER_CANCELLED, "cancelled");
 }
 
-static bool sync_ranks(cpu_group *group, void (*action)(void *), void *context,
+static bool sync_ranks(const cpu_device *self, void (*action)(void *), void *context,
                        infer_error *error) {
-    return barrier_wait(&group->barrier, action, context) || cpu_still_running(group, error);
+    return barrier_wait(&self->stage->barrier, action, context) ||
+           cpu_still_running(self->group, error);
 }
 
 /* Sums in rank order, and gives every rank the result. */
 static void reduce_piece(const reduce_job *job, size_t first) {
-    const cpu_group *group = job->group;
+    const rank_buffers *buffers = job->maker->stage->buffers;
     int count = (int)MIN(PIECE_FLOATS, job->count - first);
-    float *sum = group->buffers[0].out + first;
-    for (int rank = 1; rank < group->ranks; rank++)
-        group->kernels.add(sum, sum, group->buffers[rank].out + first, count);
-    for (int rank = 1; rank < group->ranks; rank++)
-        memcpy(group->buffers[rank].out + first, sum, (size_t)count * sizeof(float));
+    float *sum = buffers[0].out + first;
+    for (int rank = 1; rank < job->maker->comm.world; rank++)
+        job->maker->kernels->add(sum, sum, buffers[rank].out + first, count);
+    for (int rank = 1; rank < job->maker->comm.world; rank++)
+        memcpy(buffers[rank].out + first, sum, (size_t)count * sizeof(float));
 }
 
 static void reduce_everything(void *context) {
@@ -56,29 +57,28 @@ static bool all_reduce(comm *handle, float *values, size_t count, bool may_be_bf
                        infer_error *error) {
     (void)may_be_bf16;
     const cpu_device *self = (cpu_device *)handle;
-    cpu_group *group = self->group;
     /* After an abort, another rank may still be reading this one's entry in `buffers`. */
-    if (!cpu_still_running(group, error))
+    if (!cpu_still_running(self->group, error))
         return false;
-    group->buffers[handle->rank].out = values;
-    reduce_job job = {.group = group, .count = count};
+    self->stage->buffers[handle->rank].out = values;
+    reduce_job job = {.maker = self, .count = count};
     if (count <= SMALL_FLOATS)
-        return sync_ranks(group, reduce_everything, &job, error);
+        return sync_ranks(self, reduce_everything, &job, error);
 
-    if (!sync_ranks(group, NULL, NULL, error))
+    if (!sync_ranks(self, NULL, NULL, error))
         return false;
     size_t pieces = DIVIDE_UP(count, PIECE_FLOATS);
     job.first_piece = (int)(pieces * (size_t)handle->rank / (size_t)handle->world);
     int end_piece = (int)(pieces * (size_t)(handle->rank + 1) / (size_t)handle->world);
     cpu_each_row(self, reduce_own_piece, &job, end_piece - job.first_piece, PIECE_FLOATS);
-    return sync_ranks(group, NULL, NULL, error);
+    return sync_ranks(self, NULL, NULL, error);
 }
 
 static void gather_row(const gather_job *job, int to_rank, int row) {
-    const cpu_group *group = job->group;
-    float *out = group->buffers[to_rank].out + (size_t)row * (size_t)job->width;
-    for (int rank = 0; rank < group->ranks; rank++) {
-        const rank_buffers *from = &group->buffers[rank];
+    const rank_buffers *buffers = job->maker->stage->buffers;
+    float *out = buffers[to_rank].out + (size_t)row * (size_t)job->width;
+    for (int rank = 0; rank < job->maker->comm.world; rank++) {
+        const rank_buffers *from = &buffers[rank];
         if (from->in.width > 0)
             memcpy(out + from->first_channel, row_of(from->in, row),
                    (size_t)from->in.width * sizeof(float));
@@ -87,7 +87,7 @@ static void gather_row(const gather_job *job, int to_rank, int row) {
 
 static void gather_everything(void *context) {
     const gather_job *job = context;
-    for (int rank = 0; rank < job->group->ranks; rank++)
+    for (int rank = 0; rank < job->maker->comm.world; rank++)
         for (int row = 0; row < job->rows; row++)
             gather_row(job, rank, row);
 }
@@ -107,18 +107,17 @@ static rank_buffers gather_buffers(const gather_args *args, int rank) {
 
 static bool all_gather(comm *handle, const gather_args *args, int rows, infer_error *error) {
     const cpu_device *self = (cpu_device *)handle;
-    cpu_group *group = self->group;
-    if (!cpu_still_running(group, error))
+    if (!cpu_still_running(self->group, error))
         return false;
-    group->buffers[handle->rank] = gather_buffers(args, handle->rank);
-    gather_job job = {group, rows, args->out.width};
+    self->stage->buffers[handle->rank] = gather_buffers(args, handle->rank);
+    gather_job job = {self, rows, args->out.width};
     if ((size_t)rows * (size_t)job.width <= SMALL_FLOATS)
-        return sync_ranks(group, gather_everything, &job, error);
+        return sync_ranks(self, gather_everything, &job, error);
 
-    if (!sync_ranks(group, NULL, NULL, error))
+    if (!sync_ranks(self, NULL, NULL, error))
         return false;
     cpu_each_row(self, gather_own_row, &job, rows, job.width);
-    return sync_ranks(group, NULL, NULL, error);
+    return sync_ranks(self, NULL, NULL, error);
 }
 
 comm *cpu_connect(device *self, infer_error *error) {
@@ -126,5 +125,7 @@ comm *cpu_connect(device *self, infer_error *error) {
     owner->comm.transport = "shared memory";
     owner->comm.all_reduce = all_reduce;
     owner->comm.all_gather = all_gather;
+    owner->comm.send = cpu_send;
+    owner->comm.receive = cpu_receive;
     return cpu_still_running(owner->group, error) ? &owner->comm : NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "base/barrier.h"
+#include "base/handoff.h"
 #include "base/pool.h"
 #include "cpu/kernel_set.h"
 
@@ -15,12 +16,21 @@ typedef struct {
     int first_channel; /* where they go */
 } rank_buffers;
 
+/* The ranks that make collectives together. */
+typedef struct {
+    _Alignas(CACHE_LINE) barrier barrier;
+    rank_buffers *buffers; /* [ranks of a stage] */
+} cpu_stage;
+
 typedef struct {
     kernel_set kernels;
-    int ranks, threads;
+    int ranks, stage_ranks, threads;
     bool deterministic;
-    barrier barrier;
-    rank_buffers buffers[]; /* [ranks] */
+    bool spin; /* as for event_wait */
+    atomic_bool aborted;
+    cpu_stage stages[INFER_MAX_RANKS];
+    rank_buffers buffers[INFER_MAX_RANKS];
+    handoff sent[INFER_MAX_RANKS]; /* by each rank, to the next stage */
 } cpu_group;
 
 /* Cosines and sines for each row of the step, kept while layers ask for the same RoPE. */
@@ -64,6 +74,8 @@ static inline void *workspace_take(workspace *from, size_t bytes) {
 typedef struct {
     comm comm; /* first, so that a comm is also its device */
     cpu_group *group;
+    int rank; /* among all stages */
+    cpu_stage *stage;
     const kernel_set *kernels;
     pthread_t host; /* the last thread to have joined the rank's NUMA node */
     pool *workers;
@@ -186,6 +198,13 @@ row_function cpu_search_row, cpu_pick_row;
 row_function cpu_top_k_row, cpu_sample_row, cpu_score_row;
 bool cpu_post(device *handle, const int32_t *results, int count, infer_error *error);
 bool cpu_collect(device *handle, int32_t *results, int count, infer_error *error);
+
+/* stages.c */
+/* Between a message's values and its packed form. */
+void cpu_pack(const stage_message *message, int rows);
+void cpu_unpack(const stage_message *message, const float *packed, int rows);
+bool cpu_send(comm *handle, const stage_message *message, int rows, infer_error *error);
+bool cpu_receive(comm *handle, const stage_message *message, int rows, infer_error *error);
 
 /* comm.c */
 comm *cpu_connect(device *self, infer_error *error);

@@ -17,13 +17,6 @@
  * twice this many collectives ahead of its GPU. */
 enum { COLLECTIVES_PER_EVENT = 8 };
 
-#define NCCL_OK(call) nccl_succeeded(&self->group->nccl, self->gpu, RANK_CALL(call), error)
-
-/* After a call for several GPUs, NCCL does not promise which one is current. */
-static bool return_to_own_gpu(gpu_rank *self, infer_error *error) {
-    return RANK_OK(cudaSetDevice(self->gpu));
-}
-
 static bool connect_all(gpu_rank *self, infer_error *error) {
     gpu_group *group = self->group;
     int numbers[INFER_MAX_RANKS];
@@ -196,7 +189,7 @@ static bool oneshot_all_gather(gpu_rank *self, const gather_blocks *blocks, acti
 bool connect_ranks(gpu_rank *self, infer_error *error) {
     bool has_nccl = self->group->nccl.loaded;
     self->comm.transport = has_nccl ? "NCCL" : "copies";
-    return (has_nccl ? nccl_connect : host_barrier)(self, error);
+    return (has_nccl && self->comm.world > 1 ? nccl_connect : host_barrier)(self, error);
 }
 
 bool host_all_reduce(gpu_rank *self, void *values, size_t count, dtype type, infer_error *error) {

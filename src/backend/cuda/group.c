@@ -181,18 +181,18 @@ bool any_gpu_is_usable(infer_error *error) {
     return false;
 }
 
-static bool take_usable_gpus(gpu_group *group, const gpu_list *visible,
+static bool take_usable_gpus(gpu_list *taken, int ranks, const gpu_list *visible,
                              const infer_callbacks *callbacks, infer_error *error) {
-    for (int number = 0; number < visible->count && group->gpu_count < group->world; number++) {
+    for (int number = 0; number < visible->count && taken->count < ranks; number++) {
         if (is_new_enough(&visible->gpus[number], error))
-            group->gpus[group->gpu_count++] = visible->gpus[number];
+            taken->gpus[taken->count++] = visible->gpus[number];
         else
             log_line(callbacks, INFER_LOG_NOTE, "%s; leaving it out", error->message);
     }
-    return group->gpu_count > 0;
+    return taken->count > 0;
 }
 
-static bool take_named_gpus(gpu_group *group, const gpu_list *visible, const group_options *options,
+static bool take_named_gpus(gpu_list *taken, const gpu_list *visible, const group_options *options,
                             infer_error *error) {
     for (int i = 0; i < options->gpu_count; i++) {
         int number = options->gpus[i];
@@ -204,10 +204,10 @@ static bool take_named_gpus(gpu_group *group, const gpu_list *visible, const gro
             if (options->gpus[earlier] == number)
                 return FAIL(error, INFER_ERROR_ARGUMENT,
                             "GPU %d is named twice; name it once, and ranks will share it", number);
-        if (i < group->world && !is_new_enough(&visible->gpus[number], error))
+        if (i < options->ranks && !is_new_enough(&visible->gpus[number], error))
             return false;
-        if (i < group->world)
-            group->gpus[group->gpu_count++] = visible->gpus[number];
+        if (i < options->ranks)
+            taken->gpus[taken->count++] = visible->gpus[number];
     }
     return true;
 }
@@ -269,14 +269,24 @@ static bool oneshot_is_possible(const gpu_group *group, infer_error *error) {
            query_driver("CUDA's query of peer access", check_peers, &used, sizeof used, 1, error);
 }
 
-static bool choose_oneshot(gpu_group *group, const infer_callbacks *callbacks, infer_error *error) {
-    gpu_switches *switches = &group->switches;
-    switches->oneshot = gpu_wants_oneshot(switches, group->world, ranks_per_gpu(group));
-    if (!switches->oneshot || oneshot_is_possible(group, error))
+/* All stages have one size of workspace, so they choose alike. */
+static void set_oneshot(gpu_group *stages, bool on) {
+    for (gpu_group *group = stages; group < stages + stages->stages; group++)
+        group->switches.oneshot = on;
+}
+
+static bool choose_oneshot(gpu_group *stages, const infer_callbacks *callbacks,
+                           infer_error *error) {
+    const gpu_switches *switches = &stages->switches;
+    set_oneshot(stages, gpu_wants_oneshot(switches, stages->world, ranks_per_gpu(stages)));
+    bool possible = true;
+    for (int stage = 0; switches->oneshot && possible && stage < stages->stages; stage++)
+        possible = oneshot_is_possible(&stages[stage], error);
+    if (possible)
         return true;
     if (!switches->oneshot_may_fall_back)
         return FAIL(error, error->status, "%s" ONESHOT_REMEDY, error->message);
-    switches->oneshot = false;
+    set_oneshot(stages, false);
     log_line(callbacks, INFER_LOG_NOTE, FALLBACK_NOTE "%s", error->message);
     return true;
 }
@@ -293,55 +303,75 @@ static bool check_launches(const gpu_group *group, infer_error *error) {
                 group->gpus[0].number);
 }
 
-static bool choose_collectives(gpu_group *group, const infer_callbacks *callbacks,
+static bool choose_collectives(gpu_group *stages, int gpus, const infer_callbacks *callbacks,
                                infer_error *error) {
-    if (!choose_oneshot(group, callbacks, error))
+    if (!choose_oneshot(stages, callbacks, error))
         return false;
-    if (group->gpu_count < group->world)
+    int ranks = stages->world * stages->stages;
+    if (gpus < ranks)
         log_line(callbacks, INFER_LOG_NOTE,
-                 "%d ranks share %d GPU%s: the answer is the same, but --tp %d is faster",
-                 group->world, group->gpu_count, group->gpu_count > 1 ? "s" : "", group->gpu_count);
-    else if (group->world > 1 && !nccl_load(&group->nccl, callbacks, error))
+                 "%d ranks share %d GPU%s: the answer is the same, but --tp %d%s is faster", ranks,
+                 gpus, gpus > 1 ? "s" : "", gpus, stages->stages > 1 ? " --pp 1" : "");
+    else if (ranks > 1 && !nccl_load(&stages->nccl, callbacks, error))
         return false;
-    return check_launches(group, error);
+    for (int stage = 1; stage < stages->stages; stage++)
+        stages[stage].nccl = stages->nccl;
+    return check_launches(stages, error);
 }
 
 static void log_ranks(const gpu_group *group, const infer_callbacks *callbacks) {
-    for (int rank = 0; rank < group->world; rank++) {
+    for (int rank = 0; rank < group->world * group->stages; rank++) {
         device_facts facts;
         cuda_describe(group, rank, &facts);
         log_line(callbacks, INFER_LOG_DETAIL, "rank %d runs on %s", rank, facts.name);
     }
 }
 
+/* The ranks take the GPUs in turn. */
+static void set_up_stage(gpu_group *group, int stage, const group_options *options,
+                         const gpu_list *taken) {
+    int world = ranks_of_stage(options);
+    *group = (gpu_group){.stage = stage,
+                         .stages = options->ranks / world,
+                         .world = world,
+                         .sharers = DIVIDE_UP(options->ranks, taken->count),
+                         .gpu_count = MIN(taken->count, world),
+                         .first_used = MIN(MAX(taken->count - stage * world, 0), world),
+                         .switches = options->switches,
+                         .fast = gpu_fast_paths(&options->switches),
+                         .reference = options->reference,
+                         .deadline_seconds = DEADLINE_SECONDS,
+                         .abort_flag_lock = PTHREAD_MUTEX_INITIALIZER};
+    for (int i = 0; i < group->gpu_count; i++)
+        group->gpus[i] = taken->gpus[(stage * world + i) % taken->count];
+    for (int rank = 0; rank < world; rank++)
+        group->watches[rank].deadline_scale = START_DEADLINE_SCALE;
+}
+
 device_group *cuda_open(const group_options *options, infer_error *error) {
-    gpu_list visible;
+    gpu_list visible, taken = {0};
     if (!gpu_check_tiles(options->switches.tiles, error) || !list_gpus(&visible, error))
         return NULL;
-    gpu_group *group = calloc(1, sizeof *group);
-    if (!group) {
+    bool chosen = options->gpu_count > 0 ? take_named_gpus(&taken, &visible, options, error)
+                                         : take_usable_gpus(&taken, options->ranks, &visible,
+                                                            options->callbacks, error);
+    if (!chosen || !measure_gpus(taken.gpus, taken.count, error))
+        return NULL;
+    int count = options->ranks / ranks_of_stage(options);
+    gpu_group *stages = aligned_alloc(CACHE_LINE, (size_t)count * sizeof *stages);
+    if (!stages) {
         FAIL_MEMORY(error);
         return NULL;
     }
     nvtxInitialize(0); /* before any rank's thread opens a range */
-    group->abort_flag_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    group->world = options->ranks;
-    group->switches = options->switches;
-    group->reference = options->reference;
-    group->fast = gpu_fast_paths(&options->switches);
-    group->deadline_seconds = DEADLINE_SECONDS;
-    for (int rank = 0; rank < group->world; rank++)
-        group->watches[rank].deadline_scale = START_DEADLINE_SCALE;
-    bool chosen = options->gpu_count > 0
-                      ? take_named_gpus(group, &visible, options, error)
-                      : take_usable_gpus(group, &visible, options->callbacks, error);
-    if (!chosen || !choose_collectives(group, options->callbacks, error) ||
-        !measure_gpus(group->gpus, group->gpu_count, error)) {
-        cuda_close(group);
+    for (int stage = 0; stage < count; stage++)
+        set_up_stage(&stages[stage], stage, options, &taken);
+    if (!choose_collectives(stages, taken.count, options->callbacks, error)) {
+        cuda_close(stages);
         return NULL;
     }
-    log_ranks(group, options->callbacks);
-    return group;
+    log_ranks(stages, options->callbacks);
+    return stages;
 }
 
 uint64_t cuda_reserve_bytes(const device_group *handle, uint64_t total_bytes) {
@@ -349,7 +379,8 @@ uint64_t cuda_reserve_bytes(const device_group *handle, uint64_t total_bytes) {
 }
 
 void cuda_describe(const device_group *handle, int rank, device_facts *facts) {
-    const gpu_facts *gpu = gpu_of(handle, rank);
+    const gpu_group *stages = handle;
+    const gpu_facts *gpu = gpu_of(&stages[rank / stages->world], rank % stages->world);
     uint64_t reserve = MIN(cuda_reserve_bytes(handle, gpu->total_bytes), gpu->free_bytes);
     *facts = (device_facts){.memory_id = gpu->number,
                             .free_bytes = gpu->free_bytes - reserve,
@@ -364,7 +395,7 @@ bool cuda_shrink_workspace(device_group *handle, const infer_callbacks *callback
     gpu_switches *switches = &((gpu_group *)handle)->switches;
     if (!switches->oneshot || !switches->oneshot_may_fall_back)
         return false;
-    switches->oneshot = false;
+    set_oneshot(handle, false);
     log_line(callbacks, INFER_LOG_NOTE, FALLBACK_NOTE "no memory is left for one-shot");
     return true;
 }
@@ -385,9 +416,14 @@ void abort_oneshot(gpu_group *group) {
 }
 
 void cuda_abort(device_group *handle) {
-    gpu_group *group = handle;
-    atomic_store(&group->aborted, true);
-    abort_oneshot(group);
+    gpu_group *stages = handle, *end = stages + stages->stages;
+    for (gpu_group *group = stages; group < end; group++)
+        atomic_store(&group->aborted, true);
+    for (gpu_group *group = stages; group < end; group++) {
+        abort_oneshot(group);
+        for (int rank = 0; rank < group->world; rank++)
+            handoff_abort(&group->sent[rank]);
+    }
 }
 
 double grace_seconds(const gpu_group *group) {
@@ -395,13 +431,14 @@ double grace_seconds(const gpu_group *group) {
 }
 
 bool cuda_give_up(device_group *handle, int rank, double elapsed, infer_error *error) {
-    gpu_group *group = handle;
+    gpu_group *stages = handle, *group = &stages[rank / stages->world];
+    rank %= stages->world;
     rank_watch *watch = &group->watches[rank];
     bool stopping = atomic_load(&group->aborted) || atomic_load(&watch->detaching);
     double timeout = stopping ? grace_seconds(group) : deadline_of(group, rank);
     if (!watch_gives_up(&watch->calls, elapsed, timeout))
         return false;
-    group->has_lost_ranks = true;
+    stages->has_lost_ranks = true;
     const char *source = watch->calls.source;
     error_set(error, INFER_ERROR_DEVICE, "GPU %d: %.*s did not return in %g s" STUCK_ADVICE "%s",
               gpu_of(group, rank)->number, (int)strcspn(source, "("), source, timeout,

@@ -1,10 +1,11 @@
-/* Finds the GPUs of one engine, and holds what its ranks share. backend.h has the contracts of the
- * cuda_* functions in this folder. */
+/* Finds the GPUs of one engine, and holds what the ranks of each stage share. backend.h has the
+ * contracts of the cuda_* functions in this folder. */
 #pragma once
 
 #include <pthread.h>
 
 #include "backend/gpu_layout/layout.h"
+#include "base/handoff.h"
 #include "base/numbers.h"
 #include "cuda/fast_paths.h"
 #include "libraries.h"
@@ -39,9 +40,13 @@ typedef struct {
     atomic_bool detaching;
 } rank_watch;
 
+/* One stage. The stages are an array, which is the device_group. */
 typedef struct {
-    int world;
-    int gpu_count; /* in use */
+    int stage, stages;
+    int world;      /* its ranks, which are numbered from 0 here */
+    int sharers;    /* the most ranks, of all stages, on one GPU */
+    int gpu_count;  /* in use */
+    int first_used; /* how many of those no earlier stage has */
     gpu_facts gpus[INFER_MAX_RANKS];
     gpu_switches switches;
     fast_paths fast; /* as chosen; launch code tests each rank's copy, in its gpu_queue */
@@ -54,7 +59,8 @@ typedef struct {
     gpu_rank *ranks[INFER_MAX_RANKS];
     rank_watch watches[INFER_MAX_RANKS];
     bool has_lost_ranks;
-    atomic_int attached;
+    atomic_int attached;           /* the first stage counts those of all */
+    handoff sent[INFER_MAX_RANKS]; /* by each rank, to the next stage */
     atomic_bool aborted;
     atomic_uint failed_captures;    /* by any rank, so far */
     atomic_ullong barrier_arrivals; /* at every host_barrier so far */
@@ -72,13 +78,17 @@ static inline const gpu_facts *gpu_of(const gpu_group *group, int rank) {
     return &group->gpus[rank % group->gpu_count];
 }
 
-/* On the GPU that has the most. */
+static inline gpu_group *first_stage(gpu_group *group) {
+    return group - group->stage;
+}
+
 static inline int ranks_per_gpu(const gpu_group *group) {
-    return DIVIDE_UP(group->world, group->gpu_count);
+    return group->sharers;
 }
 
 static inline gpu_setup setup_of(const gpu_group *group) {
     return (gpu_setup){.world = group->world,
+                       .stages = group->stages,
                        .ranks_per_gpu = ranks_per_gpu(group),
                        .nccl = group->nccl.loaded,
                        .oneshot = group->switches.oneshot,

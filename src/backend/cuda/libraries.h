@@ -57,6 +57,8 @@ typedef struct {
     __typeof__(ncclGroupEnd) *GroupEnd;
     __typeof__(ncclAllReduce) *AllReduce;
     __typeof__(ncclAllGather) *AllGather;
+    __typeof__(ncclSend) *Send;
+    __typeof__(ncclRecv) *Recv;
 } nccl_library;
 
 /* The library stays loaded until the process ends, as threads of its own may outlive its users. */

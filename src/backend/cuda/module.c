@@ -13,6 +13,7 @@
 #include "matmul.h"
 #include "oneshot_start.h"
 #include "self_check.h"
+#include "stages.h"
 #include "step.h"
 #include "weights.h"
 
@@ -23,8 +24,8 @@ static size_t cuda_workspace_bytes(const device_group *handle, const step_limits
     return gpu_workspace_bytes(setup_of(handle), limits);
 }
 
-static bool create_event(gpu_rank *self, cudaEvent_t *event, infer_error *error) {
-    return RANK_OK(cudaEventCreateWithFlags(event, cudaEventDisableTiming));
+static bool create_event(gpu_rank *self, cudaEvent_t *made, infer_error *error) {
+    return RANK_OK(cudaEventCreateWithFlags(made, cudaEventDisableTiming));
 }
 
 static bool allocate_step_buffer(gpu_rank *self, step_buffer *slot, infer_error *error) {
@@ -173,7 +174,8 @@ static const backend cuda;
 
 static device *cuda_attach(device_group *handle, int rank, const step_limits *limits,
                            infer_error *error) {
-    gpu_group *group = handle;
+    gpu_group *stages = handle, *group = &stages[rank / stages->world];
+    rank %= stages->world;
     /* The grouped experts' kernels count their inputs' 16-byte chunks in 32 bits. */
     int64_t row_chunks = (int64_t)limits->experts_per_token *
                          DIVIDE_UP(MAX(limits->expert_width, limits->expert_columns), ROW_PADDING);
@@ -200,39 +202,56 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
         return NULL;
     }
     group->ranks[rank] = self;
-    atomic_fetch_add(&group->attached, 1);
+    atomic_fetch_add(&stages->attached, 1);
     return self;
 }
 
 static comm *cuda_connect(device *handle, infer_error *error) {
     gpu_rank *self = handle;
-    self->queue.fast &= ~self->group->differing; /* every GPU has now had its self-check */
+    const gpu_group *stages = first_stage(self->group);
+    for (int stage = 0; stage < stages->stages; stage++)
+        self->queue.fast &= ~stages[stage].differing; /* every GPU has now had its self-check */
     self->comm.all_reduce = cuda_all_reduce;
     self->comm.all_gather = cuda_all_gather;
+    self->comm.send = cuda_send;
+    self->comm.receive = cuda_receive;
     nvtxRangePushA("connect");
     self->watch->deadline_scale = 1;
-    bool connected = connect_ranks(self, error) && check_links(self, error);
+    bool connected = link_to_previous_stage(self, error) && connect_ranks(self, error) &&
+                     check_links(self, error) && link_to_next_stage(self, error);
     nvtxRangePop();
     return connected ? &self->comm : NULL;
+}
+
+/* An abort may wait for the whole GPU, so the communicator that may be stuck goes first. */
+static void abort_communicators(const gpu_rank *self) {
+    const ncclComm_t both[] = {self->linking ? self->stage_nccl : self->nccl,
+                               self->linking ? self->nccl : self->stage_nccl};
+    for (size_t i = 0; i < COUNT_OF(both); i++)
+        if (both[i])
+            self->group->nccl.CommAbort(both[i]);
 }
 
 /* Queued work may read another rank's memory, or wait in a collective that only an abort ends. So
  * the last rank to leave frees them all. If a GPU is stuck, its memory is left to the driver. */
 static void leave_group(gpu_rank *self) {
-    gpu_group *group = self->group;
-    abort_oneshot(group);
-    if (self->nccl)
-        group->nccl.CommAbort(self->nccl);
-    if (atomic_fetch_sub(&group->attached, 1) > 1)
+    gpu_group *stages = first_stage(self->group), *end = stages + stages->stages;
+    abort_oneshot(self->group);
+    abort_communicators(self);
+    if (atomic_fetch_sub(&stages->attached, 1) > 1)
         return;
-    set_abort_flag(group, NULL);
     bool idle = true;
-    for (int rank = 0; rank < group->world; rank++)
-        idle = idle && (!group->ranks[rank] || drain_stream(group->ranks[rank]));
-    for (int rank = 0; rank < group->world; rank++) {
-        if (group->ranks[rank])
-            free_rank(group->ranks[rank], idle);
-        group->ranks[rank] = NULL;
+    for (gpu_group *group = stages; group < end; group++) {
+        set_abort_flag(group, NULL);
+        for (int rank = 0; rank < group->world; rank++)
+            idle = idle && (!group->ranks[rank] || drain_stream(group->ranks[rank]));
+    }
+    for (gpu_group *group = stages; group < end; group++) {
+        for (int rank = 0; rank < group->world; rank++) {
+            if (group->ranks[rank])
+                free_rank(group->ranks[rank], idle);
+            group->ranks[rank] = NULL;
+        }
     }
 }
 

@@ -83,13 +83,15 @@ bool still_running(const gpu_rank *self, infer_error *error) {
     return !atomic_load(&self->group->aborted) || FAIL(error, INFER_CANCELLED, "cancelled");
 }
 
-/* Not for use inside a host barrier: rank 0's thread may be using the communicator then. */
+/* Not for use inside a host barrier or a send: another thread may be using the communicator then.
+ */
 static bool nccl_is_healthy(const gpu_rank *self, infer_error *error) {
-    if (!self->nccl)
+    ncclComm_t in_use = self->linking ? self->stage_nccl : self->nccl;
+    if (!in_use)
         return true;
     const nccl_library *nccl = &self->group->nccl;
     ncclResult_t state = ncclSuccess;
-    ncclResult_t result = RANK_CALL(nccl->CommGetAsyncError(self->nccl, &state));
+    ncclResult_t result = RANK_CALL(nccl->CommGetAsyncError(in_use, &state));
     return nccl_succeeded(nccl, self->gpu, result == ncclSuccess ? state : result, error);
 }
 
@@ -122,11 +124,11 @@ static bool oneshot_is_healthy(const gpu_rank *self, infer_error *error) {
 }
 
 /* With no event, waits for the whole stream. */
-static bool wait_for_gpu(gpu_rank *self, cudaEvent_t event, infer_error *error) {
+static bool wait_for_gpu(gpu_rank *self, cudaEvent_t awaited, infer_error *error) {
     waiter wait = start_waiting(GPU_SPIN_SECONDS);
     cudaError_t status;
-    while ((status = event ? RANK_CALL(cudaEventQuery(event))
-                           : RANK_CALL(cudaStreamQuery(self->stream))) == cudaErrorNotReady)
+    while ((status = awaited ? RANK_CALL(cudaEventQuery(awaited))
+                             : RANK_CALL(cudaStreamQuery(self->stream))) == cudaErrorNotReady)
         if (!nccl_is_healthy(self, error) ||
             !keep_waiting(self, &wait, "its work to finish", error))
             return false;
@@ -139,8 +141,8 @@ bool wait_for_stream(gpu_rank *self, infer_error *error) {
     return wait_for_gpu(self, NULL, error);
 }
 
-bool wait_for_event(gpu_rank *self, cudaEvent_t event, infer_error *error) {
-    return wait_for_gpu(self, event, error);
+bool wait_for_event(gpu_rank *self, cudaEvent_t awaited, infer_error *error) {
+    return wait_for_gpu(self, awaited, error);
 }
 
 bool host_barrier(gpu_rank *self, infer_error *error) {

@@ -67,6 +67,8 @@ struct gpu_rank {
     int piece_floats;
     cudaEvent_t collective_event; /* what a later collective waits for */
     ncclComm_t nccl;
+    ncclComm_t stage_nccl;   /* with the ranks in its place of the other stages */
+    atomic_bool linking;     /* a message on that may be in its stream */
     collective_call pending; /* rank 0's thread may make this call for the rank */
     unsigned nccl_calls;
     oneshot_links oneshot;
@@ -89,6 +91,12 @@ static inline dtype type_in_step(const gpu_rank *self, bool may_be_bf16) {
 #define RANK_CALL(call) WATCHED(&self->watch->calls, call)
 #define RANK_OK(call) cuda_succeeded(self->gpu, RANK_CALL(call), #call, error)
 #define CUBLAS_OK(call) cublas_succeeded(self->gpu, RANK_CALL(call), #call, error)
+#define NCCL_OK(call) nccl_succeeded(&self->group->nccl, self->gpu, RANK_CALL(call), error)
+
+/* After a call for several GPUs, NCCL does not promise which one is current. */
+static inline bool return_to_own_gpu(gpu_rank *self, infer_error *error) {
+    return RANK_OK(cudaSetDevice(self->gpu));
+}
 
 /* ---- Memory, which lasts as long as the rank ---- */
 
@@ -111,7 +119,7 @@ void free_allocations(gpu_rank *self, bool idle);
 bool still_running(const gpu_rank *self, infer_error *error);
 
 bool wait_for_stream(gpu_rank *self, infer_error *error);
-bool wait_for_event(gpu_rank *self, cudaEvent_t event, infer_error *error);
+bool wait_for_event(gpu_rank *self, cudaEvent_t awaited, infer_error *error);
 
 /* Waits until the threads of all ranks are here. It does not wait for their GPUs. */
 bool host_barrier(gpu_rank *self, infer_error *error);

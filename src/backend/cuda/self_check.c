@@ -196,7 +196,7 @@ static bool run_against_cpu(checker *c, infer_error *error) {
 
 bool run_self_check(gpu_rank *self, const backend *api, infer_error *error) {
     gpu_group *group = self->group;
-    if (!group->reference || self->comm.rank >= group->gpu_count)
+    if (!group->reference || self->comm.rank >= group->first_used)
         return true;
     checker *c = calloc(1, sizeof *c);
     if (!c)
@@ -240,17 +240,23 @@ static void log_details(const gpu_group *group, int index, const infer_callbacks
     buffer_free(&paths);
 }
 
+/* `warned` has the paths that another GPU's check has turned off. */
+static void log_check(const gpu_group *group, int index, fast_paths *warned,
+                      const infer_callbacks *callbacks) {
+    log_details(group, index, callbacks);
+    for (fast_path path = 0; path < FAST_PATH_COUNT; path++)
+        if (is_on(group->checks[index].differing & ~*warned, path))
+            log_line(callbacks, INFER_LOG_WARNING,
+                     "the self-check turned off %s, whose results differed on %s; answers stay "
+                     "right, but may be slower; " REPORT_REQUEST,
+                     FAST_PATH_NAMES[path], name_gpu(group, index).text);
+    *warned |= group->checks[index].differing;
+}
+
 void cuda_log_checks(const device_group *handle, const infer_callbacks *callbacks) {
-    const gpu_group *group = handle;
+    const gpu_group *stages = handle;
     fast_paths warned = 0;
-    for (int index = 0; group->reference && index < group->gpu_count; index++) {
-        log_details(group, index, callbacks);
-        for (fast_path path = 0; path < FAST_PATH_COUNT; path++)
-            if (is_on(group->checks[index].differing & ~warned, path))
-                log_line(callbacks, INFER_LOG_WARNING,
-                         "the self-check turned off %s, whose results differed on %s; answers stay "
-                         "right, but may be slower; " REPORT_REQUEST,
-                         FAST_PATH_NAMES[path], name_gpu(group, index).text);
-        warned |= group->checks[index].differing;
-    }
+    for (const gpu_group *group = stages; group < stages + stages->stages; group++)
+        for (int index = 0; group->reference && index < group->first_used; index++)
+            log_check(group, index, &warned, callbacks);
 }

@@ -113,7 +113,7 @@ static bool queue_task(gpu_rank *self, task work, infer_error *error) {
     return buffer_check(&self->tasks, error) && still_running(self, error);
 }
 
-static bool flush_tasks(gpu_rank *self, infer_error *error) {
+bool flush_tasks(gpu_rank *self, infer_error *error) {
     const task *tasks = (const task *)self->tasks.data;
     int count = (int)(self->tasks.length / sizeof *tasks);
     if (count == 0)

@@ -18,3 +18,6 @@ bool cuda_all_gather(comm *handle, const gather_args *args, int rows, infer_erro
 
 bool cuda_write(device *handle, void *to, const void *from, size_t bytes, infer_error *error);
 bool cuda_read(device *handle, void *to, const void *from, size_t bytes, infer_error *error);
+
+/* Launches what has been queued of the step. */
+bool flush_tasks(gpu_rank *self, infer_error *error);

@@ -19,11 +19,12 @@ static device_group *open_group(const group_options *options, infer_error *error
         FAIL_MEMORY(error);
         return NULL;
     }
-    int world = options->ranks;
+    int world = ranks_of_stage(options);
     gpu_setup setup = {
         .world = world,
+        .stages = options->ranks / world,
         .ranks_per_gpu = 1,
-        .nccl = world > 1,
+        .nccl = options->ranks > 1,
         .oneshot = world <= ONESHOT_MOST_RANKS && gpu_wants_oneshot(switches, world, 1),
         .deterministic = switches->deterministic,
         .self_check = options->reference,

@@ -14,7 +14,8 @@ enum { MOST_GRAPH_ROWS = 256 };
 
 /* What the sizes depend on, of a group of GPUs. */
 typedef struct {
-    int world, ranks_per_gpu;
+    int world; /* the ranks of one stage */
+    int stages, ranks_per_gpu;
     bool nccl, oneshot, deterministic, self_check;
 } gpu_setup;
 

@@ -7,10 +7,13 @@
 #define RANK_RESERVE (128 * MEBIBYTE)
 #define GRAPH_RESERVE (256 * MEBIBYTE)
 #define NCCL_RESERVE(total_bytes) MAX(768 * MEBIBYTE, (total_bytes) / 32)
+/* For a second communicator, between stages. It has buffers of its own, and shares the stacks. */
+#define LINK_RESERVE (256 * MEBIBYTE)
 
 uint64_t gpu_reserve_bytes(gpu_setup setup, uint64_t total_bytes) {
+    uint64_t links = setup.world > 1 && setup.stages > 1 ? LINK_RESERVE : 0;
     return RANK_RESERVE * setup.ranks_per_gpu + GRAPH_RESERVE +
-           (setup.nccl ? NCCL_RESERVE(total_bytes) : 0);
+           (setup.nccl ? NCCL_RESERVE(total_bytes) + links : 0);
 }
 
 /* ---- Matmuls ---- */
@@ -52,7 +55,8 @@ batch_header largest_padded_batch(const step_limits *limits) {
 }
 
 size_t batch_bytes(const step_limits *limits) {
-    return (tile_values(limits) + batch_lay_out(largest_padded_batch(limits)).end) * sizeof(int32_t);
+    return (tile_values(limits) + batch_lay_out(largest_padded_batch(limits)).end) *
+           sizeof(int32_t);
 }
 
 /* ---- Collectives ---- */

@@ -17,9 +17,9 @@ enum { MAX_KEY_BYTES = 64 };
 
 /* Results are comparable when these agree. The model's name may differ, as paths do. */
 static const char *const MODEL_KEYS[] = {"family", "parameters", "weight_dtype", NULL};
-static const char *const WORK_KEYS[] = {"tp",         "batch",    "prompt_tokens", "depth",
-                                        "new_tokens", "sharding", "moe_ep",        "tensor_split",
-                                        "device",     "dtype",    "deterministic", NULL};
+static const char *const WORK_KEYS[] = {
+    "tp",     "pp",           "batch",  "prompt_tokens", "depth",         "new_tokens", "sharding",
+    "moe_ep", "tensor_split", "device", "dtype",         "deterministic", NULL};
 
 /* ---- Reading ---- */
 
@@ -33,10 +33,20 @@ double number_or_nan(const json *node) {
     return json_is(node, JSON_NUMBER) ? node->number : NAN;
 }
 
+const json *bench_stages(const json *result) {
+    static const json one = {.number = 1, .kind = JSON_NUMBER, .is_integer = true};
+    const json *given = json_get(result, "pp");
+    return given ? given : &one;
+}
+
+static const json *field_of(const json *object, const char *key) {
+    return strcmp(key, "pp") == 0 ? bench_stages(object) : json_get(object, key);
+}
+
 /* A rate that was passed over would let a slowdown through. Only one new token leaves no decode. */
 static bool check_result(const char *name, const json *result, infer_error *error) {
     for (const char *const *key = WORK_KEYS; *key; key++)
-        if (!json_get(result, *key))
+        if (!field_of(result, *key))
             return FAIL(error, INFER_ERROR_FILE, "%s:%d: a result has no \"%s\"", name,
                         result->line, *key);
     bool decodes = number_or_nan(json_get(result, "new_tokens")) != 1;
@@ -85,7 +95,7 @@ typedef struct {
 static fields fields_of(const json *object, const char *const *keys) {
     fields found = {0};
     for (size_t i = 0; keys[i]; i++)
-        found.values[i] = json_get(object, keys[i]);
+        found.values[i] = field_of(object, keys[i]);
     return found;
 }
 
@@ -196,9 +206,13 @@ bool bench_gate(const comparison *self, double allowed, infer_error *error) {
         for (bench_phase phase = 0; phase < PHASE_COUNT; phase++) {
             double loss = -bench_change(self, result, phase);
             if (loss > allowed + ROUNDING) {
-                note("result %td (--tp %g, --batch %g, --prompt-tokens %g): %s is %.1f%% slower",
+                double pp = number_or_nan(bench_stages(result));
+                short_text stages = {""};
+                if (pp > 1)
+                    snprintf(stages.text, sizeof stages.text, " --pp %g", pp);
+                note("result %td (--tp %g%s, --batch %g, --prompt-tokens %g): %s is %.1f%% slower",
                      result - results->items + 1, number_or_nan(json_get(result, "tp")),
-                     number_or_nan(json_get(result, "batch")),
+                     stages.text, number_or_nan(json_get(result, "batch")),
                      number_or_nan(json_get(result, "prompt_tokens")), phase_name(phase),
                      100 * loss);
                 slower++;

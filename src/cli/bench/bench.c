@@ -29,10 +29,11 @@ static int pick_number(value_list list, size_t *index) {
     return item ? (int)strtol(item, NULL, 10) : UNSET;
 }
 
-/* --tp changes fastest, so that the results which a speed-up compares are close in time. */
+/* --tp and --pp change fastest, so that the results which a speed-up compares are close in time. */
 static settings settings_at(const settings *args, size_t index) {
     settings one = *args;
     one.tp = pick_number(args->sweeps.tp, &index);
+    one.pp = pick_number(args->sweeps.pp, &index);
     one.sharding = pick(args->sweeps.sharding, &index);
     one.batch = pick_number(args->sweeps.batch, &index);
     one.prompt_tokens = pick_number(args->sweeps.prompt_tokens, &index);
@@ -43,8 +44,12 @@ static settings settings_at(const settings *args, size_t index) {
 }
 
 static bool count_results(const settings *args, size_t *count, infer_error *error) {
-    const value_list lists[] = {args->sweeps.tp, args->sweeps.sharding, args->sweeps.batch,
-                                args->sweeps.prompt_tokens, args->sweeps.depth};
+    const value_list lists[] = {args->sweeps.tp,
+                                args->sweeps.pp,
+                                args->sweeps.sharding,
+                                args->sweeps.batch,
+                                args->sweeps.prompt_tokens,
+                                args->sweeps.depth};
     *count = 1;
     for (size_t i = 0; i < COUNT_OF(lists) && *count <= MAX_RESULTS; i++)
         *count *= MAX(lists[i].count, 1);
@@ -52,10 +57,10 @@ static bool count_results(const settings *args, size_t *count, infer_error *erro
            FAIL(error, INFER_ERROR_ARGUMENT, "the lists make more than %d results", MAX_RESULTS);
 }
 
-/* Each run of `ways` results differs only in --tp. */
+/* Each run of `ways` results differs only in --tp and --pp. */
 static void find_speedups(bench_result *results, size_t count, size_t ways) {
     for (size_t single = 0; ways > 1 && single < count; single++) {
-        if (results[single].engine.tp != 1)
+        if (bench_ranks(&results[single].engine) != 1)
             continue;
         bench_result *alike = results + single / ways * ways;
         for (size_t i = 0; i < ways; i++)
@@ -96,7 +101,8 @@ static bool sweep(const settings *args, arena *memory, buffer *out, infer_error 
         ok = visit(&results[i], true, memory, error);
     }
     if (ok) {
-        find_speedups(results, count, args->sweeps.tp.count);
+        find_speedups(results, count,
+                      MAX(args->sweeps.tp.count, 1) * MAX(args->sweeps.pp.count, 1));
         bench_format_json(out, &first, results, count);
     }
     loader_close(&first);

@@ -13,6 +13,10 @@ static inline const char *phase_name(bench_phase phase) {
     return phase == PREFILL ? "prefill" : "decode";
 }
 
+static inline int bench_ranks(const infer_engine_info *engine) {
+    return engine->tp * engine->pp;
+}
+
 /* ---- measure.c ---- */
 
 typedef struct {
@@ -56,6 +60,9 @@ const json *bench_read(arena *memory, const char *path, infer_error *error);
 
 /* A result's member "prefill_NAME" or "decode_NAME". */
 const json *phase_get(const json *result, bench_phase phase, const char *name);
+
+/* A result's "pp", which is 1 where a report has none. */
+const json *bench_stages(const json *result);
 
 /* NAN unless the node is a number. */
 double number_or_nan(const json *node);

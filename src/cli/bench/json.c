@@ -81,7 +81,8 @@ static void format_phase(buffer *out, bench_phase phase, const phase_result *res
 static void format_plan(buffer *out, const bench_result *result) {
     const settings *args = &result->args;
     const double *shares = args->tensor_split.items;
-    buffer_format(out, "\"tp\": %d, \"sharding\": ", result->engine.tp);
+    buffer_format(out, "\"tp\": %d, \"pp\": %d, \"sharding\": ", result->engine.tp,
+                  result->engine.pp);
     format_json_text(out, args->sharding);
     buffer_format(out, ", \"moe_ep\": %d, \"tensor_split\": \"",
                   given_or(args->moe_ep, args->expert_parallel ? result->engine.tp : 0));
@@ -94,7 +95,7 @@ static void format_work(buffer *out, const bench_result *result) {
     const settings *args = &result->args;
     const infer_engine_info *engine = &result->engine;
     buffer_format(out, "\"device\": \"%s\", \"threads\": %d, ", engine->device, engine->threads);
-    for (int rank = 0; rank < engine->tp; rank++) {
+    for (int rank = 0; rank < bench_ranks(engine); rank++) {
         buffer_append_text(out, rank ? ", " : "\"ranks\": [");
         format_json_text(out, engine->ranks[rank].name);
     }
@@ -115,7 +116,7 @@ static void format_memory(buffer *out, const bench_result *result) {
     uint64_t weights = 0;
     uint64_t cache = 0;
     uint64_t rest = 0;
-    for (int rank = 0; rank < result->engine.tp; rank++) {
+    for (int rank = 0; rank < bench_ranks(&result->engine); rank++) {
         const infer_device_info *device = &result->engine.ranks[rank];
         weights += device->weight_bytes;
         cache += device->kv_bytes;

@@ -254,11 +254,12 @@ static bool check_engine(const settings *args, const infer_engine *opened, infer
 
 static bool copy_engine_info(infer_engine_info *to, const infer_engine_info *from, arena *memory,
                              infer_error *error) {
-    infer_device_info *ranks = ARENA_NEW(memory, infer_device_info, (size_t)from->tp, error);
+    infer_device_info *ranks =
+        ARENA_NEW(memory, infer_device_info, (size_t)bench_ranks(from), error);
     *to = *from;
     to->ranks = ranks;
     to->device = arena_format(memory, error, "%s", from->device);
-    for (int rank = 0; ranks && rank < from->tp; rank++) {
+    for (int rank = 0; ranks && rank < bench_ranks(from); rank++) {
         ranks[rank] = from->ranks[rank];
         ranks[rank].name = arena_format(memory, error, "%s", from->ranks[rank].name);
         if (!ranks[rank].name)

@@ -14,7 +14,7 @@ typedef struct {
     bool markdown;
     const comparison *compared;
     const json *report, *results;
-    bool has_plans, has_depths;
+    bool has_plans, has_depths, has_stages;
 } page;
 
 static double number_of(const json *object, const char *key) {
@@ -23,6 +23,10 @@ static double number_of(const json *object, const char *key) {
 
 static double phase_number(const json *result, bench_phase phase, const char *name) {
     return number_or_nan(phase_get(result, phase, name));
+}
+
+static double ranks_of(const json *result) {
+    return number_of(result, "tp") * number_or_nan(bench_stages(result));
 }
 
 /* ---- The heading ---- */
@@ -40,7 +44,7 @@ static void append_text(const page *p, const json *text, const char *after) {
 static void format_devices(const page *p) {
     const json *widest = p->results->items;
     JSON_EACH (result, p->results)
-        if (number_of(result, "tp") > number_of(widest, "tp"))
+        if (ranks_of(result) > ranks_of(widest))
             widest = result;
     const char *last = "";
     JSON_EACH (name, json_get(widest, "ranks")) {
@@ -78,6 +82,7 @@ static void add_work(const page *p, table *rows, const json *result) {
     const char *plan = json_text(json_get(result, "sharding"));
     table_text(rows, "plan", plan || !p->has_plans ? plan : "default");
     table_number(rows, "tp", "%.0f", number_of(result, "tp"));
+    table_number(rows, "pp", "%.0f", p->has_stages ? number_or_nan(bench_stages(result)) : NAN);
     table_number(rows, "batch", "%.0f", number_of(result, "batch"));
     table_number(rows, "depth", "%.0f", p->has_depths ? number_of(result, "depth") : NAN);
     table_number(rows, "prompt", "%.0f", number_of(result, "prompt_tokens"));
@@ -153,9 +158,10 @@ static void format_profile(const page *p, const json *result, bench_phase phase)
 }
 
 void bench_format_report(buffer *out, const comparison *compared, bool markdown) {
-    page p = {out, markdown, compared, compared->report, compared->results, false, false};
+    page p = {out, markdown, compared, compared->report, .results = compared->results};
     JSON_EACH (result, p.results) {
         p.has_plans |= json_is_set(json_get(result, "sharding"));
+        p.has_stages |= number_or_nan(bench_stages(result)) > 1;
         p.has_depths |= number_of(result, "depth") > 0;
     }
     format_heading(&p);
