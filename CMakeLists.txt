@@ -28,14 +28,13 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>"
 include_directories(include src kernels)
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+include(cmake/system_packages.cmake)
 
 include(cmake/layers.cmake)
 include(cmake/cuda.cmake)
 add_subdirectory(kernels)
 add_subdirectory(src)
+add_subdirectory(python)
 add_subdirectory(tools)
 
 # What it takes to run a model from the build folder, and no more.
@@ -45,6 +44,10 @@ if(TARGET infer-cuda)
   add_dependencies(runnable infer-cuda)
 endif()
 
-include(cmake/install.cmake)
-enable_testing()
-add_subdirectory(tests)
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+else()
+  include(cmake/install.cmake)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,4 +1,3 @@
-pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 infer_layer(cli USES infer_frontend infer_hub infer_server infer_plan PkgConfig::EDIT)
 file(GLOB parts CONFIGURE_DEPENDS batch/*.c bench/*.c generate/*.c plan/*.c vllm/*.c)
 target_sources(infer_cli PRIVATE ${parts})

@@ -3,8 +3,6 @@
 #include "cli/console.h"
 #include "cli/input.h"
 
-enum { DEFAULT_COMPLETION_TOKENS = 256, DEFAULT_CHAT_TOKENS = 4096 };
-
 static float choose(const char *name, bool given, double setting, double from_model) {
     double value = given ? setting : from_model;
     detail("%s %g (%s)", name, value, given ? "flag" : "model's default");
@@ -87,16 +85,5 @@ infer_request_options sampling_options(const loader *llm) {
     infer_request_options options = sampling_defaults(llm);
     warn_of_unused_flags(args, &options);
     warn_if(args->logprobs != UNSET && !args->json, "--logprobs", "only --json shows them");
-    return options;
-}
-
-infer_request_options sampling_for_prompt(const infer_request_options *defaults,
-                                          token_list prompt) {
-    infer_request_options options = *defaults;
-    options.tokens = prompt.ids;
-    options.token_count = prompt.count;
-    options.new_text = prompt.is_chat && !prompt.continues;
-    options.max_tokens = given_or(options.max_tokens,
-                                  prompt.is_chat ? DEFAULT_CHAT_TOKENS : DEFAULT_COMPLETION_TOKENS);
     return options;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/prompt.h"
+#include "frontend/request_json.h"
 
 /* Compiles what --json-schema, --regex or --choice asks for, if one was given. */
 bool sampling_read_constraint(loader *llm, infer_error *error);
@@ -12,6 +13,3 @@ infer_request_options sampling_defaults(const loader *llm);
 
 /* The same where nothing will override them, so it warns of flags that can have no effect. */
 infer_request_options sampling_options(const loader *llm);
-
-/* The options for one prompt, with a default limit, since a reply may loop and never end. */
-infer_request_options sampling_for_prompt(const infer_request_options *defaults, token_list prompt);

@@ -15,6 +15,7 @@
 #define SETS(kind, member) FIELD_##kind, offsetof(infer_request_options, member)
 
 enum { MAX_FIELD_TYPOS = 3, MAX_PENALTY = 2, MAX_BIAS = 100, MAX_ID_DIGITS = 9 };
+enum { DEFAULT_COMPLETION_TOKENS = 256, DEFAULT_CHAT_TOKENS = 4096 };
 
 typedef enum {
     FIELD_INT,
@@ -269,4 +270,19 @@ bool request_read_tokens(const json *field, arena *memory, token_list *prompt, i
     }
     *prompt = (token_list){.ids = ids, .count = field->count};
     return true;
+}
+
+infer_request_options request_for_prompt(const infer_request_options *defaults, token_list prompt) {
+    infer_request_options options = *defaults;
+    options.tokens = prompt.ids;
+    options.token_count = prompt.count;
+    options.new_text = prompt.is_chat && !prompt.continues;
+    if (options.max_tokens == -1)
+        options.max_tokens = prompt.is_chat ? DEFAULT_CHAT_TOKENS : DEFAULT_COMPLETION_TOKENS;
+    return options;
+}
+
+bool request_shows_only_content(const infer_request_options *options, token_list prompt) {
+    const json *tools = json_get(prompt.fields, "tools");
+    return options->constraint && json_begin(tools) == json_end(tools);
 }

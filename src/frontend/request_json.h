@@ -31,6 +31,12 @@ bool request_refuse_unknown(const json *request, const char *const *others, infe
 /* Takes a field that lists token ids as the prompt. */
 bool request_read_tokens(const json *field, arena *memory, token_list *prompt, infer_error *error);
 
+/* The options for one prompt of the command or of Python. A max_tokens of -1 takes their default.
+ */
+infer_request_options request_for_prompt(const infer_request_options *defaults, token_list prompt);
+/* Whether a chat's text is its content alone, as all of the text should follow its constraint. */
+bool request_shows_only_content(const infer_request_options *options, token_list prompt);
+
 /* Reads whichever one of these is set: OpenAI's response_format, vLLM's structured_outputs, and
  * json_schema, regex and choice, which are named after the flags. The options also borrow from the
  * request. Their `name` is the field in quotes, or NULL if none asks for a constraint. */

@@ -1,4 +1,3 @@
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 infer_layer(text USES infer_base PkgConfig::PCRE2)
 file(GLOB jinja_sources CONFIGURE_DEPENDS jinja/*.c)
 target_sources(infer_text PRIVATE ${jinja_sources})

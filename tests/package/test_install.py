@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tarfile
 import tempfile
 import unittest
@@ -88,10 +87,6 @@ class Installed(unittest.TestCase):
         run("cmake", "-S", self.examples, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}")
         run("cmake", "--build", build)
         self.assertEqual(run(build / "embed", MODEL, "héllo"), self.wanted)
-
-    def test_the_python_example(self):
-        words = (sys.executable, self.examples / "embed.py", MODEL, "héllo")
-        self.assertEqual(run(*words, LD_LIBRARY_PATH=self.libraries), self.wanted)
 
     def test_the_man_page_has_every_command_and_flag(self):
         page = (self.prefix / "share/man/man1/infer.1").read_text().replace("\\-", "-")

@@ -54,7 +54,8 @@ bool watch_gives_up(call_watch *self, double elapsed, double timeout) {
 #define VERSION_FORMAT "%d.%d.%d"
 #define VERSION_PARTS(code) (code) / 10000, (code) / 100 % 100, (code) % 100
 #define INSTALL_ADVICE                                                                             \
-    "install NCCL 2.18 or later (libnccl2), add its folder to LD_LIBRARY_PATH, or use one GPU"
+    "install NCCL 2.18 or later (libnccl2, or the Python package's cuda extra), add its folder "   \
+    "to LD_LIBRARY_PATH, or use one GPU"
 
 #define FIND(name) (nccl->name = dlsym(library, "nccl" #name))
 

@@ -41,7 +41,7 @@ const backend *cuda_backend(infer_error *error) {
     if (!entry)
         error_set(error, INFER_ERROR_DEVICE,
                   "the CUDA module did not load (%s); add the CUDA Toolkit's lib64 folder to "
-                  "LD_LIBRARY_PATH",
+                  "LD_LIBRARY_PATH, or install the Python package's cuda extra",
                   dlerror());
     if (module)
         dlclose(module);

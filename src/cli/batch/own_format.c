@@ -121,7 +121,7 @@ static bool submit(batch_job *job, batch_context *shared, const json *request, a
            encode_prompt(shared->llm, request, scratch, &prompt, error) &&
            prepare_scores(job, shared->llm, request, prompt, error) &&
            submit_choices(job, shared->llm, request, scratch, prompt,
-                          sampling_for_prompt(&options, prompt), error);
+                          request_for_prompt(&options, prompt), error);
 }
 
 static bool wait_for_choices(batch_job *job, const batch_context *shared) {

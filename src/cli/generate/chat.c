@@ -60,7 +60,7 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
     bool ok = true;
     if (encode(chat, line, &memory, &prompt, error) &&
         check_context(chat, prompt, earlier == 0, error)) {
-        infer_request_options request = sampling_for_prompt(&chat->defaults, prompt);
+        infer_request_options request = request_for_prompt(&chat->defaults, prompt);
         if (prompt.is_chat) /* a person can stop a reply that loops */
             request.max_tokens = chat->defaults.max_tokens;
         ok = result_prepare(&reply, chat->llm, prompt, &request, error) &&

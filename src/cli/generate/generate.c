@@ -20,7 +20,7 @@ static bool generate_once(loader *llm, infer_error *error) {
     if (!read_prompt(llm, &prompt, error))
         return false;
     infer_request_options defaults = sampling_options(llm);
-    infer_request_options request = sampling_for_prompt(&defaults, prompt);
+    infer_request_options request = request_for_prompt(&defaults, prompt);
     /* Most chat replies are far below their default limit, so the KV cache need not hold it. */
     bool open_ended = prompt.is_chat && defaults.max_tokens == UNSET;
     size_t context = open_ended ? ANY_CONTEXT : prompt.count + (size_t)request.max_tokens;

@@ -7,6 +7,7 @@
 #include "cli/prompt.h"
 #include "cli/values.h"
 #include "frontend/format.h"
+#include "frontend/request_json.h"
 
 enum { INTERRUPT_POLL_MS = 50 };
 
@@ -45,8 +46,7 @@ bool result_prepare(request_result *self, const loader *llm, token_list prompt,
     self->has_logprobs = options->logprobs >= 0;
     if (!prompt.is_chat)
         return true;
-    const json *tools = json_get(prompt.fields, "tools");
-    self->content_only = options->constraint && json_begin(tools) == json_end(tools);
+    self->content_only = request_shows_only_content(options, prompt);
     return markup_for_chat(&llm->encoder, prompt.fields, prompt, options, &self->markup, error) &&
            infer_reply_open(self->markup, &self->parsed, error) == INFER_OK;
 }

@@ -1,0 +1,127 @@
+"""A loaded model: the handles behind an LLM."""
+
+import copy
+import random
+import tempfile
+from collections.abc import Mapping
+from ctypes import byref, c_int32, c_void_p
+from pathlib import Path
+from typing import Any
+
+from . import _structs as c
+from ._files import VOCABULARIES
+from ._model import Model
+from ._native import CALLBACKS, call, lib, logger, string, take_text, take_tokens
+from ._options import engine_options, plan_options
+from ._progress import ProgressBar
+from ._prompts import Prompt
+from ._scope import Scope
+from ._values import c_array, c_string, utf8
+from .errors import Error, FileError, UnsupportedError
+
+
+class Engine(Scope):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokenizer = self.chat = c_void_p()
+        self.no_text: Error | None = None  # why it takes no text, and why no conversation
+        self.no_chat: Error | None = None
+        self.spellings: dict[int, str] = {}
+
+    def load(self, name: object, settings: Mapping[str, Any]) -> None:
+        """Whatever can be refused without the weights is, before they are downloaded."""
+        split, options = plan_options(settings), engine_options(settings)
+        seed = settings.get("seed")
+        self.seeds = None if seed is None else random.Random(str(seed))
+        self.model = model = Model(self, name, settings, samples=True)
+        self.vocab_size: int = model.info().vocab_size
+        self.plan = model.plan(split)
+        self.open_tokenizer()
+        self.open_chat(settings.get("chat_template"))
+        if not options.random_weights:
+            model.files.fetch_weights()
+        options.tokenizer = self.tokenizer
+        self.handle = self.open_engine(options, settings.get("progress"))
+        self.source = c.glue_source(self.handle, model.handle, self.tokenizer, self.chat)
+        info = lib.infer_engine_describe(self.handle).contents
+        self.device = string(info.device)
+        self.max_context: int = info.max_context
+        self.max_sequences: int = info.max_sequences
+        chose_cpu = self.device == "cpu" and "device" not in settings and not options.float32
+        if chose_cpu and Path("/dev/nvidiactl").exists():
+            logger.warning("using the CPU, though there is a GPU; device='cuda' will say why")
+
+    def open_tokenizer(self) -> None:
+        files = self.model.files
+        files.fetch_tokenizer()
+        if files.has(*VOCABULARIES):
+            functions = lib.infer_tokenizer_open, lib.infer_tokenizer_close
+            self.tokenizer = self.open_quietly(*functions, self.model.folder)
+        else:
+            self.no_text = FileError(f"{files.name} has no tokenizer.json, so it takes only ids")
+
+    def open_chat(self, template: object) -> None:
+        """A fault in the model's own template matters only to a chat."""
+        if isinstance(template, str) and ("{{" in template or "{%" in template):
+            with tempfile.NamedTemporaryFile(prefix="chat_template-") as file:
+                Path(file.name).write_bytes(utf8("chat_template", template))
+                self.open_chat(Path(file.name))
+            return
+        path = None if template is None else c_string("chat_template", template)
+        functions = lib.infer_chat_open, lib.infer_chat_close
+        try:
+            self.chat = self.open(*functions, self.model.folder, path, byref(CALLBACKS))
+        except (FileError, UnsupportedError) as failure:
+            if path is not None:
+                raise
+            self.no_chat = copy.copy(failure)
+        if not self.chat and not self.no_chat:
+            self.no_chat = UnsupportedError(
+                f"{self.model.files.name} has no chat template; use generate(), or give the LLM "
+                "one as chat_template"
+            )
+
+    def open_engine(self, options: Any, progress: bool | None) -> c_void_p:
+        bar = ProgressBar(progress, desc="loading", unit="B", unit_scale=True, leave=False)
+
+        def report(_user: int | None, done: int, total: int) -> bool:
+            bar.show(done, total)
+            return not self.closed
+
+        options.callbacks.progress = c.progress_function(report)
+        try:
+            return self.open(
+                lib.infer_engine_open, lib.infer_engine_close, self.plan, byref(options)
+            )
+        finally:
+            bar.close()
+
+    def check_health(self) -> None:
+        self.run(call, lib.infer_engine_check, self.handle)
+
+    def check_can_encode(self, key: str) -> None:
+        if key != "tokens" and self.no_text:
+            raise copy.copy(self.no_text)
+        if key == "messages" and self.no_chat:
+            raise copy.copy(self.no_chat)
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        self.check_can_encode(prompt.key)
+        text = prompt.json()
+        return self.run(take_tokens, lib.glue_tokens_encode, byref(self.source), text, len(text))
+
+    def encode_bare(self, text: str) -> list[int]:
+        self.check_can_encode("prompt")
+        data = utf8("the text", text)
+        return self.run(take_tokens, lib.infer_tokenize_bare, self.tokenizer, data, len(data))
+
+    def decode(self, tokens: object) -> str:
+        self.check_can_encode("prompt")
+        ids = c_array("tokens", c_int32, tokens)
+        return self.run(take_text, lib.infer_detokenize, self.tokenizer, ids, len(ids))
+
+    def spell(self, token: int) -> str | None:
+        """The text that a token adds. Call it only under a `run`."""
+        if token not in self.spellings and not self.no_text:
+            self.spellings[token] = take_text(lib.infer_token_bytes, self.tokenizer, token)
+        return self.spellings.get(token)

@@ -1,0 +1,171 @@
+"""A model's files: a folder, or those of a model on the hub that the command would fetch."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ._native import logger
+from ._values import c_string, wrong_type
+from .errors import ArgumentError, FileError
+
+CONFIG = "config.json"
+TOKENIZER = "tokenizer.json"
+VOCABULARIES = (TOKENIZER, "tiktoken.model", "tekken.json")
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+NAMES_BYTES = 256 << 10  # of a header or an index: those of many layers
+
+
+class Folder:
+    """A model whose files are all there. Each `fetch_` method makes sure of one part."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self.path = path
+
+    def has(self, *files: str) -> bool:
+        return any((self.path / file).exists() for file in files)
+
+    def fetch_sampling_defaults(self) -> None:
+        pass
+
+    def fetch_tokenizer(self) -> None:
+        pass
+
+    def fetch_weights(self) -> None:
+        pass
+
+
+class HubModel(Folder):
+    """It stays at the commit that the cache has, and asks only what the cache cannot tell."""
+
+    def __init__(self, name: str, revision: str | None, **access: Any) -> None:
+        self.name = name
+        self.revision = revision
+        self.access = access
+        super().__init__(name, Path(self.locate(CONFIG, required=True) or "").parent)
+        self.revision = self.path.name
+        self.fetch_quantizer_files()
+
+    def locate(self, file: str, *, required: bool, dispensable: bool = False) -> str | None:
+        """A file's path, or None if the model lacks it.
+
+        Only a `dispensable` one may be left out when the hub cannot be asked.
+        """
+        import huggingface_hub as hub  # slow to import
+        from huggingface_hub import constants, errors
+
+        where = {"revision": self.revision, **self.access}
+        try:
+            cached = hub.try_to_load_from_cache(self.name, file, where["cache_dir"], self.revision)
+            if isinstance(cached, str):
+                return cached
+            if cached is not None and not required:
+                return None
+            return str(hub.hf_hub_download(self.name, file, **where))
+        except errors.LocalEntryNotFoundError as cause:
+            offline = constants.HF_HUB_OFFLINE or self.access["local_files_only"]
+            why = "offline mode is on" if offline else f"the hub gave no answer: {cause.__cause__}"
+            if required or not (offline or dispensable):
+                raise FileError(f"{file} of {self.name} is not in the cache, and {why}") from cause
+            logger.warning("going on without %s, which %s may have: %s", file, self.name, why)
+        except errors.EntryNotFoundError as cause:
+            if required:
+                raise FileError(
+                    f"{self.name} has no {file}; infer reads models in transformers' format, with "
+                    "config.json, tokenizer.json and safetensors weights"
+                ) from cause
+        except errors.HFValidationError as cause:
+            raise ArgumentError(f"cannot fetch {self.name}: {cause}") from cause
+        except OSError as cause:
+            raise FileError(
+                f"{self.name} is no folder, and fetching its {file} from the hub failed: {cause}"
+            ) from cause
+        return None
+
+    def fetch(self, file: str, *, required: bool = False, dispensable: bool = False) -> bool:
+        return self.locate(file, required=required, dispensable=dispensable) is not None
+
+    def read(self, file: str) -> dict[str, Any]:
+        """A damaged file is the library's to report."""
+        try:
+            content = json.loads((self.path / file).read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return {}
+        return content if isinstance(content, dict) else {}
+
+    def fetch_quantizer_files(self) -> None:
+        """Some releases name their quantization only beside config.json."""
+        for file in filter(self.has, (WEIGHTS, INDEX)):
+            with (self.path / file).open("rb") as weights:
+                if not re.search(b"weight_scale|qweight", weights.read(NAMES_BYTES)):
+                    return
+        settings = self.read(CONFIG).get("quantization_config")
+        method = settings.get("quant_method") if isinstance(settings, dict) else None
+        for name, file in (("modelopt", "hf_quant_config.json"), ("gptq", "quantize_config.json")):
+            if not isinstance(method, str) or method.lower() == name:
+                self.fetch(file, dispensable=True)
+
+    def fetch_sampling_defaults(self) -> None:
+        self.fetch("generation_config.json")
+
+    def fetch_tokenizer(self) -> None:
+        """The vocabulary comes last, so that a download cut short does not pass for a whole one."""
+        cached = self.has(*VOCABULARIES)
+        self.fetch("tokenizer_config.json")
+        config = self.read("tokenizer_config.json")
+        has_template = "chat_template" in config or self.has("chat_template.json")
+        if self.fetch("chat_template.jinja", dispensable=cached and has_template):
+            self.fetch("additional_chat_templates/tool_use.jinja", dispensable=cached)
+        else:
+            self.fetch("chat_template.json", dispensable=cached)
+        if config.get("added_tokens_decoder") is None:
+            self.fetch("special_tokens_map.json", dispensable=cached and "eos_token" in config)
+            self.fetch("added_tokens.json", dispensable=cached)
+        is_kimi = config.get("tokenizer_class") == "TikTokenTokenizer"
+        if not cached and not self.fetch(TOKENIZER) and (is_kimi or not config):
+            self.fetch("tiktoken.model" if is_kimi else "tekken.json")
+
+    def fetch_weights(self) -> None:
+        first = self.read(CONFIG).get("transformers_weights")
+        if first is None:
+            single = self.fetch(WEIGHTS, dispensable=self.has(INDEX))
+            first = INDEX if not single and self.fetch(INDEX) else WEIGHTS
+        self.fetch_listed([first])
+        shards = self.read(first).get("weight_map") if first.endswith(".json") else None
+        if isinstance(shards, dict):
+            self.fetch_listed(dict.fromkeys(map(str, shards.values())))
+
+    def fetch_listed(self, files: Iterable[object]) -> None:
+        """The model chooses these names, and they become paths in the cache."""
+        for file in files:
+            path = PurePosixPath(str(file))
+            is_plain = str(path) == file and not path.is_absolute() and ".." not in path.parts
+            if not is_plain or path.suffix not in (".safetensors", ".json"):
+                raise FileError(
+                    f"{self.name} lists {file} as weights, which is not the plain path of a "
+                    "safetensors file"
+                )
+            self.fetch(str(file), required=True)
+
+
+def find_model(model: object, revision: object, **access: Any) -> Folder:
+    """A folder wins over a name on the hub, and a Path is never such a name."""
+    name = os.fsdecode(c_string("model", model))
+    if revision is not None and not isinstance(revision, str):
+        raise wrong_type("revision", "a string", revision)
+    path = Path(os.path.expanduser(name))
+    if name and os.path.isdir(path):
+        if revision:
+            logger.warning("%s is a local folder, so revision has no effect", name)
+        return Folder(name, path)
+    if os.path.isfile(path):
+        raise FileError(
+            f"{name} is a file; a model is a folder with config.json and safetensors weights"
+        )
+    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+        return HubModel(name, revision, **access)
+    raise FileError(f"there is no model folder {name} (a model on the hub is written 'OWNER/NAME')")

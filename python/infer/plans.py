@@ -1,0 +1,131 @@
+"""A plan as data: who holds what. `dataclasses.asdict` turns any of it into dicts and lists."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from ._native import lib, string
+from ._structs import infer_range
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    name: str
+    family: str  # config.json's model_type
+    dtype: str
+    quantization: str | None
+    parameters: int
+    layers: int
+    hidden_size: int
+    vocab_size: int
+    q_heads: int
+    kv_heads: int
+    head_size: int
+    max_context: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    weight_bytes: int
+    kv_bytes_per_token: int  # with a 16-bit cache, while it is in every window
+    lasting_kv_bytes: int  # what stays of that once it has left them all
+    state_bytes_per_sequence: int
+    sent_bytes_per_token: int
+    q_heads: tuple[int, int]  # every such pair is [first, end)
+    kv_heads: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One block of a module's weight. A fused tensor, such as qkv_proj, has several."""
+
+    rows: int
+    columns: int
+    axis: str | None  # what is split, such as "query heads"
+    units: int
+    ranges: list[tuple[int, int]] | None  # each rank's units; None when replicated
+    experts: int
+    expert_ranges: list[tuple[int, int]] | None  # None when every rank has them all
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    name: str
+    layer: int  # -1 outside the layers
+    action: str
+    source: str
+    rule: str | None
+    line: int
+    parts: list[Part]
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    kind: str
+    after_module: int  # an index into the plan's modules
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    layers: tuple[int, int]
+    modules: tuple[int, int]  # of the plan's lists
+    collectives: tuple[int, int]
+    sent_width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """There are tp x pp ranks, stage by stage."""
+
+    model: ModelInfo
+    tp: int
+    pp: int
+    moe_ep: int
+    whole_cache: bool
+    ranks: list[Rank]
+    stages: list[Stage]
+    modules: list[Module] = field(repr=False)
+    collectives: list[Collective] = field(repr=False)
+
+
+def python_value(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return string(value)
+    return (value.first, value.end) if isinstance(value, infer_range) else value
+
+
+def copied(kind: type[T], struct: Any, /, **given: object) -> T:
+    """A dataclass, with the struct's fields of the same names unless they are given."""
+    names = [each.name for each in fields(kind) if each.name not in given]  # type: ignore[arg-type]
+    return kind(**{name: python_value(getattr(struct, name)) for name in names}, **given)
+
+
+def read_part(part: Any, count: int) -> Part:
+    def ranges(first: Any) -> list[tuple[int, int]] | None:
+        return [python_value(each) for each in first[:count]] if first else None
+
+    return copied(Part, part, ranges=ranges(part.ranges), expert_ranges=ranges(part.expert_ranges))
+
+
+def read_plan(name: str, model: Any, handle: object) -> Plan:
+    info = lib.infer_plan_describe(handle).contents
+    count = info.tp * info.pp
+    return copied(
+        Plan,
+        info,
+        model=copied(ModelInfo, model, name=name),
+        ranks=[
+            copied(Rank, info.ranks[i], lasting_kv_bytes=info.lasting_kv_bytes[i])
+            for i in range(count)
+        ],
+        stages=[copied(Stage, stage) for stage in info.stages[: info.pp]],
+        modules=[
+            copied(Module, each, parts=[read_part(p, count) for p in each.parts[: each.part_count]])
+            for each in info.modules[: info.module_count]
+        ],
+        collectives=[
+            copied(Collective, each) for each in info.collectives[: info.collective_count]
+        ],
+    )

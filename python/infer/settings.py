@@ -1,0 +1,119 @@
+"""The keywords of `LLM` and `plan`. Each is the command's flag of the same name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from ._values import known_keywords
+from .errors import UnsupportedError
+
+StrPath = str | os.PathLike[str]
+
+
+class Settings(TypedDict, total=False):
+    """None stands for the default."""
+
+    # The files
+    revision: str | None
+    download_dir: StrPath | None
+    hf_token: str | bool | None
+    local_files_only: bool | None
+    hf_overrides: Mapping[str, Any] | None
+    chat_template: StrPath | None
+    random_weights: bool | None
+    # The plan
+    tp: int | None
+    pp: int | None
+    sharding: StrPath | Mapping[str, Any] | None
+    tensor_split: Sequence[float] | None
+    moe_ep: int | None
+    deterministic: bool | None
+    quantize: Literal["int8", "int4"] | None
+    # The engine
+    device: Literal["auto", "cpu", "cuda"] | None
+    gpus: Sequence[int] | None
+    threads: int | None
+    cpu_kernels: str | None
+    dtype: Literal["auto", "bfloat16", "float32"] | None
+    max_context: int | str | None
+    max_sequences: int | None
+    step_tokens: int | None
+    kv_memory: int | str | None
+    gpu_memory_utilization: float | None
+    saved_states: int | None
+    allreduce: Literal["auto", "nccl", "oneshot"] | None
+    gpu_plain: bool | None
+    gpu_tiles: int | None
+    seed: int | None
+    progress: bool | None
+    # vLLM's
+    tensor_parallel_size: int | None
+    pipeline_parallel_size: int | None
+    max_model_len: int | str | None
+    max_num_seqs: int | None
+    max_num_batched_tokens: int | None
+    kv_cache_memory_bytes: int | str | None
+    enforce_eager: bool | None
+    enable_expert_parallel: bool | None
+    enable_prefix_caching: bool | None
+    disable_custom_all_reduce: bool | None
+    rope_scaling: Mapping[str, Any] | None
+    quantization: str | None
+    load_format: str | None
+    trust_remote_code: bool | None
+
+
+ALIASES = {
+    "tensor_parallel_size": "tp",
+    "pipeline_parallel_size": "pp",
+    "max_model_len": "max_context",
+    "max_num_seqs": "max_sequences",
+    "max_num_batched_tokens": "step_tokens",
+    "kv_cache_memory_bytes": "kv_memory",
+    "enforce_eager": "gpu_plain",
+    "cache_dir": "download_dir",
+    "token": "hf_token",
+}
+# vLLM's keywords that ask for what infer does anyway, or tune a part that it does not have.
+WITHOUT_EFFECT = (
+    *("trust_remote_code", "disable_log_stats", "use_tqdm_on_load", "max_logprobs"),
+    *("enable_chunked_prefill", "async_scheduling", "compilation_config", "block_size"),
+    *("swap_space", "max_seq_len_to_capture", "reasoning_parser", "guided_decoding_backend"),
+    *("language_model_only", "limit_mm_per_prompt"),
+)
+# And those of which only these values are granted.
+ONLY = {
+    "task": ("auto", "generate"),
+    "runner": ("auto", "generate"),
+    "tokenizer_mode": ("auto", "hf", "slow", "mistral"),
+    "config_format": ("auto", "hf", "mistral"),
+    "load_format": ("auto", "hf", "safetensors", "mistral", "dummy"),
+    "generation_config": ("auto",),
+    "kv_cache_dtype": ("auto", "bfloat16"),
+    "distributed_executor_backend": ("mp", "uni"),
+    "data_parallel_size": (1,),
+    "cpu_offload_gb": (0,),
+    "enable_lora": (False,),
+    "skip_tokenizer_init": (False,),
+}
+
+
+def read_settings(model: object, given: Mapping[str, object]) -> dict[str, Any]:
+    """Those that are set, under our own names."""
+    only: dict[str, tuple[object, ...]] = {**ONLY, "tokenizer": (model,)}
+    settings = known_keywords(given, {*Settings.__annotations__, *WITHOUT_EFFECT, *only}, ALIASES)
+    settings = {name: value for name, value in settings.items() if value is not None}
+    for name in only.keys() & settings.keys():
+        if settings[name] not in only[name]:
+            granted = " or ".join(map(repr, only[name]))
+            raise UnsupportedError(
+                f"{name}={settings[name]!r} is not supported; leave it out, or give {granted}"
+            )
+    if settings.get("load_format") == "dummy":
+        settings["random_weights"] = True
+    if settings.get("disable_custom_all_reduce"):
+        settings.setdefault("allreduce", "nccl")
+    if "rope_scaling" in settings:
+        overrides = settings.get("hf_overrides", {})
+        settings["hf_overrides"] = {**overrides, "rope_scaling": settings["rope_scaling"]}
+    return settings
