@@ -302,7 +302,7 @@ cudaError_t gpu_preload_decode() {
 }
 
 static_assert(MOST_SPLITS == DECODE_MOST_SPLITS && HEAD_SIZES[0] == DECODE_LEAST_HEAD &&
-FRAGMENT_QUERIES == DECODE_PARTIAL_QUERIES &&
+                  FRAGMENT_QUERIES == DECODE_PARTIAL_QUERIES &&
                   sizeof(partial_result<WIDEST_HEAD>) ==
                       sizeof(float) * (DECODE_PARTIAL_CHANNELS + DECODE_PARTIAL_EXTRAS),
               "see scratch.h");

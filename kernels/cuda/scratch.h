@@ -47,7 +47,8 @@ static inline mla_scratch mla_scratch_for(size_t queries, int plain, int width) 
 enum { DELTA_MOST_THREADS = 512, DELTA_THREAD_CELLS = 32 };
 
 ON_ANY_DEVICE static inline int delta_channel_lanes(int key_size) {
-    return (key_size <= MAX_STATE_SIZE / 2 ? MAX_STATE_SIZE / 2 : MAX_STATE_SIZE) / DELTA_THREAD_CELLS;
+    return (key_size <= MAX_STATE_SIZE / 2 ? MAX_STATE_SIZE / 2 : MAX_STATE_SIZE) /
+           DELTA_THREAD_CELLS;
 }
 
 ON_ANY_DEVICE static inline bool delta_fits_registers(int key_size, int value_size) {

@@ -114,10 +114,9 @@ enum { CACHE_KEYS, CACHE_VALUES };
 static op_state attention_state(const op_shard *s) {
     int window = s->op->attention.window;
     state_kind limited = s->op->attention.chunked ? STATE_CHUNKED : STATE_WINDOWED;
-    return (op_state){window ? limited : STATE_PAGED,
-                      window,
+    return (op_state){window ? limited : STATE_PAGED, window,
                       .elements = {[CACHE_KEYS] = range_size(s->in[ATTENTION_K]),
-                       [CACHE_VALUES] = range_size(s->in[ATTENTION_V])}};
+                                   [CACHE_VALUES] = range_size(s->in[ATTENTION_V])}};
 }
 
 static void attention_workspace(const op_shard *s, step_limits *limits) {

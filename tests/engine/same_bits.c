@@ -38,7 +38,8 @@ static int draft_unevenly(void *user, history past, int32_t *drafts, int most) {
 }
 
 /* The two runs have different salts, so that neither finds the other's pages. */
-static infer_request *submit(const test_engine *llm, const int32_t *tokens, int length, int new_tokens) {
+static infer_request *submit(const test_engine *llm, const int32_t *tokens, int length,
+                             int new_tokens) {
     infer_request_options request = plain_request(tokens, (size_t)length, new_tokens);
     request.temperature = 1;
     request.seed = tokens[0];
@@ -47,7 +48,8 @@ static infer_request *submit(const test_engine *llm, const int32_t *tokens, int 
     return test_engine_submit(llm, &request);
 }
 
-static talk hold_talk(const test_engine *llm, script *from, int requests, int prompt, int new_tokens) {
+static talk hold_talk(const test_engine *llm, script *from, int requests, int prompt,
+                      int new_tokens) {
     talk got = {0};
     infer_request *running[MOST_REQUESTS];
     infer_engine_begin_trial(llm->engine, requests, false);
@@ -59,8 +61,10 @@ static talk hold_talk(const test_engine *llm, script *from, int requests, int pr
     infer_engine_end_trial(llm->engine, &trial);
     got.steps = (int)trial.decode.steps;
     for (int i = 0; i < requests; i++) {
-        memcpy(from->tokens[i] + prompt, got.turns[0][i].tokens, (size_t)new_tokens * sizeof(int32_t));
-        got.turns[1][i] = read_answer(submit(llm, from->tokens[i], prompt + new_tokens, SECOND_REPLY));
+        memcpy(from->tokens[i] + prompt, got.turns[0][i].tokens,
+               (size_t)new_tokens * sizeof(int32_t));
+        got.turns[1][i] =
+            read_answer(submit(llm, from->tokens[i], prompt + new_tokens, SECOND_REPLY));
     }
     return got;
 }

@@ -8,8 +8,10 @@ size_t gpu_top_k_scratch_bytes(void) {
 /* Up to EXACT_ROWS rows may have any number of blocks. The narrowest heads then take the most. */
 size_t gpu_decode_scratch_bytes(const step_limits *limits) {
     size_t widest = (size_t)MIN(limits->head_size, DECODE_PARTIAL_CHANNELS) + DECODE_PARTIAL_EXTRAS;
-    size_t row = (size_t)DIVIDE_UP(limits->query_width, DECODE_LEAST_HEAD) * (DECODE_LEAST_HEAD + DECODE_PARTIAL_EXTRAS);
-    return sizeof(float) * MAX(widest * MOST_SPLIT_BLOCKS * DECODE_PARTIAL_QUERIES, row * EXACT_ROWS * DECODE_MOST_SPLITS);
+    size_t row = (size_t)DIVIDE_UP(limits->query_width, DECODE_LEAST_HEAD) *
+                 (DECODE_LEAST_HEAD + DECODE_PARTIAL_EXTRAS);
+    return sizeof(float) * MAX(widest * MOST_SPLIT_BLOCKS * DECODE_PARTIAL_QUERIES,
+                               row * EXACT_ROWS * DECODE_MOST_SPLITS);
 }
 
 size_t gpu_mla_scratch_bytes(const step_limits *limits) {
@@ -46,7 +48,9 @@ size_t gpu_scan_scratch_bytes(int rows, int width) {
 
 size_t gpu_delta_rows_scratch_bytes(int sequences, delta_sizes sizes) {
     size_t head_bytes = sizeof(float) * sizes.value_size * delta_padded(sizes.key_size);
-    return delta_fits_registers(sizes.key_size, sizes.value_size) ? 0 : head_bytes * sizes.value_heads * sequences;
+    return delta_fits_registers(sizes.key_size, sizes.value_size)
+               ? 0
+               : head_bytes * sizes.value_heads * sequences;
 }
 
 size_t gpu_delta_scratch_bytes(int rows, delta_sizes sizes) {
