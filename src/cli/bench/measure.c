@@ -134,12 +134,14 @@ static bool run_batch(runner *self, bool profile, outcome *got, infer_error *err
     return ok;
 }
 
-/* Other counts would mean a hit in the prefix cache, a lost depth, or a batch out of step. */
+/* Other counts would mean a hit in the prefix cache, a lost depth, or a batch out of step. Stages
+ * take it in parts. */
 static bool check_counts(const settings *args, const infer_trial *work, infer_error *error) {
     uint64_t batch = (uint64_t)args->batch;
     uint64_t steps = (uint64_t)args->new_tokens - 1;
+    bool in_step = args->pp > 1 ? work->decode.steps >= steps : work->decode.steps == steps;
     return (work->prefill.tokens == batch * (uint64_t)args->prompt_tokens &&
-            work->decode.tokens == batch * steps && work->decode.steps == steps) ||
+            work->decode.tokens == batch * steps && in_step) ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "the engine read %" PRIu64 " prompt tokens and decoded %" PRIu64 " in %" PRIu64
                 " steps, which is not the work that was asked for%s",
