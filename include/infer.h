@@ -213,7 +213,7 @@ typedef struct {
     const char *text;           /* the same as a string; with neither, the default plan */
     const double *tensor_split; /* a positive share for each rank; default equal */
     int moe_ep; /* deals routed experts out to this many groups of ranks; 0 leaves it to the plan */
-    bool deterministic; /* the same bits at any `tp`, batch, step size and thread count */
+    bool deterministic; /* the same bits at any `tp`, `pp`, batch, step size and thread count */
     infer_callbacks callbacks;
     infer_quantize quantize; /* refused for a checkpoint that is quantized already */
     /* Pipeline stages, each with a run of the layers; default 1. There are tp x pp ranks, at most

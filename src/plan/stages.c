@@ -5,7 +5,7 @@
 #include "plan/plan.h"
 
 /* The positions that a row is taken to attend to. */
-enum { USUAL_CONTEXT = 1024 };
+enum { USUAL_CONTEXT = 256 };
 
 enum { PROMPT_FLOPS, DECODE_FLOPS, WEIGHT_BYTES, LOADS };
 
@@ -69,16 +69,22 @@ static void add_up_shares(partitioner *d, const sharding *plan, const double *sh
         d->shares[rank / plan->tp] += (shares ? shares[rank] : 1) / total;
 }
 
-/* A high power of each load: the largest counts for nearly all, and the rest still even out. */
+static double eighth_power(double x) {
+    double square = x * x, fourth = square * square;
+    return fourth * fourth;
+}
+
+/* High powers of the loads: the largest counts for nearly all, and the rest still even out.
+ * Decoding counts twice, as each of its batches reads the weights. A few weights too many matter
+ * little, but many may not fit, so theirs starts lower and grows faster. */
 static double strain(const partitioner *d, int stage, int first, int end) {
     const double *after = stage == d->stages - 1 ? d->total : d->boundaries[end].before;
-    double sum = 0;
-    for (int load = 0; load < LOADS; load++) {
-        double part = (after[load] - d->boundaries[first].before[load]) / d->total[load];
-        double ratio = part / d->shares[stage], square = ratio * ratio;
-        sum += d->shares[stage] * square * square * square * square;
-    }
-    return sum;
+    double of[LOADS];
+    for (int load = 0; load < LOADS; load++)
+        of[load] = eighth_power((after[load] - d->boundaries[first].before[load]) / d->total[load] /
+                                d->shares[stage]);
+    return d->shares[stage] *
+           (of[PROMPT_FLOPS] + 2 * of[DECODE_FLOPS] + of[WEIGHT_BYTES] * of[WEIGHT_BYTES] / 4);
 }
 
 /* The best way for the stages up to one to end at some boundary. */

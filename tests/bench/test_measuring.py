@@ -142,6 +142,14 @@ class Sweeps(BenchCase):
             self.assertAlmostEqual(two["decode_speedup"] / ratio, 1, places=4)
             self.assertEqual((one["decode_speedup"], one["decode_collective_share"]), (1, None))
 
+    def test_stages_are_swept_and_make_the_same_tokens(self):
+        flags = ("--tp", "1,2", "--pp", "1,2", "--batch", 3, "--deterministic", "--profile")
+        results = report(*flags)["results"]
+        sizes = [(one["tp"], one["pp"], len(one["ranks"])) for one in results]
+        self.assertEqual(sizes, [(1, 1, 1), (2, 1, 2), (1, 2, 2), (2, 2, 4)])
+        self.assertEqual(len({one["checksum"] for one in results}), 1)
+        self.assertNotIn(None, [one["decode_speedup"] for one in results])
+
     def test_no_speedup_without_a_single_rank(self):
         self.assertIsNone(report("--tp", "2,3")["results"][0]["decode_speedup"])
 

@@ -56,6 +56,16 @@ class Gate(BenchCase):
         done = gate(STORED, self.save("old.json", old), "--max-regression", "0%")
         self.assertEqual((done.returncode, done.stderr), (0, ""))
 
+    def test_a_result_with_no_stages_pairs_with_one_of_one_stage(self):
+        for stages, status in ((1, 0), (2, 1)):
+            new = stored()
+            for one in new["results"]:
+                one["pp"] = stages
+            done = gate(self.save("new.json", new), STORED)
+            self.assertEqual(done.returncode, status, done.stderr)
+            self.assertEqual(" pp " in done.stdout, stages > 1)
+        self.assertIn('differs in "pp"', done.stderr)
+
     def test_other_hardware_and_unpaired_results_are_noted(self):
         old = stored()
         old["results"] = [old["results"][0] | {"ranks": ["Another CPU"]}]

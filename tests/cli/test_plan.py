@@ -114,6 +114,13 @@ class Reports(PlanCase):
             self.assertEqual(layout(again), layout(wanted), rules)
             self.assertEqual({module["source"] for module in again["modules"]}, {"manual"})
 
+    def test_an_export_keeps_the_layers_of_each_stage(self):
+        exported = self.scratch / "exported.yaml"
+        shares = ("--tensor-split", "3,1")
+        wanted = plan(*self.twelve_layers(), "--pp", 2, *shares, "--export", exported)
+        self.assertRegex(exported.read_text(), r"\npipeline_parallel_size: 2\npp_partition: \[")
+        self.assertEqual(layout(plan("--pp", 2, "--sharding", exported)), layout(wanted))
+
     def test_an_export_keeps_the_all_reduce_strategy(self):
         given, exported = self.scratch / "given.yaml", self.scratch / "exported.yaml"
         for strategy in "AUTO", "NCCL", "ONESHOT":

@@ -33,6 +33,11 @@ class Verify(CommandCase):
                 self.assertIn("model.layers.1.mlp", names)
                 self.assertTrue(report["ok"])
 
+    def test_stages_are_compared_block_by_block(self):
+        report = IN_FLOAT32.run("verify", *MODEL, "--tp", 2, "-pp", 2, "--step-tokens", 5).stdout
+        self.assertTrue(report.startswith("--tp 2 --pp 2 on cpu"), report)
+        self.assertRegex(report, r"(?s)layers\.0\.mlp.*layers\.1\.mlp.*logits.*Every block agrees")
+
     def test_the_reference_takes_the_same_longrope_list(self):
         model = ["--model", fixtures.named("phi3-longrope-short").folder, "--tokens", "5,6,7,8"]
         for context in (128, 129):

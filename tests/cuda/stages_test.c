@@ -89,18 +89,28 @@ TEST(a_failed_message_stops_all_stages) {
     check_failure(NULL, "rank 1: GPU 1: NCCL");
 }
 
-TEST(a_link_that_corrupts_is_found_at_the_start) {
-    infer_engine_options options = on_gpus(3);
+static void check_refused(infer_plan_options plan, infer_engine_options options,
+                          const char *wanted) {
     infer_engine_options on_cpu = exact_options();
-    test_engine llm = test_engine_open_planned(DENSE, STAGES(3, 1), &on_cpu);
+    test_engine llm = test_engine_open_planned(DENSE, plan, &on_cpu);
     infer_engine *engine;
     infer_error error;
-    sim_fail_collective(SIM_CORRUPT, 2);
-    assert_int_equal(infer_engine_open(llm.plan, &options, &engine, &error), INFER_ERROR_DEVICE);
-    assert_contains(error.message, "the start-up message from stage 1 to stage 2 failed");
+    assert_int_not_equal(infer_engine_open(llm.plan, &options, &engine, &error), INFER_OK);
+    assert_contains(error.message, wanted);
     sim_clear_faults();
     test_engine_close(&llm);
     assert_int_equal(sim_get_trace().live, 0);
+}
+
+TEST(a_link_that_corrupts_is_found_at_the_start) {
+    sim_fail_collective(SIM_CORRUPT, 2);
+    check_refused(STAGES(3, 1), on_gpus(3), "the start-up message from stage 1 to stage 2 failed");
+}
+
+TEST(stages_that_share_a_gpu_do_without_one_shot) {
+    infer_engine_options options = on_gpus(2);
+    options.allreduce = INFER_ALLREDUCE_ONESHOT;
+    check_refused(STAGES(2, 2), options, "a GPU for each rank if there are several stages");
 }
 
 int main(void) {
@@ -109,6 +119,7 @@ int main(void) {
         cmocka_unit_test(each_row_crosses_each_cut_once),
         cmocka_unit_test(a_failed_message_stops_all_stages),
         cmocka_unit_test(a_link_that_corrupts_is_found_at_the_start),
+        cmocka_unit_test(stages_that_share_a_gpu_do_without_one_shot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -120,6 +120,11 @@ class GpuCheck(InScratch):
         self.assertEqual(status, 0, report)
         self.assertIn("5 passed, 0 failed, 0 skipped", report)
 
+    def test_stages_agree_with_the_cpu(self):
+        status, report = self.dry_run("--only", "^stages of qwen3-mixed")
+        self.assertEqual(status, 0, report)
+        self.assertIn("1 passed, 0 failed, 0 skipped", report)
+
     def test_deterministic_runs_have_the_same_bits(self):
         status, report = self.dry_run("--only", "same bits of")
         self.assertEqual(status, 0, report)

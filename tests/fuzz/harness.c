@@ -61,6 +61,7 @@ void try_plan(const infer_model *model, int tp, const char *path) {
     infer_plan_options options;
     infer_plan_options_init(&options, sizeof options);
     options.tp = tp;
+    options.pp = 1 + tp % 2;
     options.path = path;
     infer_plan *plan;
     infer_error error = {0};
@@ -69,7 +70,7 @@ void try_plan(const infer_model *model, int tp, const char *path) {
     const infer_plan_info *info = infer_plan_describe(plan);
     for (size_t i = 0; i < info->module_count; i++)
         for (size_t part = 0; part < info->modules[i].part_count; part++)
-            check_part(&info->modules[i].parts[part], tp);
+            check_part(&info->modules[i].parts[part], tp * options.pp);
     infer_plan_close(plan);
 }
 

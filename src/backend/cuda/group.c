@@ -262,6 +262,11 @@ static bool oneshot_is_possible(const gpu_group *group, infer_error *error) {
         return FAIL(error, INFER_ERROR_UNSUPPORTED,
                     "the one-shot all-reduce takes at most %d ranks, not %d", ONESHOT_MOST_RANKS,
                     group->world);
+    /* One stage's capture would wait for a kernel that another has only half launched. */
+    if (group->stages > 1 && ranks_per_gpu(group) > 1)
+        return FAIL(
+            error, INFER_ERROR_UNSUPPORTED,
+            "the one-shot all-reduce needs a GPU for each rank if there are several stages");
     gpu_list used = {.count = group->gpu_count};
     memcpy(used.gpus, group->gpus, sizeof used.gpus);
     return check_queues(group, error) &&
