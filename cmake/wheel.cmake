@@ -6,7 +6,6 @@ include(${CMAKE_CURRENT_LIST_DIR}/install.cmake)
 
 # A wheel holds no links, so the library's file is named as its SONAME.
 set_target_properties(infer PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
-set_target_properties(infer_command PROPERTIES EXCLUDE_FROM_ALL ON)
 # Its own library wins over another in LD_LIBRARY_PATH.
 target_link_options(infer_to_install PRIVATE LINKER:--disable-new-dtags)
 

@@ -16,7 +16,7 @@ check_libraries() {
 }
 
 # One wheel serves every Python, so its folder is known only now. The last is `pip --target`'s.
-self=$(readlink -f -- "$0")
+self=$(command -p readlink -f -- "$0")
 prefix=${self%/*/*}
 record=infer-@PROJECT_VERSION@.dist-info
 for path in "$prefix"/lib*/python3*/*-packages/"$record" "$prefix/$record"; do

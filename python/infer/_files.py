@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -46,48 +47,94 @@ class HubModel(Folder):
         self.name = name
         self.revision = revision
         self.access = access
-        super().__init__(name, Path(self.locate(CONFIG, required=True) or "").parent)
+        self.silence = ""  # why the hub gave no answer, once it has not
+        config = self.cached(CONFIG)
+        if not isinstance(config, str):
+            config = self.download(CONFIG, required=True)
+        super().__init__(name, Path(str(config)).parent)
         self.revision = self.path.name
         self.fetch_quantizer_files()
 
-    def locate(self, file: str, *, required: bool, dispensable: bool = False) -> str | None:
-        """A file's path, or None if the model lacks it.
-
-        Only a `dispensable` one may be left out when the hub cannot be asked.
-        """
+    def cached(self, file: str) -> object:
+        """A path; None if the cache cannot tell; or else a mark that the file is absent."""
         import huggingface_hub as hub  # slow to import
-        from huggingface_hub import constants, errors
+        from huggingface_hub.errors import HFValidationError
 
-        where = {"revision": self.revision, **self.access}
         try:
-            cached = hub.try_to_load_from_cache(self.name, file, where["cache_dir"], self.revision)
-            if isinstance(cached, str):
-                return cached
-            if cached is not None and not required:
-                return None
-            return str(hub.hf_hub_download(self.name, file, **where))
+            return hub.try_to_load_from_cache(
+                self.name, file, self.access["cache_dir"], self.revision
+            )
+        except HFValidationError as cause:
+            raise ArgumentError(f"cannot fetch {self.name}: {cause}") from cause
+
+    @cached_property
+    def listed(self) -> set[str] | None:
+        """The commit's files, if `hf download` has saved their list. Older versions save none."""
+        import huggingface_hub as hub
+        from huggingface_hub import errors
+
+        if not hasattr(hub, "get_cached_repo_tree"):
+            return None
+        try:
+            files = hub.get_cached_repo_tree(
+                self.name, revision=self.revision, cache_dir=self.access["cache_dir"]
+            )
+        except errors.CachedRepoTreeNotFoundError:
+            return None
+        return {file.path for file in files}
+
+    def fetch(self, file: str, *, required: bool = False, dispensable: bool = False) -> bool:
+        """Whether the model has the file. A `dispensable` one needs no answer from the hub."""
+        if self.has(file):
+            return True
+        if not required:
+            if self.cached(file) is not None or (self.listed and file not in self.listed):
+                return False
+            required = bool(self.listed) or (self.path / file).is_symlink()
+        if dispensable and self.silence and not required:
+            self.warn_without(file, self.silence)
+            return False
+        return self.download(file, required=required, dispensable=dispensable) is not None
+
+    def download(self, file: str, *, required: bool, dispensable: bool = False) -> str | None:
+        import huggingface_hub as hub
+        from huggingface_hub import errors
+
+        try:
+            return str(hub.hf_hub_download(self.name, file, revision=self.revision, **self.access))
         except errors.LocalEntryNotFoundError as cause:
-            offline = constants.HF_HUB_OFFLINE or self.access["local_files_only"]
-            why = "offline mode is on" if offline else f"the hub gave no answer: {cause.__cause__}"
-            if required or not (offline or dispensable):
-                raise FileError(f"{file} of {self.name} is not in the cache, and {why}") from cause
-            logger.warning("going on without %s, which %s may have: %s", file, self.name, why)
+            self.go_on_or_raise(file, cause.__cause__ or cause, required, dispensable)
         except errors.EntryNotFoundError as cause:
             if required:
                 raise FileError(
                     f"{self.name} has no {file}; infer reads models in transformers' format, with "
                     "config.json, tokenizer.json and safetensors weights"
                 ) from cause
-        except errors.HFValidationError as cause:
-            raise ArgumentError(f"cannot fetch {self.name}: {cause}") from cause
-        except OSError as cause:
-            raise FileError(
-                f"{self.name} is no folder, and fetching its {file} from the hub failed: {cause}"
-            ) from cause
+        except Exception as cause:  # each version has the exceptions of its own HTTP client
+            self.go_on_or_raise(file, cause, required, dispensable)
         return None
 
-    def fetch(self, file: str, *, required: bool = False, dispensable: bool = False) -> bool:
-        return self.locate(file, required=required, dispensable=dispensable) is not None
+    def go_on_or_raise(
+        self, file: str, cause: BaseException, required: bool, dispensable: bool
+    ) -> None:
+        """Raises, or warns if the model can do without an answer about this file."""
+        from huggingface_hub import constants
+
+        offline = constants.HF_HUB_OFFLINE or self.access["local_files_only"]
+        # Some mirrors say no more than this of a file that is absent.
+        not_found = getattr(getattr(cause, "response", None), "status_code", 0) == 404
+        why = "offline mode is on" if offline else " ".join(str(cause).split())
+        if required or not (offline or not_found or dispensable):
+            raise FileError(
+                f"{self.name} is no folder, its {file} is not in the cache, and it cannot be "
+                f"fetched: {why}"
+            ) from cause
+        if not (offline or not_found):
+            self.silence = why
+        self.warn_without(file, why)
+
+    def warn_without(self, file: str, why: str) -> None:
+        logger.warning("going on without %s, which %s may have: %s", file, self.name, why)
 
     def read(self, file: str) -> dict[str, Any]:
         """A damaged file is the library's to report."""

@@ -1,6 +1,7 @@
 """Finds and loads the shared libraries."""
 
 import ctypes
+import importlib
 import re
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ def explain(failure: OSError) -> str:
 
 def load() -> ctypes.CDLL:
     """The glue, through which libinfer's functions are found too."""
+    # conda's Python has a newer OpenSSL of its own, and cannot import ssl once the system's is in.
+    importlib.import_module("hashlib")
     glue = packaged("lib/libinfer-python.so")
     try:
         ctypes.CDLL(str(glue.with_name("libinfer.so.0")))  # and not one from LD_LIBRARY_PATH

@@ -78,7 +78,7 @@ CLOSED = "the LLM is closed"
 def call(function: Any, *arguments: object) -> bool:
     """Calls a function whose last parameter is an error. False means that it timed out."""
     error = c.infer_error()
-    status = c.ENUMS["INFER_"][function(*arguments, byref(error))]
+    status: str = c.ENUMS["INFER_"][function(*arguments, byref(error))]
     if status in EXCEPTIONS:
         raise EXCEPTIONS[status](string(error.message))
     if status == "cancelled":  # only closing cancels what is still being waited for

@@ -35,7 +35,8 @@ class Scope:
         self._releasing = threading.RLock()
         if parent:
             parent.run(parent._children.add, self)
-            self.closed |= parent.closed
+            if parent.closed:  # while it was being added
+                self.closed = True
 
     def run(self, work: Callable[..., T], *arguments: object) -> T:
         """The handles of this scope, and of those around it, stay open while `work` runs."""

@@ -212,6 +212,10 @@ class LLM:
         tokens = self._engine.encode(read_prompt(prompt, Fields({}), is_chat=False))
         return _runner.logits(self._engine, tokens)
 
+    def get_default_sampling_params(self) -> SamplingParams:
+        """As in vLLM. It is empty, since whatever is not set takes the model's default."""
+        return SamplingParams()
+
     # ---- Tokens ----
 
     def tokenize(

@@ -1,5 +1,6 @@
 """Hub names, against a mock hub: the command's files, in the command's cache."""
 
+import json
 import shutil
 
 from hub_case import GENERATE, INDEX, WEIGHTS, HubCase
@@ -65,11 +66,28 @@ class Downloads(HubCase):
         )
         self.hub.requests.clear()
         done = self.python(f"refusal({NAME!r}, revision='v2')", HF_HUB_OFFLINE="1")
-        self.assertIn(
-            f"FileError {WEIGHTS} of {NAME} is not in the cache, and offline", done.stdout
-        )
+        self.assertRegex(done.stdout, f"^FileError .* {WEIGHTS} is not in the cache.*offline mode")
         self.assertIn("going on without generation_config.json", done.stderr)
         self.assertEqual(self.hub.requests, [])
+
+    def test_a_mirror_with_no_error_codes_and_a_file_with_no_answer(self):
+        self.hub.file_refusals["added_tokens.json"] = (404, {})
+        self.assertIn("going on without added_tokens.json", self.python(LOAD).stderr)
+        shutil.rmtree(self.cache)
+        self.hub.file_refusals["chat_template.jinja"] = (403, {})
+        self.assertRegex(self.python(f"refusal({NAME!r})").stdout, "^FileError .*template.jinja")
+
+    def test_the_list_that_hf_download_saves_tells_what_is_absent(self):
+        self.succeed(*GENERATE)
+        shutil.rmtree(self.root / ".no_exist")
+        files = {file: {"size": 1, "blob_id": COMMIT} for file in self.hub.files}
+        (self.root / "trees").mkdir()
+        listing = json.dumps({"format_version": 1, "files": files})
+        (self.root / f"trees/{COMMIT}.json").write_text(listing)
+        self.assertEqual(self.python(LOAD, HF_HUB_OFFLINE="1").stderr, "")
+        (self.snapshot / "chat_template.jinja").unlink()
+        done = self.python(f"refusal({NAME!r}, local_files_only=True)")
+        self.assertRegex(done.stdout, "^FileError .*template.jinja")
 
     def test_refusals(self):
         self.hub.files[INDEX] = b'{"weight_map": {"a": "../../a.safetensors"}}'
