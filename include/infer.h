@@ -28,6 +28,7 @@ extern "C" {
 #define INFER_MAX_SEQUENCES 16384
 #define INFER_MAX_SAVED_STATES 65536
 #define INFER_MAX_STEP_TOKENS 65536
+#define INFER_MAX_DRAFT_TOKENS 16
 #define INFER_MAX_LOGPROBS 20
 #define INFER_MAX_LOGIT_BIASES 1024
 #define INFER_MAX_STOP_TOKENS 1024
@@ -314,6 +315,15 @@ typedef enum {
     INFER_ALLREDUCE_AUTO,    /* ONESHOT where it passes its start-up test, and else NCCL */
 } infer_allreduce;
 
+/* Where a step's draft tokens come from (docs/speculation.md). They never change a reply. */
+typedef enum {
+    /* AUTO. But unless drafts are asked for by another option, a trial or an observer gets none. */
+    INFER_SPECULATE_DEFAULT,
+    INFER_SPECULATE_AUTO, /* the request's text, its constraint and any draft model, by the clock */
+    INFER_SPECULATE_OFF,
+    INFER_SPECULATE_NGRAM, /* the text and the constraint, by their acceptance alone */
+} infer_speculate;
+
 /* Receives the hidden state after the block `name`, as [rows][width], on a thread of the engine. */
 typedef void infer_observer(void *user, const char *name, const float *values, int rows, int width);
 
@@ -344,6 +354,13 @@ typedef struct {
     bool no_prefix_cache; /* no request reuses what another has computed, and no state is saved */
     /* The most that it takes of each GPU's whole memory, up to 1; 0 for all that is free. */
     double gpu_memory_share;
+    infer_speculate speculate;
+    int draft_tokens; /* fixes their number, up to INFER_MAX_DRAFT_TOKENS; 0 to choose each time */
+    /* The plan of a small model with the same tokenizer, or NULL. The engine borrows it, and runs
+     * it on its own kind of device. OFF and NGRAM leave it unloaded. */
+    const infer_plan *draft_model;
+    const int *draft_gpus; /* default: as `gpus` */
+    int draft_gpu_count;
 } infer_engine_options;
 
 typedef struct {
@@ -370,13 +387,15 @@ typedef struct {
     int pp;                /* `ranks` has tp x pp entries */
 } infer_engine_info;
 
-/* Totals since the engine opened. A step with any prompt token in it counts as prefill. */
+/* Totals since the engine opened. A step with any prompt token in it counts as prefill. Drafts that
+ * were rejected count in neither. */
 typedef struct {
     size_t size; /* set by the caller */
     uint64_t prefill_tokens, decode_tokens;
     double prefill_seconds, decode_seconds;
     int running, waiting; /* requests, now */
     int free_pages;
+    uint64_t draft_tokens, accepted_tokens; /* the drafts that steps checked, and the right ones */
 } infer_engine_stats;
 
 void infer_engine_options_init(infer_engine_options *options, size_t size);
@@ -523,6 +542,8 @@ typedef struct {
     const char *stop; /* the stop string that ended the reply, or NULL */
     /* From the request's submission until its first step started, and until this token came. */
     double queue_seconds, seconds;
+    /* Of the reply so far: the drafts that were checked, and how many of its tokens were drafts. */
+    size_t draft_tokens, accepted_tokens;
 } infer_output;
 
 /* The sampling defaults and stop strings are those of the model's generation_config.json. The

@@ -37,6 +37,14 @@ infer_plan_options loader_plan_options(const loader *llm) {
     return options;
 }
 
+static infer_speculate choose_speculation(const loader *llm) {
+    const settings *args = llm->args;
+    const char *mode = args->speculate ? args->speculate : "";
+    if (!llm->speculates || args->draft_tokens == 0 || strcmp(mode, "off") == 0)
+        return INFER_SPECULATE_OFF;
+    return strcmp(mode, "ngram") == 0 ? INFER_SPECULATE_NGRAM : INFER_SPECULATE_AUTO;
+}
+
 infer_engine_options loader_engine_options(const loader *llm) {
     const settings *args = llm->args;
     infer_engine_options options;
@@ -64,6 +72,11 @@ infer_engine_options loader_engine_options(const loader *llm) {
     options.gpu_plain = args->gpu_plain;
     options.gpu_tiles = given_or(args->gpu_tiles, options.gpu_tiles);
     options.random_weights = args->random_weights;
+    options.speculate = choose_speculation(llm);
+    options.draft_tokens = given_or(args->draft_tokens, 0);
+    options.draft_model = llm->draft ? llm->draft->plan : NULL;
+    options.draft_gpus = args->draft_gpus.items;
+    options.draft_gpu_count = (int)args->draft_gpus.count;
     options.callbacks = console_callbacks();
     return options;
 }
@@ -211,6 +224,43 @@ static bool open_model(loader *llm, infer_callbacks callbacks, infer_error *erro
                 wanted, llm->name, found ? found : "not quantized");
 }
 
+/* Of the model's plan, it takes only --deterministic, and --quantize if it is not quantized yet. */
+static bool plan_draft(loader *llm, const infer_plan_options *models, infer_error *error) {
+    loader *draft = llm->draft = ARENA_NEW(&llm->memory, loader, 1, error);
+    settings *named = ARENA_NEW(&llm->memory, settings, 1, error);
+    if (!draft || !named)
+        return false;
+    named->model = llm->args->draft_model;
+    draft->args = named;
+    if (!fetch(draft, HUB_CONFIG, error) ||
+        infer_model_open(draft->folder, &models->callbacks, &draft->model, error) != INFER_OK)
+        return false;
+    infer_plan_options options;
+    infer_plan_options_init(&options, sizeof options);
+    options.tp = given_or(llm->args->draft_tp, 1);
+    options.deterministic = models->deterministic;
+    options.callbacks = models->callbacks;
+    if (!infer_model_describe(draft->model)->quantization)
+        options.quantize = models->quantize;
+    return infer_plan_create(draft->model, &options, &draft->plan, error) == INFER_OK;
+}
+
+static bool open_draft(loader *llm, const infer_plan_options *models, infer_error *error) {
+    const settings *args = llm->args;
+    if (!llm->speculates)
+        return true;
+    if (!args->draft_model)
+        return (args->draft_tp == UNSET && !args->draft_gpus.items) ||
+               FAIL(error, INFER_ERROR_ARGUMENT, "--draft-tp and --draft-gpus need --draft-model");
+    if (choose_speculation(llm) == INFER_SPECULATE_AUTO)
+        return plan_draft(llm, models, error) ||
+               FAIL(error, error->status, "--draft-model: %s", error->message);
+    log_line(&models->callbacks, INFER_LOG_WARNING, "--draft-model has no effect with --%s %s",
+             args->draft_tokens == 0 ? "draft-tokens" : "speculate",
+             args->draft_tokens == 0 ? "0" : args->speculate);
+    return true;
+}
+
 bool loader_open_plan(loader *llm, infer_error *error) {
     infer_plan_options options = loader_plan_options(llm);
     if (options.tensor_split && llm->args->tensor_split.count != (size_t)options.tp * options.pp)
@@ -225,7 +275,7 @@ bool loader_open_plan(loader *llm, infer_error *error) {
     bool ok = open_model(llm, options.callbacks, error) &&
               infer_plan_create(llm->model, &options, &llm->plan, error) == INFER_OK;
     llm->plan_seconds = clock_seconds() - start;
-    return ok;
+    return ok && open_draft(llm, &options, error);
 }
 
 /* Planning refuses an unsupported model before its weights are fetched. */
@@ -251,6 +301,10 @@ bool loader_open_engine(loader *llm, infer_engine_options *options, size_t conte
         options->max_context = (int)context;
     if (!options->random_weights && !fetch(llm, HUB_WEIGHTS, error))
         return false;
+    if (llm->draft && !options->random_weights &&
+        !(fetch(llm, HUB_TOKENIZER_IF_ANY, error) && fetch(llm->draft, HUB_TOKENIZER_IF_ANY, error) &&
+          fetch(llm->draft, HUB_WEIGHTS, error)))
+        return false;
     double start = clock_seconds();
     infer_status status = infer_engine_open(llm->plan, options, &llm->engine, error);
     llm->load_seconds = clock_seconds() - start;
@@ -268,6 +322,8 @@ void loader_note_load(const loader *llm) {
          llm->tokenizer_seconds + llm->plan_seconds + llm->load_seconds, llm->tokenizer_seconds,
          llm->plan_seconds, engine->device_seconds, llm->load_seconds - engine->device_seconds,
          engine->device, engine->tp, stages.text, engine->max_context);
+    if (llm->draft)
+        note("drafting with %s", llm->draft->name);
     if (engine->saved_states > 0)
         note("up to %d recurrent states are saved, for prompts that start alike",
              engine->saved_states);
@@ -279,6 +335,8 @@ void loader_note_load(const loader *llm) {
 
 void loader_close(loader *llm) {
     infer_engine_close(llm->engine);
+    if (llm->draft)
+        loader_close(llm->draft);
     infer_plan_close(llm->plan);
     infer_model_close(llm->model);
     infer_constraint_close(llm->constraint);

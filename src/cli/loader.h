@@ -13,10 +13,11 @@
 
 #define ANY_CONTEXT SIZE_MAX
 
-typedef struct {
+typedef struct loader {
     const settings *args;
     bool samples;        /* set by a command that needs generation_config.json */
     bool reuses_prompts; /* set by one whose prompts may start alike */
+    bool speculates;     /* set by one that takes the flags of speculation */
     bool chat_opened;
     bool quiet; /* set when the notes on this model and plan have been shown already */
     arena memory;
@@ -32,6 +33,7 @@ typedef struct {
     infer_model *model;
     infer_plan *plan;
     infer_engine *engine;
+    struct loader *draft; /* of the draft model, up to its plan; or NULL */
     double tokenizer_seconds, plan_seconds, load_seconds; /* downloads are in none of these */
 } loader;
 
@@ -45,7 +47,7 @@ bool loader_has_chat_flags(const loader *llm);
  * it, a model with no template leaves `chat` NULL. Both calls may be repeated. */
 bool loader_open_chat(loader *llm, bool required, infer_error *error);
 
-/* Opens the model, and plans it. */
+/* Opens the model and any draft model, and plans them. */
 bool loader_open_plan(loader *llm, infer_error *error);
 
 /* Fetches all that any command reads, from the commit that the hub's revision names now. */

@@ -145,7 +145,7 @@ bool run_serve(loader *llm, infer_error *error) {
     /* Each connection is a thread. With a malloc arena for each, every arena would in time grow to
      * its peak size. */
     mallopt(M_ARENA_MAX, 1);
-    llm->samples = true;
+    llm->samples = llm->speculates = true;
     const char *variable = key_of_environment();
     guards rules = choose_guards(llm->args, &variable);
     listener listening;

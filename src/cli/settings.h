@@ -35,6 +35,10 @@ typedef struct {
     int saved_states;
     bool no_prefix_cache;
 
+    const char *speculate, *draft_model;
+    int draft_tokens, draft_tp;
+    value_list draft_gpus; /* of int32_t */
+
     const char *allreduce;
     bool gpu_plain;
     int gpu_tiles;

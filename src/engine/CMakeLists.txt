@@ -1,3 +1,3 @@
 infer_layer(engine USES infer_runtime infer_models infer_markup infer_grammar infer_cpu_backend
-            infer_gpu_layout)
+            infer_gpu_layout infer_speculation)
 target_compile_definitions(infer_engine PRIVATE INFER_VERSION="${PROJECT_VERSION}")

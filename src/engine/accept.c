@@ -21,6 +21,7 @@ void engine_release(infer_engine *self, infer_request *request, const infer_erro
         request->failure = failure->status;
         request->failure_message = strdup(failure->message);
     }
+    speculation_forget(self, request);
     matcher_close(request->matcher);
     request->matcher = NULL;
     request->released = true;
@@ -80,7 +81,8 @@ static infer_output output_of(const infer_engine *self, const infer_request *req
                            .cached_tokens = (size_t)request->sequence.reused,
                            .likeliest = results.scored[row].likeliest,
                            .queue_seconds = request->started - request->submitted,
-                           .seconds = self->clock - request->submitted};
+                           .seconds = self->clock - request->submitted,
+                           .draft_tokens = request->draft_tokens};
     if (o->logprobs >= 0 && output.token >= 0) {
         output.logprob = results.scored[row].logprob;
         output.likeliest_count = MIN(o->logprobs, self->model->info.vocab_size);
@@ -143,6 +145,17 @@ static bool append_token(infer_request *request, int position, infer_output *out
     return true;
 }
 
+/* A step's rows were counted, all but its drafts. One that was right adds the token after it. */
+static void count_right_draft(infer_engine *self, const engine_step *step, bool adds_token) {
+    pthread_mutex_lock(&self->lock);
+    self->stats.accepted_tokens++;
+    if (adds_token) {
+        ++*(step->is_prefill ? &self->stats.prefill_tokens : &self->stats.decode_tokens);
+        trial_count_token(self, step);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
 /* `output` is NULL after a failure. False if the request has left, and so may have been freed. */
 static bool post(infer_engine *self, infer_request *request, const infer_output *output,
                  infer_error *error) {
@@ -158,11 +171,13 @@ static bool post(infer_engine *self, infer_request *request, const infer_output 
 
 /* Each output from the prompt's last position on gives a token. The next output followed a draft,
  * so it counts only if that draft is this token. */
-void engine_accept(infer_engine *self, const step_entry *entry, step_results results) {
+void engine_accept(infer_engine *self, const engine_step *step, const step_entry *entry,
+                   step_results results) {
     infer_request *request = entry->request;
     sequence *s = &request->sequence;
     size_t row = (size_t)entry->first_output, width = (size_t)self->model->info.vocab_size;
     const infer_request_options *o = &request->options;
+    request->draft_tokens += (size_t)entry->drafts;
     for (int position = entry->end - entry->outputs; position < entry->end; position++, row++) {
         infer_error error;
         bool ok = results.tokens[row] != SAMPLE_NOT_FINITE ||
@@ -175,7 +190,11 @@ void engine_accept(infer_engine *self, const step_entry *entry, step_results res
         int32_t draft = position + 1 < entry->end ? sequence_tokens(s)[position + 1] : -1;
         if (ok && o->max_tokens != 0)
             ok = append_token(request, position, &output, &error);
-        bool goes_on = ok && output.finish == INFER_FINISH_NONE && output.token == draft;
+        bool was_drafted = ok && draft >= 0 && output.token == draft;
+        bool goes_on = was_drafted && output.finish == INFER_FINISH_NONE;
+        if (was_drafted)
+            count_right_draft(self, step, goes_on);
+        output.accepted_tokens = request->accepted_tokens += was_drafted;
         if (ok && !goes_on)
             scheduler_commit(&self->scheduler, s, position + 1);
         if (!post(self, request, ok ? &output : NULL, &error) || !goes_on)

@@ -82,13 +82,23 @@ static bool fill_mask(const infer_request *request, history past, uint32_t *mask
     return started;
 }
 
+/* A shadow takes its request's mask, unless it is behind that. The batch has room for the larger of
+ * their vocabularies. */
+static bool fill_shadows_mask(const infer_request *shadow, history past, uint32_t *mask) {
+    const infer_request *request = shadow->drafts_for;
+    size_t words = mask_words(request->engine->model->info.vocab_size);
+    for (size_t i = words; i < mask_words(shadow->engine->model->info.vocab_size); i++)
+        mask[i] = 0;
+    return shadow->sequence.length == request->sequence.length && fill_mask(request, past, mask);
+}
+
 /* Neighbours with equal masks share one. */
 static infer_range add_mask(infer_engine *self, engine_step *step, const infer_request *request,
                             history past) {
     flat_batch *to = self->batch;
     int words = self->scheduler.limits.mask_words;
     const int32_t *last = to->data + batch_lay_out(to->header).lists + step->last_mask.first;
-    if (!fill_mask(request, past, (uint32_t *)batch_end(to)))
+    if (!(request->drafts_for ? fill_shadows_mask : fill_mask)(request, past, (uint32_t *)batch_end(to)))
         return (infer_range){0, 0};
     if (range_size(step->last_mask) == 0 ||
         memcmp(last, batch_end(to), (size_t)words * sizeof *last) != 0)
@@ -97,12 +107,12 @@ static infer_range add_mask(infer_engine *self, engine_step *step, const infer_r
 }
 
 /* The device has counted the tokens before these, in this slot. */
-static void add_uncounted(flat_batch *to, infer_request *request, sampling_params *params) {
+static void add_uncounted(flat_batch *to, infer_request *request, int end, sampling_params *params) {
     sequence *s = &request->sequence;
     int first = MAX(s->counted, request->prompt_length);
     params->prompt = add_list(to, sequence_tokens(s) + s->counted, first - s->counted);
-    params->reply = add_list(to, sequence_tokens(s) + first, s->length - first);
-    s->counted = s->length;
+    params->reply = add_list(to, sequence_tokens(s) + first, end - first);
+    s->counted = end;
 }
 
 /* An output after a draft directly follows the one before that draft. */
@@ -118,13 +128,14 @@ static void add_sampling(infer_engine *self, engine_step *step, infer_request *r
     history past = {sequence_tokens(s), position + 1, request->prompt_length};
     *params =
         sampler_params(o, self->model->info.vocab_size, sampler_uniform(request->seed, past.count));
-    params->drafts = past.count - s->length;
+    int fed = MAX(s->length, s->computed + 1); /* a shadow is fed its guesses one at a time */
+    params->drafts = past.count - fed;
     params->mask = add_mask(self, step, request, past);
     params->bans = end_list(to, 2 * token_bans_pending(&self->model->bans, past, batch_end(to)));
     params->biases = params->drafts > 0 ? params[-1].biases
                                         : add_list(to, o->logit_bias, 2 * (int)o->logit_bias_count);
     if (params->penalized)
-        add_uncounted(to, request, params);
+        add_uncounted(to, request, fed, params);
 }
 
 /* ---- State ---- */
@@ -179,7 +190,9 @@ static void add_to_step(infer_engine *self, engine_step *step, infer_request *re
                                         .first_output = step->outputs,
                                         .outputs = s->outputs,
                                         .end = s->computed + s->rows,
+                                        .drafts = s->drafts,
                                         .has_logits = request_needs_logits(request)};
+    step->drafts += s->drafts;
     if (request->started == 0)
         request->started = clock_seconds();
     step->is_prefill |= s->rows - s->drafts > 1 || s->computed < request->prompt_length;

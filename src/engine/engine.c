@@ -157,6 +157,20 @@ static bool allocate_steps(infer_engine *self, const runtime_spec *spec, infer_e
     return true;
 }
 
+/* A shadow's mask is first written as its request's, whose vocabulary may be the larger. */
+static bool prepare_steps(infer_engine *self, const setup *s, size_t spare_words,
+                          infer_error *error) {
+    const step_limits *limits = &s->spec.limits;
+    size_t batch_bytes = flat_batch_bytes(largest_batch(limits)) + spare_words * sizeof(int32_t);
+    self->batch = arena_array(&self->memory, 1, batch_bytes, error);
+    if (!self->batch || !allocate_steps(self, &s->spec, error))
+        return false;
+    if (!scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory, error))
+        return false;
+    self->scheduler.exact_rows = runtime_exact_rows(self->runtime);
+    return true;
+}
+
 static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->tokenizer = s->options.tokenizer;
     self->end_tokens = self->model->end_tokens;
@@ -164,25 +178,61 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
         self->end_tokens.ids[self->end_tokens.count++] = tokenizer_end_token(self->tokenizer);
     self->stats =
         (infer_engine_stats){.size = sizeof self->stats, .free_pages = self->info.kv_pages};
-    const step_limits *limits = &s->spec.limits;
-    self->batch = arena_array(&self->memory, 1, flat_batch_bytes(largest_batch(limits)), error);
-    if (!self->batch || !allocate_steps(self, &s->spec, error))
-        return false;
-    if (!scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory, error))
-        return false;
-    self->scheduler.exact_rows = runtime_exact_rows(self->runtime);
-    self->loop_started = thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
+    self->loop_started = prepare_steps(self, s, 0, error) &&
+                         speculation_init(self, &s->options, error) &&
+                         thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
     return self->loop_started;
 }
+
+static infer_engine *create_engine(const infer_model *model, infer_error *error) {
+    infer_engine *self = malloc(sizeof *self);
+    if (!self) {
+        FAIL_MEMORY(error);
+        return NULL;
+    }
+    *self = (infer_engine){.model = model,
+                           .lock = PTHREAD_MUTEX_INITIALIZER,
+                           .vocabulary_lock = PTHREAD_MUTEX_INITIALIZER,
+                           .wake = PTHREAD_COND_INITIALIZER,
+                           .arrivals = TAILQ_HEAD_INITIALIZER(self->arrivals)};
+    return self;
+}
+
+/* ---- A draft model, which is an engine with no thread ---- */
+
+static bool find_draft(const infer_engine *self, setup *s, checkpoint *files, infer_error *error) {
+    return !s->draft || (draft_check_tokenizer(s, self->model, error) &&
+                         find_weights(s->draft, files, &s->options.draft_model->model->model, error));
+}
+
+static bool load_draft(infer_engine *self, setup *s, const checkpoint *files, infer_error *error) {
+    if (!s->draft)
+        return true;
+    infer_engine *draft = create_engine(s->options.draft_model->model, error);
+    self->speculation.model.engine = draft;
+    if (!draft || !draft_size_pool(s, error))
+        return false;
+    if (!open_ranks(draft, s->draft, error) || !load_ranks(draft, s->draft, files, error) ||
+        !prepare_steps(draft, s->draft, (size_t)s->spec.limits.mask_words, error))
+        return draft_failed(error);
+    if (draft->info.max_context < self->info.max_context)
+        log_line(&s->options.callbacks, INFER_LOG_NOTE,
+                 "the draft model guesses only within the first %d tokens", draft->info.max_context);
+    return true;
+}
+
+/* ---- The public functions ---- */
 
 static bool open_engine(infer_engine *self, const infer_plan *plan,
                         const infer_engine_options *options, infer_error *error) {
     setup s;
-    checkpoint files = {0};
+    checkpoint files = {0}, draft_files = {0};
     bool ok = setup_begin(&s, plan, options, error) &&
               find_weights(&s, &files, &plan->model->model, error) &&
-              start_devices(self, &s, plan, error) && load_ranks(self, &s, &files, error) &&
+              find_draft(self, &s, &draft_files, error) && start_devices(self, &s, plan, error) &&
+              load_draft(self, &s, &draft_files, error) && load_ranks(self, &s, &files, error) &&
               start_loop(self, &s, error);
+    checkpoint_close(&draft_files);
     checkpoint_close(&files);
     setup_end(&s);
     return ok;
@@ -190,21 +240,12 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
 
 infer_status infer_engine_open(const infer_plan *plan, const infer_engine_options *options,
                                infer_engine **engine, infer_error *error) {
-    *engine = NULL;
-    infer_engine *self = malloc(sizeof *self);
-    if (!self)
-        return status_of(FAIL_MEMORY(error), error);
-    *self = (infer_engine){.model = plan->model,
-                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                           .vocabulary_lock = PTHREAD_MUTEX_INITIALIZER,
-                           .wake = PTHREAD_COND_INITIALIZER,
-                           .arrivals = TAILQ_HEAD_INITIALIZER(self->arrivals)};
-    if (!open_engine(self, plan, options, error)) {
+    infer_engine *self = create_engine(plan->model, error);
+    bool ok = self && open_engine(self, plan, options, error);
+    if (!ok)
         infer_engine_close(self);
-        return error->status;
-    }
-    *engine = self;
-    return INFER_OK;
+    *engine = ok ? self : NULL;
+    return status_of(ok, error);
 }
 
 void infer_engine_close(infer_engine *engine) {
@@ -217,6 +258,7 @@ void infer_engine_close(infer_engine *engine) {
         pthread_mutex_unlock(&engine->lock);
         pthread_join(engine->loop, NULL);
     }
+    infer_engine_close(engine->speculation.model.engine);
     runtime_close(engine->runtime);
     if (engine->group)
         engine->backend->close(engine->group);

@@ -8,6 +8,7 @@
 #include "engine/reply.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
+#include "engine/speculation.h"
 #include "grammar/matcher.h"
 #include "runtime/runtime.h"
 
@@ -16,13 +17,14 @@ typedef struct {
     infer_request *request;    /* NULL once it has left */
     int first_output, outputs; /* in the batch; they are those of its last rows */
     int end;                   /* the position after its last row */
+    int drafts;                /* its last rows */
     bool has_logits;           /* its caller reads them */
 } step_entry;
 
-typedef struct {
+typedef struct engine_step {
     step_entry *entries; /* [sequences] */
     int count;
-    int rows, outputs, page_words;
+    int rows, outputs, drafts, page_words;
     bool is_prefill;       /* it has a token of some prompt */
     infer_range last_mask; /* in the batch's lists */
 } engine_step;
@@ -56,7 +58,8 @@ struct infer_engine {
     engine_step *steps; /* a ring of those that may be in flight */
     int step_count;
     int oldest_step, steps_in_flight;
-    draft_source *draft; /* may be NULL; set it while the engine is idle */
+    speculation speculation;
+    draft_source *draft; /* for tests, in place of that; set it while the engine is idle */
     void *draft_user;
     double clock; /* up to when the time has been counted */
 
@@ -89,6 +92,9 @@ struct infer_request {
     /* The loop's own, with `sequence`. */
     reply reply;
     matcher *matcher; /* NULL without a constraint */
+    request_drafts *drafts; /* NULL while it has none */
+    size_t draft_tokens, accepted_tokens;
+    infer_request *drafts_for; /* in a draft model: the request that it is the shadow of */
     double started;   /* its first step; 0 before that */
 
     /* Shared. */
@@ -103,6 +109,8 @@ struct infer_request {
 
 /* loop.c: the thread function. */
 void *engine_loop(void *engine);
+/* Gives back the memory of the idle pages that are past their limit. */
+void engine_trim_cache(infer_engine *self);
 
 static inline infer_request *request_of(sequence *s) {
     return (infer_request *)s;
@@ -116,7 +124,8 @@ bool request_needs_logits(const infer_request *request);
 void engine_build_batch(infer_engine *self, engine_step *step);
 
 /* accept.c: gives an entry's request the tokens that it gains from the step, if any. */
-void engine_accept(infer_engine *self, const step_entry *entry, step_results results);
+void engine_accept(infer_engine *self, const engine_step *step, const step_entry *entry,
+                   step_results results);
 /* How many more tokens fit the request's limits, once it has `length`. */
 int request_room(const infer_request *request, int length);
 /* With the lock held. After the first, the request's owner may free it. */
@@ -126,4 +135,5 @@ void engine_publish_counts(infer_engine *self);
 /* trial.c, with the lock held. The first sets up the next steps, and says if arrivals must wait. */
 bool trial_prepare(infer_engine *self);
 void trial_count_work(infer_engine *self, const engine_step *started);
+void trial_count_token(infer_engine *self, const engine_step *finished);
 void trial_count_time(infer_engine *self, const engine_step *finished, double seconds);

@@ -33,27 +33,10 @@ static bool take_messages(infer_engine *self) {
 
 /* ---- Without it ---- */
 
-static void trim_cache(infer_engine *self) {
+void engine_trim_cache(infer_engine *self) {
     cache_pool *pages = &self->scheduler.cache.pages;
     while (cache_pool_needs_trimming(pages))
         runtime_discard_pages(self->runtime, cache_pool_trim(pages));
-}
-
-/* Drafts stand after a decoding sequence's last token. The step's sample adds one token more. */
-static bool add_drafts(infer_engine *self, infer_error *error) {
-    for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
-        int most = MIN(scheduler_most_drafts(&self->scheduler, s),
-                       request_room(request_of(s), s->length) - 1);
-        if (most <= 0)
-            continue;
-        int32_t drafts[MAX_DRAFTS];
-        history past = {sequence_tokens(s), s->length, request_of(s)->prompt_length};
-        s->drafts = self->draft(self->draft_user, past, drafts, most);
-        for (int i = 0; i < s->drafts; i++)
-            if (!sequence_put(s, s->length + i, drafts[i], error))
-                return false;
-    }
-    return true;
 }
 
 /* The oldest in flight is at 0. */
@@ -63,12 +46,12 @@ static engine_step *step_at(const infer_engine *self, int place) {
 
 /* It starts none if the scheduler has none. */
 static bool start_step(infer_engine *self, infer_error *error) {
-    if (self->draft && !add_drafts(self, error))
+    if (!speculation_propose(self, error))
         return false;
     if (!scheduler_next_step(&self->scheduler))
         return true;
     engine_step *step = step_at(self, self->steps_in_flight++);
-    trim_cache(self); /* only now, so that the step's new sequences found their prefixes */
+    engine_trim_cache(self); /* only now, so that the step's new sequences found their prefixes */
     engine_build_batch(self, step);
     scheduler_advance(&self->scheduler);
     bool ok = runtime_start(self->runtime, self->batch, error);
@@ -86,7 +69,7 @@ static bool can_run_ahead(infer_engine *self) {
     const scheduler *schedule = &self->scheduler;
     bool steady =
         self->backend->queues_work && self->info.pp == 1 && self->batch->header.logit_rows == 0 &&
-        !self->draft && self->model->bans.bad_word_count <= MAX_BANS &&
+        self->model->bans.bad_word_count <= MAX_BANS &&
         schedule->running_count > 0 && scheduler_has_room(schedule) &&
         (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
     for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
@@ -96,7 +79,7 @@ static bool can_run_ahead(infer_engine *self) {
     steady &= TAILQ_EMPTY(&self->arrivals) && !self->cancellations;
     steady &= !self->trial.profile; /* its start waits, and the time would go to the step before */
     pthread_mutex_unlock(&self->lock);
-    return steady;
+    return steady && !speculation_awaits_tokens(self);
 }
 
 /* Until a sequence's new token is known, a placeholder tells the device which output it is. */
@@ -116,11 +99,13 @@ static void count_step(infer_engine *self, const engine_step *step) {
     double now = clock_seconds();
     infer_engine_stats *stats = &self->stats;
     pthread_mutex_lock(&self->lock);
-    *(step->is_prefill ? &stats->prefill_tokens : &stats->decode_tokens) += (uint64_t)step->rows;
+    *(step->is_prefill ? &stats->prefill_tokens : &stats->decode_tokens) += (uint64_t)(step->rows - step->drafts);
+    stats->draft_tokens += (uint64_t)step->drafts;
     *(step->is_prefill ? &stats->prefill_seconds : &stats->decode_seconds) += now - self->clock;
     trial_count_time(self, step, now - self->clock);
     engine_publish_counts(self);
     pthread_mutex_unlock(&self->lock);
+    speculation_time_step(self, step, now - self->clock);
     self->clock = now;
 }
 
@@ -132,7 +117,7 @@ static bool finish_step(infer_engine *self, infer_error *error) {
     count_step(self, step);
     for (const step_entry *e = step->entries; e < step->entries + step->count; e++)
         if (e->request)
-            engine_accept(self, e, results);
+            engine_accept(self, step, e, results);
     step->count = 0;
     self->oldest_step = (self->oldest_step + 1) % self->step_count;
     self->steps_in_flight--;
@@ -173,7 +158,7 @@ void *engine_loop(void *engine) {
         infer_error error;
         bool ok = !busy || run_steps(self, &error);
         if (!busy)
-            trim_cache(self);
+            engine_trim_cache(self);
         pthread_mutex_lock(&self->lock);
         if (!ok) {
             self->failure = error;

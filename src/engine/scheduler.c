@@ -54,6 +54,16 @@ void scheduler_remove(scheduler *self, sequence *s) {
     s->running = false;
 }
 
+int scheduler_count_cached(scheduler *self, sequence *s) {
+    if (self->running_count == self->limits.sequences)
+        return 0;
+    s->slot = self->slots[self->running_count];
+    cache_attach(&self->cache, s);
+    int cached = s->computed;
+    cache_detach(&self->cache, s);
+    return cached;
+}
+
 static void preempt(scheduler *self, sequence *s) {
     scheduler_remove(self, s);
     insert_by_arrival(&self->waiting, s);

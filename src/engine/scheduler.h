@@ -27,6 +27,7 @@ typedef struct {
     sequence **prompts; /* [sequences], for sorting */
     uint64_t arrivals;
     bool prompts_first; /* nothing decodes in a step that can read a prompt */
+    bool others_wait;   /* for another engine's step, so this one's are kept short */
     int exact_rows; /* drafts never make a step larger, as that would change its results' bits */
 } scheduler;
 
@@ -35,6 +36,8 @@ bool scheduler_init(scheduler *self, const step_limits *limits, scheduler_option
 
 void scheduler_add(scheduler *self, sequence *s);
 void scheduler_remove(scheduler *self, sequence *s);
+/* The tokens that a sequence would find in the cache, if it were added now. */
+int scheduler_count_cached(scheduler *self, sequence *s);
 
 /* That the sequence can take in its next step; 0 unless it is decoding. */
 int scheduler_most_drafts(const scheduler *self, const sequence *s);
@@ -43,6 +46,8 @@ bool scheduler_has_room(const scheduler *self);
 
 /* How many steps should be in flight through the stages. */
 int scheduler_most_steps(const scheduler *self);
+/* How many sequences may decode in the next: the oldest of those that are ready. */
+int scheduler_most_decoding(const scheduler *self);
 
 /* Sets the rows and outputs of each running sequence, and the states that it restores and saves.
  * False if there is no step: if there is no sequence, or all must wait for those in flight. */

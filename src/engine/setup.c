@@ -48,7 +48,8 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
             FAIL(error, INFER_ERROR_ARGUMENT, "the share of a GPU's memory must be from 0 to 1")) &&
            ((o->saved_states >= -1 && o->saved_states <= INFER_MAX_SAVED_STATES) ||
             FAIL(error, INFER_ERROR_ARGUMENT, "--saved-states must be from 0 to %d, not %" PRId64,
-                 INFER_MAX_SAVED_STATES, o->saved_states));
+                 INFER_MAX_SAVED_STATES, o->saved_states)) &&
+           draft_setup_begin(self, error);
 }
 
 static const backend *choose_backend(const setup *self, infer_error *error) {
@@ -113,12 +114,18 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
     }
     if (self->request.step_tokens == 0)
         self->request.step_tokens = api->default_step_tokens;
-    return true;
+    if (!self->draft)
+        return true;
+    self->draft->options.device = api == cpu_backend() ? INFER_DEVICE_CPU : INFER_DEVICE_CUDA;
+    self->draft->request.step_tokens = self->request.step_tokens;
+    return setup_choose_devices(self->draft, o->draft_model, error) || draft_failed(error);
 }
 
 bool setup_budget(setup *self, infer_error *error) {
     const backend *api = self->spec.backend;
     infer_error shortage;
+    if (self->draft && !draft_set_aside(self, error))
+        return false;
     do {
         if (!budget_plan(&self->budget, &self->spec, self->devices, &self->request, error))
             return false;
@@ -129,6 +136,8 @@ bool setup_budget(setup *self, infer_error *error) {
 }
 
 void setup_end(setup *self) {
+    if (self->draft)
+        setup_end(self->draft);
     if (self->spec.backend && self->spec.group)
         self->spec.backend->close(self->spec.group);
     arena_free(&self->scratch);
@@ -144,6 +153,8 @@ static bool assume_devices(setup *self, const infer_plan *plan, uint64_t bytes,
         return false;
     for (int rank = 0; rank < plan->plan.ranks; rank++)
         self->devices[rank] = (device_facts){.memory_id = rank, .free_bytes = bytes};
+    for (int rank = 0; self->draft && rank < self->draft->spec.plan->ranks; rank++)
+        self->draft->devices[rank] = self->devices[rank % plan->plan.ranks];
     return true;
 }
 

@@ -4,13 +4,14 @@
 #include "engine/api.h"
 #include "runtime/budget.h"
 
-typedef struct {
+typedef struct setup {
     infer_engine_options options;
     arena scratch;
     device_facts devices[INFER_MAX_RANKS];
     runtime_spec spec;
     budget_request request;
     budget budget;
+    struct setup *draft; /* of the draft model, which the functions below set up too; or NULL */
 } setup;
 
 /* Checks the options, which may be NULL. The weights are taken to be as config.json says. */
@@ -21,3 +22,14 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
 bool setup_budget(setup *self, infer_error *error);
 /* Also closes the group, unless the caller has taken it and left NULL. */
 void setup_end(setup *self);
+
+/* ---- draft_setup.c. All but the first two need a `draft`. ---- */
+
+/* Says that the error is the draft model's, and returns false. */
+bool draft_failed(infer_error *error);
+/* Checks the options of speculation, and begins `draft` if they call for one. */
+bool draft_setup_begin(setup *self, infer_error *error);
+bool draft_check_tokenizer(const setup *self, const infer_model *model, infer_error *error);
+/* Before the model's budget, and after it. */
+bool draft_set_aside(setup *self, infer_error *error);
+bool draft_size_pool(setup *self, infer_error *error);

@@ -61,7 +61,7 @@ static int shorter_first(const void *a, const void *b) {
  * Then it is kept short. Prompts still get as much of it as decoding does. */
 static double prompt_budget(const scheduler *self, const sequence *oldest, double decoding_cost) {
     const sequence *shortest = self->prompts[0];
-    if (decoding_cost > 0)
+    if (decoding_cost > 0 || self->others_wait)
         return fmax(self->options.mixed_cost, decoding_cost);
     if (shortest != oldest && !self->prompts_first &&
         cost_of(self, oldest, rows_left(oldest)) > self->limits.rows)
@@ -131,9 +131,13 @@ int scheduler_most_steps(const scheduler *self) {
     return stages + (stages > 1 && count_decoding(self) == 0);
 }
 
+int scheduler_most_decoding(const scheduler *self) {
+    return DIVIDE_UP(count_decoding(self), self->options.stages);
+}
+
 bool scheduler_share_step(scheduler *self) {
     bool only_prompts = only_prompts_may_run(self);
-    int decoding = count_decoding(self), places = DIVIDE_UP(decoding, self->options.stages);
+    int decoding = count_decoding(self), places = scheduler_most_decoding(self);
     allowance left = {self->limits.rows, self->limits.outputs, DBL_MAX,
                       self->limits.counted_tokens};
     double decoding_cost = 0;

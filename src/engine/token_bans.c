@@ -111,6 +111,15 @@ int token_bans_pending(const token_bans *self, history past, int32_t *pairs) {
     return count;
 }
 
+bool token_bans_allow(const token_bans *self, history past, int32_t token) {
+    for (int i = 0; i < self->bad_word_count; i++) {
+        token_run word = self->bad_words[i];
+        if (word.ids[word.count - 1] == token && is_one_token_short(word, past))
+            return false;
+    }
+    return mask_allows(self->allowed, token);
+}
+
 void token_bans_add(const token_bans *self, uint32_t *mask, bool *started, token_run tokens) {
     if (tokens.count > 0 && !*started)
         memset(mask, UCHAR_MAX, mask_bytes(self));

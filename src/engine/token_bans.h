@@ -32,6 +32,9 @@ token_bans token_bans_read(const config *c, int vocabulary, token_run end_tokens
  * the past's tokens only if there are bad words. */
 bool token_bans_mask(const token_bans *self, history past, uint32_t *mask);
 
+/* Whether neither a ban at all times nor a bad word rules the token out after `past`. */
+bool token_bans_allow(const token_bans *self, history past, int32_t token);
+
 /* Bans more tokens in a mask, which it first fills in unless that has `started`. */
 void token_bans_add(const token_bans *self, uint32_t *mask, bool *started, token_run tokens);
 

@@ -14,6 +14,7 @@ static timing trial_timing(const infer_engine *self) {
 bool trial_prepare(infer_engine *self) {
     trial_state *trial = &self->trial;
     self->scheduler.prompts_first = trial->active;
+    speculation_set_watched(self, trial->active);
     runtime_set_timing(self->runtime, trial_timing(self));
     if (self->stats.waiting >= trial->awaited || self->cancellations)
         trial->awaited = 0;
@@ -29,7 +30,7 @@ void trial_count_work(infer_engine *self, const engine_step *started) {
         return;
     infer_phase_work *phase = phase_of(self, started);
     phase->steps++;
-    phase->tokens += (uint64_t)started->rows;
+    phase->tokens += (uint64_t)(started->rows - started->drafts);
     batch view = flat_batch_view(self->batch);
     runtime_count_work(self->runtime, &view, phase->ops);
 }
@@ -44,6 +45,11 @@ void trial_count_time(infer_engine *self, const engine_step *finished, double se
         phase->collective_seconds = -1;
     else
         phase->collective_seconds = profile_collective_seconds(phase->ops);
+}
+
+void trial_count_token(infer_engine *self, const engine_step *finished) {
+    if (self->trial.active)
+        phase_of(self, finished)->tokens++;
 }
 
 void infer_engine_begin_trial(infer_engine *engine, int requests, bool profile) {

@@ -16,6 +16,7 @@ enum {
     KEPT_MASKS = 8,
     WORTH_KEEPING = 1000, /* trie nodes that a mask took */
     MAX_FRONTIER = 32,
+    MAX_FORCED_BYTES = 24,
 };
 
 struct matcher {
@@ -93,6 +94,13 @@ static state_id follow(matcher *self, state_id state, span bytes) {
             state = automaton_state(machine, distinct_learn_key(&machine->store, id, so_far));
         }
     }
+    return state;
+}
+
+static state_id follow_drafts(matcher *self, token_ids drafts) {
+    state_id state = self->state;
+    for (int i = 0; i < drafts.count; i++)
+        state = follow(self, state, vocabulary_text(self->vocabulary, drafts.ids[i]));
     return state;
 }
 
@@ -249,9 +257,7 @@ void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *m
     size_t words = vocabulary->mask_words, length = self->text.length;
     if (!is_ready(self))
         return;
-    state_id state = self->state;
-    for (int i = 0; i < drafts.count; i++)
-        state = follow(self, state, vocabulary_text(vocabulary, drafts.ids[i]));
+    state_id state = follow_drafts(self, drafts);
     uint32_t *allowed = self->masks + KEPT_MASKS * words;
     if (state != DEAD_STATE) {
         compute_mask(self, state, allowed);
@@ -325,4 +331,66 @@ bool matcher_advance(matcher *self, int32_t token, infer_error *error) {
 
 bool matcher_is_done(const matcher *self) {
     return self->done;
+}
+
+/* ---- Drafts ---- */
+
+bool matcher_goes_on(matcher *self, token_ids drafts) {
+    size_t length = self->text.length;
+    state_id state = is_ready(self) ? follow_drafts(self, drafts) : DEAD_STATE;
+    buffer_truncate(&self->text, length);
+    return state != DEAD_STATE && can_go_on(&self->machine, state);
+}
+
+/* The byte that must come next, or -1. If the only choice is of white space, it is a guess. */
+static int next_forced_byte(matcher *self, state_id state, bool *is_guess) {
+    automaton *machine = &self->machine;
+    int spaces = 0, others = 0, space = -1, other = -1;
+    for (int byte = 0, end = 0; byte < BYTE_VALUES && others <= 1; byte++) {
+        end = byte < end ? end : automaton_run_end(machine, state, byte);
+        if (automaton_next(machine, state, byte) == DEAD_STATE) {
+            byte = end - 1;
+        } else if (markup_is_space((char)byte)) {
+            spaces++;
+            space = byte;
+        } else {
+            others++;
+            other = byte;
+        }
+    }
+    *is_guess = spaces + others > 1;
+    if (others != 1)
+        return *is_guess ? -1 : space;
+    const buffer *text = &self->text;
+    bool parts = text->length > 0 && strchr(":,", text->data[text->length - 1]);
+    return parts && space == ' ' ? space : other;
+}
+
+/* Adds the forced bytes to the text, and returns how many come before any guess. */
+static size_t follow_forced(matcher *self, state_id state) {
+    size_t sure = 0;
+    for (size_t count = 0; count < MAX_FORCED_BYTES && state != DEAD_STATE; count++) {
+        bool is_guess = false;
+        int byte =
+            automaton_accepts(&self->machine, state) ? -1 : next_forced_byte(self, state, &is_guess);
+        if (byte < 0)
+            break;
+        sure += sure == count && !is_guess;
+        state = follow(self, state, (span){&(char){(char)byte}, 1});
+    }
+    return sure;
+}
+
+forced_token matcher_find_forced(matcher *self, token_ids drafts) {
+    size_t length = self->text.length;
+    state_id state = is_ready(self) ? follow_drafts(self, drafts) : DEAD_STATE;
+    size_t start = self->text.length, sure = follow_forced(self, state);
+    forced_token found = {.token = -1};
+    if (self->text.length > start) {
+        span text = span_part(span_of_buffer(&self->text), start, self->text.length);
+        found.token = vocabulary_longest_token(self->vocabulary, text);
+        found.is_sure = vocabulary_text(self->vocabulary, found.token).length < sure;
+    }
+    buffer_truncate(&self->text, length);
+    return found;
 }

@@ -21,6 +21,18 @@ void matcher_close(matcher *self);
  * that is not allowed, the mask stays as it is; matcher_advance reports the failure. */
 void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *mask);
 
+/* Whether the drafts may follow the reply so far, and something may follow them. */
+bool matcher_goes_on(matcher *self, token_ids drafts);
+
+typedef struct {
+    int32_t token; /* -1 for none */
+    bool is_sure;  /* its text is forced, and so is the byte after it */
+} forced_token;
+
+/* The longest token that starts the text which must follow the drafts. Where the only choice is of
+ * white space, it guesses one space after a colon or a comma, and otherwise none. */
+forced_token matcher_find_forced(matcher *self, token_ids drafts);
+
 /* Adds a token that was allowed. For one of the ends it is -1, and only a failure is reported. */
 bool matcher_advance(matcher *self, int32_t token, infer_error *error);
 

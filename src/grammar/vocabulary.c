@@ -107,6 +107,26 @@ static bool index_tokens(token_vocabulary *self) {
     return ok;
 }
 
+static int32_t longest_in(const flat_trie *trie, span text) {
+    int32_t token = -1;
+    for (uint32_t at = 0, end = trie->count; at < end && trie->nodes[at].depth < text.length;) {
+        const trie_node *node = &trie->nodes[at];
+        if (node->byte != (uint8_t)text.data[node->depth]) {
+            at = node->end;
+            continue;
+        }
+        token = node->token >= 0 ? node->token : token;
+        end = node->end;
+        at++;
+    }
+    return token;
+}
+
+int32_t vocabulary_longest_token(const token_vocabulary *self, span text) {
+    int32_t plain = longest_in(&self->plain, text), other = longest_in(&self->others, text);
+    return vocabulary_text(self, plain).length > vocabulary_text(self, other).length ? plain : other;
+}
+
 /* ---- The start of a text ---- */
 
 /* How many bytes a token with a space in it loses as the first of a text. */

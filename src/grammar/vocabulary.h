@@ -40,6 +40,9 @@ typedef struct {
 token_vocabulary *vocabulary_create(const tokenizer *tokens, int size, infer_error *error);
 void vocabulary_free(token_vocabulary *self);
 
+/* The longest token that the text starts with, or -1. */
+int32_t vocabulary_longest_token(const token_vocabulary *self, span text);
+
 /* Empty for a token that has no text, or that is never allowed. */
 static inline span vocabulary_text(const token_vocabulary *self, int32_t token) {
     if (token < 0 || token >= self->size)

@@ -173,7 +173,7 @@ static void add_saved_states(budget *self, runtime_spec *spec, sizing *s) {
     for (int rank = 0; rank < s->ranks; rank++) {
         size_t bytes = (size_t)spec->saved_states * self->ranks[rank].saved_state_bytes;
         self->ranks[rank].bytes[REGION_STATE] += bytes;
-        s->needs[rank].fixed += bytes;
+        self->fixed_bytes[rank] = s->needs[rank].fixed += bytes;
     }
 }
 
@@ -192,13 +192,14 @@ static uint64_t fit_pages(budget *self, const sizing *s, int rank, uint64_t page
     }
     total.fixed += reserve_of(facts);
     fit = MIN(fit, pages_within(facts->free_bytes, total));
+    uint64_t own_page = self->ranks[rank].bytes[REGION_CACHE];
     uint64_t cap = pages_within(request->kv_memory ? request->kv_memory : UINT64_MAX,
-                                (demand){.page = s->needs[rank].page});
+                                (demand){.page = own_page});
     if (MIN(fit, cap) >= pages)
         return pages;
     self->tight_rank = rank;
     self->capped = cap < fit;
-    self->needed = self->capped ? s->sequence_pages * s->needs[rank].page
+    self->needed = self->capped ? s->sequence_pages * own_page
                                 : total.fixed + s->sequence_pages * total.page;
     return MIN(fit, cap);
 }
@@ -238,6 +239,10 @@ bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
     }
     if (devices[0].host_memory)
         s.needs[0].fixed += engine_bytes(spec);
+    for (int rank = 0; rank < s.ranks; rank++) {
+        s.needs[rank].fixed += request->extra_bytes[rank];
+        s.needs[rank].page += request->extra_page_bytes[rank];
+    }
     s.sequence_pages =
         (uint64_t)page_tables_needed(&spec->tables, request->max_context, spec->limits.rows);
     s.least_pages = request->context_is_firm ? s.sequence_pages : (uint64_t)spec->tables.count;

@@ -10,6 +10,8 @@ typedef struct {
     int step_tokens;
     uint64_t kv_memory; /* a cap for each rank; 0 for none */
     int saved_states;   /* -1 to choose */
+    /* What a draft model takes of each rank's memory: in all, and for each page of the pool. */
+    uint64_t extra_bytes[INFER_MAX_RANKS], extra_page_bytes[INFER_MAX_RANKS];
 } budget_request;
 
 typedef struct {
@@ -22,6 +24,7 @@ typedef struct {
     uint64_t open_bytes[INFER_MAX_RANKS]; /* each rank's share of its memory */
     footprint ranks[INFER_MAX_RANKS];     /* what each is to allocate */
     size_t workspace_bytes;               /* and what its back end takes besides */
+    uint64_t fixed_bytes[INFER_MAX_RANKS]; /* all that each rank needs, but for the pool */
 } budget;
 
 /* Fills in the spec's limits, tables, pages and saved states. `devices` has one entry for each

@@ -83,6 +83,8 @@ bool choice_add(choice *self, const completion_request *request, const infer_out
     if (self->outputs++ == 0 && request->echoes && !echo_prompt(self, request, memory, error))
         return false;
     self->last_seconds = output->seconds;
+    self->draft_tokens = output->draft_tokens;
+    self->accepted_tokens = output->accepted_tokens;
     self->finish = output->finish;
     self->stop = output->stop;
     if (request->options.logprobs >= 0 && output->token >= 0)

@@ -11,7 +11,7 @@ typedef struct {
     prompt_scores scores; /* `rows` is NULL unless they are wanted */
     infer_reply *parser;  /* of a chat */
     size_t held_bytes;    /* that it has, and `reply` does not yet */
-    size_t outputs, reasoning_tokens;
+    size_t outputs, reasoning_tokens, draft_tokens, accepted_tokens;
     double last_seconds; /* of the last output */
     infer_finish finish;
     const char *stop; /* the string that ended it, or NULL */

@@ -93,6 +93,8 @@ static void count_output(completion *self, const choice *c, const infer_output *
     self->usage.prompt += more.prompt;
     self->usage.cached += more.cached;
     self->usage.completion += more.completion;
+    self->usage.drafts += output->draft_tokens - c->draft_tokens;
+    self->usage.accepted += output->accepted_tokens - c->accepted_tokens;
     metrics_count_tokens(&self->service->metrics, more);
 }
 

@@ -133,8 +133,13 @@ static void format_head(buffer *out, const completion *self) {
 static void format_usage(buffer *out, token_usage usage) {
     buffer_format(out,
                   "],\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
-                  "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":%zu}}}",
-                  usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached);
+                  "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":%zu},"
+                  "\"completion_tokens_details\":{\"accepted_prediction_tokens\":%zu,"
+                  "\"rejected_prediction_tokens\":%zu}",
+                  usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached,
+                  usage.accepted, usage.drafts - usage.accepted);
+    usage_format_drafts(out, usage);
+    buffer_append_text(out, "}");
 }
 
 static void format_reply(buffer *out, completion *self) {

@@ -63,8 +63,9 @@ static void format_ending(buffer *out, const choice *c) {
 static void format_usage(buffer *out, token_usage usage) {
     buffer_format(out,
                   ",\"usage\":{\"input_tokens\":%zu,\"cache_creation_input_tokens\":0,"
-                  "\"cache_read_input_tokens\":%zu,\"output_tokens\":%zu}",
+                  "\"cache_read_input_tokens\":%zu,\"output_tokens\":%zu",
                   usage.prompt - usage.cached, usage.cached, usage.completion);
+    usage_format_drafts(out, usage);
 }
 
 /* Up to the start of its content. */

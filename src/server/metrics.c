@@ -17,6 +17,11 @@ static const struct {
 static const double bucket_seconds[LATENCY_BUCKETS] = {
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, INFINITY};
 
+void usage_format_drafts(buffer *out, token_usage usage) {
+    buffer_format(out, ",\"draft_tokens\":%zu,\"accepted_tokens\":%zu}", usage.drafts,
+                  usage.accepted);
+}
+
 void metrics_count_request(metrics *self, unsigned status) {
     pthread_mutex_lock(&self->lock);
     self->requests[status]++;
@@ -61,6 +66,10 @@ static void format_engine(buffer *out, infer_engine *engine) {
                  pages - stats.free_pages);
     format_value(out, "counter", "infer_step_seconds_total", "Time spent in the engine's steps.",
                  stats.prefill_seconds + stats.decode_seconds);
+    format_value(out, "counter", "infer_draft_tokens_total", "Draft tokens that were checked.",
+                 (double)stats.draft_tokens);
+    format_value(out, "counter", "infer_accepted_tokens_total", "Draft tokens that were right.",
+                 (double)stats.accepted_tokens);
 }
 
 static void format_histogram(buffer *out, const char *name, const char *help,

@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     size_t prompt, cached, completion;
+    size_t drafts, accepted;
 } token_usage;
 
 typedef struct {
@@ -24,6 +25,9 @@ typedef struct {
     token_usage tokens;
     histogram latencies[LATENCY_KINDS];
 } metrics;
+
+/* Appends the members that every API's `usage` ends with, and its closing brace. */
+void usage_format_drafts(buffer *out, token_usage usage);
 
 void metrics_count_request(metrics *self, unsigned status);
 void metrics_count_tokens(metrics *self, token_usage more);

@@ -102,9 +102,10 @@ static void format_usage(buffer *out, const completion *self) {
     buffer_format(out,
                   "{\"input_tokens\":%zu,\"output_tokens\":%zu,\"total_tokens\":%zu,"
                   "\"input_tokens_details\":{\"cached_tokens\":%zu,\"cache_write_tokens\":0},"
-                  "\"output_tokens_details\":{\"reasoning_tokens\":%zu}}",
+                  "\"output_tokens_details\":{\"reasoning_tokens\":%zu}",
                   usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached,
                   self->choices->reasoning_tokens);
+    usage_format_drafts(out, usage);
 }
 
 static void format_response(buffer *out, const completion *self, bool done) {

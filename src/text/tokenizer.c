@@ -181,6 +181,16 @@ int32_t tokenizer_find(const tokenizer *self, const char *text, size_t length) {
     return added != NO_TOKEN ? added : token_table_find(&self->tokens, (span){text, length});
 }
 
+int32_t tokenizer_id_limit(const tokenizer *self) {
+    return (int32_t)self->tokens.entry_count;
+}
+
+span tokenizer_token(const tokenizer *self, int32_t id) {
+    if (id >= tokenizer_id_limit(self))
+        return (span){0};
+    return (span){self->tokens.entries[id].text, self->tokens.entries[id].length};
+}
+
 bool tokenizer_is_special(const tokenizer *self, int32_t token) {
     return token >= 0 && (size_t)token < self->tokens.entry_count &&
            self->tokens.entries[token].special;

@@ -1,7 +1,7 @@
 /* Text to token ids, as transformers' AutoTokenizer does it from the same folder. */
 #pragma once
 
-#include "base/buffer.h"
+#include "text/characters.h"
 
 /* Immutable once open, so threads may share it. */
 typedef struct infer_tokenizer tokenizer;
@@ -31,4 +31,7 @@ int32_t tokenizer_end_token(const tokenizer *self);
 
 /* The id of the added token, or else of the model's own, that is spelled so in the file; or -1. */
 int32_t tokenizer_find(const tokenizer *self, const char *text, size_t length);
+/* A token as the file spells it; empty for an id that has none. All ids are below the limit. */
+span tokenizer_token(const tokenizer *self, int32_t id);
+int32_t tokenizer_id_limit(const tokenizer *self);
 bool tokenizer_is_special(const tokenizer *self, int32_t token);

@@ -2,11 +2,14 @@
 
 import json
 import math
+from unittest.mock import ANY
 
 from cli_case import FIXTURE, MODEL, CommandCase
 from command import IN_FLOAT32, INFER
 
 GREEDY = (*MODEL, "--temperature", 0, "--ignore-eos", "--max-tokens", 6)
+# Their number depends on the clock.
+ANY_DRAFTS = {"draft_tokens": ANY, "accepted_tokens": ANY}
 
 
 def alone(*flags):
@@ -34,7 +37,7 @@ class Files(CommandCase):
             ),
             ({"tokens": [7], "frequency_penalty": -1}, ("--tokens", 7, "--frequency-penalty", -1)),
         ]
-        wanted = [alone(*flags) for _, flags in kinds]
+        wanted = [{**alone(*flags), **ANY_DRAFTS} for _, flags in kinds]
         lines = [json.dumps({**kinds[i % 4][0], "id": [i]}) for i in range(50)]
         done, results = self.attempt("\ufeff" + "\r\n \r\n".join(lines), "--max-sequences", 2)
         self.assertEqual(done.returncode, 0, done.stderr)

@@ -36,7 +36,7 @@ bool __wrap_runtime_finish(runtime *self, step_results *results, infer_error *er
 }
 // NOLINTEND(*-reserved-identifier, cert-dcl*)
 
-static test_engine open_on_gpus(int tp, int sequences) {
+static test_engine open_speculating(int tp, int sequences, infer_speculate mode, const infer_plan *draft) {
     static const char model[] =
         "{\"model_type\": \"qwen3\", \"num_hidden_layers\": 1, \"vocab_size\": 300,"
         "\"hidden_size\": 32, \"intermediate_size\": 32, \"head_dim\": 64,"
@@ -45,8 +45,15 @@ static test_engine open_on_gpus(int tp, int sequences) {
     options.device = INFER_DEVICE_CUDA;
     options.float32 = false;
     options.max_sequences = sequences;
+    options.speculate = mode;
+    options.draft_model = draft;
+    options.draft_tokens = draft ? 3 : 0;
     steps_run_ahead = 0;
     return test_engine_open(model, tp, &options);
+}
+
+static test_engine open_on_gpus(int tp, int sequences) {
+    return open_speculating(tp, sequences, INFER_SPECULATE_OFF, NULL);
 }
 
 /* Prompts of one token, so that every step has the shape of a decode step. */
@@ -142,11 +149,48 @@ TEST(bad_words_ban_a_token_after_one_that_the_host_has_not_seen) {
     assert_memory_equal(got.tokens, wanted, sizeof wanted);
 }
 
+TEST(steps_run_ahead_until_drafts_are_worth_waiting_for) {
+    enum { LONGER = 40 };
+    static const int32_t prompt[] = {5};
+    infer_request_options request = plain_request(prompt, 1, REPLY);
+    request.repetition_penalty = 1000;
+    test_engine llm = open_speculating(1, 1, INFER_SPECULATE_DEFAULT, NULL);
+    assert_int_equal(test_engine_run(&llm, &request).draft_tokens, 0);
+    assert_int_equal(steps_run_ahead, REPLY - 1);
+    test_engine_close(&llm);
+
+    request = plain_request(prompt, 1, LONGER);
+    request.logit_bias = &(infer_logit_bias){7, 100};
+    request.logit_bias_count = 1;
+    llm = open_speculating(1, 1, INFER_SPECULATE_NGRAM, NULL);
+    answer repeated = test_engine_run(&llm, &request);
+    assert_int_equal(repeated.count, LONGER);
+    assert_true(repeated.accepted_tokens > LONGER / 2);
+    assert_in_range(steps_run_ahead, 1, LONGER / 4);
+    test_engine_close(&llm);
+}
+
+TEST(a_draft_model_shares_the_gpus) {
+    static const int32_t prompt[] = {5, 6, 7};
+    infer_request_options request = plain_request(prompt, COUNT_OF(prompt), 1 + REPLY);
+    request.temperature = 0.8F;
+    request.seed = 1;
+    request.frequency_penalty = 0.5F;
+    test_engine plain = open_on_gpus(2, 1), llm = open_speculating(2, 1, INFER_SPECULATE_AUTO, plain.plan);
+    answer wanted = test_engine_run(&plain, &request), got = test_engine_run(&llm, &request);
+    assert_same_tokens(&got, &wanted);
+    assert_int_equal(got.accepted_tokens, REPLY * 3 / 4);
+    test_engine_close(&llm);
+    test_engine_close(&plain);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(top_p_and_penalties_on_eight_ranks_are_one_graph_each),
         cmocka_unit_test(penalties_count_a_token_that_the_host_has_not_seen),
         cmocka_unit_test(bad_words_ban_a_token_after_one_that_the_host_has_not_seen),
+        cmocka_unit_test(steps_run_ahead_until_drafts_are_worth_waiting_for),
+        cmocka_unit_test(a_draft_model_shares_the_gpus),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

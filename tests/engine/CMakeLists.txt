@@ -7,6 +7,7 @@ add_library(infer_workload STATIC workload.c poison.c)
 target_link_options(infer_workload PUBLIC LINKER:--wrap=cache_pool_take LINKER:--wrap=runtime_start)
 target_link_libraries(infer_workload PUBLIC infer_test_engine)
 target_link_libraries(engine_batching_test PRIVATE infer_workload infer_cuda_loader)
+target_link_libraries(engine_speculation_test PRIVATE infer_workload infer_cuda_loader)
 target_link_options(engine_loading_test PRIVATE
   LINKER:--wrap=safetensors_prefetch LINKER:--wrap=safetensors_release)
 target_link_options(engine_stages_test PRIVATE

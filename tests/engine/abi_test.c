@@ -32,6 +32,7 @@ TEST(the_others_grow_only_at_their_end) {
 TEST(a_sized_struct_grows_past_its_old_padding) {
     assert_true(offsetof(infer_plan_options, quantize) >= 72);
     assert_true(offsetof(infer_engine_options, saved_states) >= 136);
+    assert_true(offsetof(infer_engine_stats, draft_tokens) >= 56);
     assert_true(offsetof(infer_fit, saved_states) >= 536);
     assert_true(offsetof(infer_request_options, logit_bias) >= 120);
 }

@@ -60,6 +60,7 @@ infer_engine_options exact_options(void) {
     options.device = INFER_DEVICE_CPU;
     options.float32 = true;
     options.random_weights = true;
+    options.speculate = INFER_SPECULATE_OFF;
     return options;
 }
 
@@ -126,6 +127,8 @@ answer read_answer(infer_request *request) {
         assert_ok(!infer_request_next(request, -1, &output, &error), &error);
         read.finish = output->finish;
         read.cached_tokens = output->cached_tokens;
+        read.draft_tokens = output->draft_tokens;
+        read.accepted_tokens = output->accepted_tokens;
         if (output->token >= 0) {
             assert_true(read.count < MOST_NEW_TOKENS);
             read.logprobs[read.count] = output->logprob;

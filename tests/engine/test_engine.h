@@ -19,7 +19,7 @@ typedef struct {
     infer_engine *engine;
 } test_engine;
 
-/* On the CPU, in float32. */
+/* On the CPU, in float32, and with no drafts, whose number would depend on the clock. */
 infer_engine_options exact_options(void);
 
 test_engine test_engine_open(const char *config, int tp, const infer_engine_options *options);
@@ -39,7 +39,7 @@ typedef struct {
     int32_t tokens[MOST_NEW_TOKENS];
     float logprobs[MOST_NEW_TOKENS];
     int count;
-    size_t cached_tokens;
+    size_t cached_tokens, draft_tokens, accepted_tokens;
     infer_finish finish;
 } answer;
 

@@ -28,7 +28,7 @@ static infer_tokenizer *byte_tokenizer;
 /* What a scenario starts from, and what it gives. */
 typedef struct {
     const char *folder, *plan_path;
-    bool random_weights;
+    bool random_weights, drafts_itself;
     int stages; /* 0 for one */
     infer_model *model;
     infer_plan *plan;
@@ -209,6 +209,8 @@ static bool generate(scenario_data *self) {
     options.device = INFER_DEVICE_CPU;
     options.threads = 4;
     options.random_weights = self->random_weights;
+    options.draft_model = self->drafts_itself ? self->plan : NULL;
+    options.draft_tokens = self->drafts_itself ? 2 : 0;
     infer_engine *engine = NULL;
     bool ok = infer_engine_open(self->plan, &options, &engine, &self->error) == INFER_OK &&
               generate_twice(self, engine);
@@ -300,6 +302,14 @@ TEST(a_dense_model_in_shards) {
         (scenario_data){.folder = DENSE_FOLDER, .plan_path = CONFIGS "tp_sharding.yaml"});
 }
 
+TEST(a_draft_model) {
+    scratch_write("config.json", DENSE, strlen(DENSE));
+    scenario_data self = {.folder = scratch_folder(), .random_weights = true, .drafts_itself = true};
+    assert_ok(open_plan(&self), &self.error);
+    fail_each_allocation(&self, generate);
+    close_plan(&self);
+}
+
 static void with_random_weights(const char *config, const char *plan_path) {
     scratch_write("config.json", config, strlen(config));
     plan_and_generate((scenario_data){
@@ -378,6 +388,7 @@ int main(void) {
         cmocka_unit_test(the_files_beside_a_tokenizer),
         cmocka_unit_test(a_chat_template),
         cmocka_unit_test(a_dense_model_in_shards),
+        cmocka_unit_test(a_draft_model),
         cmocka_unit_test(a_mixture_of_experts),
         cmocka_unit_test(a_hybrid),
         cmocka_unit_test(stages),

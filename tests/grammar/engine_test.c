@@ -98,6 +98,29 @@ TEST(no_batch_rank_draft_or_preemption_changes_a_reply) {
     check_together(tight, alone, false);
 }
 
+/* Nothing in the text predicts these tokens, and no draft of a ruled-out one gets a row. */
+TEST(the_tokens_that_a_constraint_forces_are_drafts) {
+    infer_constraint *constraint = compile("[0-9]QWZXKJ[0-9]VYPBGM[0-9]");
+    infer_request_options request = constrained(constraint, 1);
+    infer_engine_options options = exact_options();
+    test_engine plain = open_engine(1, options);
+    answer wanted = test_engine_run(&plain, &request);
+    options.speculate = INFER_SPECULATE_AUTO;
+    options.draft_tokens = INFER_MAX_DRAFT_TOKENS;
+    /* A draft model takes the request's masks. */
+    for (int with_model = 0; with_model <= 1; with_model++) {
+        options.draft_model = with_model ? plain.plan : NULL;
+        test_engine llm = open_engine(1, options);
+        answer got = test_engine_run(&llm, &request);
+        assert_same_tokens(&got, &wanted);
+        assert_int_equal(got.accepted_tokens, with_model ? wanted.count - 2 : 12);
+        assert_int_equal(got.draft_tokens, got.accepted_tokens);
+        test_engine_close(&llm);
+    }
+    test_engine_close(&plain);
+    infer_constraint_close(constraint);
+}
+
 TEST(a_reply_ends_only_when_it_is_complete) {
     test_engine llm = open_engine(2, exact_options());
     infer_constraint *constraint = compile("z{3,6}");
@@ -178,6 +201,7 @@ int main(void) {
         return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_batch_rank_draft_or_preemption_changes_a_reply),
+        cmocka_unit_test(the_tokens_that_a_constraint_forces_are_drafts),
         cmocka_unit_test(a_reply_ends_only_when_it_is_complete),
         cmocka_unit_test(markup_may_have_special_tokens_and_end_with_an_end_token),
         cmocka_unit_test(a_constraint_needs_one_kind_and_a_tokenizer),

@@ -49,10 +49,11 @@ ALLOWED = {
         "src/ops/work.h",
         "kernels/sample_search.h",
     ),
+    "src/speculation/": BASE,
     "src/engine/": (
         *BASE,
         *("src/checkpoint/", "src/text/", "src/markup/", "src/graph/", "src/models/"),
-        *("src/grammar/", "src/plan/", "src/backend/", "src/runtime/"),
+        *("src/grammar/", "src/plan/", "src/backend/", "src/runtime/", "src/speculation/"),
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,

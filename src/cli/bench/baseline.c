@@ -107,14 +107,15 @@ static const char *first_difference(fields a, fields b, const char *const *keys)
     return keys[i];
 }
 
-/* A report from before that flag has no such field. */
-static const char *quantize_of(const json *report) {
-    const char *kind = json_text(json_get(report, "quantize"));
-    return kind ? kind : "";
+/* A report from before such a setting has no field for it. */
+static bool differ_in(const comparison *self, const char *key) {
+    const char *now = json_text(json_get(self->report, key));
+    const char *before = json_text(json_get(self->baseline, key));
+    return strcmp(now ? now : "", before ? before : "") != 0;
 }
 
 static const char *model_difference(const comparison *self) {
-    if (strcmp(quantize_of(self->report), quantize_of(self->baseline)) != 0)
+    if (differ_in(self, "quantize"))
         return "quantize";
     return first_difference(fields_of(self->report, MODEL_KEYS),
                             fields_of(self->baseline, MODEL_KEYS), MODEL_KEYS);
@@ -122,7 +123,8 @@ static const char *model_difference(const comparison *self) {
 
 bool bench_pair(comparison *self, arena *memory, infer_error *error) {
     const json *results = json_get(self->report, "results");
-    const json *olds = model_difference(self) ? NULL : json_get(self->baseline, "results");
+    bool alike = !model_difference(self) && !differ_in(self, "speculation");
+    const json *olds = alike ? json_get(self->baseline, "results") : NULL;
     fields *old_work = ARENA_NEW(memory, fields, olds ? olds->count : 0, error);
     self->results = results;
     self->counterparts = ARENA_NEW(memory, const json *, results->count, error);
@@ -174,6 +176,11 @@ static bool check_comparable(const comparison *self, infer_error *error) {
         return FAIL(error, INFER_ERROR_FILE,
                     "%s has nothing comparable: it is of another model (its \"%s\" differs)", path,
                     difference);
+    if (differ_in(self, "speculation"))
+        return FAIL(error, INFER_ERROR_FILE,
+                    "%s has nothing comparable (its \"speculation\" differs); use the flags that it "
+                    "was made with",
+                    path);
     bool compared = false;
     bool warned = false;
     JSON_EACH (result, results) {

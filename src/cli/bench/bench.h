@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     spread rate; /* tokens a second */
     double collective_share, speedup;
-    infer_phase_work timed;    /* one timed run; all have the same counts */
+    infer_phase_work timed;    /* one timed run; without drafts, all have the same counts */
     infer_phase_work profiled; /* no steps without --profile */
 } phase_result;
 
@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
     settings args; /* with one value for each list, and no size left UNSET once it is planned */
     infer_engine_info engine;
+    const char *speculation; /* its settings, in words; NULL for none */
     phase_result phases[PHASE_COUNT];
     spread first_token; /* seconds */
     double load_seconds, peak_bytes;

@@ -160,6 +160,8 @@ void bench_format_json(buffer *out, const loader *planned, const bench_result *r
                   model->quantization ? model->quantization : model->dtype,
                   truth(planned->args->random_weights));
     format_json_text(out, planned->args->quantize);
+    buffer_append_text(out, ", \"speculation\": ");
+    format_json_text(out, results->speculation);
     buffer_append_text(out, ",\n \"results\": [");
     for (size_t i = 0; i < count; i++) {
         buffer_append_text(out, i ? ", " : "");

@@ -39,6 +39,7 @@ static int context_of(const settings *args) {
 
 bool bench_plan(bench_result *result, loader *llm, infer_error *error) {
     settings *args = &result->args;
+    llm->speculates = args->speculate || args->draft_tokens != UNSET || args->draft_model;
     if (!loader_open_plan(llm, error))
         return false;
     args->batch = given_or(args->batch, 1);
@@ -136,12 +137,13 @@ static bool run_batch(runner *self, bool profile, outcome *got, infer_error *err
 
 /* Other counts would mean a hit in the prefix cache, a lost depth, or a batch out of step. Stages
  * take it in parts. */
-static bool check_counts(const settings *args, const infer_trial *work, infer_error *error) {
+static bool check_counts(const bench_result *result, const infer_trial *work, infer_error *error) {
+    const settings *args = &result->args;
     uint64_t batch = (uint64_t)args->batch;
     uint64_t steps = (uint64_t)args->new_tokens - 1;
     bool in_step = args->pp > 1 ? work->decode.steps >= steps : work->decode.steps == steps;
     return (work->prefill.tokens == batch * (uint64_t)args->prompt_tokens &&
-            work->decode.tokens == batch * steps && in_step) ||
+            work->decode.tokens == batch * steps && (in_step || result->speculation)) ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,
                 "the engine read %" PRIu64 " prompt tokens and decoded %" PRIu64 " in %" PRIu64
                 " steps, which is not the work that was asked for%s",
@@ -201,7 +203,7 @@ static bool run_profiled(runner *self, bench_result *result, infer_error *error)
     if (!untimed && !self->args->profile)
         return true;
     outcome got;
-    if (!run_batch(self, true, &got, error) || !check_counts(self->args, &got.work, error))
+    if (!run_batch(self, true, &got, error) || !check_counts(result, &got.work, error))
         return false;
     for (bench_phase phase = 0; phase < PHASE_COUNT; phase++) {
         if (untimed)
@@ -225,7 +227,7 @@ static bool run_all(loader *llm, bench_result *result, infer_error *error) {
         !run_batch(&self, false, &warm_up, error))
         return false;
     for (int i = 0; i < args->repeat; i++) {
-        if (!run_batch(&self, false, &runs[i], error) || !check_counts(args, &runs[i].work, error))
+        if (!run_batch(&self, false, &runs[i], error) || !check_counts(result, &runs[i].work, error))
             return false;
         detail("run %d: prefill %.3f s, decode %.3f s", i + 1, runs[i].work.prefill.seconds,
                runs[i].work.decode.seconds);
@@ -291,6 +293,27 @@ static double peak_memory(void) {
     return bytes;
 }
 
+/* A draft model goes by its shape, as paths differ between machines. */
+static bool name_speculation(bench_result *result, const loader *llm,
+                             const infer_engine_options *options, arena *memory,
+                             infer_error *error) {
+    if (options->speculate == INFER_SPECULATE_OFF)
+        return true;
+    buffer text = {0};
+    buffer_append_text(&text, options->speculate == INFER_SPECULATE_NGRAM ? "ngram" : "auto");
+    if (options->draft_tokens > 0)
+        buffer_format(&text, ", %d at a time", options->draft_tokens);
+    if (llm->draft) {
+        const infer_model_info *draft = infer_model_describe(llm->draft->model);
+        buffer_format(&text, ", from a %s of %" PRIu64 " parameters at tp %d", draft->family,
+                      draft->parameters, infer_plan_describe(llm->draft->plan)->tp);
+    }
+    if (buffer_check(&text, error))
+        result->speculation = arena_copy(memory, text.data, text.length, error);
+    buffer_free(&text);
+    return result->speculation;
+}
+
 bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error *error) {
     const settings *args = &result->args;
     bool fresh_peak = reset_peak_memory();
@@ -299,7 +322,8 @@ bool bench_measure(bench_result *result, loader *llm, arena *memory, infer_error
     options.max_sequences = given_or(args->max_sequences, args->batch);
     if (!options.kv_memory)
         options.kv_memory = UINT64_MAX; /* lifts the default's limit on the cache, for --depth */
-    if (!loader_open_engine(llm, &options, (size_t)context_of(args), error))
+    if (!name_speculation(result, llm, &options, memory, error) ||
+        !loader_open_engine(llm, &options, (size_t)context_of(args), error))
         return false;
     const infer_engine_info *engine = infer_engine_describe(llm->engine);
     bool ok = check_engine(args, llm->engine, error) &&

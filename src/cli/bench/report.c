@@ -65,6 +65,11 @@ static void format_heading(const page *p) {
         append_text(p, quantize, "");
     buffer_append_text(
         p->out, json_is(random, JSON_BOOL) && random->boolean ? ", with random weights\n" : "\n");
+    const json *speculation = json_get(p->report, "speculation");
+    if (json_text(speculation)) {
+        start_line(p, "drafts");
+        append_text(p, speculation, "\n");
+    }
     format_devices(p);
     start_line(p, "build");
     append_text(p, json_get(p->report, "version"), ", ");

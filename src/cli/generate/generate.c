@@ -38,7 +38,7 @@ static bool generate_once(loader *llm, infer_error *error) {
 /* With no prompt it chats, if `may_chat` is set, and else reads one from standard input. */
 static bool generate(loader *llm, bool may_chat, infer_error *error) {
     const settings *args = llm->args;
-    llm->samples = true;
+    llm->samples = llm->speculates = true;
     if ((args->raw || args->tokens.items) && (args->messages_path || loader_has_chat_flags(llm)))
         return FAIL(error, INFER_ERROR_ARGUMENT,
                     "%s uses no chat template, so it cannot go with --messages, --system or the "

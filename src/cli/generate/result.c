@@ -72,6 +72,8 @@ static bool append_output(request_result *self, const loader *llm, const infer_o
                           infer_error *error) {
     self->finish = output->finish;
     self->cached_tokens = output->cached_tokens;
+    self->draft_tokens = output->draft_tokens;
+    self->accepted_tokens = output->accepted_tokens;
     if (!append_text(self, output, error))
         return false;
     if (output->token < 0)
@@ -133,6 +135,8 @@ void result_format_json(const request_result *self, buffer *out) {
     format_ids(out, (const int32_t *)self->ids.data, self->count);
     buffer_format(out, ", \"finish_reason\": \"%s\", \"prompt_tokens\": %zu", reasons[self->finish],
                   self->prompt_tokens);
+    buffer_format(out, ", \"draft_tokens\": %zu, \"accepted_tokens\": %zu", self->draft_tokens,
+                  self->accepted_tokens);
     if (self->has_logprobs)
         buffer_format(out, ", \"logprobs\": [%s]", self->logprobs.data);
 }
@@ -177,6 +181,8 @@ static void note_speed(const request_result *self, const loader *llm,
                                    now.decode_seconds - before->decode_seconds);
     note("%zu prompt token%s%s%s, %zu new token%s%s", fresh, plural(fresh), prefill.text,
          cached.text, self->count, plural(self->count), decode.text);
+    if (self->draft_tokens > 0)
+        detail("%zu of %zu draft tokens were accepted", self->accepted_tokens, self->draft_tokens);
 }
 
 bool result_show(request_result *self, const loader *llm, const infer_request_options *options,

@@ -13,7 +13,7 @@ typedef struct {
     bool content_only;    /* it has a format, which the whole text should follow */
     infer_markup *markup; /* these two are NULL unless it is a chat's */
     infer_reply *parsed;
-    size_t count, prompt_tokens, cached_tokens;
+    size_t count, prompt_tokens, cached_tokens, draft_tokens, accepted_tokens;
     infer_finish finish; /* NONE after Ctrl-C */
 } request_result;
 

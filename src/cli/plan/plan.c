@@ -85,6 +85,7 @@ static bool write_files(const plan_view *view, infer_error *error) {
 }
 
 bool run_plan(loader *llm, infer_error *error) {
+    llm->speculates = true;
     if (!loader_open_plan(llm, error))
         return false;
     llm->reuses_prompts = true;

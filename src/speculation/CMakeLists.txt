@@ -1,0 +1,1 @@
+infer_layer(speculation USES infer_base)

@@ -1,0 +1,1 @@
+infer_unit_tests(USES infer_speculation)
