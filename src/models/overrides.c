@@ -183,16 +183,19 @@ const json *overrides_apply(arena *memory, const json *file, const json *overrid
     return error->status == INFER_OK ? whole.object : NULL;
 }
 
+static void warn_if_new(const config *c, const json *file, const json *member) {
+    const char *key = member->key;
+    if (!json_get(file, key) && !json_get(json_get(file, TEXT_CONFIG), key) &&
+        !json_get(c->defaults, key) && !is_among(member, ROPE_OBJECTS) &&
+        !is_among(member, ROPE_NUMBERS) && strcmp(key, TEXT_CONFIG) != 0)
+        log_line(c->callbacks, INFER_LOG_WARNING,
+                 "%s has no \"%.80s\"; its override has no effect unless the family reads it",
+                 c->path, key);
+}
+
 void overrides_warn_of_new_keys(const config *c, const json *file, const json *overrides) {
-    JSON_EACH (member, overrides) {
-        const char *key = member->key;
-        if (strcmp(key, TEXT_CONFIG) == 0)
-            overrides_warn_of_new_keys(c, file, json_is(member, JSON_OBJECT) ? member : NULL);
-        else if (!json_get(file, key) && !json_get(json_get(file, TEXT_CONFIG), key) &&
-                 !json_get(c->defaults, key) && !is_among(member, ROPE_OBJECTS) &&
-                 !is_among(member, ROPE_NUMBERS))
-            log_line(c->callbacks, INFER_LOG_WARNING,
-                     "%s has no \"%.80s\"; its override has no effect unless the family reads it",
-                     c->path, key);
-    }
+    JSON_EACH (member, overrides)
+        warn_if_new(c, file, member);
+    JSON_EACH (member, json_get(overrides, TEXT_CONFIG))
+        warn_if_new(c, file, member);
 }

@@ -192,5 +192,5 @@ class Scores(CommandCase):
 
     def test_perplexity_needs_a_text(self):
         self.assert_fails(INFER.attempt("perplexity", *MODEL), 2, "FILE")
-        self.assert_fails(INFER.attempt("perplexity", "a", "b"), 2, '"b"')
+        self.assert_fails(INFER.attempt("perplexity", "model", "a", "b"), 2, '"b"')
         self.assert_fails(INFER.attempt("perplexity", "-", *MODEL, stdin="a"), 1, "too short")

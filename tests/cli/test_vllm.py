@@ -89,7 +89,7 @@ class Flags(CommandCase):
             ("--enable-lora", "merge"),
             ("--lora-modules a=b c=d", "merge"),
             ("--ssl-keyfile key.pem", "proxy"),
-            ("--limit-mm-per-prompt '{\"video\": 0, \"image\": 10}'", "only the text model"),
+            ('--limit-mm-per-prompt \'{"video": 0, "image": 10}\'', "only the text model"),
             ("--quantization bitsandbytes", "--quantize"),
             ("--load-format gguf", "safetensors"),
             ("--runner pooling", "only generates text"),
@@ -149,6 +149,25 @@ class Flags(CommandCase):
             self.assertEqual(re.findall(r"(?:temperature|top-k|top-p) (\S+) \(", said), wanted)
         done = attempt("--override-generation-config.top_p 2", FOLDER)
         self.assert_fails(done, 2, "--override-generation-config.top_p takes a number")
+
+    def test_speculation(self):
+        def reply(*flags):
+            words = (FOLDER, "--tokens", "5,6,7,5,6", "--max-tokens", 12, "--json", *flags)
+            done = ON_CPU.run(*words, "--ignore-eos")
+            return json.loads(done.stdout), done.stderr
+
+        def configured(**keys):
+            return reply("--speculative-config", json.dumps(keys))
+
+        drafted, _ = configured(model=str(FOLDER), num_speculative_tokens=3)
+        self.assertEqual(drafted, reply("--draft-model", FOLDER, "--draft-tokens", 3)[0])
+        self.assertGreater(drafted["accepted_tokens"], 0)
+        looked_up, _ = configured(method="ngram", num_speculative_tokens=2, prompt_lookup_max=4)
+        self.assertEqual(looked_up, reply("--speculate", "ngram", "--draft-tokens", 2)[0])
+        for keys in {"model": "owner/head", "method": "eagle3"}, {"model": "owner/EAGLE3-8B"}:
+            result, said = configured(**keys, num_speculative_tokens=99)
+            self.assertEqual(result["tokens"], drafted["tokens"])
+            self.assertEqual(said.count("replies are the same"), 1)
 
     def test_dotted_keys_add_to_an_object(self):
         template = self.scratch / "template"

@@ -122,8 +122,9 @@ def config_seeds() -> Seeds:
     rope = {"rope_type": "yarn", "factor": 2, "rope_theta": 9}
     small = {"num_hidden_layers": 2, "rope_parameters": rope}
     overrides = json.dumps({"rope_scaling": rope, "rope_theta": 5, "text_config": small})
-    for config in {"model_type": "qwen3", **small}, {"model_type": "qwen3_vl", "text_config": small}:
-        yield json.dumps(config), "", "", "", overrides
+    for model_type in "qwen3", "qwen3_vl":
+        whole = {"model_type": model_type, "text_config": small, **small}
+        yield json.dumps(whole), "", "", "", overrides
 
 
 def arguments_seeds() -> Seeds:

@@ -4,6 +4,7 @@ The program and the model change. `--port 0` follows each line, so that no test 
 be free. The lines' ranks and contexts stay, though the models have few heads and 512 positions.
 """
 
+import itertools
 import shlex
 
 from server_case import COMPLETIONS, FIXTURE, JSON, ServerCase, running
@@ -30,7 +31,13 @@ LINES = (
         "--tensor-parallel-size 2 --max-model-len 32768 --enforce-eager",
     ),
     (
-        "Qwen3-Next's card, for long texts",
+        "Qwen/Qwen3-Next-80B-A3B-Instruct's card",
+        "qwen3-next",
+        "--port 8000 --tensor-parallel-size 4 --max-model-len 262144 "
+        '--speculative-config \'{"method":"qwen3_next_mtp","num_speculative_tokens":2}\'',
+    ),
+    (
+        "the same card, for long texts",
         "qwen3-next",
         f"--rope-scaling '{YARN}' --max-model-len 1010000",
     ),
@@ -50,6 +57,33 @@ LINES = (
         "--trust-remote-code --enable_expert_parallel --tensor-parallel-size 8 "
         "--enable-auto-tool-choice --tool-call-parser minimax_m2 "
         "--reasoning-parser minimax_m2_append_think",
+    ),
+    (
+        "zai-org/GLM-4.7-Flash's card",
+        "glm4-lite",
+        "--tensor-parallel-size 4 --speculative-config.method mtp "
+        "--speculative-config.num_speculative_tokens 1 --tool-call-parser glm47 "
+        "--reasoning-parser glm45 --enable-auto-tool-choice --served-model-name glm-4.7-flash",
+    ),
+    (
+        "the recipe for zai-org/GLM-5-FP8",
+        "glm-sparse",
+        "--tensor-parallel-size 8 --speculative-config.method mtp "
+        "--speculative-config.num_speculative_tokens 3 --tool-call-parser glm47 "
+        "--reasoning-parser glm45 --enable-auto-tool-choice --served-model-name glm-5-fp8",
+    ),
+    (
+        "the recipe for Qwen/Qwen3-Next-80B-A3B-Instruct",
+        "qwen3-next",
+        "--tokenizer-mode auto --gpu-memory-utilization 0.8 "
+        '--speculative-config \'{"method": "qwen3_next_mtp", "num_speculative_tokens": 2}\' '
+        "--tensor-parallel-size 4 --no-enable-chunked-prefill",
+    ),
+    (
+        "the recipe for deepseek-ai/DeepSeek-V3.2",
+        "deepseek-sparse",
+        "--tensor-parallel-size 8 --tokenizer-mode deepseek_v32 --tool-call-parser deepseek_v32 "
+        "--reasoning-parser deepseek_v3",
     ),
     (
         "the recipe for mistralai/Ministral-3-14B-Instruct-2512",
@@ -80,9 +114,9 @@ LINES = (
         "--tensor-parallel-size 2 --max-model-len 32768 --gpu-memory-utilization 0.90",
     ),
     (
-        "vLLM's guide to meta-llama/Llama-4-Scout-17B-16E-Instruct",
+        "vLLM's blog, on meta-llama/Llama-4-Scout-17B-16E-Instruct",
         "llama4",
-        "-tp 8 --max-model-len 128000 "
+        "--tensor-parallel-size 8 --max-model-len 1000000 "
         "--override-generation-config='{\"attn_temperature_tuning\": true}'",
     ),
 )
@@ -107,10 +141,10 @@ class Cards(ServerCase):
                 reply = complete(server, model=listed["id"])
                 self.assertEqual(reply.status, 200, reply.body)
                 self.assertEqual(reply.json()["usage"]["completion_tokens"], 3)
-                for flag, value in zip(words, words[1:], strict=False):
+                for flag, value in itertools.pairwise(words):
                     if flag == "--max-model-len":
                         self.assertEqual(listed["max_model_len"], int(value))
-                    elif flag in ("--tensor-parallel-size", "-tp"):
+                    elif flag.replace("_", "-") == "--tensor-parallel-size":
                         self.assertIn(f"at --tp {value},", server.log())
 
     def test_a_line_that_opens_the_server_to_all_still_needs_a_key(self):

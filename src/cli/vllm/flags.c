@@ -18,7 +18,9 @@
 #define NO_EFFECT "it tunes a part of vLLM that has no counterpart here, and has no effect"
 #define TEXT_ONLY "only the text model runs, and a message with an image or a sound is refused"
 #define NO_PYTHON "infer runs no Python code"
+#define OTHER_DRAFTS "infer drafts from the request's own text instead; replies are the same"
 #define MACHINES "start one process on each machine with mpirun, and give it --machines N"
+#define DRAFTS(key) "--speculative-config." key " -sc." key
 #define SAMPLING "--override-generation-config"
 
 // clang-format off
@@ -140,6 +142,19 @@ static const vllm_flag ROWS[] = {
     {"--kv-transfer-config --kv-events-config --kv-offloading-*", VALUES,
      .lacks = "the KV cache stays in this server's devices"},
     {"--num-gpu-blocks-override", VALUES, .lacks = "give --kv-memory SIZE"},
+
+    /* ---- Drafts. The settings of a method that we lack would not suit ours ---- */
+    {DRAFTS("method") " " DRAFTS("model") " --spec-method --speculative-model", VALUE,
+     "ngram ngram_gpu ?ngram? suffix", .means = "--speculate=ngram"},
+    {DRAFTS("method") " --spec-method", VALUE, "draft_model"},
+    {DRAFTS("method") " --spec-method", VALUE, .note = OTHER_DRAFTS, .silences = "--spec* -sc"},
+    {DRAFTS("model") " --spec-model --speculative-model", VALUE, "*eagle* *speculator*",
+     .note = OTHER_DRAFTS, .silences = "--spec* -sc"},
+    {DRAFTS("model") " --spec-model --speculative-model", VALUE, .means = "--draft-model"},
+    {DRAFTS("num_speculative_tokens") " --spec-tokens --num-speculative-tokens", VALUE,
+     .means = "--draft-tokens"},
+    {DRAFTS("draft_tensor_parallel_size"), VALUE, .means = "--draft-tp"},
+    {"--speculative-config -sc", VALUE, .by_member = true, .note = NO_EFFECT},
 
     /* ---- Scheduling and kernels, which change no reply ---- */
     {"--enable-chunked-prefill", SWITCH, SWITCH_OFF,
