@@ -11,6 +11,7 @@ static struct {
     int rows[MOST_STEPS],
         ahead[MOST_STEPS]; /* of each step; the latter were in flight at its start */
     int count, in_flight;
+    int discarding, pages; /* once so many steps have started, all the pages are discarded */
 } steps;
 
 static atomic_int messages_until_failure;
@@ -23,7 +24,10 @@ __typeof__(*(comm){0}.receive) __real_cpu_receive, __wrap_cpu_receive;
 bool __wrap_runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
     steps.rows[steps.count % MOST_STEPS] = step->header.rows;
     steps.ahead[steps.count++ % MOST_STEPS] = steps.in_flight++;
-    return __real_runtime_start(self, step, error);
+    bool started = __real_runtime_start(self, step, error);
+    if (steps.count == steps.discarding)
+        runtime_discard_pages(self, (infer_range){0, steps.pages});
+    return started;
 }
 
 bool __wrap_runtime_finish(runtime *self, step_results *results, infer_error *error) {
@@ -45,7 +49,7 @@ static test_engine open_stages(const char *model, infer_plan_options plan) {
         prompt[i] = 7 * i % TEST_VOCABULARY;
     infer_engine_options options = exact_options();
     options.max_sequences = BATCH;
-    steps.count = steps.in_flight = 0;
+    steps.count = steps.in_flight = steps.discarding = 0;
     return test_engine_open_planned(model, plan, &options);
 }
 
@@ -87,6 +91,8 @@ TEST(a_lone_prompt_fills_the_stages_and_has_the_same_logits) {
         infer_request_options request = plain_request(prompt, LONG_PROMPT, 0);
         request.read_logits = keep_logits;
         request.read_logits_user = logits[i];
+        steps.discarding = 4; /* which must wait for the steps in flight */
+        steps.pages = llm.engine->scheduler.cache.pages.count;
         test_engine_run(&llm, &request);
         test_engine_close(&llm);
     }
