@@ -1,8 +1,8 @@
 /* Collectives between the ranks of one stage, and messages from each stage to the next.
  *
- * Every rank of a stage makes the same calls in the same order, each from its own thread. A call is ordered
- * with the rank's other work, so on a GPU it may return before it has run. After the group is
- * aborted, calls fail with INFER_CANCELLED and never wait. */
+ * Every rank of a stage makes the same calls in the same order, each from its own thread. A call is
+ * ordered with the rank's other work, so on a GPU it may return before it has run. After the group
+ * is aborted, calls fail with INFER_CANCELLED and never wait. */
 #pragma once
 
 #include "base/error.h"
@@ -21,7 +21,7 @@ typedef struct {
 
 /* An implementation's own struct starts with this one. */
 struct comm {
-    int rank, world; /* within its stage */
+    int rank, world;       /* within its stage */
     const char *transport; /* as in infer_engine_info */
     const char *report;    /* the result of the start-up test, for the log; or NULL */
     const char *notice;    /* why it is not the transport that was preferred; or NULL */
