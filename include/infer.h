@@ -220,6 +220,9 @@ typedef struct {
     /* Pipeline stages, each with a run of the layers; default 1. There are tp x pp ranks, at most
      * INFER_MAX_RANKS, and every array of ranks holds them stage by stage. */
     int pp;
+    /* Where the plan's file gives these sizes, as TensorRT-LLM's do, take them in place of ours.
+     * They have no effect with a tensor_split. */
+    bool tp_from_file, pp_from_file;
 } infer_plan_options;
 
 /* The half-open range [first, end). */
@@ -232,7 +235,7 @@ typedef struct {
     uint64_t kv_bytes_per_token;       /* with a 16-bit cache, while it is in every window */
     uint64_t state_bytes_per_sequence; /* of Mamba and DeltaNet layers */
     uint64_t sent_bytes_per_token;     /* in float32; a GPU's prompts send most sums as BF16 */
-    infer_range q_heads, kv_heads;     /* the most that it holds in any layer */
+    infer_range q_heads, kv_heads;     /* in a typical layer; later ones pass leftover heads on */
 } infer_rank_info;
 
 /* One block of a module's weight. A fused tensor, such as qkv_proj, has several. */
@@ -286,6 +289,11 @@ typedef struct {
     bool whole_cache; /* each rank that attends holds all of the KV cache, as with MLA */
     int pp;
     const infer_stage_info *stages;
+    /* The file's max_batch_size, max_seq_len and max_num_tokens, and its kv_cache_config's
+     * max_tokens and free_gpu_memory_fraction; or 0. An engine takes each unless its options say
+     * otherwise, but for the first, which is for the caller to pass on. */
+    int max_sequences, max_context, step_tokens, kv_tokens;
+    double kv_fraction;
 } infer_plan_info;
 
 void infer_plan_options_init(infer_plan_options *options, size_t size);
@@ -361,6 +369,7 @@ typedef struct {
     const infer_plan *draft_model;
     const int *draft_gpus; /* default: as `gpus` */
     int draft_gpu_count;
+    bool describe_fit; /* fills in infer_engine_info.fit, which takes a moment */
 } infer_engine_options;
 
 typedef struct {
@@ -382,9 +391,10 @@ typedef struct {
     /* How the ranks exchange values: "shared memory" on the CPU; "NCCL", or "copies" where ranks
      * share a GPU, either perhaps after "one-shot and ". NULL for one rank; never freed. */
     const char *transport;
-    double device_seconds; /* the part of opening that started and connected the devices */
-    int saved_states;      /* they are part of each rank's state_bytes */
-    int pp;                /* `ranks` has tp x pp entries */
+    double device_seconds;       /* the part of opening that started and connected the devices */
+    int saved_states;            /* they are part of each rank's state_bytes */
+    int pp;                      /* `ranks` has tp x pp entries */
+    const struct infer_fit *fit; /* with describe_fit: as infer_plan_capacity gives its room */
 } infer_engine_info;
 
 /* Totals since the engine opened. A step with any prompt token in it counts as prefill. Drafts that
@@ -412,19 +422,68 @@ void infer_engine_read_stats(infer_engine *engine, infer_engine_stats *stats);
 /* INFER_OK until a step fails. From then on it gives that failure, as every request does. */
 infer_status infer_engine_check(infer_engine *engine, infer_error *error);
 
-/* ---- Will it fit? ---- */
+/* ---- Will it fit? (docs/capacity.md) ---- */
 
+/* What a rank needs, in the device's own layout, to hold the sequences that were asked for; or,
+ * where no context was, what an engine would allocate. */
 typedef struct {
+    uint64_t weight_bytes, kv_bytes, state_bytes, work_bytes;
+    uint64_t reserved_bytes; /* left to the driver, the libraries and the rest of the process */
+    uint64_t needed_bytes;   /* all of those */
+    uint64_t short_bytes;    /* what its memory lacks, for all the ranks that share it; or 0 */
+} infer_rank_need;
+
+#define INFER_MAX_REMEDIES 8
+
+/* One change that was tried, and fits. */
+typedef struct {
+    const char *change; /* such as "a shorter context"; never freed */
+    char flags[1024];   /* the same for the command, such as "--max-context 4096" */
+    int64_t kv_tokens;  /* that there is then room for */
+} infer_remedy;
+
+typedef struct infer_fit {
     size_t size; /* set by the caller */
     bool on_gpu;
     uint64_t rank_bytes[INFER_MAX_RANKS]; /* the memory open to each rank */
-    int max_context;    /* the longest that fits, up to the model's own; 0 if none does */
+    /* The longest that fits, up to the options' or else the model's own; 0 if none does. */
+    int max_context;
     int shared_context; /* the same, with `max_sequences` of that length all held at once */
     int saved_states;   /* for which memory is set aside as well */
+    /* It holds `max_sequences` at once: of the options' context, or else of any. */
+    bool fits;
+    int longest_context; /* as shared_context, but up to the model's own in any case */
+    int context;         /* the options', or else the one that an engine would take */
+    int sequences;       /* the largest `max_sequences` that fit at once, at that length */
+    int64_t kv_tokens;   /* the KV cache's room, in every layer; -1 for a model with none */
+    int64_t pool_tokens; /* the part of that which an engine with these options takes */
+    int tight_rank;      /* the one that is shortest, or whose memory limits the room */
+    infer_rank_need ranks[INFER_MAX_RANKS];
+    char shortage[512]; /* unless it fits: what is short, where, and by how much */
+    /* With `advise`: the nearest things that fit. If it fits already, those with far more room. */
+    int remedy_count;
+    infer_remedy remedies[INFER_MAX_REMEDIES];
+    int smallest_tp; /* for a miss, the fewest ranks that fit; 0 if no number does */
 } infer_fit;
 
-/* Works out how long a context fits, without loading. Each rank has `rank_bytes` of memory; or,
- * when that is 0, its share of what is free on the devices that `options` would choose. */
+typedef struct {
+    size_t size;
+    /* Each rank's free memory, or NULL for the devices that the engine's options would choose.
+     * With it no device is opened: they are GPUs, unless those options ask for the CPU. */
+    const uint64_t *rank_bytes;
+    const int *memory_ids; /* with that: ranks with equal ids share one memory; NULL if none do */
+    bool quick;  /* try nothing but the options, which then cap the contexts and sequences */
+    bool advise; /* look for remedies */
+} infer_fit_options;
+
+void infer_fit_options_init(infer_fit_options *options, size_t size);
+
+/* Works out what fits, by the accounting that infer_engine_open uses, and loads nothing. For the
+ * devices here it also reads the weights' headers, if the model's folder has them. */
+infer_status infer_plan_capacity(const infer_plan *plan, const infer_engine_options *options,
+                                 const infer_fit_options *fit_options, infer_fit *fit,
+                                 infer_error *error);
+/* The same, where each rank has `rank_bytes` of memory; or, when that is 0, on the devices here. */
 infer_status infer_plan_fit(const infer_plan *plan, const infer_engine_options *options,
                             uint64_t rank_bytes, infer_fit *fit, infer_error *error);
 

@@ -1,6 +1,7 @@
 #include "base/quantity.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,20 @@ static short_text show_scaled(uint64_t count, int step, const char *const *units
 short_text show_bytes(uint64_t bytes) {
     static const char *const units[] = {" B", " KiB", " MiB", " GiB", " TiB", NULL};
     return show_scaled(bytes, KIBI, units);
+}
+
+short_text show_exact_bytes(uint64_t bytes) {
+    static const struct {
+        uint64_t bytes;
+        const char *name;
+    } units[] = {{1 << 30, "GiB"}, {1000000000, "GB"}, {1 << 20, "MiB"}, {1000000, "MB"}, {1, ""}};
+    size_t unit = 0;
+    while (bytes % units[unit].bytes != 0)
+        unit++;
+    short_text shown;
+    snprintf(shown.text, sizeof shown.text, "%" PRIu64 "%s", bytes / units[unit].bytes,
+             units[unit].name);
+    return shown;
 }
 
 short_text show_parameters(uint64_t count) {

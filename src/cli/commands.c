@@ -23,7 +23,8 @@ const command commands[] = {
     {"plan", PLAN, run_plan, "Show what each rank holds, from config.json alone",
      "  infer plan --tp 2\n"
      "  infer plan ./my-model --tp 4 --memory 80GB\n"
-     "  infer plan --tp 3 --tensor-split 24,24,12 --svg plan.svg --export plan.yaml\n"},
+     "  infer plan --tp 2,4,8 --memory 80GB --max-context 8192\n"
+     "  infer plan --memory 24GB,24GB,12GB --svg plan.svg --export plan.yaml\n"},
     {"verify", VERIFY, run_verify,
      "Compare a plan and a device with one float32 CPU rank, layer by layer",
      "  infer verify --tp 4 --sharding my-plan.yaml\n"

@@ -26,6 +26,7 @@ typedef enum {
     FLAG_SIZE,    /* uint64_t */
     FLAG_IDS,     /* value_list */
     FLAG_SHARES,  /* value_list */
+    FLAG_SIZES,   /* value_list */
     FLAG_TEXTS,   /* value_list, which each use adds to */
     FLAG_WORDS,   /* value_list, of all the words up to the next flag */
     FLAG_JSON,    /* const char *: an object, of which --flag.key sets one member */
@@ -43,7 +44,7 @@ typedef struct {
     bool above_least; /* `least` itself is not allowed */
     bool exclusive;   /* it names an input or an output, so ignoring it would mislead */
     const char *aliases[MAX_ALIASES];
-    size_t sweep; /* where `bench` keeps its list of values; 0 if it takes just one */
+    size_t sweep; /* where `bench` and `plan` keep their list of values; 0 for no list */
 } flag;
 
 /* Ends with a row that has no help. */

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,8 @@ infer_plan_options loader_plan_options(const loader *llm) {
     options.pp = given_or(args->pp, 1);
     int listed = (int)args->tensor_split.count / options.pp;
     options.tp = given_or(args->tp, listed ? listed : 1);
+    options.tp_from_file = args->tp == UNSET;
+    options.pp_from_file = args->pp == UNSET;
     options.path = args->sharding;
     options.tensor_split = args->tensor_split.items;
     options.moe_ep = given_or(args->moe_ep, args->expert_parallel ? options.tp : 0);
@@ -292,7 +295,14 @@ const char *loader_served_name(const loader *llm) {
 }
 
 int loader_context_limit(const loader *llm) {
-    return given_or(llm->args->max_context, infer_model_describe(llm->model)->max_context);
+    int planned = infer_plan_describe(llm->plan)->max_context;
+    return given_or(llm->args->max_context,
+                    planned ? planned : infer_model_describe(llm->model)->max_context);
+}
+
+int loader_max_sequences(const loader *llm, int usual) {
+    int planned = infer_plan_describe(llm->plan)->max_sequences;
+    return given_or(llm->args->max_sequences, planned ? planned : usual);
 }
 
 bool loader_open_engine(loader *llm, infer_engine_options *options, size_t context,
@@ -302,8 +312,8 @@ bool loader_open_engine(loader *llm, infer_engine_options *options, size_t conte
     if (!options->random_weights && !fetch(llm, HUB_WEIGHTS, error))
         return false;
     if (llm->draft && !options->random_weights &&
-        !(fetch(llm, HUB_TOKENIZER_IF_ANY, error) && fetch(llm->draft, HUB_TOKENIZER_IF_ANY, error) &&
-          fetch(llm->draft, HUB_WEIGHTS, error)))
+        !(fetch(llm, HUB_TOKENIZER_IF_ANY, error) &&
+          fetch(llm->draft, HUB_TOKENIZER_IF_ANY, error) && fetch(llm->draft, HUB_WEIGHTS, error)))
         return false;
     double start = clock_seconds();
     infer_status status = infer_engine_open(llm->plan, options, &llm->engine, error);
@@ -324,6 +334,12 @@ void loader_note_load(const loader *llm) {
          engine->device, engine->tp, stages.text, engine->max_context);
     if (llm->draft)
         note("drafting with %s", llm->draft->name);
+    if (engine->fit) {
+        note("there is %s", show_room(engine->fit).message);
+        if (engine->fit->pool_tokens < engine->fit->kv_tokens)
+            note("the KV cache takes %" PRId64 " of those tokens, for --max-sequences %d",
+                 engine->fit->pool_tokens, engine->max_sequences);
+    }
     if (engine->saved_states > 0)
         note("up to %d recurrent states are saved, for prompts that start alike",
              engine->saved_states);

@@ -124,6 +124,8 @@ bool flag_set(settings *args, const flag *option, const char *text, infer_error 
         return parse_ids(&args->memory, option->name, text, field, error);
     case FLAG_SHARES:
         return parse_shares(&args->memory, option->name, text, field, error);
+    case FLAG_SIZES:
+        return parse_sizes(&args->memory, option->name, text, field, error);
     case FLAG_TEXTS:
     case FLAG_WORDS:
         return add_text(&args->memory, text, field, error);
@@ -136,10 +138,10 @@ bool flag_set(settings *args, const flag *option, const char *text, infer_error 
     }
 }
 
-/* As flag_set, but `bench` takes a list with commas for some flags. */
+/* As flag_set, but `bench` and `plan` take a list with commas for some flags. */
 static bool set_values(settings *args, const command *chosen, const flag *option, const char *text,
                        infer_error *error) {
-    if (chosen->bit != BENCH || !option->sweep)
+    if (!(chosen->bit & (BENCH | PLAN) & option->commands) || !option->sweep)
         return flag_set(args, option, text, error);
     value_list *list = (value_list *)((char *)args + option->sweep);
     *list = (value_list){0};

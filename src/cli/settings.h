@@ -66,7 +66,7 @@ typedef struct {
     uint64_t max_body;
 
     const char *output, *export_path, *svg_path, *reference;
-    uint64_t rank_memory;
+    value_list rank_memory; /* of uint64_t: one for all the ranks, or one for each */
     int prompt_tokens, new_tokens, batch, repeat;
     double tolerance;
 

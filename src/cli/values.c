@@ -1,6 +1,7 @@
 #include "cli/values.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -124,11 +125,42 @@ bool parse_shares(arena *memory, const char *name, const char *text, value_list 
     return parse_list(memory, name, text, &kind, shares, error);
 }
 
+bool parse_sizes(arena *memory, const char *name, const char *text, value_list *sizes,
+                 infer_error *error) {
+    char *copy = arena_copy(memory, text, strlen(text), error);
+    uint64_t *items = ARENA_NEW(memory, uint64_t, INFER_MAX_RANKS, error);
+    if (!copy || !items)
+        return false;
+    *sizes = (value_list){.items = items};
+    for (char *rest = strip_brackets(copy); rest; sizes->count++) {
+        if (sizes->count == INFER_MAX_RANKS)
+            return FAIL(error, INFER_ERROR_ARGUMENT, "%s takes at most %d sizes", name,
+                        INFER_MAX_RANKS);
+        char *word = skip_spaces(strsep(&rest, ","));
+        for (char *end = word + strlen(word); end > word && strchr(SPACES, end[-1]);)
+            *--end = '\0';
+        if (!parse_size(word, &items[sizes->count]))
+            return FAIL(error, INFER_ERROR_ARGUMENT,
+                        "%s takes sizes such as 80GB or 24GB,24GB,12GB, not \"%.40s\"", name, word);
+    }
+    return true;
+}
+
 short_text show_range(infer_range range) {
     short_text shown = {"none"};
     if (range.end > range.first)
         snprintf(shown.text, sizeof shown.text, range.end - range.first == 1 ? "%d" : "%d-%d",
                  range.first, range.end - 1);
+    return shown;
+}
+
+infer_error show_room(const infer_fit *fit) {
+    infer_error shown = {.message = "room for"};
+    if (fit->kv_tokens >= 0)
+        error_set(&shown, INFER_OK, "room for %" PRId64 " KV tokens in all, and for",
+                  fit->kv_tokens);
+    error_set(&shown, INFER_OK, "%s %d sequence%s of %d tokens at once", shown.message,
+              fit->sequences, plural((size_t)fit->sequences), fit->context);
     return shown;
 }
 

@@ -17,9 +17,14 @@ bool parse_ids(arena *memory, const char *name, const char *text, value_list *id
                infer_error *error);
 bool parse_shares(arena *memory, const char *name, const char *text, value_list *shares,
                   infer_error *error);
+/* A size may have a space in it, so only commas part these. There is at least one. */
+bool parse_sizes(arena *memory, const char *name, const char *text, value_list *sizes,
+                 infer_error *error);
 
 /* "0-4" for [0, 5), "7" for [7, 8), and "none". */
 short_text show_range(infer_range range);
+/* "room for 4096 KV tokens in all, and for 2 sequences of 2048 tokens at once", as the message. */
+infer_error show_room(const infer_fit *fit);
 
 void sort_reals(double *numbers, size_t count);
 

@@ -27,8 +27,14 @@ struct infer_plan {
     const infer_model *model;
     sharding plan;
     bool deterministic;
+    plan_request request; /* that made it, with no callbacks */
     infer_plan_info info;
 };
+
+/* Plans the same model again, with no `info`. It borrows from `from` and from what the request
+ * points to. Free its `memory`, even after a failure. */
+bool plan_vary(infer_plan *to, const infer_plan *from, const plan_request *request,
+               infer_error *error);
 
 static inline infer_status status_of(bool ok, const infer_error *error) {
     return ok ? INFER_OK : error->status;

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/vocabulary_files.h"
 #include "engine/setup.h"
+#include "runtime/capacity.h"
 #include "text/tokenizer.h"
 
 /* For a prompt's end, and for one more place. */
@@ -32,7 +33,6 @@ bool draft_setup_begin(setup *self, infer_error *error) {
     if (!o->draft_model || o->speculate == INFER_SPECULATE_OFF ||
         o->speculate == INFER_SPECULATE_NGRAM)
         return true;
-    int64_t states = (int64_t)STATES_FOR_EACH_SEQUENCE * o->max_sequences;
     infer_engine_options own;
     infer_engine_options_init(&own, sizeof own);
     own.gpus = o->draft_gpu_count > 0 ? o->draft_gpus : o->gpus;
@@ -40,9 +40,6 @@ bool draft_setup_begin(setup *self, infer_error *error) {
     own.threads = o->threads;
     own.cpu_kernels = o->cpu_kernels;
     own.float32 = o->float32;
-    own.max_context = MIN(self->request.max_context, o->draft_model->model->info.max_context);
-    own.max_sequences = o->max_sequences;
-    own.step_tokens = o->step_tokens;
     own.random_weights = o->random_weights;
     own.callbacks = o->callbacks;
     own.allreduce = o->allreduce;
@@ -50,12 +47,8 @@ bool draft_setup_begin(setup *self, infer_error *error) {
     own.gpu_tiles = o->gpu_tiles;
     own.gpu_memory_share = o->gpu_memory_share;
     own.no_prefix_cache = o->no_prefix_cache;
-    own.saved_states = o->saved_states < 0 ? states : MIN(o->saved_states, states);
     self->draft = ARENA_NEW(&self->scratch, setup, 1, error);
-    if (!self->draft || !setup_begin(self->draft, o->draft_model, &own, error))
-        return false;
-    self->draft->request.context_is_firm = false;
-    return true;
+    return self->draft && setup_begin(self->draft, o->draft_model, &own, error);
 }
 
 /* ---- The tokenizer ---- */
@@ -106,56 +99,83 @@ bool draft_check_tokenizer(const setup *self, const infer_model *model, infer_er
 
 /* ---- Memory ---- */
 
+bool draft_describe_devices(setup *self, infer_error *error) {
+    const infer_engine_options *o = &self->options;
+    uint64_t *sizes = ARENA_NEW(&self->scratch, uint64_t, INFER_MAX_RANKS, error);
+    int *ids = ARENA_NEW(&self->scratch, int, INFER_MAX_RANKS, error);
+    for (int rank = 0; sizes && ids && rank < self->draft->spec.plan->ranks; rank++) {
+        const device_facts *beside = &self->devices[rank % self->spec.plan->ranks];
+        bool named = o->draft_gpu_count > 0 && !beside->host_memory;
+        sizes[rank] = beside->total_bytes;
+        ids[rank] = named ? o->draft_gpus[rank % o->draft_gpu_count] : beside->memory_id;
+    }
+    self->draft->rank_bytes = sizes;
+    self->draft->memory_ids = ids;
+    return sizes && ids;
+}
+
+/* For the model's context, sequences and steps. */
+static bool lay_out_with_ample_memory(const setup *self, setup *draft, infer_error *error) {
+    const budget_request *models = &self->request;
+    int states = STATES_FOR_EACH_SEQUENCE * models->max_sequences;
+    draft->request = (budget_request){
+        .max_context = MIN(models->max_context, self->options.draft_model->model->info.max_context),
+        .max_sequences = models->max_sequences,
+        .step_tokens = models->step_tokens,
+        .saved_states = models->saved_states < 0 ? states : MIN(models->saved_states, states)};
+    for (int rank = 0; rank < draft->spec.plan->ranks; rank++)
+        draft->devices[rank].free_bytes = AMPLE_BYTES;
+    return setup_lay_out(draft, error) || draft_failed(error);
+}
+
 /* Of the draft's pool, for each page of the model's: so both hold as many tokens. */
-static double pages_for_a_page(const setup *self) {
-    const runtime_spec *draft = &self->draft->spec;
-    int context = self->draft->request.max_context, rows = draft->limits.rows;
+static double pages_for_a_page(const setup *self, const setup *draft) {
+    int context = draft->request.max_context, rows = draft->spec.limits.rows;
     page_tables models = page_tables_choose(self->spec.plan, self->request.max_context);
-    return (double)page_tables_needed(&draft->tables, context, rows) /
+    return (double)page_tables_needed(&draft->spec.tables, context, rows) /
            (double)page_tables_needed(&models, context, rows);
 }
 
-static uint64_t page_bytes(const setup *draft, int rank) {
-    return draft->budget.ranks[rank].bytes[REGION_CACHE] / (uint64_t)draft->spec.pages;
-}
-
-/* Lays the draft out with ample memory, and charges each of its ranks to one of the model's that
- * shares its memory. */
+/* Charges each of the draft's ranks to one of the model's that shares its memory. */
 bool draft_set_aside(setup *self, infer_error *error) {
-    setup *draft = self->draft;
-    device_facts ample[INFER_MAX_RANKS];
-    for (int rank = 0; rank < draft->spec.plan->ranks; rank++) {
-        ample[rank] = draft->devices[rank];
-        ample[rank].free_bytes = AMPLE_BYTES;
-    }
-    draft->request.kv_memory = 0;
-    if (!budget_plan(&draft->budget, &draft->spec, ample, &draft->request, error))
-        return draft_failed(error);
+    setup draft = *self->draft;
+    if (!lay_out_with_ample_memory(self, &draft, error))
+        return false;
     budget_request *request = &self->request;
     memset(request->extra_bytes, 0, sizeof request->extra_bytes);
     memset(request->extra_page_bytes, 0, sizeof request->extra_page_bytes);
-    double pages = pages_for_a_page(self);
-    for (int rank = 0; rank < draft->spec.plan->ranks; rank++) {
+    double pages = pages_for_a_page(self, &draft);
+    for (int rank = 0; rank < draft.spec.plan->ranks; rank++) {
+        const device_facts *facts = &draft.devices[rank];
         int host = 0;
-        while (host < self->spec.plan->ranks && self->devices[host].memory_id != ample[rank].memory_id)
+        while (host < self->spec.plan->ranks && self->devices[host].memory_id != facts->memory_id)
             host++;
         if (host == self->spec.plan->ranks)
             continue;
-        request->extra_bytes[host] += draft->budget.fixed_bytes[rank] + ample[rank].reserved_bytes;
-        request->extra_page_bytes[host] += (uint64_t)ceil(pages * (double)page_bytes(draft, rank));
+        demand need = draft.budget.needs[rank];
+        request->extra_bytes[host] += need.fixed + facts->reserved_bytes +
+                                      (uint64_t)draft.spec.saved_states * need.saved_state;
+        request->extra_page_bytes[host] += (uint64_t)ceil(pages * (double)need.page);
     }
     return true;
 }
 
 bool draft_size_pool(setup *self, infer_error *error) {
-    setup *draft = self->draft;
-    uint64_t pages = (uint64_t)ceil(pages_for_a_page(self) * self->spec.pages), largest = 0;
+    setup *draft = self->draft, ample = *draft;
+    if (!lay_out_with_ample_memory(self, &ample, error))
+        return false;
+    uint64_t pages = (uint64_t)ceil(pages_for_a_page(self, &ample) * self->spec.pages), largest = 0;
     for (int rank = 0; rank < draft->spec.plan->ranks; rank++)
-        largest = MAX(largest, page_bytes(draft, rank));
+        largest = MAX(largest, ample.budget.needs[rank].page);
+    draft->request = ample.request;
     draft->request.kv_memory = pages * largest;
-    if (!budget_plan(&draft->budget, &draft->spec, draft->devices, &draft->request, error) ||
-        !budget_check(&draft->budget, draft->devices, &draft->request, error))
+    if (!setup_lay_out(draft, error))
         return draft_failed(error);
+    if (!setup_fits(draft)) {
+        infer_fit fit;
+        capacity_describe(&draft->budget, 1, &fit);
+        return FAIL(error, INFER_ERROR_MEMORY, "the draft model does not fit: %s", fit.shortage);
+    }
     double idle_share = fmin((double)self->budget.idle_pages / self->spec.pages, 1);
     draft->budget.idle_pages = (int)(idle_share * draft->spec.pages);
     return true;

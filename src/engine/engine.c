@@ -6,18 +6,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/thread.h"
-#include "engine/setup.h"
-
-static bool find_weights(setup *s, checkpoint *files, const model_spec *m, infer_error *error) {
-    const infer_callbacks *callbacks = &s->options.callbacks;
-    if (s->options.random_weights)
-        return true;
-    if (!checkpoint_open(files, m->folder, callbacks, error))
-        return false;
-    s->spec.sources = sources_find(&s->spec.plan->program, &m->quantization, files, &s->scratch,
-                                   callbacks, error);
-    return s->spec.sources;
-}
+#include "engine/fit.h"
 
 static void note_choices(const setup *s, const infer_model *model) {
     const model_spec *m = &model->model;
@@ -55,6 +44,7 @@ static bool describe(infer_engine *self, const setup *s, infer_error *error) {
     int ranks = s->spec.plan->ranks;
     infer_device_info *devices = ARENA_NEW(&self->memory, infer_device_info, (size_t)ranks, error);
     self->info = (infer_engine_info){.device = self->backend->name,
+                                     .fit = self->info.fit,
                                      .tp = s->spec.plan->tp,
                                      .pp = s->spec.plan->pp,
                                      .max_context = s->budget.max_context,
@@ -84,6 +74,12 @@ static bool describe(infer_engine *self, const setup *s, infer_error *error) {
     return devices;
 }
 
+static bool describe_fit(infer_engine *self, const setup *s, infer_error *error) {
+    infer_fit *fit = ARENA_NEW(&self->memory, infer_fit, 1, error);
+    self->info.fit = fit;
+    return fit && fit_describe(s, fit, error);
+}
+
 static bool open_ranks(infer_engine *self, setup *s, infer_error *error) {
     self->backend = s->spec.backend;
     self->group = s->spec.group;
@@ -102,11 +98,13 @@ static bool open_ranks(infer_engine *self, setup *s, infer_error *error) {
 static bool start_devices(infer_engine *self, setup *s, const infer_plan *plan,
                           infer_error *error) {
     double start = clock_seconds();
-    if (!setup_choose_devices(s, plan, error) || !setup_budget(s, error) ||
-        !budget_check(&s->budget, s->devices, &s->request, error))
+    if (!setup_choose_devices(s, plan, error) || !setup_budget(s, error))
         return false;
+    if (!setup_fits(s))
+        return fit_refuse(s, plan, error);
     note_choices(s, plan->model);
-    bool ok = open_ranks(self, s, error);
+    bool ok =
+        (!s->options.describe_fit || describe_fit(self, s, error)) && open_ranks(self, s, error);
     self->info.device_seconds = clock_seconds() - start;
     return ok;
 }
@@ -202,7 +200,7 @@ static infer_engine *create_engine(const infer_model *model, infer_error *error)
 
 static bool find_draft(const infer_engine *self, setup *s, checkpoint *files, infer_error *error) {
     return !s->draft || (draft_check_tokenizer(s, self->model, error) &&
-                         find_weights(s->draft, files, &s->options.draft_model->model->model, error));
+                         setup_find_weights(s->draft, s->options.draft_model, files, error));
 }
 
 static bool load_draft(infer_engine *self, setup *s, const checkpoint *files, infer_error *error) {
@@ -217,7 +215,8 @@ static bool load_draft(infer_engine *self, setup *s, const checkpoint *files, in
         return draft_failed(error);
     if (draft->info.max_context < self->info.max_context)
         log_line(&s->options.callbacks, INFER_LOG_NOTE,
-                 "the draft model guesses only within the first %d tokens", draft->info.max_context);
+                 "the draft model guesses only within the first %d tokens",
+                 draft->info.max_context);
     return true;
 }
 
@@ -228,7 +227,7 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
     setup s;
     checkpoint files = {0}, draft_files = {0};
     bool ok = setup_begin(&s, plan, options, error) &&
-              find_weights(&s, &files, &plan->model->model, error) &&
+              setup_find_weights(&s, plan, &files, error) &&
               find_draft(self, &s, &draft_files, error) && start_devices(self, &s, plan, error) &&
               load_draft(self, &s, &draft_files, error) && load_ranks(self, &s, &files, error) &&
               start_loop(self, &s, error);

@@ -133,26 +133,71 @@ static bool note_extra_cost(const infer_plan *self, plan_request request, infer_
     return ok;
 }
 
-static bool create(infer_plan *self, const infer_plan_options *options, infer_error *error) {
-    plan_file file = {0};
-    rule_list factory = {0};
-    plan_request request = {.tp = options->tp,
-                            .pp = options->pp,
-                            .shares = options->tensor_split,
-                            .moe_ep = options->moe_ep,
-                            .deterministic = options->deterministic,
-                            .quantize = options->quantize,
-                            .file = &file,
-                            .factory = &factory,
-                            .callbacks = &options->callbacks};
-    self->deterministic = options->deterministic;
-    if (!check_options(options, error) ||
+bool plan_vary(infer_plan *to, const infer_plan *from, const plan_request *request,
+               infer_error *error) {
+    *to = (infer_plan){
+        .model = from->model, .deterministic = request->deterministic, .request = *request};
+    return plan_build(&to->plan, &to->memory, &from->model->model.program, request, error);
+}
+
+static void take_sizes(infer_plan_options *options, const plan_file *file) {
+    if (options->tensor_split)
+        return;
+    if (options->pp_from_file && file->partition.size)
+        options->pp = file->partition.size;
+    if (options->tp_from_file && (file->run.tp || file->run.world_size))
+        options->tp = file->run.tp ? file->run.tp : MAX(file->run.world_size / options->pp, 1);
+}
+
+static void cut_context(const infer_plan *self, run_settings *run,
+                        const infer_callbacks *callbacks) {
+    int longest = self->model->model.max_context;
+    if (run->max_context > longest)
+        log_line(callbacks, INFER_LOG_NOTE,
+                 "the plan's max_seq_len is cut from %d to the model's %d", run->max_context,
+                 longest);
+    run->max_context = MIN(run->max_context, longest);
+}
+
+static bool read_request(infer_plan *self, infer_plan_options *options, infer_error *error) {
+    plan_file *file = ARENA_NEW(&self->memory, plan_file, 1, error);
+    rule_list *factory = ARENA_NEW(&self->memory, rule_list, 1, error);
+    double *shares = ARENA_NEW(&self->memory, double, INFER_MAX_RANKS, error);
+    const infer_callbacks *callbacks = &options->callbacks;
+    if (!file || !factory || !shares || !check_options(options, error) ||
         !check_quantize(&self->model->model, options->quantize, error) ||
-        !plan_file_read(&file, &self->memory, options->path, options->text, request.callbacks,
-                        error))
+        !plan_file_read(file, &self->memory, options->path, options->text, callbacks, error))
         return false;
-    return read_factory(self, request.callbacks, &factory, error) && build(self, &request, error) &&
-           (!(options->path || options->text) || note_extra_cost(self, request, error));
+    take_sizes(options, file);
+    cut_context(self, &file->run, callbacks);
+    if (options->tensor_split)
+        memcpy(shares, options->tensor_split, (size_t)(options->tp * options->pp) * sizeof *shares);
+    self->request = (plan_request){.tp = options->tp,
+                                   .pp = options->pp,
+                                   .shares = options->tensor_split ? shares : NULL,
+                                   .moe_ep = options->moe_ep,
+                                   .deterministic = options->deterministic,
+                                   .quantize = options->quantize,
+                                   .file = file,
+                                   .factory = factory};
+    return check_options(options, error) && read_factory(self, callbacks, factory, error);
+}
+
+static bool create(infer_plan *self, infer_plan_options *options, infer_error *error) {
+    self->deterministic = options->deterministic;
+    if (!read_request(self, options, error))
+        return false;
+    plan_request request = self->request;
+    request.callbacks = &options->callbacks;
+    if (!build(self, &request, error))
+        return false;
+    const run_settings *run = &request.file->run;
+    self->info.max_sequences = run->max_sequences;
+    self->info.max_context = run->max_context;
+    self->info.step_tokens = run->step_tokens;
+    self->info.kv_tokens = run->kv_tokens;
+    self->info.kv_fraction = run->kv_fraction;
+    return !(options->path || options->text) || note_extra_cost(self, request, error);
 }
 
 infer_status infer_plan_create(const infer_model *model, const infer_plan_options *options,

@@ -4,9 +4,6 @@
 
 #include "base/numbers.h"
 
-/* For a device that is only described by its memory. */
-enum { ASSUMED_STEP_TOKENS = 2048 };
-
 static const infer_engine_options DEFAULT_OPTIONS = {
     .size = sizeof(infer_engine_options), .max_sequences = 1, .saved_states = -1};
 
@@ -19,20 +16,27 @@ static bool check_count(const char *flag, int count, int least, int most, infer_
            FAIL(error, INFER_ERROR_ARGUMENT, "%s must be from 1 to %d, not %d", flag, most, count);
 }
 
+/* The plan's file fills in what the options leave open. */
+static budget_request make_request(const infer_engine_options *o, const infer_plan *plan) {
+    const run_settings *file = &plan->request.file->run;
+    int context = o->max_context ? o->max_context : file->max_context;
+    return (budget_request){.max_context = context ? context : plan->model->model.max_context,
+                            .context_is_firm = context > 0,
+                            .max_sequences = o->max_sequences,
+                            .step_tokens = o->step_tokens ? o->step_tokens : file->step_tokens,
+                            .kv_memory = o->kv_memory,
+                            .kv_tokens = o->kv_memory ? 0 : file->kv_tokens,
+                            .kv_fraction = o->kv_memory ? 0 : file->kv_fraction,
+                            .saved_states = o->no_prefix_cache ? 0 : (int)o->saved_states};
+}
+
 bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options *options,
                  infer_error *error) {
     *self = (setup){.options = DEFAULT_OPTIONS};
     if (!sized_read(&self->options, options, error))
         return false;
     const infer_engine_options *o = &self->options;
-    const model_spec *m = &plan->model->model;
-    self->request =
-        (budget_request){.max_context = o->max_context ? o->max_context : m->max_context,
-                         .context_is_firm = o->max_context > 0,
-                         .max_sequences = o->max_sequences,
-                         .step_tokens = o->step_tokens,
-                         .kv_memory = o->kv_memory,
-                         .saved_states = o->no_prefix_cache ? 0 : (int)o->saved_states};
+    self->request = make_request(o, plan);
     self->spec = (runtime_spec){
         .plan = &plan->plan,
         .sources = sources_random(&plan->plan.program, &self->scratch, error),
@@ -52,17 +56,34 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
            draft_setup_begin(self, error);
 }
 
+bool setup_find_weights(setup *self, const infer_plan *plan, checkpoint *files,
+                        infer_error *error) {
+    const model_spec *m = &plan->model->model;
+    const infer_callbacks *callbacks = &self->options.callbacks;
+    if (self->options.random_weights)
+        return true;
+    if (!checkpoint_open(files, m->folder, callbacks, error))
+        return false;
+    const weight_source *found = sources_find(&plan->plan.program, &m->quantization, files,
+                                              &self->scratch, callbacks, error);
+    if (found)
+        self->spec.sources = found;
+    return found;
+}
+
 static const backend *choose_backend(const setup *self, infer_error *error) {
     const infer_engine_options *o = &self->options;
     if (o->device == INFER_DEVICE_CPU)
         return cpu_backend();
     if (o->device == INFER_DEVICE_CUDA || o->gpu_count > 0) {
         if (!o->float32)
-            return cuda_backend(error);
+            return self->rank_bytes ? described_gpu_backend() : cuda_backend(error);
         error_set(error, INFER_ERROR_UNSUPPORTED,
                   "--dtype float32 is not supported on CUDA; use --device cpu");
         return NULL;
     }
+    if (self->rank_bytes)
+        return o->float32 ? cpu_backend() : described_gpu_backend();
     infer_error why;
     const backend *cuda = o->float32 ? NULL : cuda_backend(&why);
     if (cuda)
@@ -73,7 +94,7 @@ static const backend *choose_backend(const setup *self, infer_error *error) {
     return cuda ? cuda : cpu_backend();
 }
 
-static infer_allreduce choose_allreduce(infer_allreduce given, const infer_plan_info *plan) {
+static infer_allreduce choose_allreduce(infer_allreduce given, const sharding *plan) {
     if (given != INFER_ALLREDUCE_PLAN)
         return given;
     return plan->oneshot ? INFER_ALLREDUCE_ONESHOT
@@ -88,10 +109,23 @@ static void keep_to_share(device_facts *facts, double share) {
         facts->free_bytes = MIN(facts->free_bytes, most - MIN(most, facts->reserved_bytes));
 }
 
+/* Gives a device the memory that was described, in place of its own. */
+static void resize_device(setup *self, int rank) {
+    const backend *api = self->spec.backend;
+    device_facts *facts = &self->devices[rank];
+    uint64_t bytes = self->rank_bytes[rank];
+    uint64_t reserve = api->reserve_bytes ? api->reserve_bytes(self->spec.group, bytes) : 0;
+    facts->name[0] = '\0';
+    facts->memory_id = self->memory_ids ? self->memory_ids[rank] : rank;
+    facts->total_bytes = bytes;
+    facts->reserved_bytes = MIN(reserve, bytes);
+    facts->free_bytes = bytes - facts->reserved_bytes;
+}
+
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error) {
     const infer_engine_options *o = &self->options;
     const backend *api = self->spec.backend = choose_backend(self, error);
-    infer_allreduce allreduce = choose_allreduce(o->allreduce, &plan->info);
+    infer_allreduce allreduce = choose_allreduce(o->allreduce, &plan->plan);
     bool oneshot = allreduce != INFER_ALLREDUCE_NCCL;
     group_options wanted = {.ranks = plan->plan.ranks,
                             .stages = plan->plan.pp,
@@ -110,6 +144,8 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
         return false;
     for (int rank = 0; rank < wanted.ranks; rank++) {
         api->describe(self->spec.group, rank, &self->devices[rank]);
+        if (self->rank_bytes)
+            resize_device(self, rank);
         keep_to_share(&self->devices[rank], o->gpu_memory_share);
     }
     if (self->request.step_tokens == 0)
@@ -118,19 +154,23 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
         return true;
     self->draft->options.device = api == cpu_backend() ? INFER_DEVICE_CPU : INFER_DEVICE_CUDA;
     self->draft->request.step_tokens = self->request.step_tokens;
+    if (self->rank_bytes && !draft_describe_devices(self, error))
+        return false;
     return setup_choose_devices(self->draft, o->draft_model, error) || draft_failed(error);
+}
+
+bool setup_lay_out(setup *self, infer_error *error) {
+    return (!self->draft || draft_set_aside(self, error)) &&
+           budget_plan(&self->budget, &self->spec, self->devices, &self->request, error);
 }
 
 bool setup_budget(setup *self, infer_error *error) {
     const backend *api = self->spec.backend;
-    infer_error shortage;
-    if (self->draft && !draft_set_aside(self, error))
-        return false;
     do {
-        if (!budget_plan(&self->budget, &self->spec, self->devices, &self->request, error))
+        if (!setup_lay_out(self, error))
             return false;
-    } while (!budget_check(&self->budget, self->devices, &self->request, &shortage) &&
-             !self->budget.capped && api->shrink_workspace &&
+    } while (setup_held_sequences(self) == 1 && !setup_fits(self) &&
+             !budget_is_capped(&self->budget) && api->shrink_workspace &&
              api->shrink_workspace(self->spec.group, &self->options.callbacks));
     return true;
 }
@@ -141,41 +181,4 @@ void setup_end(setup *self) {
     if (self->spec.backend && self->spec.group)
         self->spec.backend->close(self->spec.group);
     arena_free(&self->scratch);
-}
-
-/* Stands in for devices that are not here: the CPU's layout, in separate memories. */
-static bool assume_devices(setup *self, const infer_plan *plan, uint64_t bytes,
-                           infer_error *error) {
-    self->options.device = INFER_DEVICE_CPU;
-    if (self->request.step_tokens == 0)
-        self->request.step_tokens = ASSUMED_STEP_TOKENS;
-    if (!setup_choose_devices(self, plan, error))
-        return false;
-    for (int rank = 0; rank < plan->plan.ranks; rank++)
-        self->devices[rank] = (device_facts){.memory_id = rank, .free_bytes = bytes};
-    for (int rank = 0; self->draft && rank < self->draft->spec.plan->ranks; rank++)
-        self->draft->devices[rank] = self->devices[rank % plan->plan.ranks];
-    return true;
-}
-
-infer_status infer_plan_fit(const infer_plan *plan, const infer_engine_options *options,
-                            uint64_t rank_bytes, infer_fit *fit, infer_error *error) {
-    setup s;
-    bool ok = setup_begin(&s, plan, options, error) &&
-              (rank_bytes ? assume_devices(&s, plan, rank_bytes, error)
-                          : setup_choose_devices(&s, plan, error)) &&
-              setup_budget(&s, error);
-    if (ok) {
-        infer_fit found = {.size = sizeof found,
-                           .on_gpu = !s.budget.on_host,
-                           .max_context = s.budget.max_context,
-                           .shared_context = page_tables_longest(
-                               &s.spec.tables, s.spec.pages / s.request.max_sequences,
-                               s.budget.max_context, s.spec.limits.rows),
-                           .saved_states = s.spec.saved_states};
-        memcpy(found.rank_bytes, s.budget.open_bytes, sizeof found.rank_bytes);
-        sized_copy(fit, &found);
-    }
-    setup_end(&s);
-    return status_of(ok, error);
 }

@@ -18,7 +18,7 @@ static bool read_flag(const reader *r, const json *node, bool wanted, bool *is_w
     return true;
 }
 
-static bool read_count(const reader *r, const json *node, int most, int *count) {
+bool read_count(const reader *r, const json *node, int most, int *count) {
     enum { DECIMAL = 10 };
     char *rest = NULL;
     int64_t number = json_text(node) ? strtoll(node->text, &rest, DECIMAL) : 0;

@@ -23,4 +23,7 @@ typedef struct {
 } setting;
 
 /* Ends with a row that has no key. */
-extern const setting PLAN_OPTIONS[];
+extern const setting PLAN_OPTIONS[], RUN_SETTINGS[];
+
+/* From 1 to `most`, perhaps in quotes. */
+bool read_count(const reader *r, const json *node, int most, int *count);

@@ -44,9 +44,12 @@ bool plan_build(sharding *self, arena *memory, const program *model, const plan_
     if (request->quantize != INFER_QUANTIZE_NONE &&
         !quantizer_choose_formats(&self->program, codes, memory, error))
         return false;
-    return choose_grid(self, request, error) && plan_decide(self, memory, request, error) &&
-           plan_stages(self, memory, request, error) &&
-           plan_deal(self, memory, request->shares, error) && plan_place(self, memory, error);
+    if (!choose_grid(self, request, error) || !plan_decide(self, memory, request, error) ||
+        !plan_stages(self, memory, request, error) ||
+        !plan_deal(self, memory, request->shares, error) || !plan_place(self, memory, error))
+        return false;
+    plan_find_alike(self);
+    return true;
 }
 
 int plan_sent_width(const sharding *self, const pipeline_stage *from) {

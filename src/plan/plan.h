@@ -46,13 +46,15 @@ typedef struct {
     int ranks; /* tp x pp */
     pipeline_stage *stages;
     decision *decisions; /* [modules] */
-    infer_range *ranges; /* [axes][ranks], in channels; each stage deals out every axis */
+    infer_range *ranges; /* [axes][ranks], in channels; a stage deals out those it uses */
     /* With a grid, `expert` deals the experts out to moe_ep runs of ranks, and each run splits its
      * experts by width. */
     int moe_ep;             /* 0 for no grid */
     expert_layout *experts; /* [modules], at the module of each OP_EXPERTS */
-    program program;        /* the model's, with placements and collectives */
+    program program;        /* the model's, with placements, collectives and each block's axes */
     bool oneshot, nccl;     /* the file's allreduce_strategy */
+    /* For each rank, the first whose slices of every op have the same sizes and formats. */
+    int first_alike[INFER_MAX_RANKS];
 } sharding;
 
 bool plan_build(sharding *self, arena *memory, const program *model, const plan_request *request,
@@ -101,3 +103,4 @@ bool plan_decide(sharding *self, arena *memory, const plan_request *request, inf
 bool plan_stages(sharding *self, arena *memory, const plan_request *request, infer_error *error);
 bool plan_deal(sharding *self, arena *memory, const double *shares, infer_error *error);
 bool plan_place(sharding *self, arena *memory, infer_error *error);
+void plan_find_alike(sharding *self);

@@ -136,7 +136,7 @@ static const setting SECTIONS[] = {
     {NULL, NULL},
 };
 
-static const setting *const SETTINGS[] = {SECTIONS, PLAN_OPTIONS};
+static const setting *const SETTINGS[] = {SECTIONS, PLAN_OPTIONS, RUN_SETTINGS};
 
 static const setting *find_setting(const json *member) {
     for (size_t i = 0; i < COUNT_OF(SETTINGS); i++)

@@ -15,6 +15,14 @@ typedef struct {
     int layers[INFER_MAX_RANKS];
 } stage_partition;
 
+/* TensorRT-LLM's settings for a run; 0 where not given. */
+typedef struct {
+    int world_size, tp;
+    int max_sequences, max_context, step_tokens;
+    int kv_tokens;
+    double kv_fraction;
+} run_settings;
+
 /* A zeroed one is the default plan. */
 typedef struct {
     rule_list manual;
@@ -30,6 +38,7 @@ typedef struct {
     bool grid_is_hint; /* skipped, not refused, if it does not fit --tp */
     int head_dim;      /* 0 where not given */
     stage_partition partition;
+    run_settings run;
 } plan_file;
 
 /* Reads the file at `path`, or else `text`, or else nothing, into a zeroed `self`. */

@@ -12,9 +12,32 @@ static infer_range in_units(infer_range channels, int unit) {
     return (infer_range){channels.first / unit, channels.end / unit};
 }
 
-static void keep_wider(infer_range *widest, infer_range range) {
-    if (range_size(range) >= range_size(*widest))
-        *widest = range;
+/* The layer whose heads are shown: the first of those with the most KV heads, among any that are
+ * not split. */
+static const op *typical_attention(const program *p, infer_range ops) {
+    const op *typical = NULL;
+    int64_t most = -1;
+    for (const op *o = p->ops + ops.first; o < p->ops + ops.end; o++) {
+        if (o->kind != OP_ATTENTION && o->kind != OP_MLA)
+            continue;
+        int64_t score = o->placement == SPLIT ? 0 : INT32_MAX;
+        if (o->kind == OP_ATTENTION)
+            score += axis_units(&p->axes[p->ops[o->inputs[ATTENTION_K]].axis]);
+        if (score > most)
+            typical = o;
+        most = MAX(most, score);
+    }
+    return typical;
+}
+
+static void describe_attention(const op_shard *shard, infer_rank_info *info) {
+    if (shard->op->kind == OP_MLA) {
+        info->q_heads = info->kv_heads = shard->weights[MLA_KEYS].experts;
+        return;
+    }
+    int head_size = shard->program->axes[shard->op->axis].unit;
+    info->q_heads = in_units(shard->in[ATTENTION_Q], head_size);
+    info->kv_heads = in_units(shard->in[ATTENTION_K], head_size);
 }
 
 static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *lasting_kv_bytes) {
@@ -22,6 +45,7 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
     const pipeline_stage *stage = plan_stage(s->plan, rank);
     infer_rank_info info = {.sent_bytes_per_token =
                                 sizeof(float) * (uint64_t)plan_sent_width(s->plan, stage)};
+    const op *typical = typical_attention(p, stage->ops);
     for (value x = stage->ops.first; x < stage->ops.end; x++) {
         op_shard shard = plan_shard(s->plan, x, rank);
         const op_traits *traits = &OP_TABLE[shard.op->kind];
@@ -32,15 +56,8 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
                                         : &info.kv_bytes_per_token) +=
             state_bytes(&state, DTYPE_BF16);
         *lasting_kv_bytes += state.kind == STATE_PAGED ? state_bytes(&state, DTYPE_BF16) : 0;
-        if (shard.op->kind == OP_MLA) {
-            keep_wider(&info.q_heads, shard.weights[MLA_KEYS].experts);
-            info.kv_heads = info.q_heads;
-        }
-        if (shard.op->kind == OP_ATTENTION) {
-            int head_size = p->axes[shard.op->axis].unit;
-            keep_wider(&info.q_heads, in_units(shard.in[ATTENTION_Q], head_size));
-            keep_wider(&info.kv_heads, in_units(shard.in[ATTENTION_K], head_size));
-        }
+        if (shard.op == typical)
+            describe_attention(&shard, &info);
     }
     return info;
 }

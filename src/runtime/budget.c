@@ -2,7 +2,6 @@
 
 #include "backend/batch.h"
 #include "base/numbers.h"
-#include "base/quantity.h"
 #include "base/thread.h"
 #include "sample_search.h"
 
@@ -49,9 +48,10 @@ static step_limits find_limits(const sharding *p, const page_tables *tables,
     limits.outputs = MIN(MAX(logit_rows, limits.sequences), limits.rows);
 
     limits.collective_floats = (size_t)limits.outputs * (size_t)p->tp * TALLY_FLOATS;
-    for (value x = 0; x < code->op_count; x++) {
-        const op_traits *traits = &OP_TABLE[code->ops[x].kind];
-        for (int rank = 0; rank < p->ranks; rank++) {
+    for (int rank = 0; rank < p->ranks; rank++) {
+        infer_range ops = plan_stage(p, rank)->ops;
+        for (value x = ops.first; p->first_alike[rank] == rank && x < ops.end; x++) {
+            const op_traits *traits = &OP_TABLE[code->ops[x].kind];
             op_shard shard = plan_shard(p, x, rank);
             traits->workspace(&shard, &limits);
             limits.recurrent |= traits->state(&shard).kind == STATE_RECURRENT;
@@ -60,37 +60,9 @@ static step_limits find_limits(const sharding *p, const page_tables *tables,
     return limits;
 }
 
-/* What a rank, or all the ranks on one memory, need. */
-typedef struct {
-    uint64_t fixed, page, saved_state;
-    int ranks;
-} demand;
-
-/* The footprint's cache is of one page, and it has no saved states. */
-static demand demand_of(const footprint *rank, size_t workspace_bytes) {
-    const size_t *bytes = rank->bytes;
-    return (demand){.fixed = bytes[REGION_WEIGHTS] + bytes[REGION_STATE] + bytes[REGION_VALUES] +
-                             workspace_bytes,
-                    .page = bytes[REGION_CACHE],
-                    .saved_state = rank->saved_state_bytes};
-}
-
 /* Rlimits count thread stacks in full, and the threads start only after memory is measured. */
 static uint64_t stack_bytes(int threads) {
     return threads > 0 ? LARGE_STACK + (uint64_t)(threads - 1) * SMALL_STACK : 0;
-}
-
-static demand shared_demand(const demand *needs, const device_facts *devices, int ranks, int rank) {
-    demand total = {0};
-    for (int other = 0; other < ranks; other++) {
-        if (devices[other].memory_id == devices[rank].memory_id) {
-            total.fixed += needs[other].fixed;
-            total.page += needs[other].page;
-            total.saved_state += needs[other].saved_state;
-            total.ranks++;
-        }
-    }
-    return total;
 }
 
 /* The engine's large arrays: the logits and a batch's copy for each step in flight, the batch, and
@@ -107,169 +79,191 @@ static uint64_t engine_bytes(const runtime_spec *spec) {
     return step * (uint64_t)steps_in_pipeline(spec->plan) + tables * sizeof(int32_t) + batch_bytes;
 }
 
-static uint64_t bytes_left(uint64_t bytes, uint64_t taken) {
-    return bytes - MIN(taken, bytes);
-}
-
 static uint64_t pages_within(uint64_t bytes, demand need) {
     if (bytes < need.fixed)
         return 0;
     return need.page ? (bytes - need.fixed) / need.page : UINT64_MAX;
 }
 
-/* In host memory the pool competes with requests and connections, and a limit on the process counts
- * all of it from the start. So by default it leaves them half of what the model left, up to a cap.
- */
-static uint64_t default_host_pages(uint64_t free_bytes, demand need) {
-    uint64_t left = bytes_left(free_bytes, need.fixed);
-    return pages_within(free_bytes - MIN(left / 2, MAX_RESERVE), need);
-}
-
 /* A context that was asked for may be far longer than any whose pages could fit. */
-static int most_counted_tokens(const budget *self, const runtime_spec *spec,
-                               const device_facts *devices) {
-    const step_limits *limits = &spec->limits;
+static int most_counted_tokens(const budget *self) {
+    const step_limits *limits = &self->spec->limits;
     uint64_t pages = MAX_PAGES;
-    for (int rank = 0; rank < spec->plan->ranks; rank++)
-        pages =
-            MIN(pages, pages_within(devices[rank].free_bytes, demand_of(&self->ranks[rank], 0)));
-    return page_tables_longest(&spec->tables, (int64_t)pages, limits->page_stride * PAGE_TOKENS,
-                               limits->rows) +
+    for (int rank = 0; rank < self->spec->plan->ranks; rank++)
+        pages = MIN(pages, pages_within(self->devices[rank].free_bytes, self->needs[rank]));
+    return page_tables_longest(&self->spec->tables, (int64_t)pages,
+                               limits->page_stride * PAGE_TOKENS, limits->rows) +
            limits->rows;
 }
 
-/* What is known before the pool and the saved states are sized. */
-typedef struct {
-    const budget_request *request;
-    const device_facts *devices;
-    int ranks;
-    demand needs[INFER_MAX_RANKS];
-    uint64_t sequence_pages; /* for the context that was asked for */
-    uint64_t least_pages;    /* the same; or if that may be cut, for the shortest */
-} sizing;
+/* Each footprint's cache is of one page, and it has no saved states. */
+static bool measure_ranks(budget *self, runtime_spec *spec, infer_error *error) {
+    const budget_request *request = self->request;
+    for (int rank = 0; rank < spec->plan->ranks; rank++) {
+        footprint *held = &self->ranks[rank];
+        int alike = request->is_trial ? spec->plan->first_alike[rank] : rank;
+        *held = self->ranks[alike];
+        if (alike == rank && !bind_measure(held, &spec->limits.quantized, spec, rank, error))
+            return false;
+        self->needs[rank] = (demand){held->bytes[REGION_WEIGHTS] + held->bytes[REGION_STATE] +
+                                         held->bytes[REGION_VALUES] + request->extra_bytes[rank],
+                                     held->bytes[REGION_CACHE] + request->extra_page_bytes[rank],
+                                     held->saved_state_bytes};
+    }
+    spec->limits.counted_tokens = most_counted_tokens(self);
+    self->workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits);
+    for (int rank = 0; rank < spec->plan->ranks; rank++)
+        self->needs[rank].fixed +=
+            self->workspace_bytes + (self->on_host ? stack_bytes(self->devices[rank].threads) : 0);
+    if (self->devices[0].host_memory)
+        self->needs[0].fixed += engine_bytes(spec);
+    return true;
+}
 
-static uint64_t reserve_of(const device_facts *facts) {
+/* ---- What one memory allows ---- */
+
+static demand shared_demand(const budget *self, int rank) {
+    demand total = {0};
+    for (int other = 0; other < self->spec->plan->ranks; other++) {
+        if (self->devices[other].memory_id == self->devices[rank].memory_id) {
+            total.fixed += self->needs[other].fixed;
+            total.page += self->needs[other].page;
+            total.saved_state += self->needs[other].saved_state;
+        }
+    }
+    return total;
+}
+
+uint64_t budget_reserve(const device_facts *facts) {
     return MIN(facts->free_bytes / RESERVE_DIVISOR, MAX_RESERVE);
 }
 
-/* They give way to a context that was asked for. */
-static int default_saved_states(const sizing *s, int sequences) {
-    uint64_t count = (uint64_t)sequences * STATES_FOR_EACH_SEQUENCE;
-    for (int rank = 0; rank < s->ranks; rank++) {
-        const device_facts *facts = &s->devices[rank];
-        demand total = shared_demand(s->needs, s->devices, s->ranks, rank);
-        uint64_t left = bytes_left(facts->free_bytes, total.fixed + reserve_of(facts));
-        uint64_t bytes = MIN(left / (facts->host_memory ? IDLE_DIVISOR : SAVED_STATES_DIVISOR),
-                             bytes_left(left, s->least_pages * total.page));
-        count = total.saved_state ? MIN(count, bytes / total.saved_state) : count;
-    }
-    return (int)count;
+/* Unless they were asked for, they give way to a context that was. */
+int budget_states_on(const budget *self, int rank, const device_facts *facts) {
+    const step_limits *limits = &self->spec->limits;
+    if (!limits->recurrent || self->request->saved_states >= 0)
+        return limits->recurrent ? self->request->saved_states : 0;
+    demand total = shared_demand(self, rank);
+    uint64_t left = bytes_left(facts->free_bytes, total.fixed + budget_reserve(facts));
+    uint64_t bytes = MIN(left / (facts->host_memory ? IDLE_DIVISOR : SAVED_STATES_DIVISOR),
+                         bytes_left(left, self->least_pages * total.page));
+    uint64_t count = (uint64_t)limits->sequences * STATES_FOR_EACH_SEQUENCE;
+    return (int)(total.saved_state ? MIN(count, bytes / total.saved_state) : count);
 }
 
-static void add_saved_states(budget *self, runtime_spec *spec, sizing *s) {
-    int asked = s->request->saved_states;
-    if (spec->limits.recurrent)
-        spec->saved_states = asked >= 0 ? asked : default_saved_states(s, spec->limits.sequences);
-    for (int rank = 0; rank < s->ranks; rank++) {
-        size_t bytes = (size_t)spec->saved_states * self->ranks[rank].saved_state_bytes;
-        self->ranks[rank].bytes[REGION_STATE] += bytes;
-        self->fixed_bytes[rank] = s->needs[rank].fixed += bytes;
+/* In host memory the pool competes with requests and connections, and a limit on the process counts
+ * all of it from the start. So by default it leaves them half of what the model left, up to a cap.
+ * That, and a GPU's kv_fraction, give way to a context that was asked for. */
+uint64_t budget_pages_on(const budget *self, int rank, const device_facts *facts,
+                         int saved_states) {
+    const budget_request *request = self->request;
+    demand total = shared_demand(self, rank);
+    total.fixed += (uint64_t)saved_states * total.saved_state;
+    uint64_t usable = facts->free_bytes - budget_reserve(facts), spare = 0;
+    uint64_t left = bytes_left(facts->free_bytes, total.fixed);
+    if (facts->host_memory && !request->kv_memory)
+        spare = MIN(left / 2, MAX_RESERVE);
+    else if (!facts->host_memory && request->kv_fraction > 0)
+        spare = (uint64_t)((double)left * (1 - request->kv_fraction));
+    uint64_t wanted = MAX(pages_within(facts->free_bytes - spare, total), self->least_pages);
+    return MIN(wanted, pages_within(usable, total));
+}
+
+/* ---- The saved states and the pool ---- */
+
+static void add_saved_states(budget *self, runtime_spec *spec) {
+    int count = INFER_MAX_SAVED_STATES;
+    for (int rank = 0; rank < spec->plan->ranks; rank++)
+        count = MIN(count, budget_states_on(self, rank, &self->devices[rank]));
+    spec->saved_states = count;
+    for (int rank = 0; rank < spec->plan->ranks; rank++)
+        self->ranks[rank].bytes[REGION_STATE] += (size_t)count * self->needs[rank].saved_state;
+}
+
+static void find_room(budget *self) {
+    const budget_request *request = self->request;
+    uint64_t capped_pages =
+        (uint64_t)DIVIDE_UP(request->kv_tokens, PAGE_TOKENS) * (uint64_t)self->spec->tables.count;
+    self->room = capped_pages ? MIN(capped_pages, MAX_PAGES) : MAX_PAGES;
+    for (int rank = 0; rank < self->spec->plan->ranks; rank++) {
+        const device_facts *facts = &self->devices[rank];
+        uint64_t pages = budget_pages_on(self, rank, facts, self->spec->saved_states);
+        if (request->kv_memory) {
+            demand own = {.page = budget_page_bytes(self, rank)};
+            pages = MIN(pages, pages_within(request->kv_memory, own));
+        } else if (facts->host_memory) {
+            demand all = {.page = shared_demand(self, rank).page};
+            uint64_t idle = pages_within(facts->free_bytes / IDLE_DIVISOR, all);
+            self->idle_pages = (int)MIN(idle, (uint64_t)self->idle_pages);
+        }
+        if (pages < self->room) {
+            self->room = pages;
+            self->tight_rank = rank;
+        }
     }
 }
 
-/* Cuts `pages` to what fits the rank. */
-static uint64_t fit_pages(budget *self, const sizing *s, int rank, uint64_t pages) {
-    const budget_request *request = s->request;
-    const device_facts *facts = &s->devices[rank];
-    demand total = shared_demand(s->needs, s->devices, s->ranks, rank);
-    self->open_bytes[rank] = facts->free_bytes / (uint64_t)MAX(total.ranks, 1);
-    uint64_t fit = UINT64_MAX;
-    if (facts->host_memory && !request->kv_memory) {
-        fit = MAX(default_host_pages(facts->free_bytes, total), s->least_pages);
-        uint64_t idle =
-            pages_within(facts->free_bytes / IDLE_DIVISOR, (demand){.page = total.page});
-        self->idle_pages = (int)MIN(idle, MAX_PAGES);
-    }
-    total.fixed += reserve_of(facts);
-    fit = MIN(fit, pages_within(facts->free_bytes, total));
-    uint64_t own_page = self->ranks[rank].bytes[REGION_CACHE];
-    uint64_t cap = pages_within(request->kv_memory ? request->kv_memory : UINT64_MAX,
-                                (demand){.page = own_page});
-    if (MIN(fit, cap) >= pages)
-        return pages;
-    self->tight_rank = rank;
-    self->capped = cap < fit;
-    self->needed = self->capped ? s->sequence_pages * own_page
-                                : total.fixed + s->sequence_pages * total.page;
-    return MIN(fit, cap);
-}
-
-static void add_pool(budget *self, runtime_spec *spec, const sizing *s) {
+static void add_pool(budget *self, runtime_spec *spec) {
+    const budget_request *request = self->request;
     const page_tables *tables = &spec->tables;
-    int rows = spec->limits.rows;
-    int rows_in_flight = rows * steps_in_pipeline(spec->plan);
+    int rows = spec->limits.rows, rows_in_flight = rows * steps_in_pipeline(spec->plan);
     int64_t wanted =
-        most_pages(tables, s->request, rows_in_flight, KEPT_WINDOWS) * s->request->max_sequences;
-    uint64_t pages = (uint64_t)MIN(ROUND_UP(wanted, tables->count), MAX_PAGES);
-    for (int rank = 0; rank < s->ranks; rank++)
-        pages = fit_pages(self, s, rank, pages);
-    spec->pages = (int)pages;
-    for (int rank = 0; rank < s->ranks; rank++)
-        self->ranks[rank].bytes[REGION_CACHE] *= pages;
-    self->max_context = page_tables_longest(tables, spec->pages, s->request->max_context, rows);
+        most_pages(tables, request, rows_in_flight, KEPT_WINDOWS) * request->max_sequences;
+    find_room(self);
+    spec->pages = (int)MIN((uint64_t)ROUND_UP(wanted, tables->count), self->room);
+    for (int rank = 0; rank < spec->plan->ranks; rank++)
+        self->ranks[rank].bytes[REGION_CACHE] *= (size_t)spec->pages;
+    self->max_context = page_tables_longest(tables, spec->pages, request->max_context, rows);
 }
 
-bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
-                 const budget_request *request, infer_error *error) {
-    sizing s = {request, devices, .ranks = spec->plan->ranks};
+/* Returns the pages that one sequence must have. */
+static uint64_t prepare_spec(runtime_spec *spec, const budget_request *request) {
+    spec->max_context = request->max_context;
     spec->tables = page_tables_choose(spec->plan, request->max_context);
     spec->limits = find_limits(spec->plan, &spec->tables, request);
     spec->pages = 1;
     spec->saved_states = 0;
-    *self = (budget){.idle_pages = MAX_PAGES, .on_host = spec->backend == cpu_backend()};
-    for (int rank = 0; rank < s.ranks; rank++)
-        if (!bind_measure(&self->ranks[rank], &spec->limits.quantized, spec, rank, error))
-            return false;
-    spec->limits.counted_tokens = most_counted_tokens(self, spec, devices);
-    self->workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits);
-    for (int rank = 0; rank < s.ranks; rank++) {
-        s.needs[rank] = demand_of(&self->ranks[rank], self->workspace_bytes);
-        if (self->on_host)
-            s.needs[rank].fixed += stack_bytes(devices[rank].threads);
-    }
-    if (devices[0].host_memory)
-        s.needs[0].fixed += engine_bytes(spec);
-    for (int rank = 0; rank < s.ranks; rank++) {
-        s.needs[rank].fixed += request->extra_bytes[rank];
-        s.needs[rank].page += request->extra_page_bytes[rank];
-    }
-    s.sequence_pages =
-        (uint64_t)page_tables_needed(&spec->tables, request->max_context, spec->limits.rows);
-    s.least_pages = request->context_is_firm ? s.sequence_pages : (uint64_t)spec->tables.count;
-    add_saved_states(self, spec, &s);
-    add_pool(self, spec, &s);
+    int context = request->context_is_firm ? request->max_context : 1;
+    return (uint64_t)page_tables_needed(&spec->tables, context, spec->limits.rows);
+}
+
+bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
+                 const budget_request *request, infer_error *error) {
+    *self = (budget){spec,
+                     devices,
+                     request,
+                     .on_host = spec->backend == cpu_backend(),
+                     .least_pages = prepare_spec(spec, request),
+                     .idle_pages = MAX_PAGES};
+    if (!measure_ranks(self, spec, error))
+        return false;
+    add_saved_states(self, spec);
+    add_pool(self, spec);
     return true;
 }
 
-bool budget_check(const budget *self, const device_facts *devices, const budget_request *request,
-                  infer_error *error) {
-    if (self->max_context >= (request->context_is_firm ? request->max_context : 1))
-        return true;
-    const device_facts *tight = &devices[self->tight_rank];
-    if (self->capped)
-        error_set(error, INFER_ERROR_MEMORY, "needs %s of KV cache, and --kv-memory is %s",
-                  show_bytes(self->needed).text, show_bytes(request->kv_memory).text);
-    else
-        error_set(error, INFER_ERROR_MEMORY, "needs %s of memory on %s, which has %s free",
-                  show_bytes(self->needed).text, tight->name, show_bytes(tight->free_bytes).text);
-    if (self->max_context > 0)
-        return FAIL(error, INFER_ERROR_MEMORY, "a context of %d tokens %s; --max-context %d fits",
-                    request->max_context, error->message, self->max_context);
-    const char *remedy = self->on_host
-                             ? "no context fits: free some memory, or take a smaller model"
-                             : "no context fits: `infer plan` finds a --tp that does";
-    if (request->saved_states > 0 && self->ranks[self->tight_rank].saved_state_bytes > 0)
-        remedy = "no context fits: lower --saved-states";
-    return FAIL(error, INFER_ERROR_MEMORY, "this model, with a context of %d tokens, %s; %s",
-                request->max_context, error->message, self->capped ? "raise it" : remedy);
+bool budget_holds(const budget *self, int sequences) {
+    return self->room / self->least_pages >= (uint64_t)MIN(sequences, self->spec->limits.sequences);
+}
+
+bool budget_is_capped(const budget *self) {
+    int rank = self->tight_rank;
+    return self->room < budget_pages_on(self, rank, &self->devices[rank], self->spec->saved_states);
+}
+
+bool budget_may_hold(runtime_spec spec, const device_facts *devices, const budget_request *request,
+                     int sequences, bool *may, infer_error *error) {
+    spec.tables = page_tables_choose(spec.plan, request->max_context);
+    spec.limits = (step_limits){.rows = 1, .sequences = 1, .outputs = 1};
+    spec.pages = 1;
+    spec.saved_states = 0;
+    footprint first;
+    if (!bind_measure(&first, &spec.limits.quantized, &spec, 0, error))
+        return false;
+    int context = request->context_is_firm ? request->max_context : 1;
+    int64_t pages = page_tables_needed(&spec.tables, context, 1);
+    demand need = {first.bytes[REGION_WEIGHTS], first.bytes[REGION_CACHE], 0};
+    *may = pages_within(devices->free_bytes, need) >=
+           (uint64_t)(pages * MIN(sequences, request->step_tokens));
+    return true;
 }

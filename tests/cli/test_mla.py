@@ -61,7 +61,9 @@ class Mla(CommandCase):
         held = sorted(
             (len(range(*rank["q_heads"])), rank["kv_bytes_per_token"]) for rank in report["ranks"]
         )
-        self.assertEqual(held, [(0, 2 * keys)] + 3 * [(1, 2 * (latents + keys))])
+        # The ranks take turns at having no head.
+        most, every = 2 * (latents - width + keys), 2 * (latents + keys)
+        self.assertEqual(held, [(0, most), (1, most), (1, most), (1, every)])
         self.assertTrue(report["whole_cache"])
         self.assertEqual(report["mla"], {"latent": 24, "rope_key": 8, "index_topk": 24})
 

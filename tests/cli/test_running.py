@@ -104,7 +104,7 @@ class Generation(CommandCase):
         for limit in ("--as", "--data"):
             words = (f"{limit}={400 << 20}", INFER.program, "--model", copy.folder, "--tokens", 1)
             done = capped.attempt(*words, "--max-context", 1 << 22)
-            self.assert_fails(done, 1, "MiB free")
+            self.assert_fails(done, 1, "GiB short")
             (fits,) = re.findall(r"--max-context (\d+) fits", done.stderr)
             capped.run(*words, "--max-context", fits, "--max-tokens", 2)
         copy.configure(vocab_size=1 << 24)

@@ -20,7 +20,7 @@ class Endings(unittest.TestCase):
         done = ON_SIMULATOR.attempt(*request, 1 << 20, environment=small)
         self.assertEqual(done.returncode, 1)
         self.assertNotIn("loaded the weights", done.stderr)
-        (fits,) = re.findall(r"\(GPU 0, .* free; --max-context (\d+) fits", done.stderr)
+        (fits,) = re.findall(r"\(GPU 0, .* short.* --max-context (\d+) fits", done.stderr)
         done = ON_SIMULATOR.attempt(*request, fits, environment=small)
         self.assertEqual(done.returncode, 0, done.stderr)
 

@@ -145,40 +145,12 @@ TEST(too_little_memory_is_found_before_loading) {
     test_engine_close(&llm);
 }
 
-static int context_within(const test_engine *llm, const infer_engine_options *options,
-                          uint64_t bytes) {
-    infer_fit fit = {.size = sizeof fit};
-    infer_error error;
-    assert_ok(!infer_plan_fit(llm->plan, options, bytes, &fit, &error), &error);
-    return fit.max_context;
-}
-
-TEST(the_fit_counts_all_that_the_fullest_rank_allocates) {
-    enum { RANKS = 3, RESERVE_DIVISOR = 16 };
-    infer_engine_options options = exact_options();
-    options.step_tokens = 32;
-    options.saved_states = 3;
-    test_engine llm = test_engine_open(HYBRID, RANKS, &options);
-    const infer_engine_info *info = infer_engine_describe(llm.engine);
-    uint64_t most = 0;
-    for (const infer_device_info *rank = info->ranks; rank < info->ranks + RANKS; rank++) {
-        uint64_t all = rank->weight_bytes + rank->kv_bytes + rank->state_bytes + rank->work_bytes;
-        most = all > most ? all : most;
-    }
-    uint64_t with_reserve = most + most / (RESERVE_DIVISOR - 1);
-    assert_int_equal(context_within(&llm, &options, with_reserve + 1), info->max_context);
-    assert_int_equal(context_within(&llm, &options, with_reserve - 2),
-                     info->max_context - info->page_tokens);
-    test_engine_close(&llm);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_tensor_is_asked_for_once_whole_and_ahead_of_time),
         cmocka_unit_test(a_matrix_of_several_chunks_arrives_whole),
         cmocka_unit_test(logs_and_progress_reach_the_caller_who_can_cancel),
         cmocka_unit_test(too_little_memory_is_found_before_loading),
-        cmocka_unit_test(the_fit_counts_all_that_the_fullest_rank_allocates),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

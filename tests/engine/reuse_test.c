@@ -206,7 +206,8 @@ TEST(saved_states_give_way_to_a_context_that_was_asked_for_unless_they_were_too)
     test_engine llm = test_engine_open(HYBRID, 1, &options);
     const infer_engine_info *info = infer_engine_describe(llm.engine);
     const infer_device_info *rank = info->ranks;
-    uint64_t all = rank->weight_bytes + rank->kv_bytes + rank->state_bytes + rank->work_bytes;
+    infer_rank_need need = fit_of(&llm, &options, UINT32_MAX).ranks[0];
+    uint64_t all = need.needed_bytes - need.reserved_bytes;
     uint64_t each = rank->state_bytes / 5, one_state_short = (all - each / 2) * 16 / 15;
     assert_int_equal(info->saved_states, 4);
     infer_fit fit = fit_of(&llm, &options, one_state_short);

@@ -176,6 +176,20 @@ static bool make_plan(scenario_data *self) {
     return ok;
 }
 
+/* It does not fit, so other plans are tried. */
+static bool judge_capacity(scenario_data *self) {
+    infer_engine_options options;
+    infer_engine_options_init(&options, sizeof options);
+    options.max_context = 1;
+    infer_fit_options how = {sizeof how, (uint64_t[]){1, 1}, (int[]){0, 0}, .advise = true};
+    infer_fit fit = {.size = sizeof fit};
+    if (infer_plan_capacity(self->plan, &options, &how, &fit, &self->error) != INFER_OK)
+        return false;
+    note(self, fit.shortage, strlen(fit.shortage));
+    note(self, &fit.smallest_tp, sizeof fit.smallest_tp);
+    return true;
+}
+
 static bool receive(void *user, const infer_output *output) {
     note(user, &output->token, sizeof output->token);
     note(user, output->text, output->text_length);
@@ -296,6 +310,13 @@ static void plan_and_generate(scenario_data self) {
     close_plan(&self);
 }
 
+TEST(a_verdict) {
+    scenario_data self = {.folder = DENSE_FOLDER};
+    assert_ok(open_plan(&self), &self.error);
+    fail_each_allocation(&self, judge_capacity);
+    close_plan(&self);
+}
+
 TEST(a_dense_model_in_shards) {
     fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, override_config);
     plan_and_generate(
@@ -304,7 +325,8 @@ TEST(a_dense_model_in_shards) {
 
 TEST(a_draft_model) {
     scratch_write("config.json", DENSE, strlen(DENSE));
-    scenario_data self = {.folder = scratch_folder(), .random_weights = true, .drafts_itself = true};
+    scenario_data self = {
+        .folder = scratch_folder(), .random_weights = true, .drafts_itself = true};
     assert_ok(open_plan(&self), &self.error);
     fail_each_allocation(&self, generate);
     close_plan(&self);
@@ -387,6 +409,7 @@ int main(void) {
         cmocka_unit_test(tokenizers),
         cmocka_unit_test(the_files_beside_a_tokenizer),
         cmocka_unit_test(a_chat_template),
+        cmocka_unit_test(a_verdict),
         cmocka_unit_test(a_dense_model_in_shards),
         cmocka_unit_test(a_draft_model),
         cmocka_unit_test(a_mixture_of_experts),

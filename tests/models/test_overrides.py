@@ -85,7 +85,7 @@ class Overrides(FolderCase):
         model.configure(**changes)
 
         def results(folder, *flags):
-            words = ("plan", folder, "--tp", 2, "--memory", "1GB", "--json", *flags)
+            words = ("plan", folder, "--tp", 2, "--memory", "4GB", "--json", *flags)
             plan = json.loads(INFER.run(*words).stdout) | {"model": None}
             return plan, IN_FLOAT32.greedy(folder, fixture.greedy_prompt, "--max-tokens", 8, *flags)
 

@@ -120,7 +120,7 @@ TEST(mistakes_are_refused_with_their_line) {
     static const char *const cases[][2] = {
         {"", "plan has no tp_plan"},
         {"# Nothing yet\n", "plan has no tp_plan"},
-        {"world_size: 2", "plan has no tp_plan"},
+        {"attn_backend: 2", "plan has no tp_plan"},
         {"- gate: colwise", "plan:1: expected a map"},
         {"tp_plan:\n  down: rowize", "plan:2: unknown action \"rowize\"; did you mean \"rowwise\""},
         {"down: rowize", "plan:1: unknown action \"rowize\""},

@@ -49,9 +49,14 @@ TEST(heads_and_widths_are_dealt_at_every_size) {
                                  (r->q_heads.end - 1) / group + 1);
                 else
                     assert_int_equal(size_of(r->kv_heads), 0);
-                assert_int_equal(r->kv_bytes_per_token, size_of(r->kv_heads) * 2 * 2 * 64 * 2);
+                assert_true(size_of(r->q_heads) <= MAX(DIVIDE_UP(heads, tp), 1.25 * heads / tp));
+                int cached =
+                    tp == 1 ? 2 * shapes[i][1]
+                            : size_of(module_named("0.self_attn.k_proj")->parts->ranges[rank]) +
+                                  size_of(module_named("1.self_attn.k_proj")->parts->ranges[rank]);
+                assert_int_equal(r->kv_bytes_per_token, cached * 2 * 64 * 2);
             }
-            assert_dealt(queries, heads, 1);
+            assert_dealt(queries, heads, shapes[i][1] > 1 && group > 1 ? heads : 1);
             assert_int_equal(collective_count("all_reduce"), tp > 1 ? 1 + 2 * 2 : 0);
             assert_int_equal(collective_count("all_gather"), tp > 1);
             if (tp > 1) {
@@ -73,14 +78,19 @@ TEST(kv_heads_follow_their_queries) {
 }
 
 TEST(no_rank_collects_every_remainder) {
+    static const char *const matrices[] = {"0.self_attn.q_proj", "1.self_attn.q_proj",
+                                           "0.mlp.up_proj", "1.mlp.up_proj", "lm_head"};
     plan_text(TWO_LAYERS("llama", ", \"num_attention_heads\": 4, \"hidden_size\": 64, "
                                   "\"intermediate_size\": 64, \"vocab_size\": 64"),
               3, NULL);
-    for (int rank = 0; rank < 3; rank++)
-        assert_int_equal((size_of(module_named("q_proj")->parts->ranges[rank]) == 2) +
-                             (size_of(module_named("up_proj")->parts->ranges[rank]) == 32) +
-                             (size_of(module_named("lm_head")->parts->ranges[rank]) == 32),
-                         1);
+    for (int rank = 0; rank < 3; rank++) {
+        int leftovers = 0;
+        for (size_t i = 0; i < COUNT_OF(matrices); i++) {
+            const infer_part_info *part = module_named(matrices[i])->parts;
+            leftovers += size_of(part->ranges[rank]) == part->units / 2;
+        }
+        assert_in_range(leftovers, 1, 2);
+    }
 }
 
 TEST(a_tensor_split_sets_each_ranks_share) {

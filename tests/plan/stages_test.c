@@ -31,7 +31,7 @@ TEST(layers_go_by_cost_memory_and_shares) {
     make_plan(SMALL_LLAMA(12, TINY_HEAD),
               OPTIONS(.tp = 2, .pp = 2, .tensor_split = (double[]){5, 1, 1, 1}));
     assert_string_equal(partition(), "9 3");
-    assert_int_equal(last.info->ranks[0].q_heads.end, 3);
+    assert_int_equal(last.info->ranks[0].q_heads.end, 4);
     assert_int_equal(last.info->ranks[2].q_heads.end, 2);
     /* The embedding and the head each weigh as much as four layers. */
     make_plan(SMALL_LLAMA(24, ", \"vocab_size\": 50000"), OPTIONS(.tp = 1, .pp = 4));

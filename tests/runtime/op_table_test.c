@@ -61,19 +61,23 @@ TEST(ranks_part_at_cuts_and_heads_keep_their_size) {
     enum { HEAD = 8, RANKS = 3 };
     axis axes[] = {{"query heads", AXIS_HEADS, 14 * HEAD, HEAD, 4 * HEAD, 0, NONE},
                    {"KV heads", AXIS_HEADS, 2 * HEAD, HEAD, HEAD, 0, 0}};
-    sharding plan = {.tp = RANKS,
-                     .pp = 1,
-                     .ranks = RANKS,
-                     .stages = &(pipeline_stage){.sent = NULL},
-                     .program = {.axes = axes, .axis_count = COUNT_OF(axes)}};
+    op keys_op = op_blank(OP_LINEAR);
+    keys_op.axis = 1;
+    sharding plan = {
+        .tp = RANKS,
+        .pp = 1,
+        .ranks = RANKS,
+        .stages = &(pipeline_stage){.ops = {0, 1}},
+        .program = {.axes = axes, .ops = &keys_op, .axis_count = COUNT_OF(axes), .op_count = 1}};
     arena memory = {0};
     infer_error error;
     assert_ok(plan_deal(&plan, &memory, NULL, &error), &error);
     const infer_range queries[RANKS] = {
         {0, 8 * HEAD}, {8 * HEAD, 12 * HEAD}, {12 * HEAD, 14 * HEAD}};
     const infer_range keys[RANKS] = {{0, 2 * HEAD}, {HEAD, 2 * HEAD}, {HEAD, 2 * HEAD}};
-    assert_memory_equal(plan_ranges(&plan, 0), queries, sizeof queries);
-    assert_memory_equal(plan_ranges(&plan, 1), keys, sizeof keys);
+    axis_id own = plan.program.ops[0].axis;
+    assert_memory_equal(plan_ranges(&plan, plan.program.axes[own].leader), queries, sizeof queries);
+    assert_memory_equal(plan_ranges(&plan, own), keys, sizeof keys);
     arena_free(&memory);
 }
 

@@ -7,55 +7,12 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/sweep.h"
 #include "cli/values.h"
 
 #define DEFAULT_REGRESSION "5%"
-#define DEFAULT_PLAN "default"
 
 /* ---- The sweep ---- */
-
-/* `*index` is a mixed-radix number with a digit for each list. This takes the lowest digit, and
- * returns the item that it selects, or NULL for an empty list. */
-static const char *pick(value_list list, size_t *index) {
-    if (list.count == 0)
-        return NULL;
-    const char *item = ((const char **)list.items)[*index % list.count];
-    *index /= list.count;
-    return item;
-}
-
-static int pick_number(value_list list, size_t *index) {
-    const char *item = pick(list, index);
-    return item ? (int)strtol(item, NULL, 10) : UNSET;
-}
-
-/* --tp and --pp change fastest, so that the results which a speed-up compares are close in time. */
-static settings settings_at(const settings *args, size_t index) {
-    settings one = *args;
-    one.tp = pick_number(args->sweeps.tp, &index);
-    one.pp = pick_number(args->sweeps.pp, &index);
-    one.sharding = pick(args->sweeps.sharding, &index);
-    one.batch = pick_number(args->sweeps.batch, &index);
-    one.prompt_tokens = pick_number(args->sweeps.prompt_tokens, &index);
-    one.depth = pick_number(args->sweeps.depth, &index);
-    if (one.sharding && strcmp(one.sharding, DEFAULT_PLAN) == 0)
-        one.sharding = NULL;
-    return one;
-}
-
-static bool count_results(const settings *args, size_t *count, infer_error *error) {
-    const value_list lists[] = {args->sweeps.tp,
-                                args->sweeps.pp,
-                                args->sweeps.sharding,
-                                args->sweeps.batch,
-                                args->sweeps.prompt_tokens,
-                                args->sweeps.depth};
-    *count = 1;
-    for (size_t i = 0; i < COUNT_OF(lists) && *count <= MAX_RESULTS; i++)
-        *count *= MAX(lists[i].count, 1);
-    return *count <= MAX_RESULTS ||
-           FAIL(error, INFER_ERROR_ARGUMENT, "the lists make more than %d results", MAX_RESULTS);
-}
 
 /* Each run of `ways` results differs only in --tp and --pp. */
 static void find_speedups(bench_result *results, size_t count, size_t ways) {
@@ -82,16 +39,16 @@ static bool visit(bench_result *result, bool measure, arena *memory, infer_error
 /* All results are of the first one's model, and all are planned before any is timed. */
 static bool sweep(const settings *args, arena *memory, buffer *out, infer_error *error) {
     size_t count;
-    if (!count_results(args, &count, error))
+    if (!sweep_count(args, &count, error))
         return false;
     bench_result *results = ARENA_NEW(memory, bench_result, count, error);
     if (!results)
         return false;
-    results[0].args = settings_at(args, 0);
+    results[0].args = sweep_settings(args, 0);
     loader first = {.args = &results[0].args};
     bool ok = bench_plan(&results[0], &first, error);
     for (size_t i = 0; ok && i < count; i++) {
-        results[i].args = settings_at(args, i);
+        results[i].args = sweep_settings(args, i);
         results[i].args.model = first.name;
         ok = i == 0 || visit(&results[i], false, memory, error);
     }

@@ -4,8 +4,9 @@
 
 #include "base/json.h"
 #include "cli/loader.h"
+#include "cli/sweep.h"
 
-enum { BENCH_SCHEMA = 1, MAX_RESULTS = 1000 };
+enum { BENCH_SCHEMA = 1 };
 
 typedef enum { PREFILL, DECODE, PHASE_COUNT } bench_phase;
 

@@ -104,14 +104,25 @@ static void put_partition(const infer_plan_info *plan, buffer *out) {
     buffer_append_text(out, "]");
 }
 
+static void put_run_settings(const infer_plan_info *plan, buffer *out) {
+    if (plan->max_sequences)
+        buffer_format(out, "\nmax_batch_size: %d", plan->max_sequences);
+    if (plan->max_context)
+        buffer_format(out, "\nmax_seq_len: %d", plan->max_context);
+    if (plan->step_tokens)
+        buffer_format(out, "\nmax_num_tokens: %d", plan->step_tokens);
+    if (plan->kv_tokens || plan->kv_fraction > 0)
+        buffer_append_text(out, "\nkv_cache_config:");
+    if (plan->kv_tokens)
+        buffer_format(out, "\n  max_tokens: %d", plan->kv_tokens);
+    if (plan->kv_fraction > 0)
+        buffer_format(out, "\n  free_gpu_memory_fraction: %.15g", plan->kv_fraction);
+}
+
 static void put_heading(const plan_view *view, buffer *out) {
     const settings *args = view->args;
-    const double *shares = args->tensor_split.items;
-    buffer_format(out, "# Load with: infer --sharding THIS_FILE --tp %d", view->plan->tp);
-    if (view->plan->pp > 1)
-        buffer_format(out, " --pp %d", view->plan->pp);
-    for (size_t i = 0; i < args->tensor_split.count; i++)
-        buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", shares[i]);
+    buffer_append_text(out, "# Load with: infer --sharding THIS_FILE");
+    plan_format_sizes(view, out);
     if (args->quantize)
         buffer_format(out, " --quantize %s", args->quantize);
     buffer_append_text(out, args->deterministic ? " --deterministic\n" : "\n");
@@ -124,6 +135,7 @@ static void put_heading(const plan_view *view, buffer *out) {
     if (view->plan->oneshot || view->plan->nccl)
         buffer_format(out, "\nallreduce_strategy: %s", view->plan->nccl ? "NCCL" : "ONESHOT");
     put_partition(view->plan, out);
+    put_run_settings(view->plan, out);
     buffer_append_text(out, "\ntp_plan:\n");
 }
 

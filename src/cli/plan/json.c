@@ -11,7 +11,7 @@ static void put_text(buffer *out, const char *before, const char *text) {
 
 static void put_ranks(const infer_plan_info *plan, buffer *out) {
     buffer_append_text(out, " \"ranks\": [");
-    for (int i = 0; i < plan->tp * plan->pp; i++) {
+    for (int i = 0; i < plan_rank_count(plan); i++) {
         const infer_rank_info *rank = &plan->ranks[i];
         buffer_format(out,
                       "%s\n  {\"weight_bytes\": %" PRIu64 ", \"kv_bytes_per_token\": %" PRIu64
@@ -60,26 +60,80 @@ static void put_modules(const infer_plan_info *plan, buffer *out) {
         buffer_append_text(out, ", \"parts\": [");
         for (size_t j = 0; j < module->part_count; j++) {
             buffer_append_text(out, j ? ", " : "");
-            put_part(&module->parts[j], plan->tp * plan->pp, out);
+            put_part(&module->parts[j], plan_rank_count(plan), out);
         }
         buffer_append_text(out, "]}");
     }
     buffer_append_text(out, "],\n");
 }
 
-static void put_fit(const fit_verdict *verdict, int tp, buffer *out) {
-    buffer_format(
-        out,
-        " \"fit\": {\"fits\": %s, \"max_context\": %d, \"saved_states\": %d, \"rank_bytes\": [",
-        verdict->fits ? "true" : "false", verdict->fit.shared_context, verdict->fit.saved_states);
-    for (int i = 0; i < tp; i++)
-        buffer_format(out, "%s%" PRIu64, i ? ", " : "", verdict->fit.rank_bytes[i]);
-    buffer_append_text(out, "]");
-    if (!verdict->fits)
+static void put_stages(const infer_plan_info *plan, buffer *out) {
+    buffer_append_text(out, " \"stages\": [");
+    for (int i = 0; i < plan->pp; i++) {
+        const infer_stage_info *stage = &plan->stages[i];
+        buffer_format(out, "%s{\"ranks\": [%d, %d], \"layers\": [%d, %d], \"sent_width\": %d}",
+                      i ? ", " : "", i * plan->tp, (i + 1) * plan->tp, stage->layers.first,
+                      stage->layers.end, stage->sent_width);
+    }
+    buffer_append_text(out, "],\n");
+}
+
+/* A negative one is null. */
+static void put_count(buffer *out, const char *key, int64_t count) {
+    buffer_format(out, count < 0 ? ", \"%s\": null" : ", \"%s\": %" PRId64, key, count);
+}
+
+static void put_needs(const infer_fit *fit, int ranks, buffer *out) {
+    buffer_append_text(out, ", \"rank_bytes\": [");
+    for (int i = 0; i < ranks; i++)
+        buffer_format(out, "%s%" PRIu64, i ? ", " : "", fit->rank_bytes[i]);
+    buffer_append_text(out, "], \"ranks\": [");
+    for (const infer_rank_need *need = fit->ranks; need < fit->ranks + ranks; need++)
         buffer_format(out,
-                      verdict->smallest_tp ? ", \"smallest_tp\": %d" : ", \"smallest_tp\": null",
-                      verdict->smallest_tp);
-    buffer_append_text(out, "},\n");
+                      "%s\n  {\"weight_bytes\": %" PRIu64 ", \"kv_bytes\": %" PRIu64
+                      ", \"state_bytes\": %" PRIu64 ", \"work_bytes\": %" PRIu64
+                      ", \"reserved_bytes\": %" PRIu64 ", \"needed_bytes\": %" PRIu64
+                      ", \"short_bytes\": %" PRIu64 "}",
+                      need > fit->ranks ? "," : "", need->weight_bytes, need->kv_bytes,
+                      need->state_bytes, need->work_bytes, need->reserved_bytes, need->needed_bytes,
+                      need->short_bytes);
+    buffer_append_text(out, "]");
+}
+
+static void put_fit(const infer_fit *fit, int ranks, buffer *out) {
+    buffer_format(out, " \"fit\": {\"fits\": %s", fit->fits ? "true" : "false");
+    put_text(out, ", \"device\": ", fit->on_gpu ? "cuda" : "cpu");
+    put_count(out, "max_context", fit->longest_context);
+    put_count(out, "kv_tokens", fit->kv_tokens);
+    put_count(out, "context", fit->context);
+    put_count(out, "sequences", fit->sequences);
+    put_count(out, "saved_states", fit->saved_states);
+    put_count(out, "tight_rank", fit->tight_rank);
+    put_needs(fit, ranks, out);
+    if (!fit->fits) {
+        put_text(out, ",\n  \"shortage\": ", fit->shortage);
+        put_count(out, "smallest_tp", fit->smallest_tp ? fit->smallest_tp : -1);
+    }
+    buffer_append_text(out, ", \"remedies\": [");
+    for (int i = 0; i < fit->remedy_count; i++) {
+        put_text(out, i ? ",\n  {\"change\": " : "\n  {\"change\": ", fit->remedies[i].change);
+        put_text(out, ", \"flags\": ", fit->remedies[i].flags);
+        put_count(out, "kv_tokens", fit->remedies[i].kv_tokens);
+        buffer_append_text(out, "}");
+    }
+    buffer_append_text(out, "]},\n");
+}
+
+static void put_choices(const settings *args, buffer *out) {
+    const double *shares = args->tensor_split.items;
+    if (args->sharding) {
+        put_text(out, " \"sharding\": ", args->sharding);
+        buffer_append_text(out, ",\n");
+    }
+    for (size_t i = 0; i < args->tensor_split.count; i++)
+        buffer_format(out, "%s%.15g", i ? ", " : " \"tensor_split\": [", shares[i]);
+    if (args->tensor_split.count)
+        buffer_append_text(out, "],\n");
 }
 
 void plan_format_json(const plan_view *view, buffer *out) {
@@ -88,6 +142,7 @@ void plan_format_json(const plan_view *view, buffer *out) {
     put_text(out, ", \"family\": ", view->model->family);
     buffer_format(out, ", \"parameters\": %" PRIu64 ", \"tp\": %d, \"pp\": %d,\n",
                   view->model->parameters, plan->tp, plan->pp);
+    put_choices(view->args, out);
     if (plan->moe_ep)
         buffer_format(out, " \"moe_ep\": %d,\n", plan->moe_ep);
     const infer_model_info *model = view->model;
@@ -99,9 +154,10 @@ void plan_format_json(const plan_view *view, buffer *out) {
         put_text(out, " \"cache_remark\": ", plan_cache_remark(view));
         buffer_append_text(out, ",\n");
     }
+    put_stages(plan, out);
     put_ranks(plan, out);
-    if (view->verdict)
-        put_fit(view->verdict, plan->tp * plan->pp, out);
+    if (view->fit)
+        put_fit(view->fit, plan_rank_count(plan), out);
     put_modules(plan, out);
     buffer_format(out, " \"collectives\": {\"all_reduce\": %zu, \"all_gather\": %zu}}\n",
                   plan_count_collectives(plan, "all_reduce"),

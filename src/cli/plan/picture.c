@@ -1,8 +1,10 @@
 /* `infer plan --svg`: ranks are rows, and a step runs from left to right. Each box is one weight,
- * filled where the rank holds it. Blocks stand side by side, in as many strips as they need. */
+ * filled where the rank holds it. Blocks stand side by side, in as many strips as they need, and
+ * each stage has its own. */
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/plan/memory_chart.h"
 #include "cli/plan/svg.h"
 #include "cli/plan/view.h"
 #include "cli/values.h"
@@ -62,10 +64,11 @@ static const char style[] = "text{font-family:Helvetica,Arial,sans-serif;font-si
 
 typedef struct {
     const infer_plan_info *plan;
+    const infer_fit *fit; /* or NULL */
     buffer *out;
     bool roomy;
     int row_height, box_height;
-    int top; /* of the strip being drawn */
+    int top, first_rank; /* of the strip being drawn */
     bool used[COUNT_OF(action_inks)];
 } canvas;
 
@@ -143,13 +146,13 @@ static void draw_part(const canvas *picture, const infer_part_info *part, const 
     }
     bool horizontal = picture->roomy && strcmp(action->name, "rowwise") == 0;
     for (int rank = 0; rank < picture->plan->tp; rank++) {
-        int top = box_top(picture, rank);
+        int top = box_top(picture, rank), own = picture->first_rank + rank;
         box whole = {middle - box_width / 2.0, top, box_width, picture->box_height};
         svg_box(out, whole, 1, action->colour, 0.16);
-        svg_box(out, slice_of(whole, part, rank, horizontal), 1, action->colour, 1);
+        svg_box(out, slice_of(whole, part, own, horizontal), 1, action->colour, 1);
         if (picture->roomy)
             svg_text(out, middle, top + picture->box_height + 13, "", NULL, "%s",
-                     part->ranges ? show_range(part->ranges[rank]).text : "all");
+                     part->ranges ? show_range(part->ranges[own]).text : "all");
     }
 }
 
@@ -200,22 +203,44 @@ static void draw_block(canvas *picture, const plan_block *block, int x) {
 }
 
 static void draw_ranks(const canvas *picture) {
+    const infer_plan_info *plan = picture->plan;
     int right = MARGIN + RANK_WIDTH - BLOCK_GAP;
+    if (plan->pp > 1)
+        svg_text(picture->out, MARGIN, picture->top + 16, "strong left", NULL, "stage %d",
+                 picture->first_rank / plan->tp);
     svg_text(picture->out, right, box_top(picture, 0) - 8, "right", NULL, "weights");
-    for (int rank = 0; rank < picture->plan->tp; rank++) {
-        int y = box_top(picture, rank) + picture->box_height / 2 + 4;
+    for (int row = 0; row < plan->tp; row++) {
+        int y = box_top(picture, row) + picture->box_height / 2 + 4;
+        int rank = picture->first_rank + row;
+        uint64_t bytes =
+            picture->fit ? picture->fit->ranks[rank].weight_bytes : plan->ranks[rank].weight_bytes;
         svg_text(picture->out, MARGIN, y, "strong left", NULL, "rank %d", rank);
-        svg_text(picture->out, right, y, "right", NULL, "%s",
-                 show_bytes(picture->plan->ranks[rank].weight_bytes).text);
+        svg_text(picture->out, right, y, "right", NULL, "%s", show_bytes(bytes).text);
     }
 }
 
+/* Each rank hands its values to the rank in its place in the next stage. Returns the right edge. */
+static int draw_sends(const canvas *picture, int x) {
+    const infer_plan_info *plan = picture->plan;
+    int stage = picture->first_rank / plan->tp, middle = x + PART_WIDTH / 2;
+    if (stage == plan->pp - 1)
+        return x - BLOCK_GAP;
+    svg_text(picture->out, middle, picture->top + 50, "strong", NULL, "send");
+    svg_text(picture->out, middle, box_top(picture, 0) - 20, "", NULL, "%d",
+             plan->stages[stage].sent_width);
+    svg_text(picture->out, middle, box_top(picture, 0) - 8, "", NULL, "values a token");
+    for (int row = 0; row < plan->tp; row++)
+        svg_text(picture->out, middle, box_top(picture, row) + picture->box_height / 2 + 4, "",
+                 NULL, "\u2192 rank %d", picture->first_rank + plan->tp + row);
+    return x + PART_WIDTH;
+}
+
 /* Returns the right edge of the widest strip, and leaves `top` below the last. */
-static int draw_strips(canvas *picture, const plan_view *view) {
+static int draw_stage(canvas *picture, const plan_blocks *blocks) {
     int left = MARGIN + RANK_WIDTH, x = left, right = 0;
     draw_ranks(picture);
-    for (const plan_block *block = view->blocks; block < view->blocks + view->block_count;
-         block++) {
+    for (size_t i = 0; i < blocks->count; i++) {
+        const plan_block *block = &blocks->items[i];
         if (x > left && x + block_width(block) > left + STRIP_WIDTH) {
             picture->top += strip_height(picture) + 2 * STRIP_GAP;
             x = left;
@@ -225,13 +250,25 @@ static int draw_strips(canvas *picture, const plan_view *view) {
         right = MAX(right, x + block_width(block));
         x += block_width(block) + BLOCK_GAP;
     }
+    int sends_right = draw_sends(picture, x);
     picture->top += strip_height(picture) + STRIP_GAP;
+    return MAX(right, sends_right);
+}
+
+static int draw_stages(canvas *picture, const plan_view *view) {
+    int right = 0;
+    for (int stage = 0; stage < view->plan->pp; stage++) {
+        picture->first_rank = stage * view->plan->tp;
+        picture->top += stage ? STRIP_GAP : 0;
+        int own_right = draw_stage(picture, &view->stages[stage]);
+        right = MAX(right, own_right);
+    }
     return right;
 }
 
-static int draw_legend(const canvas *picture) {
+static int draw_legend(const canvas *picture, bool ranges_vary) {
     const char *key =
-        plan_experts_vary(picture->plan)
+        ranges_vary
             ? "Each box is a weight of a block's first layer, filled where the rank holds it."
             : "Each box is a weight, filled where the rank holds it.";
     svg_text(picture->out, MARGIN, picture->top + 10, "left", NULL, "%s", key);
@@ -266,9 +303,9 @@ static const char *shorten(const char *name) {
 
 static int draw_title(const plan_view *view, buffer *out) {
     const char *name = shorten(view->model_name);
+    int ranks = plan_rank_count(view->plan);
     svg_text(out, MARGIN, MARGIN + 12, "title left", NULL, "%s%s on %d rank%s",
-             name == view->model_name ? "" : "...", name, view->plan->tp,
-             plural((size_t)view->plan->tp));
+             name == view->model_name ? "" : "...", name, ranks, plural((size_t)ranks));
     buffer lead = {0};
     plan_format_model(view, &lead);
     buffer_append_text(&lead, "; ");
@@ -283,16 +320,20 @@ void plan_format_svg(const plan_view *view, buffer *out) {
     buffer body = {0};
     bool roomy = view->plan->tp <= MAX_ROOMY_RANKS;
     canvas picture = {.plan = view->plan,
+                      .fit = view->fit,
                       .out = &body,
                       .roomy = roomy,
                       .row_height = roomy ? 62 : 16,
                       .box_height = roomy ? 36 : 12,
                       .top = MARGIN + TITLE_HEIGHT + BLOCK_GAP};
     int title_right = draw_title(view, &body);
-    int strips_right = draw_strips(&picture, view);
+    int strips_right = draw_stages(&picture, view);
     int remark_right = draw_remark(&picture, plan_cache_remark(view));
-    int legend_right = draw_legend(&picture);
+    int legend_right = draw_legend(&picture, plan_ranges_vary(view));
     legend_right = MAX(legend_right, remark_right);
-    int width = MAX(MAX(title_right, strips_right), MAX(legend_right, MIN_WIDTH)) + MARGIN;
-    svg_document(out, width, picture.top + LEGEND_HEIGHT, style, &body);
+    int right = MAX(MAX(title_right, strips_right), MAX(legend_right, MIN_WIDTH));
+    int bottom = picture.top + LEGEND_HEIGHT;
+    if (view->fit)
+        bottom = draw_memory_chart(view, MARGIN, right, bottom + STRIP_GAP, &body);
+    svg_document(out, right + MARGIN, bottom, style, &body);
 }

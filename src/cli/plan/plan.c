@@ -4,72 +4,84 @@
 #include "cli/console.h"
 #include "cli/output_file.h"
 #include "cli/plan/view.h"
+#include "cli/sweep.h"
 
-static bool measure_fit(const loader *llm, const infer_plan *plan, infer_fit *fit,
-                        infer_error *error) {
-    infer_engine_options options = loader_engine_options(llm);
-    options.max_context = 0;
-    if (plan != llm->plan)
-        options.callbacks.log = NULL;
-    *fit = (infer_fit){.size = sizeof *fit};
-    return infer_plan_fit(plan, &options, llm->args->rank_memory, fit, error) == INFER_OK;
-}
+/* ---- The verdict ---- */
 
-static bool is_enough(const settings *args, const infer_fit *fit) {
-    return fit->shared_context >= given_or(args->max_context, 1);
-}
-
-/* Rules a size out from its plan alone, which is much quicker than laying out its memory. */
-static bool may_fit(const settings *args, const infer_plan_info *plan) {
-    uint64_t tokens = (uint64_t)given_or(args->max_context, 1);
-    for (int i = 0; args->rank_memory && i < plan->tp; i++)
-        if (plan->ranks[i].weight_bytes + tokens * plan->lasting_kv_bytes[i] > args->rank_memory)
-            return false;
-    return true;
-}
-
-/* The sizes worth trying. Ranks on this CPU share its memory, so more of them cannot help. */
-static infer_range sizes_to_try(const loader *llm, const infer_fit *fit) {
-    uint64_t memory = llm->args->rank_memory;
-    if (!memory)
-        return (infer_range){1, fit->on_gpu ? INFER_MAX_RANKS + 1
-                                            : infer_plan_describe(llm->plan)->tp + 1};
-    uint64_t least_bytes = infer_model_describe(llm->model)->parameters * sizeof(uint16_t);
-    uint64_t least = MIN(DIVIDE_UP(least_bytes, memory), INFER_MAX_RANKS + 1);
-    return (infer_range){(int)least, INFER_MAX_RANKS + 1};
-}
-
-/* Tries equal shares at each size. One that the grid or the devices rule out does not fit. */
-static bool find_smallest_tp(const loader *llm, fit_verdict *verdict, infer_error *error) {
-    infer_plan_options options = loader_plan_options(llm);
-    options.tensor_split = NULL;
-    options.callbacks.log = NULL;
-    infer_range sizes = sizes_to_try(llm, &verdict->fit);
-    for (options.tp = sizes.first; options.tp < sizes.end && !verdict->smallest_tp; options.tp++) {
-        infer_plan *plan = NULL;
-        infer_fit fit;
-        infer_status status = infer_plan_create(llm->model, &options, &plan, error);
-        if (status == INFER_ERROR_FILE || status == INFER_ERROR_MEMORY)
-            return false;
-        if (plan && may_fit(llm->args, infer_plan_describe(plan)) &&
-            measure_fit(llm, plan, &fit, error) && is_enough(llm->args, &fit)) {
-            verdict->smallest_tp = options.tp;
-            verdict->smallest_tp_context = fit.shared_context;
-        }
-        infer_plan_close(plan);
+/* Several sizes give the number of ranks; and their shares, unless --tensor-split does. */
+static bool follow_memory(settings *args, arena *memory, infer_error *error) {
+    const uint64_t *sizes = args->rank_memory.items;
+    size_t count = args->rank_memory.count;
+    if (count < 2)
+        return true;
+    args->pp = given_or(args->pp, 1);
+    args->tp = given_or(args->tp, MAX((int)count / args->pp, 1));
+    uint64_t unit = 0;
+    bool equal = true;
+    for (size_t i = 0; i < count; i++) {
+        equal &= sizes[i] == sizes[0];
+        for (uint64_t other = sizes[i], rest; other; unit = other, other = rest)
+            rest = unit % other;
     }
-    return true;
+    if (count != (size_t)args->tp * (size_t)args->pp)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "--memory needs one size, or one for each rank: it has %zu, and --tp%s is %d",
+                    count, args->pp > 1 ? " times --pp" : "", args->tp * args->pp);
+    if (equal || args->tensor_split.items)
+        return true;
+    double *shares = ARENA_NEW(memory, double, count, error);
+    for (size_t i = 0; shares && i < count; i++)
+        shares[i] = (double)sizes[i] / (double)unit;
+    args->tensor_split = (value_list){shares, count};
+    return shares;
 }
 
-static bool judge_fit(const loader *llm, fit_verdict *verdict, infer_error *error) {
+/* Asking a GPU for its free memory starts CUDA, which is slow, so only a flag turns it on. */
+static bool wants_verdict(const settings *args) {
+    return args->rank_memory.items || args->device || args->gpus.items;
+}
+
+static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) {
+    const settings *args = llm->args;
     int longest = infer_model_describe(llm->model)->max_context;
-    if (llm->args->max_context > longest)
+    if (args->max_context > longest)
         return FAIL(error, INFER_ERROR_ARGUMENT, "--max-context %d is more than the model's %d",
-                    llm->args->max_context, longest);
-    if (!measure_fit(llm, llm->plan, &verdict->fit, error))
+                    args->max_context, longest);
+    uint64_t sizes[INFER_MAX_RANKS];
+    const uint64_t *given = args->rank_memory.items;
+    for (size_t rank = 0; given && rank < COUNT_OF(sizes); rank++)
+        sizes[rank] = given[rank % args->rank_memory.count];
+    /* A run would have its tokenizer in memory too. */
+    if (!given && !llm->tokenizer)
+        infer_tokenizer_open(llm->folder, &llm->tokenizer, error);
+
+    llm->reuses_prompts = true;
+    infer_engine_options options = loader_engine_options(llm);
+    options.max_sequences = loader_max_sequences(llm, 1);
+    infer_fit_options how = {
+        .size = sizeof how, .rank_bytes = given ? sizes : NULL, .advise = advise};
+    *fit = (infer_fit){.size = sizeof *fit};
+    return infer_plan_capacity(llm->plan, &options, &how, fit, error) == INFER_OK;
+}
+
+/* ---- One plan, and several ---- */
+
+static bool open_view(loader *llm, bool advise, plan_view *view, infer_error *error) {
+    llm->speculates = true;
+    if (!loader_open_plan(llm, error))
         return false;
-    verdict->fits = is_enough(llm->args, &verdict->fit);
-    return verdict->fits || find_smallest_tp(llm, verdict, error);
+    *view = (plan_view){.args = llm->args,
+                        .model_name = llm->name,
+                        .model = infer_model_describe(llm->model),
+                        .plan = infer_plan_describe(llm->plan),
+                        .sequences = loader_max_sequences(llm, 1)};
+    if (wants_verdict(llm->args)) {
+        infer_fit *fit = ARENA_NEW(&llm->memory, infer_fit, 1, error);
+        if (!fit || !judge(llm, advise, fit, error))
+            return false;
+        view->fit = fit;
+    }
+    return plan_fold(view, &llm->memory, error);
 }
 
 static bool write_files(const plan_view *view, infer_error *error) {
@@ -84,26 +96,61 @@ static bool write_files(const plan_view *view, infer_error *error) {
     return output_save(args->svg_path, &svg, error);
 }
 
-bool run_plan(loader *llm, infer_error *error) {
-    llm->speculates = true;
-    if (!loader_open_plan(llm, error))
-        return false;
-    llm->reuses_prompts = true;
-    const settings *args = llm->args;
-    plan_view view = {.args = args,
-                      .model_name = llm->name,
-                      .model = infer_model_describe(llm->model),
-                      .plan = infer_plan_describe(llm->plan)};
-    fit_verdict verdict = {0};
-    /* Asking a GPU for its free memory starts CUDA, which is slow, so only a flag turns it on. */
-    if (args->rank_memory || args->device || args->gpus.items) {
-        if (!judge_fit(llm, &verdict, error))
-            return false;
-        view.verdict = &verdict;
+static bool show_one(loader *llm, buffer *out, infer_error *error) {
+    settings args = sweep_settings(llm->args, 0);
+    loader one = {.args = &args};
+    plan_view view;
+    bool ok = follow_memory(&args, &llm->memory, error) && open_view(&one, true, &view, error) &&
+              write_files(&view, error);
+    if (ok)
+        (args.json ? plan_format_json : plan_format_report)(&view, out);
+    loader_close(&one);
+    return ok;
+}
+
+static void add_result(const plan_view *view, bool first, table *rows, buffer *out) {
+    if (view->args->json) {
+        buffer_append_text(out, first ? "{\"results\": [\n" : ",\n");
+        plan_format_json(view, out);
+        return;
     }
-    if (!plan_fold(&view, &llm->memory, error) || !write_files(&view, error))
-        return false;
+    if (first)
+        plan_format_heading(view, false, out);
+    plan_add_row(view, rows);
+}
+
+static bool show_several(loader *llm, size_t count, buffer *out, infer_error *error) {
+    if (llm->args->export_path || llm->args->svg_path)
+        return FAIL(error, INFER_ERROR_ARGUMENT, "%s takes one plan, and the lists make %zu",
+                    llm->args->svg_path ? "--svg" : "--export", count);
+    const char *model = llm->args->model;
+    table rows = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        settings args = sweep_settings(llm->args, i);
+        args.model = model;
+        loader one = {.args = &args};
+        plan_view view;
+        ok = follow_memory(&args, &llm->memory, error) &&
+             open_view(&one, args.json, &view, error) &&
+             (model = arena_format(&llm->memory, error, "%s", one.name));
+        if (ok)
+            add_result(&view, i == 0, &rows, out);
+        loader_close(&one);
+    }
+    if (llm->args->json)
+        buffer_append_text(out, "]}\n");
+    else
+        table_finish(&rows, out, false);
+    return ok;
+}
+
+bool run_plan(loader *llm, infer_error *error) {
+    size_t count;
     buffer out = {0};
-    (args->json ? plan_format_json : plan_format_report)(&view, &out);
-    return console_print(&out, error);
+    bool ok = sweep_count(llm->args, &count, error) &&
+              (count == 1 ? show_one(llm, &out, error) : show_several(llm, count, &out, error)) &&
+              console_print(&out, error);
+    buffer_free(&out);
+    return ok;
 }

@@ -1,4 +1,5 @@
 /* The text of `infer plan`. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -40,8 +41,8 @@ static cell split_cell(const infer_module_info *module) {
 
 static column_widths measure_columns(const plan_view *view) {
     column_widths widths = {(int)strlen("module"), (int)strlen("split by")};
-    for (const plan_block *block = view->blocks; block < view->blocks + view->block_count;
-         block++) {
+    for (size_t b = 0; b < view->blocks.count; b++) {
+        const plan_block *block = &view->blocks.items[b];
         for (const plan_row *row = block->rows; row < block->rows + block->row_count; row++) {
             widths.name = MAX(widths.name, (int)strlen(name_cell(block, row).text));
             widths.split = MAX(widths.split, (int)strlen(split_cell(row->module).text));
@@ -72,8 +73,8 @@ static void put_modules(const plan_view *view, buffer *out) {
     column_widths widths = measure_columns(view);
     buffer_format(out, "%-*s  %-9s  %-*s  %s\n", widths.name, "module", "action", widths.split,
                   "split by", "chosen by");
-    for (const plan_block *block = view->blocks; block < view->blocks + view->block_count;
-         block++) {
+    for (size_t b = 0; b < view->blocks.count; b++) {
+        const plan_block *block = &view->blocks.items[b];
         if (*block->title)
             buffer_format(out, "%s\n", block->title);
         for (size_t i = 0; i < block->row_count; i++)
@@ -81,45 +82,63 @@ static void put_modules(const plan_view *view, buffer *out) {
     }
 }
 
-/* The ways in which the first DeltaNet with the action `delta` is split; or none. */
-static plan_axes delta_heads(const infer_plan_info *plan) {
-    for (size_t i = 0; i < plan->module_count; i++)
-        if (strcmp(plan->modules[i].action, "delta") == 0 && plan->modules[i].parts->axis)
-            return plan_axes_of(&plan->modules[i]);
-    return (plan_axes){0};
+static bool is_delta(const infer_module_info *module) {
+    return strcmp(module->action, "delta") == 0 && module->parts->axis;
 }
 
-/* A column is left out if the model has no use for it. */
+static bool deals_experts(const infer_module_info *module) {
+    return module->parts->expert_ranges;
+}
+
+/* The first such module of the rank's stage; or else of any, in which the rank holds nothing. */
+static const infer_module_info *find_module(const infer_plan_info *plan, int rank,
+                                            bool (*is_wanted)(const infer_module_info *module)) {
+    size_t first = (size_t)plan->stages[rank / plan->tp].modules.first;
+    for (size_t i = 0; i < plan->module_count; i++)
+        if (is_wanted(&plan->modules[(first + i) % plan->module_count]))
+            return &plan->modules[(first + i) % plan->module_count];
+    return NULL;
+}
+
+static void put_slices(const plan_view *view, int rank, bool has_cache, table *rows) {
+    const infer_plan_info *plan = view->plan;
+    if (plan->pp > 1) {
+        int stage = rank / plan->tp;
+        table_number(rows, "stage", "%.0f", stage);
+        table_text(rows, "layers", show_range(plan->stages[stage].layers).text);
+    }
+    if (view->model->latent_size > 0) {
+        table_text(rows, "MLA heads", show_range(plan->ranks[rank].q_heads).text);
+    } else if (has_cache) {
+        table_text(rows, "query heads", show_range(plan->ranks[rank].q_heads).text);
+        table_text(rows, "KV heads", show_range(plan->ranks[rank].kv_heads).text);
+    }
+    const infer_module_info *delta = find_module(plan, rank, is_delta);
+    plan_axes axes = delta ? plan_axes_of(delta) : (plan_axes){0};
+    for (const infer_part_info *part = axes.parts; part < axes.parts + axes.count; part++)
+        table_text(rows, part->axis, show_range(part->ranges[rank]).text);
+    const infer_module_info *dealt = find_module(plan, rank, deals_experts);
+    if (dealt)
+        table_text(rows, "experts", show_range(dealt->parts->expert_ranges[rank]).text);
+}
+
+/* A column is left out if the model has no use for it. A verdict has the weights as they are held.
+ */
 static void put_ranks(const plan_view *view, buffer *out) {
     const infer_plan_info *plan = view->plan;
-    const infer_module_info *dealt = plan_find_dealt_experts(plan);
-    short_text experts = {"experts"};
-    if (plan_experts_vary(plan))
-        snprintf(experts.text, sizeof experts.text, "experts of layer %d", dealt->layer);
     bool has_cache = false, has_windows = false, has_state = false;
-    for (int i = 0; i < plan->tp * plan->pp; i++) {
+    for (int i = 0; i < plan_rank_count(plan); i++) {
         has_cache |= plan->ranks[i].kv_bytes_per_token > 0;
         has_windows |= plan->lasting_kv_bytes[i] < plan->ranks[i].kv_bytes_per_token;
         has_state |= plan->ranks[i].state_bytes_per_sequence > 0;
     }
-    plan_axes delta = delta_heads(plan);
     table rows = {0};
-    for (int i = 0; i < plan->tp * plan->pp; i++) {
+    for (int i = 0; i < plan_rank_count(plan); i++) {
         const infer_rank_info *rank = &plan->ranks[i];
         table_number(&rows, "rank", "%.0f", i);
-        if (plan->pp > 1)
-            table_text(&rows, "layers", show_range(plan->stages[i / plan->tp].layers).text);
-        if (view->model->latent_size > 0) {
-            table_text(&rows, "MLA heads", show_range(rank->q_heads).text);
-        } else if (has_cache) {
-            table_text(&rows, "query heads", show_range(rank->q_heads).text);
-            table_text(&rows, "KV heads", show_range(rank->kv_heads).text);
-        }
-        for (const infer_part_info *part = delta.parts; part < delta.parts + delta.count; part++)
-            table_text(&rows, part->axis, show_range(part->ranges[i]).text);
-        if (dealt)
-            table_text(&rows, experts.text, show_range(dealt->parts->expert_ranges[i]).text);
-        table_text(&rows, "weights", show_bytes(rank->weight_bytes).text);
+        put_slices(view, i, has_cache, &rows);
+        if (!view->fit)
+            table_text(&rows, "weights", show_bytes(rank->weight_bytes).text);
         if (has_cache)
             table_text(&rows, "KV a token", show_bytes(rank->kv_bytes_per_token).text);
         if (has_windows)
@@ -127,57 +146,104 @@ static void put_ranks(const plan_view *view, buffer *out) {
         if (has_state)
             table_text(&rows, "state a sequence", show_bytes(rank->state_bytes_per_sequence).text);
         table_text(&rows, "sent a token", show_bytes(rank->sent_bytes_per_token).text);
-        if (view->verdict)
-            table_text(&rows, "memory", show_bytes(view->verdict->fit.rank_bytes[i]).text);
         table_end_row(&rows);
     }
     table_finish(&rows, out, false);
 }
 
-static void put_verdict(const plan_view *view, buffer *out) {
-    const fit_verdict *verdict = view->verdict;
-    if (!verdict) {
-        buffer_append_text(out, "To see whether it fits, add --memory 80GB, or --device auto for "
-                                "the devices here.\n");
-        return;
+/* Empty for none, so that a column of those is left out. */
+static void put_bytes(table *rows, const char *title, uint64_t bytes) {
+    table_text(rows, title, bytes ? show_bytes(bytes).text : "");
+}
+
+static void put_memory(const plan_view *view, buffer *out) {
+    table rows = {0};
+    for (int i = 0; i < plan_rank_count(view->plan); i++) {
+        const infer_rank_need *need = &view->fit->ranks[i];
+        table_number(&rows, "rank", "%.0f", i);
+        put_bytes(&rows, "weights", need->weight_bytes);
+        put_bytes(&rows, "KV cache", need->kv_bytes);
+        put_bytes(&rows, "state", need->state_bytes);
+        put_bytes(&rows, "workspace", need->work_bytes);
+        put_bytes(&rows, "reserve", need->reserved_bytes);
+        put_bytes(&rows, "needs", need->needed_bytes);
+        table_text(&rows, "memory", show_bytes(view->fit->rank_bytes[i]).text);
+        put_bytes(&rows, "short by", need->short_bytes);
+        table_end_row(&rows);
     }
-    int longest = verdict->fit.shared_context;
-    cell each = {""};
-    if (view->args->max_sequences > 1)
-        snprintf(each.text, MAX_CELL, " in each of %d sequences", view->args->max_sequences);
-    if (verdict->fits) {
-        buffer_format(out, "It fits, with a context of up to %d tokens%s%s.\n", longest, each.text,
-                      longest >= view->model->max_context ? ", the model's longest" : "");
-        if (verdict->fit.saved_states > 0)
-            buffer_format(out, "Beside that, --saved-states %d lets prompts share their starts.\n",
-                          verdict->fit.saved_states);
-        return;
+    table_finish(&rows, out, false);
+    buffer_append_text(out, "\n");
+}
+
+static void put_traffic(const plan_view *view, buffer *out) {
+    const infer_plan_info *plan = view->plan;
+    buffer_append_text(out, "\n");
+    if (plan_ranges_vary(view))
+        buffer_append_text(out, "Those are the first layer's slices: the ranks take turns at the "
+                                "leftover ones.\n");
+    plan_format_traffic(plan, out);
+    for (int stage = 0; stage + 1 < plan->pp; stage++)
+        buffer_format(out, "%s%d", stage ? ", " : ", which hand on ",
+                      plan->stages[stage].sent_width);
+    buffer_append_text(out, plan->pp > 1 ? " values a token.\n" : ".\n");
+    if (plan_cache_remark(view))
+        buffer_format(out, "%s\n", plan_cache_remark(view));
+}
+
+void plan_format_heading(const plan_view *view, bool with_flags, buffer *out) {
+    format_printable(out, view->model_name);
+    if (with_flags) {
+        buffer_append_text(out, " at");
+        plan_format_sizes(view, out);
+        if (view->plan->moe_ep)
+            buffer_format(out, " --moe-ep %d", view->plan->moe_ep);
     }
-    buffer_append_text(out, "It does not fit");
-    if (longest > 0)
-        buffer_format(out, ": there is room for %d of the %d tokens asked for%s", longest,
-                      view->args->max_context, each.text);
-    if (verdict->smallest_tp)
-        buffer_format(out, ". The smallest size that does is --tp %d, with up to %d tokens.\n",
-                      verdict->smallest_tp, verdict->smallest_tp_context);
-    else
-        buffer_format(out, ". No --tp up to %d does.\n", INFER_MAX_RANKS);
+    buffer_append_text(out, "\n");
+    plan_format_model(view, out);
+    buffer_append_text(out, "\n");
 }
 
 void plan_format_report(const plan_view *view, buffer *out) {
-    format_printable(out, view->model_name);
-    buffer_format(out, " at --tp %d", view->plan->tp);
-    if (view->plan->pp > 1)
-        buffer_format(out, " --pp %d", view->plan->pp);
-    buffer_format(out, view->plan->moe_ep ? " --moe-ep %d\n" : "\n", view->plan->moe_ep);
-    plan_format_model(view, out);
-    buffer_append_text(out, "\n\n");
+    plan_format_heading(view, true, out);
+    buffer_append_text(out, "\n");
     put_modules(view, out);
     put_ranks(view, out);
-    buffer_append_text(out, "\n");
-    plan_format_traffic(view->plan, out);
-    buffer_append_text(out, ".\n");
-    if (plan_cache_remark(view))
-        buffer_format(out, "%s\n", plan_cache_remark(view));
-    put_verdict(view, out);
+    put_traffic(view, out);
+    if (view->fit) {
+        put_memory(view, out);
+        plan_format_verdict(view, out);
+    } else {
+        buffer_append_text(out, "To see whether it fits, add --memory 80GB, or --device auto for "
+                                "the devices here.\n");
+    }
+}
+
+/* Each figure in bytes is that of the rank which has most. */
+void plan_add_row(const plan_view *view, table *rows) {
+    const infer_plan_info *plan = view->plan;
+    const infer_fit *fit = view->fit;
+    uint64_t weights = 0, cache = 0, sent = 0;
+    for (int i = 0; i < plan_rank_count(plan); i++) {
+        weights = MAX(weights, fit ? fit->ranks[i].weight_bytes : plan->ranks[i].weight_bytes);
+        cache = MAX(cache, plan->ranks[i].kv_bytes_per_token);
+        sent = MAX(sent, plan->ranks[i].sent_bytes_per_token);
+    }
+    const char *file = view->args->sharding ? view->args->sharding : "default";
+    table_text(rows, "plan", view->args->sweeps.sharding.count ? file : "");
+    table_number(rows, "tp", "%.0f", plan->tp);
+    table_number(rows, "pp", "%.0f",
+                 plan->pp > 1 || view->args->sweeps.pp.count ? (double)plan->pp : NAN);
+    put_bytes(rows, "weights", weights);
+    put_bytes(rows, "KV a token", cache);
+    table_number(rows, "collectives", "%.0f", (double)plan->collective_count);
+    table_text(rows, "sent a token", show_bytes(sent).text);
+    if (fit) {
+        table_text(rows, "fits", fit->fits ? "yes" : "no");
+        table_number(rows, "KV tokens", "%.0f", fit->kv_tokens < 0 ? NAN : (double)fit->kv_tokens);
+        table_number(rows, "longest context", "%.0f", fit->longest_context);
+        table_numbers(rows, "sequences", fit->context ? "%.0f of %.0f" : "0", fit->sequences,
+                      fit->context);
+        put_bytes(rows, "short by", fit->ranks[fit->tight_rank].short_bytes);
+    }
+    table_end_row(rows);
 }

@@ -24,7 +24,7 @@ static bool same_text(const char *a, const char *b) {
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-/* Ranges are left out, as leftover experts go to other ranks in each layer. */
+/* Ranges are left out, as leftover heads, experts and channels go to other ranks in each layer. */
 static bool same_decision(const plan_row *row, const plan_row *other) {
     const infer_module_info *a = row->module, *b = other->module;
     if (!same_text(row->label, other->label) || !same_text(a->action, b->action) ||
@@ -65,20 +65,20 @@ static bool add_row(arena *memory, plan_block *block, plan_row row, infer_error 
     return block->rows != NULL;
 }
 
-static bool add_block(plan_view *view, arena *memory, plan_block block, int layer,
+static bool add_block(plan_blocks *all, arena *memory, plan_block block, int layer,
                       infer_error *error) {
-    size_t index = layer < 0 ? view->block_count : 0;
-    while (index < view->block_count && !same_layout(&view->blocks[index], &block))
+    size_t index = layer < 0 ? all->count : 0;
+    while (index < all->count && !same_layout(&all->items[index], &block))
         index++;
-    if (index == view->block_count) {
-        view->blocks = arena_extend(memory, view->blocks, index, sizeof block, error);
-        if (!view->blocks)
+    if (index == all->count) {
+        all->items = arena_extend(memory, all->items, index, sizeof block, error);
+        if (!all->items)
             return false;
-        view->blocks[view->block_count++] = block;
+        all->items[all->count++] = block;
     }
     if (layer < 0)
         return true;
-    plan_block *home = &view->blocks[index];
+    plan_block *home = &all->items[index];
     home->layers = arena_extend(memory, home->layers, home->layer_count, sizeof layer, error);
     if (home->layers)
         home->layers[home->layer_count++] = layer;
@@ -107,27 +107,40 @@ static bool give_title(arena *memory, plan_block *block, infer_error *error) {
     return block->title != NULL;
 }
 
-bool plan_fold(plan_view *view, arena *memory, infer_error *error) {
-    const infer_plan_info *plan = view->plan;
+/* The modules and collectives are those of `part`: a stage, or all of them. */
+static bool fold(plan_blocks *all, const infer_plan_info *plan, infer_stage_info part,
+                 arena *memory, infer_error *error) {
     plan_block block = {0};
-    for (size_t i = 0, next = 0; i < plan->module_count; i++) {
+    for (int i = part.modules.first, next = part.collectives.first; i < part.modules.end; i++) {
         const infer_module_info *module = &plan->modules[i];
         plan_row row = {.module = module, .label = label_of(module)};
-        for (; next < plan->collective_count && plan->collectives[next].after_module <= i; next++)
+        for (; next < part.collectives.end && plan->collectives[next].after_module <= (size_t)i;
+             next++)
             if (row.collective_count++ == 0)
                 row.collectives = &plan->collectives[next];
         if (!add_row(memory, &block, row, error))
             return false;
-        if (i + 1 < plan->module_count && module[1].layer == module->layer)
+        if (i + 1 < part.modules.end && module[1].layer == module->layer)
             continue;
-        if (!add_block(view, memory, block, module->layer, error))
+        if (!add_block(all, memory, block, module->layer, error))
             return false;
         block = (plan_block){0};
     }
-    for (size_t i = 0; i < view->block_count; i++)
-        if (!give_title(memory, &view->blocks[i], error))
+    for (size_t i = 0; i < all->count; i++)
+        if (!give_title(memory, &all->items[i], error))
             return false;
     return true;
+}
+
+bool plan_fold(plan_view *view, arena *memory, infer_error *error) {
+    const infer_plan_info *plan = view->plan;
+    infer_stage_info whole = {.modules = {0, (int)plan->module_count},
+                              .collectives = {0, (int)plan->collective_count}};
+    view->stages = ARENA_NEW(memory, plan_blocks, (size_t)plan->pp, error);
+    bool ok = view->stages && fold(&view->blocks, plan, whole, memory, error);
+    for (int stage = 0; ok && stage < plan->pp; stage++)
+        ok = fold(&view->stages[stage], plan, plan->stages[stage], memory, error);
+    return ok;
 }
 
 static void add_axis(plan_axes *axes, infer_part_info part) {
@@ -153,20 +166,31 @@ plan_axes plan_axes_of(const infer_module_info *module) {
     return axes;
 }
 
-const infer_module_info *plan_find_dealt_experts(const infer_plan_info *plan) {
-    for (size_t i = 0; i < plan->module_count; i++)
-        if (plan->modules[i].parts->expert_ranges)
-            return &plan->modules[i];
-    return NULL;
+static bool differ(const infer_plan_info *plan, const infer_range *a, const infer_range *b) {
+    return a && b && memcmp(a, b, (size_t)plan_rank_count(plan) * sizeof *a) != 0;
 }
 
-bool plan_experts_vary(const infer_plan_info *plan) {
-    const infer_range *earlier = NULL;
-    for (size_t i = 0; i < plan->module_count; i++) {
-        const infer_range *ranges = plan->modules[i].parts->expert_ranges;
-        if (earlier && ranges && memcmp(earlier, ranges, (size_t)plan->tp * sizeof *ranges) != 0)
+static bool deals_otherwise(const infer_plan_info *plan, const plan_block *block,
+                            const infer_module_info *module) {
+    for (const plan_row *row = block->rows; row < block->rows + block->row_count; row++) {
+        const infer_part_info *a = row->module->parts, *b = module->parts;
+        if (same_text(row->label, label_of(module)) && a->units == b->units &&
+            (differ(plan, a->ranges, b->ranges) ||
+             differ(plan, a->expert_ranges, b->expert_ranges)))
             return true;
-        earlier = ranges ? ranges : earlier;
+    }
+    return false;
+}
+
+bool plan_ranges_vary(const plan_view *view) {
+    const infer_plan_info *plan = view->plan;
+    for (int stage = 0; stage < plan->pp; stage++) {
+        const plan_blocks *blocks = &view->stages[stage];
+        infer_range modules = plan->stages[stage].modules;
+        for (size_t block = 0; block < blocks->count; block++)
+            for (int i = modules.first; i < modules.end; i++)
+                if (deals_otherwise(plan, &blocks->items[block], &plan->modules[i]))
+                    return true;
     }
     return false;
 }
@@ -189,6 +213,8 @@ void plan_format_traffic(const infer_plan_info *plan, buffer *out) {
     size_t gathers = plan_count_collectives(plan, "all_gather");
     buffer_format(out, "%zu all-reduce%s and %zu all-gather%s a step", reduces, plural(reduces),
                   gathers, plural(gathers));
+    if (plan->pp > 1)
+        buffer_format(out, ", through %d stages", plan->pp);
 }
 
 const char *plan_cache_remark(const plan_view *view) {
@@ -219,4 +245,13 @@ void plan_format_model(const plan_view *view, buffer *out) {
         buffer_format(out, ", %d query and %d KV heads", model->q_heads, model->kv_heads);
     if (model->index_top_k > 0)
         buffer_format(out, ", sparse attention to %d positions", model->index_top_k);
+}
+
+void plan_format_sizes(const plan_view *view, buffer *out) {
+    const value_list *shares = &view->args->tensor_split;
+    buffer_format(out, " --tp %d", view->plan->tp);
+    if (view->plan->pp > 1)
+        buffer_format(out, " --pp %d", view->plan->pp);
+    for (size_t i = 0; i < shares->count; i++)
+        buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", ((double *)shares->items)[i]);
 }

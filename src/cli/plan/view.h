@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "cli/settings.h"
+#include "cli/table.h"
 
 enum { MAX_SHOWN_AXES = 8 };
 
@@ -25,22 +26,26 @@ typedef struct {
 } plan_block;
 
 typedef struct {
-    infer_fit fit;
-    bool fits;
-    int smallest_tp, smallest_tp_context; /* if it does not; 0 when no size does */
-} fit_verdict;
+    plan_block *items;
+    size_t count;
+} plan_blocks;
 
 typedef struct {
     const settings *args;
     const char *model_name;
     const infer_model_info *model;
     const infer_plan_info *plan;
-    const fit_verdict *verdict; /* NULL unless one was asked for */
-    plan_block *blocks;
-    size_t block_count;
+    const infer_fit *fit; /* NULL unless a verdict was asked for */
+    int sequences;        /* that it is for */
+    plan_blocks blocks;
+    plan_blocks *stages; /* [pp]: the same, with each stage's layers kept apart */
 } plan_view;
 
-/* Fills the view's blocks. */
+static inline int plan_rank_count(const infer_plan_info *plan) {
+    return plan->tp * plan->pp;
+}
+
+/* Fills the view's blocks and stages. */
 bool plan_fold(plan_view *view, arena *memory, infer_error *error);
 
 /* Where ".LAYER." stands in the module's name, or NULL outside the layers. */
@@ -55,10 +60,8 @@ typedef struct {
 
 plan_axes plan_axes_of(const infer_module_info *module);
 
-/* The first module whose experts are dealt out, or NULL. */
-const infer_module_info *plan_find_dealt_experts(const infer_plan_info *plan);
-/* Whether a later layer deals them in another way. */
-bool plan_experts_vary(const infer_plan_info *plan);
+/* Whether a later layer of some stage deals an axis out in another way than the first does. */
+bool plan_ranges_vary(const plan_view *view);
 
 size_t plan_count_collectives(const infer_plan_info *plan, const char *kind);
 /* "all-reduce" for "all_reduce". */
@@ -69,6 +72,16 @@ void plan_format_traffic(const infer_plan_info *plan, buffer *out);
 const char *plan_cache_remark(const plan_view *view);
 /* "llama, 135M parameters in BF16, 30 layers, 9 query and 3 KV heads". */
 void plan_format_model(const plan_view *view, buffer *out);
+
+/* The verdict, as a sentence on each line. */
+void plan_format_verdict(const plan_view *view, buffer *out);
+
+/* The model, and `with_flags` those that give this layout. */
+void plan_format_heading(const plan_view *view, bool with_flags, buffer *out);
+/* " --tp 3 --tensor-split 2,2,1". */
+void plan_format_sizes(const plan_view *view, buffer *out);
+/* The plan's row in a table of several. */
+void plan_add_row(const plan_view *view, table *rows);
 
 void plan_format_report(const plan_view *view, buffer *out);
 void plan_format_json(const plan_view *view, buffer *out);

@@ -1,0 +1,50 @@
+/* Whether the plan fits, in the words that the report and the picture share. */
+#include <inttypes.h>
+
+#include "cli/plan/view.h"
+#include "cli/values.h"
+
+/* A run's own choice of context is worth a line if it is below this share of the longest. */
+#define NOTABLY_SHORTER 0.95
+
+static void put_fitting(const plan_view *view, buffer *out) {
+    const infer_fit *fit = view->fit;
+    buffer_format(out, "It fits, with a context of up to %d tokens", fit->longest_context);
+    if (view->sequences > 1)
+        buffer_format(out, " in each of %d sequences", view->sequences);
+    buffer_format(out, "%s.\nThere is %s.\n",
+                  fit->longest_context >= view->model->max_context ? ", the model's longest" : "",
+                  show_room(fit).message);
+    bool asked = view->args->max_context > 0 || view->plan->max_context > 0;
+    if (!asked && fit->context < NOTABLY_SHORTER * fit->longest_context)
+        buffer_append_text(out, "A run leaves the rest free, unless --max-context asks for it.\n");
+    if (fit->saved_states > 0)
+        buffer_format(out, "Beside that, --saved-states %d lets prompts share their starts.\n",
+                      fit->saved_states);
+}
+
+static void put_miss(const plan_view *view, buffer *out) {
+    const infer_fit *fit = view->fit;
+    buffer_format(out, "It does not fit: %s.\n", fit->shortage);
+    if (fit->kv_tokens > 0 && fit->context > 0)
+        buffer_format(out, "There is %s.\n", show_room(fit).message);
+    if (fit->context > 0 && fit->max_context >= fit->context)
+        buffer_append_text(out, "A run would start, and make some sequences wait for room.\n");
+    if (view->args->rank_memory.count == 1 && view->args->tensor_split.count > 1)
+        buffer_append_text(out, "One --memory size describes equal devices; for unequal ones, list "
+                                "them, as in --memory 24GB,24GB,12GB.\n");
+    if (fit->remedy_count == 0)
+        buffer_append_text(out, "No one change of context, sequences, shares, ranks or --quantize "
+                                "makes it fit.\n");
+}
+
+void plan_format_verdict(const plan_view *view, buffer *out) {
+    const infer_fit *fit = view->fit;
+    (fit->fits ? put_fitting : put_miss)(view, out);
+    for (const infer_remedy *r = fit->remedies; r < fit->remedies + fit->remedy_count; r++) {
+        buffer_format(out, "With %s, %s fits", r->change, r->flags);
+        if (r->kv_tokens >= 0)
+            buffer_format(out, ", and has room for %" PRId64 " KV tokens", r->kv_tokens);
+        buffer_append_text(out, ".\n");
+    }
+}
