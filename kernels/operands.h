@@ -124,9 +124,9 @@ ON_ANY_DEVICE static inline draft_span batch_draft_span(const batch *step, int s
 /* Each row of a sequence that decodes gets the bits that it would get as that sequence's only row.
  * The others are prompts, whose kernels may sum in another order. */
 ON_ANY_DEVICE static inline bool batch_decodes(const batch *step, int sequence) {
-    draft_span span = batch_draft_span(step, sequence);
+    draft_span behind = batch_draft_span(step, sequence);
     return step->sequence_starts[sequence + 1] - step->sequence_starts[sequence] == 1 ||
-           span.replayed + span.drafts > 0;
+           behind.replayed + behind.drafts > 0;
 }
 
 ON_ANY_DEVICE static inline const uint32_t *batch_mask(const batch *step, int output) {
@@ -440,11 +440,11 @@ typedef struct {
 } sequence_rows;
 
 ON_ANY_DEVICE static inline sequence_rows mixer_rows(const batch *step, int sequence,
-                                                     draft_span span) {
+                                                     draft_span behind) {
     int first = step->sequence_starts[sequence], end = step->sequence_starts[sequence + 1];
-    sequence_rows rows = {first - span.replayed,  first,
-                          end - span.drafts,      end,
-                          step->positions[first], step->state_slots[sequence]};
+    sequence_rows rows = {first - behind.replayed, first,
+                          end - behind.drafts,     end,
+                          step->positions[first],  step->state_slots[sequence]};
     return rows;
 }
 

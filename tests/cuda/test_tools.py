@@ -130,6 +130,12 @@ class GpuCheck(InScratch):
         self.assertEqual(status, 0, report)
         self.assertIn("3 passed, 0 failed, 0 skipped", report)
 
+    def test_drafts_are_checked_and_timed(self):
+        status, report = self.dry_run("--only", "drafts of nemotron|with drafts: qwen3-mixed")
+        self.assertEqual(status, 0, report)
+        self.assertIn("2 passed, 0 failed, 0 skipped", report)
+        self.assertRegex(report, r"\| 1 \| 1\.[89] \| [\d.]+ \|")
+
     def test_quantized_models_are_checked_and_timed(self):
         answers = "^AWQ tiny.*batches|^NVFP4 tiny.*--tp 3|^act-order tiny.*tokens 64"
         others = "^MXFP4 tiny.*deterministic|^FP8 qwen3-mixed|^int8 qwen3-moe"

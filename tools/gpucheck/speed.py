@@ -159,7 +159,8 @@ class Stopwatch:
         model = ["--model", self.folder_of(work), "--random-weights", "--device", "cuda"]
         context = work.prompt_tokens + work.new_tokens
         sizes = ["--max-sequences", work.batch, "--max-context", context]
-        said = submit(self.machine, requests, *model, *sizes, *work.flags.split()).stderr
+        flags = ["--speculate", "off", *work.flags.split()]
+        said = submit(self.machine, requests, *model, *sizes, *flags).stderr
         (rate,) = re.findall(r"new tokens at ([\d.]+)/s", said)
         return f"{self.label}{float(rate):,.1f} new tokens/s, prompts and graph captures included"
 
