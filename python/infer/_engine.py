@@ -12,7 +12,7 @@ from . import _structs as c
 from ._files import VOCABULARIES
 from ._model import Model
 from ._native import CALLBACKS, call, lib, logger, string, take_text, take_tokens
-from ._options import engine_options, plan_options
+from ._options import DEFAULT_SEQUENCES, engine_options, plan_options
 from ._progress import ProgressBar
 from ._prompts import Prompt
 from ._scope import Scope
@@ -36,6 +36,7 @@ class Engine(Scope):
         self.model = model = Model(self, name, settings, samples=True)
         self.vocab_size: int = model.info().vocab_size
         self.plan = model.plan(split)
+        options.max_sequences = model.sequences(self.plan, settings, DEFAULT_SEQUENCES)
         self.open_tokenizer()
         self.open_chat(settings.get("chat_template"))
         if not options.random_weights:

@@ -29,6 +29,7 @@ def plan_options(settings: Mapping[str, Any]) -> Any:
     made.callbacks = CALLBACKS
     assign(made, **same_names(settings, "tp", "pp", "moe_ep", "deterministic"))
     assign(made, quantize=c_enum("quantize", "INFER_QUANTIZE_", settings.get("quantize")))
+    made.tp_from_file, made.pp_from_file = "tp" not in settings, "pp" not in settings
     if isinstance(sharding := settings.get("sharding"), Mapping):
         made.text = to_json("sharding", sharding)
     elif sharding is not None:
@@ -47,10 +48,9 @@ def plan_options(settings: Mapping[str, Any]) -> Any:
     return made
 
 
-def engine_options(settings: Mapping[str, Any], sequences: int = DEFAULT_SEQUENCES) -> Any:
+def engine_options(settings: Mapping[str, Any]) -> Any:
     made = options(c.infer_engine_options)
     made.callbacks = CALLBACKS
-    made.max_sequences = sequences
     assign(made, **same_names(settings, "threads", "cpu_kernels", "max_sequences", "step_tokens"))
     assign(made, **same_names(settings, "saved_states", "random_weights", "gpu_plain", "gpu_tiles"))
     dtype = str(settings.get("dtype", "auto")).removeprefix("torch.")

@@ -21,6 +21,7 @@ from ctypes import (
 )
 from typing import Any
 
+MAX_RANKS = 64
 # The members of each enum, in order, by the start of their names.
 ENUMS = {
     "INFER_": (
@@ -82,6 +83,8 @@ infer_plan_options = struct(
     callbacks=infer_callbacks,
     quantize=c_int,
     pp=c_int,
+    tp_from_file=c_bool,
+    pp_from_file=c_bool,
 )
 infer_range = struct("infer_range", first=c_int, end=c_int)
 infer_rank_info = struct(
@@ -139,6 +142,50 @@ infer_plan_info = struct(
     whole_cache=c_bool,
     pp=c_int,
     stages=POINTER(infer_stage_info),
+    max_sequences=c_int,
+)
+
+# ---- What fits ----
+
+infer_rank_need = struct(
+    "infer_rank_need",
+    weight_bytes=c_uint64,
+    kv_bytes=c_uint64,
+    state_bytes=c_uint64,
+    work_bytes=c_uint64,
+    reserved_bytes=c_uint64,
+    needed_bytes=c_uint64,
+    short_bytes=c_uint64,
+)
+infer_remedy = struct("infer_remedy", change=c_char_p, flags=c_char * 1024, kv_tokens=c_int64)
+infer_fit = struct(
+    "infer_fit",
+    size=c_size_t,
+    on_gpu=c_bool,
+    rank_bytes=c_uint64 * MAX_RANKS,
+    max_context=c_int,
+    shared_context=c_int,
+    saved_states=c_int,
+    fits=c_bool,
+    longest_context=c_int,
+    context=c_int,
+    sequences=c_int,
+    kv_tokens=c_int64,
+    pool_tokens=c_int64,
+    tight_rank=c_int,
+    ranks=infer_rank_need * MAX_RANKS,
+    shortage=c_char * 512,
+    remedy_count=c_int,
+    remedies=infer_remedy * 8,
+    smallest_tp=c_int,
+)
+infer_fit_options = struct(
+    "infer_fit_options",
+    size=c_size_t,
+    rank_bytes=POINTER(c_uint64),
+    memory_ids=POINTER(c_int),
+    quick=c_bool,
+    advise=c_bool,
 )
 
 # ---- Engines ----

@@ -76,6 +76,43 @@ class Stage:
 
 
 @dataclass(frozen=True, slots=True)
+class Need:
+    """What one rank needs, in its device's own layout."""
+
+    memory_bytes: int  # that are open to it
+    weight_bytes: int
+    kv_bytes: int
+    state_bytes: int
+    work_bytes: int
+    reserved_bytes: int
+    needed_bytes: int  # those five together
+    short_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Remedy:
+    change: str
+    flags: str  # the same, for the command
+    kv_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    fits: bool  # max_sequences at once, each of max_context, or of any length if that is not given
+    shortage: str  # unless it fits: what is short, where, and by how much
+    on_gpu: bool
+    longest_context: int  # with max_sequences at once
+    context: int
+    sequences: int  # the most of that length that fit at once
+    kv_tokens: int  # -1 for a model with no KV cache
+    saved_states: int
+    smallest_tp: int  # unless it fits; 0 if no number does
+    tight_rank: int
+    ranks: list[Need]
+    remedies: list[Remedy]
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     """There are tp x pp ranks, stage by stage."""
 
@@ -88,6 +125,7 @@ class Plan:
     stages: list[Stage]
     modules: list[Module] = field(repr=False)
     collectives: list[Collective] = field(repr=False)
+    fit: Fit | None = None  # if memory or devices were given
 
 
 def python_value(value: Any) -> Any:
@@ -109,6 +147,15 @@ def read_part(part: Any, count: int) -> Part:
     return copied(Part, part, ranges=ranges(part.ranges), expert_ranges=ranges(part.expert_ranges))
 
 
+def read_fit(fit: Any, count: int) -> Fit:
+    return copied(
+        Fit,
+        fit,
+        ranks=[copied(Need, fit.ranks[i], memory_bytes=fit.rank_bytes[i]) for i in range(count)],
+        remedies=[copied(Remedy, each) for each in fit.remedies[: fit.remedy_count]],
+    )
+
+
 def read_plan(name: str, model: Any, handle: object) -> Plan:
     info = lib.infer_plan_describe(handle).contents
     count = info.tp * info.pp
@@ -116,6 +163,7 @@ def read_plan(name: str, model: Any, handle: object) -> Plan:
         Plan,
         info,
         model=copied(ModelInfo, model, name=name),
+        fit=None,
         ranks=[
             copied(Rank, info.ranks[i], lasting_kv_bytes=info.lasting_kv_bytes[i])
             for i in range(count)

@@ -15,7 +15,7 @@ from scripted_model import write_scripted_model
 import fixtures
 import infer
 from cli_case import FIXTURE
-from command import ON_CPU
+from command import INFER, ON_CPU
 
 QUESTION = [{"role": "user", "content": "héllo"}]
 SCHEMA = {
@@ -265,6 +265,26 @@ class Settings(unittest.TestCase):
             ]
 
         self.assertEqual(outline(found["modules"]), outline(wanted["modules"]))
+
+    def test_what_fits_is_the_commands(self):
+        shape = fixtures.ROOT / "configs/shapes/Qwen3-8B"
+        for memory, fits in (("24GB,12GB", True), ("8GB", False)):
+            fit = infer.plan(shape, memory=memory.split(","), max_context="4K").fit
+            flags = ("--model", shape, "--memory", memory, "--max-context", 4096, "--json")
+            wanted = json.loads(INFER.run("plan", *flags).stdout)["fit"]
+            self.assertEqual((fit.fits, fit.kv_tokens), (fits, wanted["kv_tokens"]))
+            self.assertEqual([rank.memory_bytes for rank in fit.ranks], wanted["rank_bytes"])
+        self.assertEqual(fit.smallest_tp, wanted["smallest_tp"])
+        self.assertIn(f"--tp {fit.smallest_tp}", [remedy.flags for remedy in fit.remedies])
+
+    def test_stages_give_the_same_reply(self):
+        replies = []
+        for pp in (1, 2):
+            with infer.LLM(
+                MODEL, device="cpu", deterministic=True, pipeline_parallel_size=pp
+            ) as llm:
+                replies.append((len(llm.plan.ranks), llm.generate("a", **GREEDY).tokens))
+        self.assertEqual(replies[1], (2, replies[0][1]))
 
     def test_a_plan_as_a_dict_with_overrides_and_stages(self):
         sharding = {"model": str(MODEL), "tp_plan": {"*.mlp.*": "replicate"}}
