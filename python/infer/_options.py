@@ -73,4 +73,11 @@ def engine_options(settings: Mapping[str, Any]) -> Any:
     if "gpus" in settings:
         made.gpus = gpus = c_array("gpus", c_int, settings["gpus"])
         made.gpu_count = len(gpus)
+    mode = one_of("speculate", settings.get("speculate", "auto"), ("auto", "off", "ngram"))
+    mode = "off" if settings.get("draft_tokens") == 0 else mode
+    made.speculate = c_enum("speculate", "INFER_SPECULATE_", mode)
+    assign(made, **same_names(settings, "draft_tokens"))
+    if "draft_gpus" in settings:
+        made.draft_gpus = gpus = c_array("draft_gpus", c_int, settings["draft_gpus"])
+        made.draft_gpu_count = len(gpus)
     return made

@@ -101,6 +101,8 @@ class Request(Scope):
             "finish_reason": self.finish_reason(),
             "stop_reason": optional_string(view.last.contents.stop),
             "logprobs": self.logprobs(0),
+            "draft_tokens": view.last.contents.draft_tokens,
+            "accepted_tokens": view.last.contents.accepted_tokens,
             "_schema_class": self.prompt.fields.schema_class,
         }
         if view.reply:

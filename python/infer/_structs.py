@@ -32,6 +32,7 @@ ENUMS = {
     "INFER_QUANTIZE_": ("none", "int8", "int4"),
     "INFER_DEVICE_": ("auto", "cpu", "cuda"),
     "INFER_ALLREDUCE_": ("plan", "nccl", "oneshot", "auto"),
+    "INFER_SPECULATE_": ("default", "auto", "off", "ngram"),
     "INFER_FINISH_": ("none", "eos", "stop", "length", "context", "complete"),
     "INFER_PIECE_": ("reasoning", "content", "call", "arguments"),
 }
@@ -215,6 +216,11 @@ infer_engine_options = struct(
     saved_states=c_int64,
     no_prefix_cache=c_bool,
     gpu_memory_share=c_double,
+    speculate=c_int,
+    draft_tokens=c_int,
+    draft_model=c_void_p,
+    draft_gpus=POINTER(c_int),
+    draft_gpu_count=c_int,
 )
 infer_engine_info = struct(
     "infer_engine_info",
@@ -233,6 +239,9 @@ infer_engine_stats = struct(
     decode_seconds=c_double,
     running=c_int,
     waiting=c_int,
+    free_pages=c_int,
+    draft_tokens=c_uint64,
+    accepted_tokens=c_uint64,
 )
 
 # ---- Requests ----
@@ -253,6 +262,8 @@ infer_output = struct(
     stop=c_char_p,
     queue_seconds=c_double,
     seconds=c_double,
+    draft_tokens=c_size_t,
+    accepted_tokens=c_size_t,
 )
 infer_piece = struct(
     "infer_piece",

@@ -40,6 +40,8 @@ class Stats:
     decode_seconds: float
     running: int
     waiting: int
+    draft_tokens: int
+    accepted_tokens: int
 
 
 class LLM:

@@ -52,6 +52,9 @@ class Output:
     reasoning: str = field(default="", repr=False)
     tool_calls: list[ToolCall] = field(default_factory=list)
     logprobs: list[Logprobs] | None = field(default=None, repr=False)
+    # The drafts that were checked, and the right ones. They depend on timing.
+    draft_tokens: int = field(default=0, repr=False, compare=False)
+    accepted_tokens: int = field(default=0, repr=False, compare=False)
     _schema_class: Any = field(default=None, repr=False, compare=False)
 
     @property

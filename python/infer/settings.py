@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from ._values import known_keywords
+from ._native import logger
+from ._values import known_keywords, wrong_type
 from .errors import UnsupportedError
 
 StrPath = str | os.PathLike[str]
@@ -44,6 +45,11 @@ class Settings(TypedDict, total=False):
     allreduce: Literal["auto", "nccl", "oneshot"] | None
     gpu_plain: bool | None
     gpu_tiles: int | None
+    speculate: Literal["auto", "off", "ngram"] | None
+    draft_tokens: int | None
+    draft_model: StrPath | None
+    draft_tp: int | None
+    draft_gpus: Sequence[int] | None
     seed: int | None
     progress: bool | None
     # vLLM's
@@ -58,6 +64,7 @@ class Settings(TypedDict, total=False):
     enable_prefix_caching: bool | None
     disable_custom_all_reduce: bool | None
     rope_scaling: Mapping[str, Any] | None
+    speculative_config: Mapping[str, Any] | None
     quantization: str | None
     load_format: str | None
     trust_remote_code: bool | None
@@ -98,11 +105,28 @@ ONLY = {
 }
 
 
+def read_speculative_config(config: object) -> dict[str, Any]:
+    """Any other method gets the default drafts, which give the same replies."""
+    if not isinstance(config, Mapping):
+        raise wrong_type("speculative_config", "a dict", config)
+    method, model = config.get("method"), config.get("model")
+    own = {"draft_tokens": config.get("num_speculative_tokens")}
+    if "ngram" in (method, model):
+        return {**own, "speculate": "ngram"}
+    if method in (None, "draft_model") and model:
+        return {**own, "draft_model": model, "draft_tp": config.get("draft_tensor_parallel_size")}
+    logger.info("speculative_config's method %s is not supported; using the default drafts", method)
+    return {}
+
+
 def read_settings(model: object, given: Mapping[str, object]) -> dict[str, Any]:
     """Those that are set, under our own names."""
     only: dict[str, tuple[object, ...]] = {**ONLY, "tokenizer": (model,)}
     settings = known_keywords(given, {*Settings.__annotations__, *WITHOUT_EFFECT, *only}, ALIASES)
     settings = {name: value for name, value in settings.items() if value is not None}
+    if "speculative_config" in settings:
+        mapped = read_speculative_config(settings["speculative_config"])
+        settings = {name: value for name, value in mapped.items() if value is not None} | settings
     for name in only.keys() & settings.keys():
         if settings[name] not in only[name]:
             granted = " or ".join(map(repr, only[name]))

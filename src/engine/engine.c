@@ -169,7 +169,7 @@ static bool prepare_steps(infer_engine *self, const setup *s, size_t spare_words
     return true;
 }
 
-static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
+static bool start_loop(infer_engine *self, const setup *s, const infer_plan *plan, infer_error *error) {
     self->tokenizer = s->options.tokenizer;
     self->end_tokens = self->model->end_tokens;
     if (self->tokenizer)
@@ -177,7 +177,7 @@ static bool start_loop(infer_engine *self, const setup *s, infer_error *error) {
     self->stats =
         (infer_engine_stats){.size = sizeof self->stats, .free_pages = self->info.kv_pages};
     self->loop_started = prepare_steps(self, s, 0, error) &&
-                         speculation_init(self, &s->options, error) &&
+                         speculation_init(self, plan, &s->options, error) &&
                          thread_start(&self->loop, LARGE_STACK, engine_loop, self, error);
     return self->loop_started;
 }
@@ -230,7 +230,7 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
               setup_find_weights(&s, plan, &files, error) &&
               find_draft(self, &s, &draft_files, error) && start_devices(self, &s, plan, error) &&
               load_draft(self, &s, &draft_files, error) && load_ranks(self, &s, &files, error) &&
-              start_loop(self, &s, error);
+              start_loop(self, &s, plan, error);
     checkpoint_close(&draft_files);
     checkpoint_close(&files);
     setup_end(&s);

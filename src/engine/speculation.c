@@ -14,7 +14,15 @@ _Static_assert(MAX_DRAFTS == INFER_MAX_DRAFT_TOKENS, "a step takes as many draft
 /* A GPU idles while the host waits for a token, and that token may spoil the guesses. */
 #define GAIN_WORTH_WAITING 1.1
 
-bool speculation_init(infer_engine *self, const infer_engine_options *options, infer_error *error) {
+/* A draft model's cost is first guessed from the weights that one memory gives in a step. */
+static double step_bytes(const infer_plan *plan, bool on_cpu) {
+    double bytes = 0;
+    for (int rank = 0; rank < plan->plan.ranks; rank++)
+        bytes += (double)plan->info.ranks[rank].weight_bytes;
+    return on_cpu ? bytes : bytes / plan->plan.tp;
+}
+
+bool speculation_init(infer_engine *self, const infer_plan *plan, const infer_engine_options *options, infer_error *error) {
     speculation *spec = &self->speculation;
     bool asked = options->draft_tokens > 0 || options->draft_model;
     spec->mode = options->speculate == INFER_SPECULATE_DEFAULT && asked ? INFER_SPECULATE_AUTO
@@ -22,14 +30,13 @@ bool speculation_init(infer_engine *self, const infer_engine_options *options, i
     spec->fixed_tokens = options->draft_tokens;
     if (spec->mode == INFER_SPECULATE_DEFAULT && options->observe)
         spec->mode = INFER_SPECULATE_OFF;
-    step_costs_init(&spec->costs,
-                    self->backend->mixed_step_tokens *
-                        (spec->mode == INFER_SPECULATE_NGRAM ? UNTIMED_KNEE : TIMED_KNEE));
+    spec->is_timed = spec->mode != INFER_SPECULATE_NGRAM && !plan->deterministic;
+    step_costs_init(&spec->costs, self->backend->mixed_step_tokens * (spec->is_timed ? TIMED_KNEE : UNTIMED_KNEE));
 
     drafter *model = &spec->model;
+    bool on_cpu = self->backend == cpu_backend();
     if (model->engine)
-        model->cost = model->expected_cost = (double)model->engine->info.ranks[0].weight_bytes /
-                                             (double)MAX(self->info.ranks[0].weight_bytes * self->info.pp, 1);
+        model->cost = model->expected_cost = step_bytes(options->draft_model, on_cpu) / step_bytes(plan, on_cpu);
 
     const step_limits *limits = &self->scheduler.limits;
     size_t count = (size_t)limits->sequences;
@@ -166,7 +173,7 @@ void speculation_time_step(infer_engine *self, const engine_step *step, double s
     double context = 0;
     for (const step_entry *e = step->entries; e < step->entries + step->count; e++)
         context += e->end;
-    if (is_active(spec) && spec->mode != INFER_SPECULATE_NGRAM && !step->is_prefill &&
+    if (is_active(spec) && spec->is_timed && !step->is_prefill &&
         !is_warm_up(self, step->rows))
         step_costs_add(&spec->costs, step->rows, context, seconds - spec->model.seconds);
     spec->model.seconds = 0;

@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
     infer_speculate mode;
     int fixed_tokens; /* 0 if the tuner chooses */
+    bool is_timed; /* or else the costs stay as assumed, so that the choices repeat */
     bool paused;
     step_costs costs;
     uint64_t seen_sizes; /* a bit for each number of rows that a decode step has had */
@@ -65,7 +66,7 @@ typedef struct {
 /* ---- speculation.c: what the engine calls ---- */
 
 /* Once the engine has its scheduler. */
-bool speculation_init(infer_engine *self, const infer_engine_options *options, infer_error *error);
+bool speculation_init(infer_engine *self, const infer_plan *plan, const infer_engine_options *options, infer_error *error);
 /* Says if the steps that follow are counted or observed. Then they get drafts only on request. */
 void speculation_set_watched(infer_engine *self, bool watched);
 

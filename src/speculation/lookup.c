@@ -17,9 +17,9 @@ static const struct {
     int length;
     float priors[MATCH_KINDS];
 } CLASSES[MATCH_CLASSES] = {
-    {0, {0, 0.4F}},     {1, {0.15F, 0.5F}}, {2, {0.3F, 0.7F}},
-    {3, {0.45F, 0.8F}}, {4, {0.6F, 0.85F}}, {6, {0.7F, 0.85F}},
-    {9, {0.8F, 0.88F}},  {16, {0.9F, 0.92F}}, {LONG_MATCH, {0.96F, 0.97F}},
+    {0, {0, 0.4F}},     {1, {0.15F, 0.5F}},  {2, {0.3F, 0.7F}},
+    {3, {0.45F, 0.8F}}, {4, {0.6F, 0.85F}},  {6, {0.7F, 0.85F}},
+    {9, {0.8F, 0.88F}}, {16, {0.9F, 0.92F}}, {LONG_MATCH, {0.96F, 0.97F}},
 };
 #define EDIT_PRIOR 0.75F
 
@@ -66,7 +66,7 @@ typedef struct {
 } guess;
 
 static guess advance(const lookup *self, const int32_t *tokens, int count, int kind,
-                     text_cursor *cursor) {
+                     match_cursor *cursor) {
     bool is_edit = cursor->pending.first < cursor->pending.end;
     int edit = kind == MATCH_COPY && !is_edit ? find_edit(self, tokens, count, cursor->match.next)
                                               : NO_EDIT;
@@ -75,12 +75,13 @@ static guess advance(const lookup *self, const int32_t *tokens, int count, int k
         cursor->match.next += self->edits[edit].before.end - self->edits[edit].before.first;
     }
     cursor->match.length++;
-    return (guess){is_edit || edit != NO_EDIT ? cursor->pending.first++ : cursor->match.next++, edit};
+    return (guess){is_edit || edit != NO_EDIT ? cursor->pending.first++ : cursor->match.next++,
+                   edit};
 }
 
 /* A match that runs into the text's end goes on in its own guesses, as a repetition does. */
 static guesses follow(const lookup *self, const int32_t *tokens, int kind, int most) {
-    text_cursor cursor = self->cursors[kind];
+    match_cursor cursor = self->cursors[kind];
     guesses found = {0};
     for (int end = self->text.length; cursor.match.next > 0 && found.count < most;) {
         int size = class_of(cursor.match.length);
@@ -103,7 +104,7 @@ guesses lookup_guess(const lookup *self, const int32_t *tokens, int most) {
 
 /* Teaches the record of the cursor's guess at the token at `at`, and moves it on if it can. */
 static bool check_guess(lookup *self, const int32_t *tokens, int at, int kind) {
-    text_cursor *cursor = &self->cursors[kind];
+    match_cursor *cursor = &self->cursors[kind];
     text_match before = cursor->match;
     if (before.next == 0)
         return false;
@@ -114,7 +115,7 @@ static bool check_guess(lookup *self, const int32_t *tokens, int at, int kind) {
                  hit);
     if (hit || next.edit == NO_EDIT)
         return hit;
-    *cursor = (text_cursor){.match = {before.next + 1, before.length + 1}};
+    *cursor = (match_cursor){.match = {before.next + 1, before.length + 1}};
     return tokens[before.next] == tokens[at];
 }
 
@@ -136,14 +137,14 @@ static text_match find_copy(const lookup *self, const int32_t *tokens, int count
 }
 
 static void follow_copy(lookup *self, const int32_t *tokens, int count) {
-    text_cursor *cursor = &self->cursors[MATCH_COPY];
+    match_cursor *cursor = &self->cursors[MATCH_COPY];
     if (!check_guess(self, tokens, count - 1, MATCH_COPY))
-        *cursor = (text_cursor){.match = find_copy(self, tokens, count)};
+        *cursor = (match_cursor){.match = find_copy(self, tokens, count)};
     text_match *copy = &cursor->match;
     if (copy->length < RESUMED_COPY) {
         if (count - self->copied <= RESUMED_COPY || self->text.longest.length < STARTED_COPY)
             return;
-        *cursor = (text_cursor){.match = self->text.longest};
+        *cursor = (match_cursor){.match = self->text.longest};
     } else if (count - copy->length >= self->copied && copy->next - copy->length >= self->source) {
         add_edit(self, (infer_range){self->source, copy->next - copy->length},
                  (infer_range){self->copied, count - copy->length});

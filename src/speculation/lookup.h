@@ -1,10 +1,10 @@
 /* Guesses how a reply goes on, from what followed the same tokens earlier in its own text.
  *
- * It has two places to go by: the longest match anywhere, and the passage that the reply is copying.
- * After an edit it looks for the copy again just past where that broke off, and it expects the same
- * edit wherever the passage has the same tokens. Each token of the reply shows which guesses were
- * right, so their chances are learnt even while nothing is drafted.
- * A zeroed lookup has read nothing. */
+ * It has two places to go by: the longest match anywhere, and the passage that the reply is
+ * copying. After an edit it looks for the copy again just past where that broke off, and it expects
+ * the same edit wherever the passage has the same tokens. Each token of the reply shows which
+ * guesses were right, so their chances are learnt even while nothing is drafted. A zeroed lookup
+ * has read nothing. */
 #pragma once
 
 #include "speculation/guesses.h"
@@ -23,11 +23,11 @@ typedef struct {
 typedef struct {
     text_match match;    /* `next` is 0 for nowhere */
     infer_range pending; /* the rest of an edit, which comes before `next` */
-} text_cursor;
+} match_cursor;
 
 typedef struct {
     suffix_automaton text;
-    text_cursor cursors[MATCH_KINDS];
+    match_cursor cursors[MATCH_KINDS];
     hit_rate rates[MATCH_KINDS][MATCH_CLASSES]; /* by the match's length */
     int source, copied; /* where the source and the reply were when the copy last held; or 0 */
     text_edit edits[KEPT_EDITS];

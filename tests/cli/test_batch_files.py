@@ -6,7 +6,7 @@ import resource
 import subprocess
 
 from cli_case import FIXTURE, CommandCase
-from command import HANG_SECONDS, IN_FLOAT32, INFER
+from command import HANG_SECONDS, IN_FLOAT32, INFER, read_reply
 from model_copy import ModelCopy
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
@@ -19,7 +19,7 @@ def call(name, url="/v1/chat/completions", **body):
 
 
 def parse(text):
-    return [json.loads(line) for line in text.split("\n") if line]
+    return [read_reply(line) for line in text.split("\n") if line]
 
 
 class BatchCase(CommandCase):
@@ -127,7 +127,7 @@ class Resuming(BatchCase):
 
     def test_after_a_full_disk(self):
         self.attempt(self.OWN, "-o", self.output)
-        whole = self.output.read_bytes()
+        whole, wanted = self.output.read_bytes(), self.replies()
         self.output.unlink()
         done = subprocess.run(
             [str(word) for word in (INFER.program, *self.words, "--dtype=float32", "-o", self.output)],
@@ -138,7 +138,7 @@ class Resuming(BatchCase):
             check=False,
         )
         self.assert_fails(done, 1, f"cannot write {self.output}")
-        self.assertEqual((self.resume(self.OWN).returncode, self.output.read_bytes()), (0, whole))
+        self.assertEqual((self.resume(self.OWN).returncode, self.replies()), (0, wanted))
 
     def test_from_standard_output_and_with_its_failures(self):
         requests = ("{", *self.OWN)

@@ -12,7 +12,7 @@ import subprocess
 import termios
 
 from cli_case import FIXTURE, MODEL, CommandCase
-from command import HANG_SECONDS, INFER, ON_CPU, commas
+from command import HANG_SECONDS, INFER, ON_CPU, commas, read_reply
 from model_copy import ModelCopy
 
 TEMPLATE = (
@@ -38,7 +38,7 @@ class ChatCase(CommandCase):
         return json.loads(INFER.run(*words, stdin=json.dumps(request)).stdout)
 
     def reply(self, *flags, stdin=""):
-        return json.loads(ON_CPU.run(*self.model, *GREEDY, "--json", *flags, stdin=stdin).stdout)
+        return read_reply(ON_CPU.run(*self.model, *GREEDY, "--json", *flags, stdin=stdin).stdout)
 
 
 class Templates(ChatCase):
@@ -118,7 +118,7 @@ class Commands(ChatCase):
     def chat(self, *lines, flags=()):
         words = ("chat", *self.model, *GREEDY, "--json", "--max-tokens", 3, *flags)
         done = ON_CPU.run(*words, stdin="\ufeff" + "\r\n".join(lines))
-        return [json.loads(line) for line in done.stdout.split("\n") if line], done.stderr
+        return [read_reply(line) for line in done.stdout.split("\n") if line], done.stderr
 
     def test_system_replaces_the_message_and_keeps_the_conversation(self):
         lines = ("/System be é", "a", '/system ""', "b", "/system")
@@ -190,7 +190,7 @@ class Terminal(ChatCase):
 
     def answer(self, keys):
         shown = self.send(keys)
-        return json.loads(re.search(r'\{"text.*\}', shown)[0]), shown
+        return read_reply(re.search(r'\{"text.*\}', shown)[0]), shown
 
     def test_a_conversation(self):
         self.start("--json", "--max-tokens", 3)

@@ -2,18 +2,15 @@
 
 import json
 import math
-from unittest.mock import ANY
 
 from cli_case import FIXTURE, MODEL, CommandCase
-from command import IN_FLOAT32, INFER
+from command import IN_FLOAT32, INFER, read_reply
 
 GREEDY = (*MODEL, "--temperature", 0, "--ignore-eos", "--max-tokens", 6)
-# Their number depends on the clock.
-ANY_DRAFTS = {"draft_tokens": ANY, "accepted_tokens": ANY}
 
 
 def alone(*flags):
-    return json.loads(IN_FLOAT32.run(*GREEDY, "--json", *flags).stdout)
+    return read_reply(IN_FLOAT32.run(*GREEDY, "--json", *flags).stdout)
 
 
 def logprob(row, token):
@@ -25,7 +22,7 @@ class Files(CommandCase):
         path = self.scratch / "requests.jsonl"
         path.write_bytes(text.encode(encoding))
         done = IN_FLOAT32.attempt(*GREEDY, "--prompts", path, *flags)
-        return done, [json.loads(line) for line in done.stdout.split("\n") if line]
+        return done, [read_reply(line) for line in done.stdout.split("\n") if line]
 
     def test_each_line_gets_its_solo_result_in_order(self):
         kinds = [
@@ -37,7 +34,7 @@ class Files(CommandCase):
             ),
             ({"tokens": [7], "frequency_penalty": -1}, ("--tokens", 7, "--frequency-penalty", -1)),
         ]
-        wanted = [{**alone(*flags), **ANY_DRAFTS} for _, flags in kinds]
+        wanted = [alone(*flags) for _, flags in kinds]
         lines = [json.dumps({**kinds[i % 4][0], "id": [i]}) for i in range(50)]
         done, results = self.attempt("\ufeff" + "\r\n \r\n".join(lines), "--max-sequences", 2)
         self.assertEqual(done.returncode, 0, done.stderr)

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from cli_case import FIXTURE, MODEL, CommandCase
-from command import INFER, ON_CPU, Command, commas
+from command import INFER, ON_CPU, Command, commas, read_reply
 from fixtures import read_npy
 from model_copy import ModelCopy
 
@@ -14,7 +14,7 @@ GREEDY = (*MODEL, "--temperature", 0, "--ignore-eos")
 
 
 def reply(*flags, stdin=""):
-    return json.loads(ON_CPU.run(*GREEDY, "--json", *flags, stdin=stdin).stdout)
+    return read_reply(ON_CPU.run(*GREEDY, "--json", *flags, stdin=stdin).stdout)
 
 
 class Generation(CommandCase):

@@ -4,7 +4,7 @@ import json
 
 import fixtures
 from cli_case import FIXTURE, MODEL, CommandCase
-from command import IN_FLOAT32, INFER, ON_CPU
+from command import IN_FLOAT32, INFER, ON_CPU, commas
 from model_copy import ModelCopy
 
 PROMPT = [5, 6, 7, 8] * 3
@@ -13,8 +13,9 @@ LENGTH = ("--max-tokens", TOKENS, "--ignore-eos")
 ITSELF = ("--draft-model", FIXTURE.folder)
 
 
-def answer(*flags):
-    reply = IN_FLOAT32.greedy(FIXTURE.folder, PROMPT, *LENGTH, *flags)
+def answer(*flags, command=IN_FLOAT32):
+    request = (*MODEL, "--tokens", commas(PROMPT), "--temperature", 0, "--json", *LENGTH)
+    reply = json.loads(command.run(*request, *flags).stdout)
     return reply["tokens"], reply["draft_tokens"], reply["accepted_tokens"]
 
 
@@ -38,8 +39,14 @@ class Speculation(CommandCase):
             self.assertEqual(answer(*flags)[0], plain)
 
     def test_the_draft_is_quantized_too(self):
-        flags = (*LENGTH, *ITSELF, "--draft-tokens", 3, "--quantize", "int4")
-        self.assertEqual(ON_CPU.greedy(FIXTURE.folder, PROMPT, *flags)["accepted_tokens"], 30)
+        flags = (*ITSELF, "--draft-tokens", 3, "--quantize", "int4")
+        self.assertEqual(answer(*flags, command=ON_CPU)[1:], (30, 30))
+
+    def test_with_deterministic_the_counts_repeat(self):
+        for flags in (), ITSELF:
+            runs = [answer("--deterministic", *flags, "--tp", tp) for tp in (1, 3)]
+            self.assertEqual(runs[0], runs[1])
+            self.assertGreater(runs[0][1], 0)
 
     def test_another_tokenizer_is_refused(self):
         draft = self.copy()

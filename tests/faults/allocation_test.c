@@ -1,5 +1,6 @@
 /* Fails each of the library's allocations in turn: once, and then for good. The call must give the
  * usual answer or say that memory ran out, and leave nothing behind. */
+#include <stdio.h>
 #include <string.h>
 
 #include "operands.h"
@@ -324,6 +325,7 @@ TEST(a_dense_model_in_shards) {
 }
 
 TEST(a_draft_model) {
+    remove(scratch_write("tokenizer.json", "", 0)); /* another test's */
     scratch_write("config.json", DENSE, strlen(DENSE));
     scenario_data self = {
         .folder = scratch_folder(), .random_weights = true, .drafts_itself = true};

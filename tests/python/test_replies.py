@@ -37,6 +37,17 @@ class Replies(unittest.TestCase):
         cls.llm = infer.LLM(MODEL, tp=2, device="cpu", deterministic=True, chat_template=TEMPLATE)
         cls.addClassCleanup(cls.llm.close)
 
+    def test_a_draft_model_changes_only_the_counts(self):
+        options = {"temperature": 0, "max_tokens": 9, "ignore_eos": True}
+        wanted = self.llm.generate([5, 6], **options)
+        vllms = {"speculative_config": {"model": MODEL, "num_speculative_tokens": 3}}
+        ours = {"draft_model": MODEL, "draft_tokens": 3, "draft_tp": 2}
+        for settings, count in (ours, 6), (vllms, 6), ({**ours, "speculate": "off"}, 0):
+            with infer.LLM(MODEL, device="cpu", deterministic=True, **settings) as llm:
+                got, stats = llm.generate([5, 6], **options), llm.stats()
+            self.assertEqual(got.tokens, wanted.tokens)
+            self.assertEqual({got.draft_tokens, got.accepted_tokens, stats.accepted_tokens}, {count})
+
     def command(self, *lines):
         flags = ("--model", MODEL, "--deterministic", "--prompts", "-")
         flags += ("--chat-template", TEMPLATE) if "messages" in lines[0] else ("--raw",)

@@ -93,6 +93,55 @@ TEST(a_copy_is_found_again_after_an_edit) {
     assert_counts_from(GUESS_AFTER(25, 600, COPY, 25), 26);
 }
 
+/* The prompt has a 7 at every tenth place. The reply copies it, with each 7 changed. */
+static guesses guess_edits(const int32_t *replacement, int size, int copied, int edited) {
+    int32_t tokens[3 * PROMPT];
+    int count = PROMPT;
+    for (int i = 0; i < PROMPT; i++)
+        tokens[i] = i % 10 == 9 ? 7 : 100 + i;
+    for (int i = 0; i < copied; i++) {
+        bool edits = tokens[i] == 7 && i < edited;
+        for (int j = 0; j < (edits ? size : 1); j++)
+            tokens[count++] = edits ? replacement[j] : tokens[i];
+    }
+    lookup text = {0};
+    infer_error error;
+    assert_ok(lookup_read(&text, tokens, count, PROMPT, &error), &error);
+    guesses found = lookup_guess(&text, tokens, 4);
+    lookup_free(&text);
+    return found;
+}
+
+TEST(an_edit_is_expected_again_while_it_is_repeated) {
+    static const int32_t renamed[] = {1, 2}, extended[] = {7, 2};
+    assert_memory_equal(guess_edits(renamed, 2, 18, PROMPT).tokens, ((int32_t[]){118, 1, 2, 120}),
+                        4 * sizeof(int32_t));
+    assert_memory_equal(guess_edits(extended, 2, 38, PROMPT).tokens, ((int32_t[]){138, 7, 2, 140}),
+                        4 * sizeof(int32_t));
+    assert_memory_equal(guess_edits(renamed, 2, 88, 10).tokens, ((int32_t[]){188, 7, 190, 191}),
+                        4 * sizeof(int32_t));
+}
+
+/* Few kinds of token make many matches and edits, which must all stay within the text. */
+TEST(any_text_gives_guesses_of_its_own_tokens) {
+    enum { LENGTH = 3000 };
+    static int32_t tokens[LENGTH];
+    unsigned seed = 1;
+    lookup text = {0};
+    infer_error error;
+    for (int count = 1, from = 0; count <= LENGTH; count++) {
+        from = below(&seed, 30) == 0 ? below(&seed, count) : from + below(&seed, 12) / 11;
+        bool copies = from < count - 1 && below(&seed, 8) > 0;
+        tokens[count - 1] = copies ? tokens[from++] : 1 + below(&seed, 4);
+        assert_ok(lookup_read(&text, tokens, count, 1, &error), &error);
+        guesses found = lookup_guess(&text, tokens, MOST);
+        for (int i = 0; i < found.count; i++)
+            assert_true(found.tokens[i] > 0 && found.chances[i] >= 0 && found.chances[i] <= 1);
+    }
+    assert_true(text.edit_count > KEPT_EDITS);
+    lookup_free(&text);
+}
+
 TEST(chances_are_learnt_with_nothing_drafted) {
     int32_t kept[PROMPT], broken[PROMPT];
     for (int i = 0; i < PROMPT; i++) {
@@ -109,6 +158,8 @@ int main(void) {
         cmocka_unit_test(a_longer_match_is_trusted_more),
         cmocka_unit_test(a_repetition_goes_on_in_its_own_guesses),
         cmocka_unit_test(a_copy_is_found_again_after_an_edit),
+        cmocka_unit_test(an_edit_is_expected_again_while_it_is_repeated),
+        cmocka_unit_test(any_text_gives_guesses_of_its_own_tokens),
         cmocka_unit_test(chances_are_learnt_with_nothing_drafted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

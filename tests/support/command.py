@@ -20,6 +20,12 @@ def commas(numbers: Sequence[int]) -> str:
     return ",".join(map(str, numbers))
 
 
+def read_reply(text: str) -> dict[str, Any]:
+    """A result's JSON, less the counts of drafts, which depend on the clock."""
+    reply: dict[str, Any] = json.loads(text)
+    return {key: reply[key] for key in reply if key not in ("draft_tokens", "accepted_tokens")}
+
+
 def preloading(folder: str, library: str) -> dict[str, str]:
     """The environment that preloads a library built in that folder of tests."""
     return {"LD_PRELOAD": str(BUILD / f"tests/{folder}/lib{library}.so")}
@@ -64,8 +70,7 @@ class Command:
     def greedy(self, model: Path, prompt: Sequence[int], *flags: object) -> dict[str, Any]:
         """The reply, as --json prints it."""
         request = ["--model", model, "--tokens", commas(prompt), "--temperature", 0, "--json"]
-        reply: dict[str, Any] = json.loads(self.run(*request, *flags).stdout)
-        return reply
+        return read_reply(self.run(*request, *flags).stdout)
 
 
 INFER = Command(BUILD / "infer")
