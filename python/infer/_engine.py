@@ -10,9 +10,9 @@ from typing import Any
 
 from . import _structs as c
 from ._files import VOCABULARIES
-from ._model import Model
+from ._model import Model, add_draft_model
 from ._native import CALLBACKS, call, lib, logger, string, take_text, take_tokens
-from ._options import DEFAULT_SEQUENCES, engine_options, plan_options, same_names
+from ._options import DEFAULT_SEQUENCES, engine_options, plan_options
 from ._progress import ProgressBar
 from ._prompts import Prompt
 from ._scope import Scope
@@ -39,10 +39,11 @@ class Engine(Scope):
         options.max_sequences = model.sequences(self.plan, settings, DEFAULT_SEQUENCES)
         self.open_tokenizer()
         self.open_chat(settings.get("chat_template"))
-        if "draft_model" in settings and c.ENUMS["INFER_SPECULATE_"][options.speculate] == "auto":
-            options.draft_model = self.plan_draft(settings)
+        if draft := add_draft_model(self, options, settings):
+            draft.files.fetch_tokenizer()
         if not options.random_weights:
-            model.files.fetch_weights()
+            for each in filter(None, (draft, model)):
+                each.files.fetch_weights()
         options.tokenizer = self.tokenizer
         self.handle = self.open_engine(options, settings.get("progress"))
         self.source = c.glue_source(self.handle, model.handle, self.tokenizer, self.chat)
@@ -53,19 +54,6 @@ class Engine(Scope):
         chose_cpu = self.device == "cpu" and "device" not in settings and not options.float32
         if chose_cpu and Path("/dev/nvidiactl").exists():
             logger.warning("using the CPU, though there is a GPU; device='cuda' will say why")
-
-    def plan_draft(self, settings: Mapping[str, Any]) -> c_void_p:
-        """Of the model's plan, it takes `deterministic`, and `quantize` unless it is quantized."""
-        access = same_names(settings, "download_dir", "hf_token", "local_files_only")
-        draft = Model(self, settings["draft_model"], access, samples=False)
-        own = {"tp": settings.get("draft_tp"), **same_names(settings, "deterministic")}
-        if not draft.info().quantization:
-            own["quantize"] = settings.get("quantize")
-        plan = draft.plan(plan_options(own))
-        draft.files.fetch_tokenizer()
-        if not settings.get("random_weights"):
-            draft.files.fetch_weights()
-        return plan
 
     def open_tokenizer(self) -> None:
         files = self.model.files

@@ -7,8 +7,9 @@ from typing import Any
 
 from ._files import find_model
 from ._native import call, lib, logger, optional_string
-from ._options import model_options, plan_options
+from ._options import model_options, plan_options, same_names
 from ._scope import Scope
+from ._structs import ENUMS
 from .errors import ArgumentError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -75,3 +76,16 @@ class Model:
         return self.scope.open(
             lib.infer_plan_create, lib.infer_plan_close, self.handle, byref(options)
         )
+
+
+def add_draft_model(scope: Scope, engine: Any, settings: Mapping[str, Any]) -> Model | None:
+    """Plans it for an engine's options, if they use one. It shares only two of the plan's."""
+    if "draft_model" not in settings or ENUMS["INFER_SPECULATE_"][engine.speculate] != "auto":
+        return None
+    access = same_names(settings, "download_dir", "hf_token", "local_files_only")
+    draft = Model(scope, settings["draft_model"], access, samples=False)
+    own = {"tp": settings.get("draft_tp"), **same_names(settings, "deterministic")}
+    if not draft.info().quantization:
+        own["quantize"] = settings.get("quantize")
+    engine.draft_model = draft.plan(plan_options(own))
+    return draft

@@ -7,7 +7,7 @@ from ctypes import byref, c_uint64, sizeof
 from typing import TYPE_CHECKING, Any
 
 from . import _structs as c
-from ._model import Model
+from ._model import Model, add_draft_model
 from ._native import call, lib, options
 from ._options import engine_options, plan_options
 from ._prompts import as_list, is_list
@@ -62,6 +62,7 @@ def plan(
         if not (sizes or "device" in known or "gpus" in known):
             return found
         engine.max_sequences = opened.sequences(handle, known, 1)
+        add_draft_model(scope, engine, known)
         how, fit = fit_options(sizes, len(found.ranks)), c.infer_fit(size=sizeof(c.infer_fit))
         scope.run_apart(call, lib.infer_plan_capacity, handle, *map(byref, (engine, how, fit)))
         return dataclasses.replace(found, fit=read_fit(fit, len(found.ranks)))

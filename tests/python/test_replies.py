@@ -285,6 +285,9 @@ class Settings(unittest.TestCase):
             wanted = json.loads(INFER.run("plan", *flags).stdout)["fit"]
             self.assertEqual((fit.fits, fit.kv_tokens), (fits, wanted["kv_tokens"]))
             self.assertEqual([rank.memory_bytes for rank in fit.ranks], wanted["rank_bytes"])
+        small = shape.with_name("Qwen3-0.6B")
+        alone, both = (infer.plan(shape, memory="24GB", draft_model=m).fit for m in (None, small))
+        self.assertIn(both.kv_tokens, range(1, alone.kv_tokens))
         self.assertEqual(fit.smallest_tp, wanted["smallest_tp"])
         self.assertIn(f"--tp {fit.smallest_tp}", [remedy.flags for remedy in fit.remedies])
 
