@@ -19,6 +19,9 @@ install(TARGETS infer EXPORT infer INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDED
 if(TARGET infer-cuda)
   install(TARGETS infer-cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}) # libinfer looks beside itself
 endif()
+if(TARGET infer-mpi)
+  install(TARGETS infer-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(FILES include/infer.h TYPE INCLUDE)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/infer)
 install(DIRECTORY docs/ tools/examples TYPE DOC)
@@ -50,6 +53,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS openmpi-bin)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/cmake/triggers) # runs ldconfig
 set(CPACK_PRE_BUILD_SCRIPTS ${PROJECT_SOURCE_DIR}/cmake/deb_depends.cmake)
 set(CPACK_INFER_BUILD ${PROJECT_BINARY_DIR})

@@ -1,4 +1,5 @@
-/* libinfer: runs a Hugging Face model folder across several GPUs or CPU cores, in one process.
+/* libinfer: runs a Hugging Face model folder across several GPUs or CPU cores, in one process
+ * for each machine.
  *
  *     model (files) -> plan (who holds what) -> engine (devices, weights) -> request (one prompt)
  *
@@ -308,6 +309,54 @@ const infer_plan_info *infer_plan_describe(const infer_plan *plan);
 infer_status infer_plan_model_name(const infer_plan_options *options, char **name,
                                    infer_error *error);
 
+/* ---- Several machines (docs/machines.md) ---- */
+
+/* The processes that mpirun or srun started together, one for each machine. All open the same
+ * model and plan. The first then uses an engine as usual, and the others call infer_engine_follow.
+ *
+ * A failure on any of them is final for all, and each of their calls then gives it. MPI is beyond
+ * this library's promises: it has global state, starts once in a process, may print and install
+ * handlers for faults, and ends the process if it cannot start. */
+typedef struct infer_machines infer_machines;
+
+typedef struct {
+    size_t size;
+    int count;              /* 2 to INFER_MAX_RANKS; the launcher must have started as many */
+    double timeout_seconds; /* a machine that is silent for so long has failed; default 10 */
+    infer_callbacks callbacks;
+} infer_machines_options;
+
+typedef struct {
+    int count, index;         /* the first has index 0 */
+    const char *const *hosts; /* [count] */
+} infer_machines_info;
+
+void infer_machines_options_init(infer_machines_options *options, size_t size);
+
+/* Loads Open MPI and meets the others, which must run the same build. It starts MPI, unless the
+ * program has done so with MPI_THREAD_MULTIPLE. */
+infer_status infer_machines_open(const infer_machines_options *options, infer_machines **machines,
+                                 infer_error *error);
+/* Waits for the others to close, and finalizes MPI if it was started here. After a failure it does
+ * neither, and the process should exit with a status other than 0. */
+void infer_machines_close(infer_machines *machines);
+const infer_machines_info *infer_machines_describe(const infer_machines *machines);
+
+/* INFER_OK until some machine fails or falls silent. The error then names its host. */
+infer_status infer_machines_check(infer_machines *machines, infer_error *error);
+/* Fails them all, for a reason of the program's own. An engine reports its failures itself. */
+void infer_machines_abort(infer_machines *machines, const infer_error *why);
+/* Whether the failure is that this machine cannot reach the first, which then cannot report it. */
+bool infer_machines_first_is_lost(infer_machines *machines);
+/* For this machine, from now on. It is at least half a second. */
+void infer_machines_set_timeout(infer_machines *machines, double seconds);
+
+/* For a follower of several engines in turn, or of a plan that the first chooses. It sleeps until
+ * the first opens an engine, and gives its plan's sizes, shares and text, which last until
+ * infer_engine_follow returns. It gives NULL once the first has closed its machines. */
+infer_status infer_machines_wait(infer_machines *machines, const infer_plan_options **plan,
+                                 infer_error *error);
+
 /* ---- Engine ---- */
 
 typedef struct infer_engine infer_engine;
@@ -369,7 +418,8 @@ typedef struct {
     const infer_plan *draft_model;
     const int *draft_gpus; /* default: as `gpus` */
     int draft_gpu_count;
-    bool describe_fit; /* fills in infer_engine_info.fit, which takes a moment */
+    bool describe_fit;        /* fills in infer_engine_info.fit, which takes a moment */
+    infer_machines *machines; /* the ranks are dealt to these in order; NULL for this one alone */
 } infer_engine_options;
 
 typedef struct {
@@ -413,6 +463,11 @@ void infer_engine_options_init(infer_engine_options *options, size_t size);
 /* Checks the weights against the config, lays out memory, and loads each rank's slices. */
 infer_status infer_engine_open(const infer_plan *plan, const infer_engine_options *options,
                                infer_engine **engine, infer_error *error);
+/* On each machine but the first: runs its ranks of the first's next engine, until that closes. The
+ * devices, threads and callbacks are this machine's own, and the sizes are the first's. If the
+ * first closes its machines instead, it succeeds at once. */
+infer_status infer_engine_follow(const infer_plan *plan, const infer_engine_options *options,
+                                 infer_error *error);
 /* Close its requests first. */
 void infer_engine_close(infer_engine *engine);
 const infer_engine_info *infer_engine_describe(const infer_engine *engine);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/comm.h"
+#include "backend/peers.h"
 #include "random_weight.h"
 
 /* The devices of one engine, and one rank's share of them. Each back end defines its own. */
@@ -27,6 +28,9 @@ typedef struct {
     const infer_callbacks *callbacks; /* for notes during `open` */
     gpu_switches switches;
     const backend *reference; /* CUDA: the CPU's, for the self-check; NULL for no check */
+    /* NULL for one machine. Otherwise the group has devices only for this machine's ranks, and
+     * `threads` and `gpus` are for those. */
+    peers *peers;
 } group_options;
 
 static inline int ranks_of_stage(const group_options *options) {
@@ -40,7 +44,8 @@ typedef struct {
     /* What the back end left out of that for its libraries, and the memory's size; or 0. */
     uint64_t reserved_bytes, total_bytes;
     int threads;
-    bool host_memory; /* the process's own, which costs nothing until it is written */
+    bool host_memory;         /* the process's own, which costs nothing until it is written */
+    uint64_t workspace_bytes; /* of a rank on another machine, which has sized it; otherwise 0 */
 } device_facts;
 
 /* What a matrix is for. A device may have kernels for a format in one use and not in another. */
@@ -143,6 +148,10 @@ struct backend {
 enum { DEVICE_ALIGNMENT = 256 };
 
 const backend *cpu_backend(void);
+
+/* Lists the sets that this processor can run, the fastest first, with commas. */
+enum { KERNEL_NAMES_BYTES = 128 };
+void cpu_kernel_names(char names[KERNEL_NAMES_BYTES]);
 
 /* It sizes memory as the CUDA back end does, in any build, and can neither attach nor run. */
 const backend *described_gpu_backend(void);

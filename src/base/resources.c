@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "base/map.h"
 #include "base/numbers.h"
 
 #define UNLIMITED UINT64_MAX
@@ -169,6 +170,30 @@ static cpu_mask read_list(const char *root, const char *name) {
     return list;
 }
 
+affinity resources_affinity(const char *root) {
+    cpu_mask allowed = {0}, online = read_list(root, "sys/devices/system/cpu/online");
+    if (sched_getaffinity(0, sizeof allowed, allowed.bits) != 0)
+        return (affinity){0};
+    size_t first = 0;
+    while (first < MAX_CPUS && !CPU_ISSET_S(first, sizeof allowed, allowed.bits))
+        first++;
+    char name[LINE_BYTES];
+    snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
+             first);
+    cpu_mask core = read_list(root, name);
+    CPU_AND_S(sizeof core, core.bits, core.bits, allowed.bits);
+    int count = CPU_COUNT_S(sizeof allowed, allowed.bits);
+    return (affinity){hash_bytes(&allowed, sizeof allowed),
+                      count <= MAX(CPU_COUNT_S(sizeof core, core.bits), 1) &&
+                          count < CPU_COUNT_S(sizeof online, online.bits)};
+}
+
+uint64_t resources_boot_id(const char *root) {
+    char value[LINE_BYTES];
+    read_field(root, "proc/sys/kernel/random/boot_id", "", value);
+    return hash_bytes(value, strlen(value));
+}
+
 static cpu_mask allowed_on_node(const char *root, size_t node, const cpu_mask *allowed) {
     char name[LINE_BYTES];
     snprintf(name, sizeof name, "sys/devices/system/node/node%zu/cpulist", node);
@@ -204,15 +229,23 @@ void resources_join_node(const char *root, int member, int members) {
         sched_setaffinity(0, sizeof chosen, chosen.bits);
 }
 
-uint64_t resources_free_bytes(const char *root) {
-    uint64_t bounds[] = {
+uint64_t resources_free_share(const char *root, double share) {
+    uint64_t shared[] = {
         read_number(root, "proc/meminfo", "MemAvailable:", UNLIMITED / KIBIBYTE) * KIBIBYTE,
         tightest(root, "memory", memory_v1),
         tightest(root, "", memory_v2),
+    };
+    uint64_t whole = least_of(shared, COUNT_OF(shared));
+    uint64_t bounds[] = {
+        share < 1 ? (uint64_t)((double)whole * share) : whole,
         within_rlimit(root, RLIMIT_DATA, "VmData:"),
         within_rlimit(root, RLIMIT_AS, "VmSize:"),
     };
     return least_of(bounds, COUNT_OF(bounds));
+}
+
+uint64_t resources_free_bytes(const char *root) {
+    return resources_free_share(root, 1);
 }
 
 void resources_cpu_name(const char *root, char *name, size_t size) {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -21,13 +22,16 @@
 enum { BAR_CELLS = 24, USUAL_COLUMNS = 80 };
 static const double BAR_SECONDS = 0.1, LOG_SECONDS = 5;
 
-static bool show_details;
+static bool show_details, quiet;
+static char quiet_name[HOST_NAME_MAX + sizeof ": "];
+static atomic_bool deferring;
+static atomic_int deferred_signal;
 static double progress_due; /* when to show progress next; 0 between tasks */
 static volatile sig_atomic_t bar_drawn, interrupted;
 static const char *_Atomic unfinished_file;
 
 /* Downloads resume, and the system takes back threads and devices, so nothing needs to unwind. */
-static void end_at_once(int status, const char *message) {
+static _Noreturn void end_at_once(int status, const char *message) {
     const char *path = unfinished_file;
     if (path)
         unlink(path);
@@ -40,7 +44,25 @@ static void end_at_once(int status, const char *message) {
 }
 
 static void end_on_signal(int number) {
-    end_at_once(EXIT_SIGNAL_BASE + number, "");
+    if (!deferring || atomic_exchange(&deferred_signal, number) != 0)
+        end_at_once(EXIT_SIGNAL_BASE + number, "");
+}
+
+void console_defer_signals(bool on) {
+    deferring = on;
+}
+
+int console_deferred_signal(void) {
+    return deferred_signal;
+}
+
+void console_exit(int status) {
+    end_at_once(status, "");
+}
+
+void console_keep_quiet(const char *name) {
+    quiet = true;
+    snprintf(quiet_name, sizeof quiet_name, "%s: ", name);
 }
 
 /* Weights are read through mappings, so a failed read shows as this, maybe on several ranks. */
@@ -101,13 +123,22 @@ static void print_note(const char *format, va_list arguments) {
     vsnprintf(line.message, sizeof line.message, format, arguments);
     error_set(&line, INFER_OK, "%s", line.message); /* takes out control characters */
     erase_bar();
-    fprintf(stderr, "infer: %s\n", line.message);
+    fprintf(stderr, "infer: %s%s\n", quiet_name, line.message);
+}
+
+void note_failure(const infer_error *error) {
+    static atomic_flag noted = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&noted))
+        return;
+    erase_bar();
+    fprintf(stderr, "infer: %s\n", error->message);
 }
 
 void note(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_note(format, arguments);
+    if (!quiet || show_details)
+        print_note(format, arguments);
     va_end(arguments);
 }
 
@@ -136,7 +167,7 @@ static void draw_bar(const char *label, const char *amount, double share) {
 static void show_amount(const char *label, const char *amount, double share) {
     double now = clock_seconds();
     bool terminal = isatty(STDERR_FILENO), first = progress_due == 0;
-    if (now < progress_due)
+    if (now < progress_due || quiet)
         return;
     progress_due = now + (terminal ? BAR_SECONDS : LOG_SECONDS);
     if (first)

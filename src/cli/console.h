@@ -1,12 +1,24 @@
 /* The terminal: results go to standard output, and everything else to standard error. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "base/buffer.h"
 
 enum { EXIT_USAGE = 2, EXIT_SIGNAL_BASE = 128 };
 
 /* From here on, Ctrl-C ends the process at once, and a closed pipe is a failed write. */
 void console_start(bool verbose);
+
+/* From here on, notes are details, and start with this name. Progress is not shown. */
+void console_keep_quiet(const char *name);
+
+/* While it is on, the first signal that would end the process is only noted. A second ends it. */
+void console_defer_signals(bool on);
+/* The number of that signal, or 0. */
+int console_deferred_signal(void);
+/* Ends the process as a signal would, from any thread. */
+_Noreturn void console_exit(int status);
 
 /* While chatting, Ctrl-C only raises a flag. */
 void console_set_chatting(bool on);
@@ -20,6 +32,13 @@ void console_remove_on_signal(const char *path);
 /* One line, as "infer: ...". Details are shown only with --verbose. */
 void note(const char *format, ...) PRINTF_LIKE(1);
 void detail(const char *format, ...) PRINTF_LIKE(1);
+
+/* Why the command failed. It is always shown, and only the first is. */
+void note_failure(const infer_error *error);
+
+static inline int exit_status_of(const infer_error *error) {
+    return error->status == INFER_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+}
 
 /* Draws a bar on a terminal. Elsewhere it prints a line every few seconds. */
 void progress_show(const char *label, uint64_t done, uint64_t total);

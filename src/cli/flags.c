@@ -11,6 +11,8 @@
 
 enum { MAX_CLIENTS = 65536, MAX_REPEAT = 1000, MAX_FACTOR = 1000000, MAX_LENGTH = 1 << 24 };
 
+enum { MAX_SILENCE = 86400 };
+
 const flag flags[] = {
     {HEADING("Input and output")},
     {"FILE", "", SETS(NAME, text_path), PERPLEXITY, .help = "The text; - for standard input"},
@@ -120,6 +122,13 @@ const flag flags[] = {
      FROM(1, INFER_MAX_RANKS)},
     {"--draft-gpus", "0,1", SETS(IDS, draft_gpus), SPECULATORS,
      .help = "Its CUDA devices (default: the first of --gpus)"},
+
+    {HEADING("Several machines")},
+    {"--machines", "N", SETS(INT, machines), PLANNERS,
+     .help = "Deal the ranks to N processes, which mpirun or srun starts",
+     FROM(1, INFER_MAX_RANKS)},
+    {"--machine-timeout", "SECONDS", SETS(INT, machine_timeout), RUNNERS,
+     .help = "How long a machine may be silent (default 10)", FROM(1, MAX_SILENCE)},
 
     {HEADING("GPU tuning")},
     {"--allreduce", "auto|nccl|oneshot", SETS(CHOICE, allreduce), PLANNERS,

@@ -80,6 +80,7 @@ infer_engine_options loader_engine_options(const loader *llm) {
     options.draft_model = llm->draft ? llm->draft->plan : NULL;
     options.draft_gpus = args->draft_gpus.items;
     options.draft_gpu_count = (int)args->draft_gpus.count;
+    options.machines = args->world;
     options.callbacks = console_callbacks();
     return options;
 }
@@ -292,6 +293,11 @@ bool loader_pull(loader *llm, infer_error *error) {
 const char *loader_served_name(const loader *llm) {
     const char *const *names = llm->args->served_names.items;
     return names ? names[0] : llm->name;
+}
+
+bool loader_fetch_weights(loader *llm, infer_error *error) {
+    return fetch(llm, HUB_CONFIG, error) &&
+           (llm->args->random_weights || fetch(llm, HUB_WEIGHTS, error));
 }
 
 int loader_context_limit(const loader *llm) {

@@ -53,6 +53,9 @@ bool loader_open_plan(loader *llm, infer_error *error);
 /* Fetches all that any command reads, from the commit that the hub's revision names now. */
 bool loader_pull(loader *llm, infer_error *error);
 
+/* Fetches the config and the weights, ahead of the steps that need them. */
+bool loader_fetch_weights(loader *llm, infer_error *error);
+
 infer_plan_options loader_plan_options(const loader *llm);
 infer_engine_options loader_engine_options(const loader *llm);
 

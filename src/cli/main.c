@@ -6,6 +6,7 @@
 
 #include "cli/console.h"
 #include "cli/flags.h"
+#include "cli/machines.h"
 
 enum { EXIT_DEADLINE_SECONDS = 30 };
 
@@ -16,20 +17,18 @@ static void save_address_space(void) {
         mallopt(M_ARENA_MAX, 1);
 }
 
-static bool run(const command *chosen, const settings *args, infer_error *error) {
+static bool run(const command *chosen, settings *args, infer_error *error) {
     console_start(args->verbose);
     save_address_space();
     if (args->download_dir && setenv("HF_HUB_CACHE", args->download_dir, true) != 0)
         return FAIL_MEMORY(error);
-    loader llm = {.args = args};
     bool ok = true;
     if (args->help)
         print_help(chosen);
     else if (args->version)
         printf("infer %s\n", infer_version());
     else
-        ok = chosen->run(&llm, error);
-    loader_close(&llm);
+        ok = machines_run(chosen, args, error);
     return ok && console_flush(error);
 }
 
@@ -42,12 +41,12 @@ int main(int count, char **words) {
     arena_free(&args.memory);
     fflush(stdout); /* before the deadline, as its reader may be a pager */
     if (!ok)
-        note("%s", error.message);
+        machines_report(&error);
     /* CUDA's exit handlers wait for the GPUs, and closing the engine may have left one stuck. */
     alarm(EXIT_DEADLINE_SECONDS);
     if (ok)
         return EXIT_SUCCESS;
     if (error.status == INFER_ERROR_DEVICE)
         _Exit(EXIT_FAILURE); /* a failed GPU is not worth that wait */
-    return error.status == INFER_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+    return exit_status_of(&error);
 }

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/machines.h"
 #include "cli/sampling.h"
 #include "server/server.h"
 
@@ -27,6 +28,7 @@ static atomic_bool terminated;
 static void on_terminate(int number) {
     (void)number;
     terminated = true;
+    machines_suspect(); /* NOLINT(bugprone-signal-handler): it only sets a flag */
 }
 
 /* A server that was set up for vLLM must not lose its key here. vLLM takes an empty one as none. */
@@ -131,6 +133,7 @@ static bool serve(loader *llm, guards rules, const listener *listening, infer_er
         .idle_seconds = given_or(args->idle_seconds, DEFAULT_IDLE_SECONDS),
         .callbacks = console_callbacks(),
         .stop = &terminated,
+        .stops_on_failure = args->world != NULL,
     };
     options.defaults.logprobs = -1; /* they change the shape of a reply, so only a client can ask */
     if (args->seed != UNSET)

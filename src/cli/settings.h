@@ -39,6 +39,9 @@ typedef struct {
     int draft_tokens, draft_tp;
     value_list draft_gpus; /* of int32_t */
 
+    int machines, machine_timeout;
+    infer_machines *world; /* not a flag: those machines, once they have met; otherwise NULL */
+
     const char *allreduce;
     bool gpu_plain;
     int gpu_tiles;

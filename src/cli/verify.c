@@ -152,6 +152,7 @@ static settings reference_settings(const loader *llm, size_t tokens) {
     plain.max_sequences = plain.step_tokens = plain.saved_states = UNSET;
     plain.kv_memory = 0;
     plain.gpu_memory_share = UNSET;
+    plain.world = NULL;
     return plain;
 }
 

@@ -27,6 +27,7 @@ struct infer_plan {
     const infer_model *model;
     sharding plan;
     bool deterministic;
+    const char *text;     /* if it was given as one */
     plan_request request; /* that made it, with no callbacks */
     infer_plan_info info;
 };

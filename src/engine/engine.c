@@ -83,12 +83,7 @@ static bool describe_fit(infer_engine *self, const setup *s, infer_error *error)
 static bool open_ranks(infer_engine *self, setup *s, infer_error *error) {
     self->backend = s->spec.backend;
     self->group = s->spec.group;
-    runtime_options options = {.spec = s->spec,
-                               .local_ranks = {0, s->spec.plan->ranks},
-                               .observe = s->options.observe,
-                               .observe_user = s->options.observe_user,
-                               .footprints = s->budget.ranks,
-                               .callbacks = &s->options.callbacks};
+    runtime_options options = setup_runtime_options(s);
     s->spec.group = NULL;
     self->runtime = runtime_open(&options, error);
     return self->runtime && describe(self, s, error);
@@ -96,15 +91,17 @@ static bool open_ranks(infer_engine *self, setup *s, infer_error *error) {
 
 /* Everything between the weights' headers and their data. */
 static bool start_devices(infer_engine *self, setup *s, const infer_plan *plan,
-                          infer_error *error) {
+                          const checkpoint *files, infer_error *error) {
     double start = clock_seconds();
-    if (!setup_choose_devices(s, plan, error) || !setup_budget(s, error))
+    if (!setup_choose_devices(s, plan, error) ||
+        !followers_compare(self->followers, s, plan, files, error) || !setup_budget(s, error))
         return false;
     if (!setup_fits(s))
         return fit_refuse(s, plan, error);
     note_choices(s, plan->model);
-    bool ok =
-        (!s->options.describe_fit || describe_fit(self, s, error)) && open_ranks(self, s, error);
+    bool ok = followers_load(self->followers, s, error) &&
+              (!s->options.describe_fit || describe_fit(self, s, error)) &&
+              open_ranks(self, s, error);
     self->info.device_seconds = clock_seconds() - start;
     return ok;
 }
@@ -113,7 +110,8 @@ static bool load_ranks(infer_engine *self, const setup *s, const checkpoint *fil
                        infer_error *error) {
     double start = clock_seconds();
     if (!checkpoint_check_unchanged(files, error) || !runtime_load(self->runtime, error) ||
-        !checkpoint_check_unchanged(files, error))
+        !checkpoint_check_unchanged(files, error) ||
+        !followers_wait_until_loaded(self->followers, &s->options.callbacks, error))
         return false;
     log_line(&s->options.callbacks, INFER_LOG_DETAIL, "loaded the weights in %.2f s",
              clock_seconds() - start);
@@ -165,11 +163,12 @@ static bool prepare_steps(infer_engine *self, const setup *s, size_t spare_words
         return false;
     if (!scheduler_init(&self->scheduler, limits, choose_scheduling(self, s), &self->memory, error))
         return false;
-    self->scheduler.exact_rows = runtime_exact_rows(self->runtime);
+    self->scheduler.exact_rows = followers_exact_rows(self->followers, self->runtime);
     return true;
 }
 
-static bool start_loop(infer_engine *self, const setup *s, const infer_plan *plan, infer_error *error) {
+static bool start_loop(infer_engine *self, const setup *s, const infer_plan *plan,
+                       infer_error *error) {
     self->tokenizer = s->options.tokenizer;
     self->end_tokens = self->model->end_tokens;
     if (self->tokenizer)
@@ -226,11 +225,14 @@ static bool open_engine(infer_engine *self, const infer_plan *plan,
                         const infer_engine_options *options, infer_error *error) {
     setup s;
     checkpoint files = {0}, draft_files = {0};
-    bool ok = setup_begin(&s, plan, options, error) &&
-              setup_find_weights(&s, plan, &files, error) &&
-              find_draft(self, &s, &draft_files, error) && start_devices(self, &s, plan, error) &&
-              load_draft(self, &s, &draft_files, error) && load_ranks(self, &s, &files, error) &&
-              start_loop(self, &s, plan, error);
+    bool ok =
+        setup_begin(&s, plan, options, error) &&
+        followers_open(&self->followers, &s, plan, error) &&
+        setup_find_weights(&s, plan, &files, error) && find_draft(self, &s, &draft_files, error) &&
+        start_devices(self, &s, plan, &files, error) && load_draft(self, &s, &draft_files, error) &&
+        load_ranks(self, &s, &files, error) && start_loop(self, &s, plan, error);
+    if (!ok)
+        followers_fail(self->followers, error);
     checkpoint_close(&draft_files);
     checkpoint_close(&files);
     setup_end(&s);
@@ -258,6 +260,7 @@ void infer_engine_close(infer_engine *engine) {
         pthread_join(engine->loop, NULL);
     }
     infer_engine_close(engine->speculation.model.engine);
+    followers_close(engine->followers);
     runtime_close(engine->runtime);
     if (engine->group)
         engine->backend->close(engine->group);
@@ -292,5 +295,5 @@ infer_status infer_engine_check(infer_engine *engine, infer_error *error) {
     if (!ok)
         *error = engine->failure;
     pthread_mutex_unlock(&engine->lock);
-    return status_of(ok, error);
+    return status_of(ok && followers_check(engine->followers, error), error);
 }

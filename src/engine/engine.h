@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "engine/api.h"
+#include "engine/machines/lead.h"
 #include "engine/outbox.h"
 #include "engine/reply.h"
 #include "engine/sampler.h"
@@ -46,7 +47,8 @@ struct infer_engine {
     infer_engine_info info;
     const backend *backend;
     device_group *group;
-    runtime *runtime;
+    runtime *runtime;     /* of this machine's ranks */
+    followers *followers; /* the other machines; NULL if there are none */
     pthread_t loop;
     bool loop_started;
     pthread_mutex_t vocabulary_lock; /* the loop never takes it */
@@ -91,11 +93,11 @@ struct infer_request {
 
     /* The loop's own, with `sequence`. */
     reply reply;
-    matcher *matcher; /* NULL without a constraint */
+    matcher *matcher;       /* NULL without a constraint */
     request_drafts *drafts; /* NULL while it has none */
     size_t draft_tokens, accepted_tokens;
     infer_request *drafts_for; /* in a draft model: the request that it is the shadow of */
-    double started;   /* its first step; 0 before that */
+    double started;            /* its first step; 0 before that */
 
     /* Shared. */
     pthread_cond_t changed;

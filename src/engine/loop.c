@@ -36,7 +36,7 @@ static bool take_messages(infer_engine *self) {
 void engine_trim_cache(infer_engine *self) {
     cache_pool *pages = &self->scheduler.cache.pages;
     while (cache_pool_needs_trimming(pages))
-        runtime_discard_pages(self->runtime, cache_pool_trim(pages));
+        followers_discard_pages(self->followers, self->runtime, cache_pool_trim(pages));
 }
 
 /* The oldest in flight is at 0. */
@@ -54,7 +54,7 @@ static bool start_step(infer_engine *self, infer_error *error) {
     engine_trim_cache(self); /* only now, so that the step's new sequences found their prefixes */
     engine_build_batch(self, step);
     scheduler_advance(&self->scheduler);
-    bool ok = runtime_start(self->runtime, self->batch, error);
+    bool ok = followers_start(self->followers, self->runtime, self->batch, step->is_prefill, error);
     pthread_mutex_lock(&self->lock);
     trial_count_work(self, step);
     pthread_mutex_unlock(&self->lock);
@@ -69,8 +69,8 @@ static bool can_run_ahead(infer_engine *self) {
     const scheduler *schedule = &self->scheduler;
     bool steady =
         self->backend->queues_work && self->info.pp == 1 && self->batch->header.logit_rows == 0 &&
-        self->model->bans.bad_word_count <= MAX_BANS &&
-        schedule->running_count > 0 && scheduler_has_room(schedule) &&
+        self->model->bans.bad_word_count <= MAX_BANS && schedule->running_count > 0 &&
+        scheduler_has_room(schedule) &&
         (!schedule->waiting_count || schedule->running_count == schedule->limits.sequences);
     for (sequence *s = TAILQ_FIRST(&schedule->running); steady && s; s = TAILQ_NEXT(s, link))
         steady = s->length - s->computed <= 1 && !request_needs_logits(request_of(s)) &&
@@ -99,7 +99,8 @@ static void count_step(infer_engine *self, const engine_step *step) {
     double now = clock_seconds();
     infer_engine_stats *stats = &self->stats;
     pthread_mutex_lock(&self->lock);
-    *(step->is_prefill ? &stats->prefill_tokens : &stats->decode_tokens) += (uint64_t)(step->rows - step->drafts);
+    *(step->is_prefill ? &stats->prefill_tokens : &stats->decode_tokens) +=
+        (uint64_t)(step->rows - step->drafts);
     stats->draft_tokens += (uint64_t)step->drafts;
     *(step->is_prefill ? &stats->prefill_seconds : &stats->decode_seconds) += now - self->clock;
     trial_count_time(self, step, now - self->clock);
@@ -112,7 +113,7 @@ static void count_step(infer_engine *self, const engine_step *step) {
 static bool finish_step(infer_engine *self, infer_error *error) {
     engine_step *step = step_at(self, 0);
     step_results results;
-    if (!runtime_finish(self->runtime, &results, error))
+    if (!followers_finish(self->followers, self->runtime, step->is_prefill, &results, error))
         return false;
     count_step(self, step);
     for (const step_entry *e = step->entries; e < step->entries + step->count; e++)
@@ -157,6 +158,8 @@ void *engine_loop(void *engine) {
         pthread_mutex_unlock(&self->lock);
         infer_error error;
         bool ok = !busy || run_steps(self, &error);
+        if (!ok)
+            followers_fail(self->followers, &error);
         if (!busy)
             engine_trim_cache(self);
         pthread_mutex_lock(&self->lock);

@@ -168,6 +168,9 @@ static bool read_request(infer_plan *self, infer_plan_options *options, infer_er
         !check_quantize(&self->model->model, options->quantize, error) ||
         !plan_file_read(file, &self->memory, options->path, options->text, callbacks, error))
         return false;
+    if (options->text &&
+        !(self->text = arena_copy(&self->memory, options->text, strlen(options->text), error)))
+        return false;
     take_sizes(options, file);
     cut_context(self, &file->run, callbacks);
     if (options->tensor_split)

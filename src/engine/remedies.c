@@ -287,7 +287,7 @@ static void offer_ranks(const adviser *a, int tp, const uint64_t *unequal_sizes)
 static bool try_other_sizes(adviser *a) {
     const sharding *now = &a->plan->plan;
     bool described = a->asked->rank_bytes, unequal = described && !has_equal_memories(a);
-    bool exhausted = described && has_shared_memory(a->asked);
+    bool exhausted = a->asked->peers || (described && has_shared_memory(a->asked));
     uint64_t sizes[INFER_MAX_RANKS];
     double shares[INFER_MAX_RANKS];
     plan_request request = a->plan->request;

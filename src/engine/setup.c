@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "engine/machines/machines.h"
 
 static const infer_engine_options DEFAULT_OPTIONS = {
     .size = sizeof(infer_engine_options), .max_sequences = 1, .saved_states = -1};
@@ -130,19 +131,21 @@ bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *erro
     group_options wanted = {.ranks = plan->plan.ranks,
                             .stages = plan->plan.pp,
                             .threads = o->threads,
-                            .kernels = o->cpu_kernels,
+                            .kernels = machines_choose_kernels(o),
                             .float32 = o->float32,
                             .gpus = o->gpus,
                             .gpu_count = o->gpu_count,
                             .callbacks = &o->callbacks,
                             .reference = cpu_backend(),
-                            .switches = {o->gpu_plain, oneshot, o->gpu_tiles}};
+                            .switches = {o->gpu_plain, oneshot, o->gpu_tiles},
+                            .peers = self->peers};
     wanted.switches.oneshot_may_fall_back = allreduce != INFER_ALLREDUCE_ONESHOT;
     wanted.switches.deterministic = plan->deterministic;
     self->spec.group = api ? api->open(&wanted, error) : NULL;
     if (!self->spec.group)
         return false;
-    for (int rank = 0; rank < wanted.ranks; rank++) {
+    infer_range own = peers_own_ranks(wanted.peers, wanted.ranks);
+    for (int rank = own.first; rank < own.end; rank++) {
         api->describe(self->spec.group, rank, &self->devices[rank]);
         if (self->rank_bytes)
             resize_device(self, rank);
@@ -173,6 +176,16 @@ bool setup_budget(setup *self, infer_error *error) {
              !budget_is_capped(&self->budget) && api->shrink_workspace &&
              api->shrink_workspace(self->spec.group, &self->options.callbacks));
     return true;
+}
+
+runtime_options setup_runtime_options(const setup *self) {
+    const infer_engine_options *o = &self->options;
+    return (runtime_options){.spec = self->spec,
+                             .local_ranks = peers_own_ranks(self->peers, self->spec.plan->ranks),
+                             .observe = o->observe,
+                             .observe_user = o->observe_user,
+                             .footprints = self->budget.ranks,
+                             .callbacks = &o->callbacks};
 }
 
 void setup_end(setup *self) {

@@ -3,6 +3,7 @@
 
 #include "engine/api.h"
 #include "runtime/budget.h"
+#include "runtime/runtime.h"
 
 typedef struct setup {
     infer_engine_options options;
@@ -10,6 +11,7 @@ typedef struct setup {
     const uint64_t *rank_bytes;
     const int *memory_ids;
     bool holds_all; /* to fit is to hold all the sequences at once; an engine needs room for one */
+    peers *peers;   /* only for an engine that is to run on several machines */
     arena scratch;
     device_facts devices[INFER_MAX_RANKS];
     runtime_spec spec;
@@ -24,12 +26,14 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
 /* Takes the weights' formats from the checkpoint, unless they are random. Close `files` in any
  * case. */
 bool setup_find_weights(setup *self, const infer_plan *plan, checkpoint *files, infer_error *error);
-/* Chooses the back end, and opens the spec's group. */
+/* Chooses the back end, opens the spec's group, and describes this machine's devices. */
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error);
 /* Makes the budget. A copy of a setup may do so too, with another request. */
 bool setup_lay_out(setup *self, infer_error *error);
 /* The same; but rather than not fit, the group gives up the workspace that is only for speed. */
 bool setup_budget(setup *self, infer_error *error);
+/* For this machine's ranks. They borrow from the setup until the weights are loaded. */
+runtime_options setup_runtime_options(const setup *self);
 /* Also closes the group, unless the caller has taken it and left NULL. */
 void setup_end(setup *self);
 

@@ -15,7 +15,7 @@ bool trial_prepare(infer_engine *self) {
     trial_state *trial = &self->trial;
     self->scheduler.prompts_first = trial->active;
     speculation_set_watched(self, trial->active);
-    runtime_set_timing(self->runtime, trial_timing(self));
+    followers_set_timing(self->followers, self->runtime, trial_timing(self), trial->active);
     if (self->stats.waiting >= trial->awaited || self->cancellations)
         trial->awaited = 0;
     return trial->awaited > 0;
@@ -61,8 +61,10 @@ void infer_engine_begin_trial(infer_engine *engine, int requests, bool profile) 
 
 void infer_engine_end_trial(infer_engine *engine, infer_trial *trial) {
     pthread_mutex_lock(&engine->lock);
-    sized_copy(trial, &engine->trial.work);
+    infer_trial work = engine->trial.work;
     engine->trial = (trial_state){0};
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
+    followers_add_work(engine->followers, &work);
+    sized_copy(trial, &work);
 }

@@ -112,11 +112,15 @@ static bool measure_ranks(budget *self, runtime_spec *spec, infer_error *error) 
     }
     spec->limits.counted_tokens = most_counted_tokens(self);
     self->workspace_bytes = spec->backend->workspace_bytes(spec->group, &spec->limits);
-    for (int rank = 0; rank < spec->plan->ranks; rank++)
-        self->needs[rank].fixed +=
-            self->workspace_bytes + (self->on_host ? stack_bytes(self->devices[rank].threads) : 0);
-    if (self->devices[0].host_memory)
-        self->needs[0].fixed += engine_bytes(spec);
+    for (int rank = 0; rank < spec->plan->ranks; rank++) {
+        const device_facts *facts = &self->devices[rank];
+        bool is_elsewhere = facts->workspace_bytes > 0;
+        self->needs[rank].fixed += (is_elsewhere ? facts->workspace_bytes : self->workspace_bytes) +
+                                   (self->on_host ? stack_bytes(facts->threads) : 0);
+        if (facts->host_memory &&
+            (rank == 0 || (is_elsewhere && facts->memory_id != facts[-1].memory_id)))
+            self->needs[rank].fixed += engine_bytes(spec); /* a follower's are no larger */
+    }
     return true;
 }
 

@@ -11,6 +11,12 @@ int profile_slot(const call *c) {
     return c->kind == OP_LINEAR && c->on_outputs ? SLOT_HEAD : (int)OP_TABLE[c->kind].slot;
 }
 
+const char *profile_slot_name(int slot) {
+    if (slot >= SLOT_POINTWISE + POINTWISE_FNS)
+        return NULL;
+    return slot < SLOT_POINTWISE ? SLOT_NAMES[slot] : pointwise_name(slot - SLOT_POINTWISE);
+}
+
 double profile_collective_seconds(const infer_op_work ops[INFER_MAX_OPS]) {
     return ops[SLOT_ALL_REDUCE].seconds + ops[SLOT_ALL_GATHER].seconds;
 }
@@ -28,7 +34,7 @@ void profile_count(const binding *bound, infer_range calls, dtype cache_type, co
         int rows = c->on_outputs ? step->outputs : step->rows, slot = profile_slot(c);
         if (rows == 0 || slot == SLOT_NONE)
             continue;
-        ops[slot].name = slot < SLOT_POINTWISE ? SLOT_NAMES[slot] : pointwise_name(c->pointwise.fn);
+        ops[slot].name = profile_slot_name(slot);
         add_work(&ops[slot], work_of_rows(&info->cost, info->matrix_bytes, rows));
         for (int sequence = 0; info->state.kind != STATE_NONE && sequence < step->sequences;
              sequence++) {

@@ -5,6 +5,8 @@
 
 /* A call's place in an array of INFER_MAX_OPS infer_op_work. */
 int profile_slot(const call *c);
+/* NULL for a place that no call has. */
+const char *profile_slot_name(int slot);
 
 double profile_collective_seconds(const infer_op_work ops[INFER_MAX_OPS]);
 

@@ -6,7 +6,6 @@ enum { PARSERS = 4 };
 
 static const struct timespec SWEEP_PERIOD = {.tv_nsec = (long)(SWEEP_SECONDS * 1e9)};
 
-/* After a rank has failed the server stays up, so that /health can say so. */
 static void wait_for_stop(server *self) {
     bool healthy = true;
     while (!*self->options.stop) {
@@ -14,6 +13,8 @@ static void wait_for_stop(server *self) {
         connections_sweep(&self->connections, SWEEP_SECONDS);
         infer_error failure;
         if (healthy && infer_engine_check(self->options.engine, &failure) != INFER_OK) {
+            if (self->options.stops_on_failure)
+                return;
             log_line(&self->options.callbacks, INFER_LOG_NOTE,
                      "no request can run until a restart: %s", failure.message);
             healthy = false;

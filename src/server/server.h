@@ -23,6 +23,7 @@ typedef struct {
     int max_queue, max_connections, idle_seconds;
     infer_callbacks callbacks; /* `log` is called from any thread */
     const atomic_bool *stop;   /* once it is set, the running requests finish and no more start */
+    bool stops_on_failure; /* of the engine; otherwise it stays up, so that /health can say so */
 } server_options;
 
 /* Serves on an open listener until it is stopped. Fails if the engine failed on the way. */

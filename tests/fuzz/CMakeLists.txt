@@ -21,7 +21,8 @@ set(readers
   server/responses_request
   engine/constraint_api engine/markup_api engine/reply engine/token_bans runtime/sources
   cli/arguments cli/config_file cli/flags cli/input cli/operands cli/parser cli/values
-  cli/vllm/flags cli/vllm/translate)
+  cli/vllm/flags cli/vllm/translate
+  engine/machines/check_batch engine/machines/compare machines/host)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers})
 target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup infer_grammar

@@ -221,6 +221,16 @@ def reply_seeds() -> Seeds:
         yield from ((source, "", start + marked) for start in ("", "<think>a "))
 
 
+def machines_seeds() -> Seeds:
+    """A fingerprint; and a batch of two rows and one output, as src/backend/batch.h lays it out."""
+    yield ("the plan's tp", "2", "config.json's vocab_size", "#1f", "")
+    header = [2, 1, 1, 0, 1, 2, 2, 2, 0, 2, 0, 0]
+    rows_and_sequences = [5, -1, 3, 4, 0, 0, 0, 2, 1, 0, 0]
+    outputs = [1, 1, *[0] * 9, 0, 2, *[0] * 8]
+    words = [*header, *rows_and_sequences, *outputs, 0, 1, 6, 7, 4, 1]
+    yield (struct.pack(f"<{len(words)}i", *words).decode(errors="surrogateescape"),)
+
+
 @dataclass(frozen=True)
 class Target:
     seeds: Callable[[], Seeds]
@@ -263,5 +273,6 @@ TARGETS = {
     "reply": Target(reply_seeds, ("src/markup/*.c",), ("<think>", "<tool_call>", "</tool_call>")),
     "schema": Target(schema_seeds, ("src/grammar/schema*.c", "src/grammar/formats.c")),
     "regex": Target(regex_seeds, ("src/grammar/regex.c",), ("{2,5}", "[^", "\\d", "\\ud83d")),
+    "machines": Target(machines_seeds, ("src/engine/machines/fingerprint.c",)),
     "request": Target(request_seeds, ("src/server/*.c", "src/frontend/request_json.c")),
 }

@@ -43,6 +43,7 @@ ALLOWED = {
         "src/readers/quantizer.h",
     ),
     "src/backend/": (*BASE, "kernels/"),
+    "src/machines/": (*BASE, "src/backend/peers.h"),
     "src/runtime/": (
         *BASE,
         *("src/graph/", "src/plan/", "src/checkpoint/", "src/readers/", "src/backend/"),
@@ -54,6 +55,7 @@ ALLOWED = {
         *BASE,
         *("src/checkpoint/", "src/text/", "src/markup/", "src/graph/", "src/models/"),
         *("src/grammar/", "src/plan/", "src/backend/", "src/runtime/", "src/speculation/"),
+        "src/machines/",
     ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,
@@ -70,6 +72,7 @@ LIBRARY_USERS = {
     "yaml": ("src/plan/",),
     "pcre2": ("src/text/", "src/readers/names.c"),
     "microhttpd": ("src/server/",),
+    "mpi": ("src/machines/mpi/",),
     "curl": ("src/hub/",),
     "histedit": ("src/cli/generate/",),
     "openssl": ("src/frontend/", "src/server/", "src/hub/", "src/cli/batch/"),

@@ -34,11 +34,11 @@ class Library(unittest.TestCase):
     def test_it_has_a_versioned_soname(self):
         self.assertRegex(output_of("objdump", "-p", LIBRARY), r"SONAME\s+libinfer\.so\.\d")
 
-    def test_it_starts_without_nvidias_libraries(self):
+    def test_it_starts_without_nvidias_libraries_or_mpi(self):
         for path in (LIBRARY, BUILD / "infer"):
             needed = re.findall(r"NEEDED\s+(\S+)", output_of("objdump", "-p", path))
             self.assertIn("libc.so.6", needed)
-            self.assertNotRegex(" ".join(needed), r"cuda|cublas|nccl|libnv")
+            self.assertNotRegex(" ".join(needed), r"cuda|cublas|nccl|libnv|mpi")
 
     def test_no_library_is_sought_in_the_working_folder(self):
         listing = output_of("objdump", "-p", BUILD / "infer", *BUILD.glob("libinfer*.so"))

@@ -2,8 +2,11 @@
 
 #include "allocation.h"
 #include "elements.h"
+#include "mail.h"
 
 #include <algorithm>
+#include <cstring>
+#include <unistd.h>
 
 namespace sim {
 namespace {
@@ -97,6 +100,48 @@ bool meets_fault(Clique &clique) {
     return faulty;
 }
 
+/* ---- Ranks in other processes, which mail their calls with their data ---- */
+
+std::vector<char> to_mail(const Collective &call) {
+    Access access(HOST);
+    size_t bytes = call.count * size_of(call.type);
+    std::vector<char> mail(sizeof call + bytes);
+    memcpy(mail.data(), &call, sizeof call);
+    std::copy_n(static_cast<const char *>(call.send), bytes, mail.data() + sizeof call);
+    return mail;
+}
+
+Collective from_mail(const std::vector<char> &mail) {
+    Collective call;
+    memcpy(&call, mail.data(), sizeof call);
+    call.send = mail.data() + sizeof call;
+    call.receive = nullptr;
+    return call;
+}
+
+void tell_other_processes(const Clique &clique, int index, uint64_t turn) {
+    std::set<int> told = {0};
+    for (const Rank &other : clique.ranks)
+        if (told.insert(other.process).second)
+            post_mail(clique.mail_name("call", turn, index, other.process),
+                      to_mail(*clique.ranks[index].arrived));
+}
+
+void hear_other_processes(Clique &clique) {
+    for (int index = 0; index < static_cast<int>(clique.ranks.size()); index++) {
+        Rank &rank = clique.ranks[index];
+        if (!rank.process || rank.arrived)
+            continue;
+        if (auto mail = take_mail(clique.mail_name("call", rank.completed + 1, index, getpid()))) {
+            rank.contents = std::move(*mail);
+            check_match(clique, index, from_mail(rank.contents));
+            rank.arrived = from_mail(rank.contents);
+        }
+    }
+}
+
+/* ---- Collectives ---- */
+
 /* Runs the collective at which every rank has arrived. */
 void complete(Clique &clique) {
     Machine &state = machine();
@@ -112,7 +157,8 @@ void complete(Clique &clique) {
     for (Rank &rank : clique.ranks) {
         if (faulty && &rank == &clique.ranks.back() && !result.empty())
             result[size_of(rank.arrived->type) - 1] ^= EXPONENT_BIT;
-        std::copy(result.begin(), result.end(), static_cast<char *>(rank.arrived->receive));
+        if (!rank.process)
+            std::copy(result.begin(), result.end(), static_cast<char *>(rank.arrived->receive));
         rank.arrived.reset();
         rank.completed++;
     }
@@ -130,6 +176,8 @@ struct Participation {
         Rank &rank = clique->ranks[index];
         if (turn == 0 && !rank.arrived && !rank.ended)
             arrive(rank);
+        if (turn > rank.completed && !rank.ended)
+            complete_if_all_are_there();
         return rank.ended || (turn && rank.completed >= turn) ? Progress::DONE : Progress::BLOCKED;
     }
 
@@ -138,8 +186,13 @@ struct Participation {
         rank.arrived = call;
         turn = rank.completed + 1;
         note_movement();
+        tell_other_processes(*clique, index, turn);
+    }
+
+    void complete_if_all_are_there() const {
+        hear_other_processes(*clique);
         auto is_there = [](const Rank &other) {
-            return other.arrived && !machine().devices[other.device].lost;
+            return other.arrived && (other.process || !machine().devices[other.device].lost);
         };
         if (!clique->stalled && std::all_of(clique->ranks.begin(), clique->ranks.end(), is_there))
             complete(*clique);
@@ -178,6 +231,8 @@ struct MessageEnd {
         bool ended = clique->ranks[index].ended;
         if (turn == 0 && !ended)
             arrive(link);
+        if (!ended && link.completed < turn && clique->ranks[call.peer].process)
+            follow_mail(link);
         return ended || link.completed >= turn ? Progress::DONE : Progress::BLOCKED;
     }
 
@@ -186,9 +241,21 @@ struct MessageEnd {
         turn = link.completed + 1;
         note_movement();
         const Rank &peer = clique->ranks[call.peer];
+        if (peer.process && call.kind == Collective::SEND)
+            post_mail(clique->mail_name("message", turn, index, call.peer), to_mail(call));
         if (!clique->stalled && link.arrived[0] && link.arrived[1] && !peer.ended &&
             !machine().devices[peer.device].lost)
             deliver(*clique, link);
+    }
+
+    /* A send ends once the other process has read it. */
+    void follow_mail(Link &link) const {
+        if (call.kind == Collective::SEND) {
+            link.completed += !mail_is_unread(clique->mail_name("message", turn, index, call.peer));
+        } else if (auto mail = take_mail(clique->mail_name("message", turn, call.peer, index))) {
+            link.arrived[0] = from_mail(*mail);
+            deliver(*clique, link);
+        }
     }
 };
 

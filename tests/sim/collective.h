@@ -32,6 +32,8 @@ struct Link {
 struct Rank {
     int device = HOST; /* until it joins */
     bool ended = false;
+    int process = 0;                   /* its id, if the rank is in another one */
+    std::vector<char> contents;        /* the mail from there that `arrived` points into */
     std::optional<Collective> arrived; /* where its stream waits for the others */
     uint64_t completed = 0;
     std::set<std::pair<Collective::Kind, size_t>> connections; /* by kind and count */
@@ -43,6 +45,12 @@ struct Clique {
     ncclResult_t error = ncclSuccess;
     bool stalled = false;
     std::map<std::pair<int, int>, Link> links;
+    std::string mail_prefix; /* if it was made from a unique id */
+
+    std::string mail_name(const char *kind, uint64_t number, int from, int to) const {
+        return format("%s.%s%ju.%d.%d", mail_prefix.c_str(), kind, uintmax_t{number}, from, to)
+            .c_str();
+    }
 
     Link &link_of(int rank, const Collective &call) {
         return links[call.kind == Collective::SEND ? std::pair(rank, call.peer)

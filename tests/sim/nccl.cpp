@@ -1,8 +1,10 @@
 /* NCCL's calls: blocking communicators, groups and errors. */
 #include "collective.h"
+#include "mail.h"
 
 #include <algorithm>
 #include <cstring>
+#include <unistd.h>
 #include <utility>
 
 using namespace sim;
@@ -18,8 +20,7 @@ struct Communicator {
 using CommunicatorRef = std::shared_ptr<Communicator>;
 
 Handles<ncclComm_t, Communicator> communicators("ncclCommInitRank", ncclInvalidArgument);
-std::map<uint64_t, std::shared_ptr<Clique>> forming; /* by their unique ids */
-uint64_t issued_ids = 0;
+std::map<std::string, std::shared_ptr<Clique>> cliques; /* by unique id; null once they formed */
 
 struct Operation {
     CommunicatorRef communicator;
@@ -30,6 +31,13 @@ struct Operation {
 
 thread_local int group_depth = 0;
 thread_local std::vector<Operation> group;
+/* A call of ncclCommInitRank, which ends with its group. */
+struct Joining {
+    CommunicatorRef communicator;
+    ncclComm_t *handle;
+};
+
+thread_local std::vector<Joining> joinings;
 thread_local int group_error = ncclSuccess;
 
 template <class Body>
@@ -61,9 +69,8 @@ bool is_formed(const Clique &clique) {
 void refuse_shared_gpus(Clique &clique) {
     std::set<int> devices;
     for (const Rank &rank : clique.ranks)
-        devices.insert(rank.device);
-    if (devices.size() < clique.ranks.size())
-        clique.error = ncclInvalidUsage;
+        if (!rank.process && !devices.insert(rank.device).second)
+            clique.error = ncclInvalidUsage;
 }
 
 void require_healthy(const Clique &clique) {
@@ -83,6 +90,53 @@ CommunicatorRef join(const std::shared_ptr<Clique> &clique, int rank, int device
     return std::make_shared<Communicator>(Communicator{clique, rank});
 }
 
+/* Each process is a machine with GPUs of its own. */
+struct Greeting {
+    int process, size;
+};
+
+void greet_others(const Communicator &member) {
+    const Clique &clique = *member.clique;
+    Greeting greeting = {getpid(), static_cast<int>(clique.ranks.size())};
+    const char *bytes = reinterpret_cast<const char *>(&greeting);
+    for (int to = 0; to < greeting.size; to++)
+        post_mail(clique.mail_name("join", 0, member.rank, to), {bytes, bytes + sizeof greeting});
+}
+
+bool hear_greeting(Clique &clique, int from, int to) {
+    auto mail = take_mail(clique.mail_name("join", 0, from, to));
+    if (!mail)
+        return false;
+    Greeting greeting;
+    memcpy(&greeting, mail->data(), sizeof greeting);
+    require(static_cast<size_t>(greeting.size) == clique.ranks.size(), ncclInvalidArgument,
+            "the ranks disagree on their number");
+    if (greeting.process != getpid() && !clique.ranks[from].process) {
+        clique.ranks[from].process = greeting.process;
+        clique.joined++;
+        expect_other_processes();
+    }
+    return true;
+}
+
+void finish_joining(const std::vector<Joining> &calls) {
+    for (const Joining &call : calls)
+        greet_others(*call.communicator);
+    for (const Joining &call : calls) {
+        Clique &clique = *call.communicator->clique;
+        for (int from = 0; from < static_cast<int>(clique.ranks.size()); from++)
+            wait_until([&] { return hear_greeting(clique, from, call.communicator->rank); },
+                       "every rank to join NCCL");
+    }
+    for (const Joining &call : calls) {
+        Clique &clique = *call.communicator->clique;
+        cliques[clique.mail_prefix] = nullptr;
+        refuse_shared_gpus(clique);
+        require_healthy(clique);
+        *call.handle = communicators.add(call.communicator);
+    }
+}
+
 /* The first call of each kind and size may connect the ranks, and then waits for all of them. */
 void connect(const std::vector<Operation> &operations) {
     std::vector<CommunicatorRef> connecting;
@@ -95,7 +149,8 @@ void connect(const std::vector<Operation> &operations) {
     for (const CommunicatorRef &communicator : connecting) {
         const auto &ranks = communicator->clique->ranks;
         auto is_there = [&](const Rank &other) {
-            return other.connections.size() >= ranks[communicator->rank].connections.size();
+            return other.process ||
+                   other.connections.size() >= ranks[communicator->rank].connections.size();
         };
         wait_until([&] { return std::all_of(ranks.begin(), ranks.end(), is_there); },
                    "every rank to make the NCCL call that connects them");
@@ -110,6 +165,8 @@ void connect_links(const std::vector<Operation> &operations) {
             continue;
         Link &link = communicator->clique->link_of(communicator->rank, call);
         link.connected[call.kind == Collective::RECEIVE] = true;
+        if (communicator->clique->ranks[call.peer].process)
+            link.connected[call.kind == Collective::SEND] = true;
         used.push_back(&link);
     }
     for (const Link *link : used) {
@@ -134,8 +191,10 @@ void flush_group() {
     if (group_depth > 0)
         return;
     auto operations = std::exchange(group, {});
+    auto joining = std::exchange(joinings, {});
     int error = std::exchange(group_error, ncclSuccess);
     if (error == ncclSuccess) {
+        finish_joining(joining);
         connect(operations);
         connect_links(operations);
     }
@@ -147,16 +206,15 @@ void flush_group() {
 }
 
 std::shared_ptr<Clique> clique_for(const ncclUniqueId &id, int size) {
-    uint64_t number = 0;
-    memcpy(&number, id.internal, sizeof number);
-    require(forming.count(number), ncclInvalidArgument, "the id is not new from ncclGetUniqueId");
-    auto clique = forming[number];
+    std::string prefix(id.internal, strnlen(id.internal, sizeof id.internal));
+    require(is_mail_prefix(prefix), ncclInvalidArgument, "the id is not from ncclGetUniqueId");
+    auto clique = cliques.try_emplace(prefix, std::make_shared<Clique>()).first->second;
+    require(clique != nullptr, ncclInvalidArgument, "the id has been used already");
+    clique->mail_prefix = prefix;
     if (clique->ranks.empty())
         clique->ranks.resize(size);
     require(clique->ranks.size() == static_cast<size_t>(size), ncclInvalidArgument,
             "the ranks disagree on their number");
-    if (clique->joined + 1 == clique->ranks.size())
-        forming.erase(number);
     return clique;
 }
 
@@ -207,20 +265,20 @@ ncclResult_t ncclGetVersion(int *version) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
     return nccl_call(__func__, [&] {
-        forming[++issued_ids] = std::make_shared<Clique>();
         *id = {};
-        memcpy(id->internal, &issued_ids, sizeof issued_ids);
+        new_mail_prefix().copy(id->internal, sizeof id->internal - 1);
     });
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *handle, int size, ncclUniqueId id, int rank) {
-    return nccl_call(__func__, [&] {
+    ncclResult_t result = nccl_call(__func__, [&] {
         require(rank >= 0 && rank < size, ncclInvalidArgument, "the rank is out of range");
-        auto communicator = join(clique_for(id, size), rank, current_device);
-        wait_until([&] { return is_formed(*communicator->clique); }, "every rank to join NCCL");
-        require_healthy(*communicator->clique);
-        *handle = communicators.add(communicator);
+        joinings.push_back({join(clique_for(id, size), rank, current_device), handle});
+        flush_group();
     });
+    if (group_depth > 0 && result != ncclSuccess)
+        group_error = result;
+    return result;
 }
 
 /* It leaves the last device current, as nothing says that it may not. */

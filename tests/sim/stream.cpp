@@ -11,6 +11,7 @@ Handles<cudaStream_t, Stream> handles("cudaStreamCreate", cudaErrorInvalidResour
 std::vector<StreamRef> streams; /* a destroyed one stays until its work is done */
 StreamRef default_streams[MAX_DEVICES];
 uint64_t movements = 0;
+bool has_other_processes = false;
 
 StreamRef make_stream() {
     auto is_finished = [](const StreamRef &old) {
@@ -100,6 +101,16 @@ bool reach_and_tell(const Mark &mark) {
     if (movements != before)
         machine().progress.notify_all();
     return reached;
+}
+
+/* It keeps the lock, and so this process's other threads out. */
+bool reach_alone(const Mark &mark) {
+    for (int64_t naps = 0; !reach_and_tell(mark); naps++) {
+        if (!has_other_processes || naps > machine().patience / NAP)
+            return false;
+        std::this_thread::sleep_for(NAP);
+    }
+    return true;
 }
 
 void push(Stream &stream, Work work) {
@@ -217,11 +228,15 @@ void synchronise_implicitly(const char *cause) {
     const Machine &state = machine();
     auto is_lost = [](const Device &device) { return device.lost; };
     for (const StreamRef &stream : streams)
-        if (stream->device == current_device && !reach_and_tell({stream, stream->end_of_needs}) &&
+        if (stream->device == current_device && !reach_alone({stream, stream->end_of_needs}) &&
             !state.stalled_on_purpose &&
             std::none_of(std::begin(state.devices), std::end(state.devices), is_lost))
             die("deadlock: %s waits for GPU %d, where %s waits for work that is not yet launched",
                 cause, current_device, stream->queue.front().name);
+}
+
+void expect_other_processes() {
+    has_other_processes = true;
 }
 
 bool poll(const Mark &mark) {

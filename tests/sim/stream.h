@@ -85,6 +85,10 @@ void wait_until(const std::function<bool()> &ready, const char *what);
  * a further launch. */
 void synchronise_implicitly(const char *cause);
 
+/* From now on, that launch may also come from another process, which the driver does not keep out.
+ */
+void expect_other_processes();
+
 /* The same as finish, but soon gives up. */
 bool poll(const Mark &mark);
 

@@ -7,14 +7,21 @@
 
 enum { DEFAULT_STEP_TOKENS = 512, MIXED_STEP_TOKENS = 32, MOST_PREFETCHING_ROWS = 2 };
 
+void cpu_kernel_names(char names[KERNEL_NAMES_BYTES]) {
+    kernel_set kernels;
+    names[0] = '\0';
+    for (int i = 0; supported_kernel_set(i, &kernels); i++) {
+        size_t used = strlen(names);
+        snprintf(names + used, KERNEL_NAMES_BYTES - used, "%s%s", i ? ", " : "", kernels.name);
+    }
+}
+
 static bool choose_kernels(const char *name, kernel_set *kernels, infer_error *error) {
-    char names[128] = "";
-    for (int i = 0; supported_kernel_set(i, kernels); i++) {
+    for (int i = 0; supported_kernel_set(i, kernels); i++)
         if (!name || strcmp(name, kernels->name) == 0)
             return true;
-        size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", kernels->name);
-    }
+    char names[KERNEL_NAMES_BYTES];
+    cpu_kernel_names(names);
     return FAIL(error, INFER_ERROR_ARGUMENT, "this CPU has no kernel set \"%s\"; choose from %s",
                 name, names);
 }
@@ -30,30 +37,60 @@ static device_group *open_group(const group_options *options, infer_error *error
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    int cores = resources_cores("");
-    int threads = MAX(options->threads > 0 ? options->threads : cores, options->ranks);
+    peers *others = options->peers;
+    infer_range own = peers_own_ranks(others, options->ranks);
+    int cores = resources_cores("") / (others ? __builtin_popcountll(others->same_cores) : 1);
+    int threads = MAX(options->threads > 0 ? options->threads : cores, own.end - own.first);
     *group = (cpu_group){
         .kernels = kernels,
         .ranks = options->ranks,
         .stage_ranks = ranks_of_stage(options),
+        .own = own,
+        .peers = others,
         .threads = threads,
         .deterministic = options->switches.deterministic,
         .spin = threads <= cores,
     };
-    for (int first = 0; first < group->ranks; first += group->stage_ranks)
-        group->stages[first / group->stage_ranks] = (cpu_stage){
-            {.threads = group->stage_ranks, .spin = group->spin}, group->buffers + first};
+    for (int first = 0; first < group->ranks; first += group->stage_ranks) {
+        int here = MIN(first + group->stage_ranks, own.end) - MAX(first, own.first);
+        group->stages[first / group->stage_ranks] =
+            (cpu_stage){{.threads = here, .spin = group->spin}, group->buffers + first};
+    }
     return group;
 }
 
+static int own_ranks(const cpu_group *group) {
+    return group->own.end - group->own.first;
+}
+
 static int threads_of(const cpu_group *group, int rank) {
-    return group->threads / group->ranks + (rank < group->threads % group->ranks);
+    int ranks = own_ranks(group);
+    return group->threads / ranks + (rank - group->own.first < group->threads % ranks);
+}
+
+/* Processes on one host share its memory by their numbers of ranks. */
+static uint64_t free_bytes(const cpu_group *group) {
+    if (!group->peers)
+        return resources_free_bytes("");
+    int on_host = peers_count_ranks(group->peers, group->ranks, group->peers->same_host);
+    return resources_free_share("", (double)own_ranks(group) / on_host);
+}
+
+static void join_node(const cpu_group *group, int rank) {
+    if (!group->peers) {
+        resources_join_node("", rank, group->ranks);
+        return;
+    }
+    uint64_t alike = group->peers->same_cores;
+    int before = peers_count_ranks(group->peers, group->ranks, peers_before(group->peers, alike));
+    resources_join_node("", before + rank - group->own.first,
+                        peers_count_ranks(group->peers, group->ranks, alike));
 }
 
 static void describe(const device_group *handle, int rank, device_facts *facts) {
     const cpu_group *group = handle;
     *facts = (device_facts){
-        .free_bytes = resources_free_bytes(""),
+        .free_bytes = free_bytes(group),
         .threads = threads_of(group, rank),
         .host_memory = true,
     };
@@ -65,6 +102,8 @@ static void describe(const device_group *handle, int rank, device_facts *facts) 
 static void abort_group(device_group *handle) {
     cpu_group *group = handle;
     atomic_store(&group->aborted, true);
+    if (group->peers)
+        group->peers->cancel(group->peers);
     for (int rank = 0; rank < group->ranks; rank++) {
         barrier_abort(&group->stages[rank / group->stage_ranks].barrier);
         handoff_abort(&group->sent[rank]);
@@ -101,8 +140,10 @@ static size_t place_workspace(cpu_device *self, const step_limits *limits, int t
     return from.bytes;
 }
 
-static size_t workspace_bytes(const device_group *group, const step_limits *limits) {
-    return place_workspace(&(cpu_device){0}, limits, threads_of(group, 0), (workspace){0});
+static size_t workspace_bytes(const device_group *handle, const step_limits *limits) {
+    const cpu_group *group = handle;
+    int most_threads = threads_of(group, group->own.first);
+    return place_workspace(&(cpu_device){0}, limits, most_threads, (workspace){0});
 }
 
 static bool allocate_workspace(cpu_device *self, const step_limits *limits, int threads,
@@ -132,7 +173,7 @@ static device *attach(device_group *handle, int rank, const step_limits *limits,
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    resources_join_node("", rank, group->ranks);
+    join_node(group, rank);
     int threads = threads_of(group, rank);
     *self = (cpu_device){
         .comm = {.rank = rank % group->stage_ranks, .world = group->stage_ranks},
@@ -163,7 +204,7 @@ static bool begin(device *handle, const batch *step, infer_error *error) {
     cpu_device *self = handle;
     if (!pthread_equal(self->host, pthread_self())) {
         self->host = pthread_self();
-        resources_join_node("", self->rank, self->group->ranks);
+        join_node(self->group, self->rank);
     }
     self->step = *step;
     cpu_attention_begin(self);

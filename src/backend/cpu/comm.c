@@ -30,6 +30,10 @@ static bool sync_ranks(const cpu_device *self, void (*action)(void *), void *con
            cpu_still_running(self->group, error);
 }
 
+static bool spans_machines(const cpu_device *self) {
+    return self->stage->barrier.threads < self->comm.world;
+}
+
 /* Sums in rank order, and gives every rank the result. */
 static void reduce_piece(const reduce_job *job, size_t first) {
     const rank_buffers *buffers = job->maker->stage->buffers;
@@ -61,6 +65,8 @@ static bool all_reduce(comm *handle, float *values, size_t count, bool may_be_bf
     if (!cpu_still_running(self->group, error))
         return false;
     self->stage->buffers[handle->rank].out = values;
+    if (spans_machines(self))
+        return cpu_sum_across_machines(self, count, error);
     reduce_job job = {.maker = self, .count = count};
     if (count <= SMALL_FLOATS)
         return sync_ranks(self, reduce_everything, &job, error);
@@ -110,6 +116,8 @@ static bool all_gather(comm *handle, const gather_args *args, int rows, infer_er
     if (!cpu_still_running(self->group, error))
         return false;
     self->stage->buffers[handle->rank] = gather_buffers(args, handle->rank);
+    if (spans_machines(self))
+        return cpu_gather_across_machines(self, args, rows, error);
     gather_job job = {self, rows, args->out.width};
     if ((size_t)rows * (size_t)job.width <= SMALL_FLOATS)
         return sync_ranks(self, gather_everything, &job, error);
@@ -122,7 +130,11 @@ static bool all_gather(comm *handle, const gather_args *args, int rows, infer_er
 
 comm *cpu_connect(device *self, infer_error *error) {
     cpu_device *owner = self;
-    owner->comm.transport = "shared memory";
+    const cpu_group *group = owner->group;
+    bool alone = group->own.end - group->own.first == 1;
+    owner->comm.transport = !group->peers ? "shared memory"
+                            : alone       ? "MPI"
+                                          : "shared memory and MPI";
     owner->comm.all_reduce = all_reduce;
     owner->comm.all_gather = all_gather;
     owner->comm.send = cpu_send;

@@ -18,13 +18,16 @@ typedef struct {
 
 /* The ranks that make collectives together. */
 typedef struct {
-    _Alignas(CACHE_LINE) barrier barrier;
-    rank_buffers *buffers; /* [ranks of a stage] */
+    _Alignas(CACHE_LINE) barrier barrier; /* of those on this machine */
+    rank_buffers *buffers;                /* [ranks of a stage] */
 } cpu_stage;
 
 typedef struct {
     kernel_set kernels;
-    int ranks, stage_ranks, threads;
+    int ranks, stage_ranks;
+    infer_range own; /* the ranks on this machine, which share `threads` */
+    int threads;
+    peers *peers;
     bool deterministic;
     bool spin; /* as for event_wait */
     atomic_bool aborted;
@@ -205,6 +208,11 @@ void cpu_pack(const stage_message *message, int rows);
 void cpu_unpack(const stage_message *message, const float *packed, int rows);
 bool cpu_send(comm *handle, const stage_message *message, int rows, infer_error *error);
 bool cpu_receive(comm *handle, const stage_message *message, int rows, infer_error *error);
+
+/* machines.c: for a stage that spans them, once the rank has set its `buffers`. */
+bool cpu_sum_across_machines(const cpu_device *self, size_t count, infer_error *error);
+bool cpu_gather_across_machines(const cpu_device *self, const gather_args *args, int rows,
+                                infer_error *error);
 
 /* comm.c */
 comm *cpu_connect(device *self, infer_error *error);

@@ -1,5 +1,5 @@
-/* Messages between stages, in shared memory. A sender leaves its message packed, and goes on with
- * its next step until it has another. */
+/* Messages between stages, in shared memory or between machines. A sender leaves its message
+ * packed, and goes on with its next step until it has another. */
 #include "backend/cpu/device.h"
 
 void cpu_pack(const stage_message *message, int rows) {
@@ -17,8 +17,36 @@ void cpu_unpack(const stage_message *message, const float *packed, int rows) {
     }
 }
 
+static size_t packed_bytes(const stage_message *message, int rows) {
+    return (size_t)rows * (size_t)message->width * sizeof(float);
+}
+
+static bool send_to_machine(const cpu_group *group, int rank, const stage_message *message,
+                            int rows, infer_error *error) {
+    peers *others = group->peers;
+    cpu_pack(message, rows);
+    return others->send(others, machine_of_rank(group->ranks, others->machines, rank),
+                        CHANNEL_TO_RANK + rank, message->packed, packed_bytes(message, rows),
+                        error);
+}
+
+static bool receive_from_machine(const cpu_device *self, const stage_message *message, int rows,
+                                 infer_error *error) {
+    peers *others = self->group->peers;
+    int from = machine_of_rank(self->group->ranks, others->machines, self->rank - self->comm.world);
+    float *packed = others->receive(others, from, CHANNEL_TO_RANK + self->rank,
+                                    packed_bytes(message, rows), error);
+    if (!packed)
+        return false;
+    cpu_unpack(message, packed, rows);
+    free(packed);
+    return true;
+}
+
 bool cpu_send(comm *handle, const stage_message *message, int rows, infer_error *error) {
     const cpu_device *self = (cpu_device *)handle;
+    if (self->rank + handle->world >= self->group->own.end)
+        return send_to_machine(self->group, self->rank + handle->world, message, rows, error);
     handoff *sent = &self->group->sent[self->rank];
     if (!handoff_wait_empty(sent, self->group->spin))
         return cpu_still_running(self->group, error);
@@ -29,6 +57,8 @@ bool cpu_send(comm *handle, const stage_message *message, int rows, infer_error 
 
 bool cpu_receive(comm *handle, const stage_message *message, int rows, infer_error *error) {
     const cpu_device *self = (cpu_device *)handle;
+    if (self->rank - handle->world < self->group->own.first)
+        return receive_from_machine(self, message, rows, error);
     handoff *sent = &self->group->sent[self->rank - handle->world];
     const float *packed = handoff_wait(sent, self->group->spin);
     if (!packed)

@@ -1,12 +1,14 @@
 #include "collectives.h"
 
+#include "communicators.h"
+
 /* ---- NCCL ----
  *
  * NCCL's kernels spin on the GPU until every rank's has started, which in one process invites two
  * deadlocks. A call that waits for a GPU inside the driver, as cuBLAS does when it first loads a
  * kernel, can keep another thread from launching what that GPU waits for. And NCCL connects the
  * ranks inside the first call of each kind and size, where a rank that fails would leave the others
- * waiting. So, between two host barriers, rank 0's thread makes all ranks' calls as one group,
+ * waiting. So, between two host barriers, one thread makes this machine's calls as one group,
  * which NCCL ends as a whole. A replayed step neither loads kernels nor connects, so there each
  * thread makes its own calls, with no barriers.
  *
@@ -19,20 +21,17 @@ enum { COLLECTIVES_PER_EVENT = 8 };
 
 static bool connect_all(gpu_rank *self, infer_error *error) {
     gpu_group *group = self->group;
-    int numbers[INFER_MAX_RANKS];
-    for (int rank = 0; rank < group->world; rank++)
-        numbers[rank] = gpu_of(group, rank)->number;
     ncclComm_t made[INFER_MAX_RANKS];
-    const nccl_library *nccl = &group->nccl;
-    if (!NCCL_OK(nccl->CommInitAll(made, group->world, numbers)))
+    if (!make_communicator(self, (rank_series){group->stage * group->world, 1, group->world}, made,
+                           error))
         return false;
-    for (int rank = 0; rank < group->world; rank++)
+    for (int rank = group->own.first; rank < group->own.end; rank++)
         group->ranks[rank]->nccl = made[rank];
     return return_to_own_gpu(self, error);
 }
 
 static bool nccl_connect(gpu_rank *self, infer_error *error) {
-    return host_barrier(self, error) && (self->comm.rank > 0 || connect_all(self, error)) &&
+    return host_barrier(self, error) && (!leads_stage(self) || connect_all(self, error)) &&
            host_barrier(self, error);
 }
 
@@ -53,7 +52,7 @@ static bool launch_for_all(gpu_rank *self, infer_error *error) {
     if (!NCCL_OK(nccl->GroupStart()))
         return false;
     bool queued = true;
-    for (int rank = 0; queued && rank < self->comm.world; rank++)
+    for (int rank = self->group->own.first; queued && rank < self->group->own.end; rank++)
         queued = launch_for(self, self->group->ranks[rank], error);
     ncclResult_t ended = RANK_CALL(nccl->GroupEnd());
     return queued && nccl_succeeded(nccl, self->gpu, ended, error) &&
@@ -68,7 +67,7 @@ static bool launch_nccl(gpu_rank *self, collective_call next, infer_error *error
     self->pending = next;
     if (self->replaying)
         return still_running(self, error) && launch_for(self, self, error);
-    return host_barrier(self, error) && (self->comm.rank > 0 || launch_for_all(self, error)) &&
+    return host_barrier(self, error) && (!leads_stage(self) || launch_for_all(self, error)) &&
            host_barrier(self, error);
 }
 

@@ -192,8 +192,8 @@ static bool take_usable_gpus(gpu_list *taken, int ranks, const gpu_list *visible
     return taken->count > 0;
 }
 
-static bool take_named_gpus(gpu_list *taken, const gpu_list *visible, const group_options *options,
-                            infer_error *error) {
+static bool take_named_gpus(gpu_list *taken, int ranks, const gpu_list *visible,
+                            const group_options *options, infer_error *error) {
     for (int i = 0; i < options->gpu_count; i++) {
         int number = options->gpus[i];
         if (number < 0 || number >= visible->count)
@@ -204,12 +204,40 @@ static bool take_named_gpus(gpu_list *taken, const gpu_list *visible, const grou
             if (options->gpus[earlier] == number)
                 return FAIL(error, INFER_ERROR_ARGUMENT,
                             "GPU %d is named twice; name it once, and ranks will share it", number);
-        if (i < options->ranks && !is_new_enough(&visible->gpus[number], error))
+        if (i < ranks && !is_new_enough(&visible->gpus[number], error))
             return false;
-        if (i < options->ranks)
+        if (i < ranks)
             taken->gpus[taken->count++] = visible->gpus[number];
     }
     return true;
+}
+
+/* Processes on one host take its GPUs in turn, if they see enough. Otherwise the launcher has
+ * presumably given each its own, and NCCL refuses any that two have. */
+static bool take_own_share(gpu_list *taken, const group_options *options, infer_error *error) {
+    const peers *others = options->peers;
+    int own = peers_count_ranks(others, options->ranks, (uint64_t)1 << others->machine);
+    int before = peers_count_ranks(others, options->ranks, peers_before(others, others->same_host));
+    if (taken->count < own)
+        return FAIL(error, INFER_ERROR_UNSUPPORTED,
+                    "across machines each rank needs a GPU of its own, and this one has %d for its "
+                    "%d ranks",
+                    taken->count, own);
+    if (taken->count == peers_count_ranks(others, options->ranks, others->same_host))
+        memmove(taken->gpus, taken->gpus + before, (size_t)own * sizeof *taken->gpus);
+    taken->count = own;
+    return true;
+}
+
+static bool take_gpus(gpu_list *taken, const gpu_list *visible, const group_options *options,
+                      infer_error *error) {
+    const peers *others = options->peers;
+    int ranks =
+        others ? peers_count_ranks(others, options->ranks, others->same_host) : options->ranks;
+    bool chosen = options->gpu_count > 0
+                      ? take_named_gpus(taken, ranks, visible, options, error)
+                      : take_usable_gpus(taken, ranks, visible, options->callbacks, error);
+    return chosen && (!others || take_own_share(taken, options, error));
 }
 
 /* ---- Opening the group ---- */
@@ -258,6 +286,12 @@ static bool peer_access_is_allowed(infer_error *error) {
 }
 
 static bool oneshot_is_possible(const gpu_group *group, infer_error *error) {
+    int first = group->stage * group->world;
+    if (machine_with(group, first) != machine_with(group, first + group->world - 1))
+        return FAIL(error, INFER_ERROR_UNSUPPORTED,
+                    "the one-shot all-reduce cannot span machines, as a stage does");
+    if (is_elsewhere(group, first))
+        return true;
     if (group->world > ONESHOT_MOST_RANKS)
         return FAIL(error, INFER_ERROR_UNSUPPORTED,
                     "the one-shot all-reduce takes at most %d ranks, not %d", ONESHOT_MOST_RANKS,
@@ -313,7 +347,7 @@ static bool choose_collectives(gpu_group *stages, int gpus, const infer_callback
     if (!choose_oneshot(stages, callbacks, error))
         return false;
     int ranks = stages->world * stages->stages;
-    if (gpus < ranks)
+    if (ranks_per_gpu(stages) > 1)
         log_line(callbacks, INFER_LOG_NOTE,
                  "%d ranks share %d GPU%s: the answer is the same, but --tp %d%s is faster", ranks,
                  gpus, gpus > 1 ? "s" : "", gpus, stages->stages > 1 ? " --pp 1" : "");
@@ -325,7 +359,8 @@ static bool choose_collectives(gpu_group *stages, int gpus, const infer_callback
 }
 
 static void log_ranks(const gpu_group *group, const infer_callbacks *callbacks) {
-    for (int rank = 0; rank < group->world * group->stages; rank++) {
+    infer_range own = peers_own_ranks(group->peers, group->world * group->stages);
+    for (int rank = own.first; rank < own.end; rank++) {
         device_facts facts;
         cuda_describe(group, rank, &facts);
         log_line(callbacks, INFER_LOG_DETAIL, "rank %d runs on %s", rank, facts.name);
@@ -335,20 +370,25 @@ static void log_ranks(const gpu_group *group, const infer_callbacks *callbacks) 
 /* The ranks take the GPUs in turn. */
 static void set_up_stage(gpu_group *group, int stage, const group_options *options,
                          const gpu_list *taken) {
-    int world = ranks_of_stage(options);
-    *group = (gpu_group){.stage = stage,
-                         .stages = options->ranks / world,
-                         .world = world,
-                         .sharers = DIVIDE_UP(options->ranks, taken->count),
-                         .gpu_count = MIN(taken->count, world),
-                         .first_used = MIN(MAX(taken->count - stage * world, 0), world),
-                         .switches = options->switches,
-                         .fast = gpu_fast_paths(&options->switches),
-                         .reference = options->reference,
-                         .deadline_seconds = DEADLINE_SECONDS,
-                         .abort_flag_lock = PTHREAD_MUTEX_INITIALIZER};
-    for (int i = 0; i < group->gpu_count; i++)
-        group->gpus[i] = taken->gpus[(stage * world + i) % taken->count];
+    int world = ranks_of_stage(options), first = stage * world;
+    infer_range own = peers_own_ranks(options->peers, options->ranks);
+    int gpus = options->peers ? options->ranks : taken->count; /* on all machines */
+    *group = (gpu_group){
+        .stage = stage,
+        .stages = options->ranks / world,
+        .world = world,
+        .own = {MIN(MAX(own.first - first, 0), world), MIN(MAX(own.end - first, 0), world)},
+        .peers = options->peers,
+        .sharers = DIVIDE_UP(options->ranks, gpus),
+        .gpu_count = MIN(gpus, world),
+        .first_used = MIN(MAX(gpus - first, 0), world),
+        .switches = options->switches,
+        .fast = gpu_fast_paths(&options->switches),
+        .reference = options->reference,
+        .deadline_seconds = DEADLINE_SECONDS,
+        .abort_flag_lock = PTHREAD_MUTEX_INITIALIZER};
+    for (int i = group->own.first; i < MIN(group->own.end, group->gpu_count); i++)
+        group->gpus[i] = taken->gpus[(first + i - own.first) % taken->count];
     for (int rank = 0; rank < world; rank++)
         group->watches[rank].deadline_scale = START_DEADLINE_SCALE;
 }
@@ -357,10 +397,8 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
     gpu_list visible, taken = {0};
     if (!gpu_check_tiles(options->switches.tiles, error) || !list_gpus(&visible, error))
         return NULL;
-    bool chosen = options->gpu_count > 0 ? take_named_gpus(&taken, &visible, options, error)
-                                         : take_usable_gpus(&taken, options->ranks, &visible,
-                                                            options->callbacks, error);
-    if (!chosen || !measure_gpus(taken.gpus, taken.count, error))
+    if (!take_gpus(&taken, &visible, options, error) ||
+        !measure_gpus(taken.gpus, taken.count, error))
         return NULL;
     int count = options->ranks / ranks_of_stage(options);
     gpu_group *stages = aligned_alloc(CACHE_LINE, (size_t)count * sizeof *stages);
@@ -424,6 +462,8 @@ void cuda_abort(device_group *handle) {
     gpu_group *stages = handle, *end = stages + stages->stages;
     for (gpu_group *group = stages; group < end; group++)
         atomic_store(&group->aborted, true);
+    if (stages->peers)
+        stages->peers->cancel(stages->peers);
     for (gpu_group *group = stages; group < end; group++) {
         abort_oneshot(group);
         for (int rank = 0; rank < group->world; rank++)

@@ -43,7 +43,10 @@ typedef struct {
 /* One stage. The stages are an array, which is the device_group. */
 typedef struct {
     int stage, stages;
-    int world;      /* its ranks, which are numbered from 0 here */
+    int world; /* its ranks, which are numbered from 0 here */
+    infer_range
+        own; /* those on this machine, which may be none; arrays have entries only for them */
+    peers *peers;
     int sharers;    /* the most ranks, of all stages, on one GPU */
     int gpu_count;  /* in use */
     int first_used; /* how many of those no earlier stage has */
@@ -80,6 +83,21 @@ static inline const gpu_facts *gpu_of(const gpu_group *group, int rank) {
 
 static inline gpu_group *first_stage(gpu_group *group) {
     return group - group->stage;
+}
+
+/* Of a rank of all stages. With no peers, it is 0. */
+static inline int machine_with(const gpu_group *group, int rank) {
+    int machines = group->peers ? group->peers->machines : 1;
+    return machine_of_rank(group->stages * group->world, machines, rank);
+}
+
+static inline bool is_elsewhere(const gpu_group *group, int rank) {
+    return group->peers && machine_with(group, rank) != group->peers->machine;
+}
+
+/* Whether no earlier stage has a rank on this machine. */
+static inline bool is_first_here(const gpu_group *group) {
+    return group->stage == 0 || group[-1].own.first == group[-1].own.end;
 }
 
 static inline int ranks_per_gpu(const gpu_group *group) {

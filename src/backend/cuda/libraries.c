@@ -62,7 +62,8 @@ bool watch_gives_up(call_watch *self, double elapsed, double timeout) {
 static bool find_functions(nccl_library *nccl, void *library) {
     return FIND(GetVersion) && FIND(GetErrorString) && FIND(GetLastError) && FIND(CommInitAll) &&
            FIND(CommGetAsyncError) && FIND(CommAbort) && FIND(GroupStart) && FIND(GroupEnd) &&
-           FIND(AllReduce) && FIND(AllGather) && FIND(Send) && FIND(Recv);
+           FIND(AllReduce) && FIND(AllGather) && FIND(Send) && FIND(Recv) && FIND(GetUniqueId) &&
+           FIND(CommInitRank);
 }
 
 bool nccl_load(nccl_library *nccl, const infer_callbacks *callbacks, infer_error *error) {

@@ -51,6 +51,8 @@ typedef struct {
     __typeof__(ncclGetErrorString) *GetErrorString;
     __typeof__(ncclGetLastError) *GetLastError;
     __typeof__(ncclCommInitAll) *CommInitAll;
+    __typeof__(ncclGetUniqueId) *GetUniqueId;
+    __typeof__(ncclCommInitRank) *CommInitRank;
     __typeof__(ncclCommGetAsyncError) *CommGetAsyncError;
     __typeof__(ncclCommAbort) *CommAbort;
     __typeof__(ncclGroupStart) *GroupStart;

@@ -103,9 +103,11 @@ bool check_links(gpu_rank *self, infer_error *error) {
         return true;
     char gpus[INFER_MAX_RANKS * sizeof ", 1000"];
     int length = snprintf(gpus, sizeof gpus, several ? "GPUs" : "GPU");
-    for (int i = 0; i < group->gpu_count; i++)
-        length += snprintf(gpus + length, sizeof gpus - (size_t)length, i ? ", %d" : " %d",
-                           group->gpus[i].number);
+    for (int i = group->own.first; i < MIN(group->own.end, group->gpu_count); i++)
+        length += snprintf(gpus + length, sizeof gpus - (size_t)length,
+                           i > group->own.first ? ", %d" : " %d", group->gpus[i].number);
+    if (group->own.end - group->own.first < group->world)
+        snprintf(gpus + length, sizeof gpus - (size_t)length, " and those of other machines");
     buffer_format(&self->report, "all-reduce on %s is right", gpus);
 
     self->watch->deadline_scale = SHARE_OF_DEADLINE;

@@ -206,19 +206,42 @@ static device *cuda_attach(device_group *handle, int rank, const step_limits *li
     return self;
 }
 
+/* A path that is off on one machine must be off on all, as some change what collectives carry. The
+ * later stages here wait for the first to connect. */
+static bool share_self_checks(gpu_rank *self, infer_error *error) {
+    gpu_group *stages = first_stage(self->group);
+    peers *others = stages->peers;
+    if (!others || !is_first_here(self->group))
+        return true;
+    if (leads_stage(self)) {
+        fast_paths own = 0, all[INFER_MAX_RANKS];
+        for (int stage = 0; stage < stages->stages; stage++)
+            own |= stages[stage].differing;
+        if (!peers_all_gather(others, (infer_range){0, others->machines}, &own, all, sizeof own,
+                              error))
+            return false;
+        for (int machine = 0; machine < others->machines; machine++)
+            stages->differing |= all[machine];
+    }
+    return host_barrier(self, error);
+}
+
 static comm *cuda_connect(device *handle, infer_error *error) {
     gpu_rank *self = handle;
-    const gpu_group *stages = first_stage(self->group);
-    for (int stage = 0; stage < stages->stages; stage++)
-        self->queue.fast &= ~stages[stage].differing; /* every GPU has now had its self-check */
     self->comm.all_reduce = cuda_all_reduce;
     self->comm.all_gather = cuda_all_gather;
     self->comm.send = cuda_send;
     self->comm.receive = cuda_receive;
     nvtxRangePushA("connect");
+    if (!self->group->peers) /* another machine may still be starting its GPUs */
+        self->watch->deadline_scale = 1;
+    bool connected = share_self_checks(self, error) && link_to_previous_stage(self, error);
     self->watch->deadline_scale = 1;
-    bool connected = link_to_previous_stage(self, error) && connect_ranks(self, error) &&
-                     check_links(self, error) && link_to_next_stage(self, error);
+    const gpu_group *stages = first_stage(self->group);
+    for (int stage = 0; stage < stages->stages; stage++)
+        self->queue.fast &= ~stages[stage].differing; /* every GPU has now had its self-check */
+    connected = connected && connect_ranks(self, error) && check_links(self, error) &&
+                link_to_next_stage(self, error);
     nvtxRangePop();
     return connected ? &self->comm : NULL;
 }

@@ -149,9 +149,9 @@ bool host_barrier(gpu_rank *self, infer_error *error) {
     if (!still_running(self, error))
         return false;
     gpu_group *group = self->group;
-    unsigned long long world = (unsigned long long)group->world;
+    unsigned long long ranks = (unsigned long long)(group->own.end - group->own.first);
     unsigned long long everyone =
-        (atomic_fetch_add(&group->barrier_arrivals, 1) / world + 1) * world;
+        (atomic_fetch_add(&group->barrier_arrivals, 1) / ranks + 1) * ranks;
     waiter wait = start_waiting(THREAD_SPIN_SECONDS);
     while (atomic_load(&group->barrier_arrivals) < everyone)
         if (!keep_waiting(self, &wait, "the other ranks", error))

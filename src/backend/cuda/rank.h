@@ -87,6 +87,11 @@ static inline dtype type_in_step(const gpu_rank *self, bool may_be_bf16) {
     return rounds ? DTYPE_BF16 : DTYPE_F32;
 }
 
+/* The first of its stage on this machine, whose thread makes some calls for them all. */
+static inline bool leads_stage(const gpu_rank *self) {
+    return self->comm.rank == self->group->own.first;
+}
+
 /* For calls on the rank `self`, in a function that has an `error`. */
 #define RANK_CALL(call) WATCHED(&self->watch->calls, call)
 #define RANK_OK(call) cuda_succeeded(self->gpu, RANK_CALL(call), #call, error)
@@ -121,7 +126,8 @@ bool still_running(const gpu_rank *self, infer_error *error);
 bool wait_for_stream(gpu_rank *self, infer_error *error);
 bool wait_for_event(gpu_rank *self, cudaEvent_t awaited, infer_error *error);
 
-/* Waits until the threads of all ranks are here. It does not wait for their GPUs. */
+/* Waits until the threads of all the stage's ranks on this machine are here. It does not wait for
+ * their GPUs. */
 bool host_barrier(gpu_rank *self, infer_error *error);
 
 /* For clean-up: waits a few seconds at most, aborted or not. False if work is still running. */

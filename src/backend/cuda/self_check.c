@@ -257,6 +257,7 @@ void cuda_log_checks(const device_group *handle, const infer_callbacks *callback
     const gpu_group *stages = handle;
     fast_paths warned = 0;
     for (const gpu_group *group = stages; group < stages + stages->stages; group++)
-        for (int index = 0; group->reference && index < group->first_used; index++)
+        for (int index = group->own.first;
+             group->reference && index < MIN(group->own.end, group->first_used); index++)
             log_check(group, index, &warned, callbacks);
 }

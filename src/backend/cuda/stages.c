@@ -2,23 +2,65 @@
  * receiver's thread makes both of NCCL's calls, as one group. So no kernel spins on a GPU for work
  * that is yet to be launched, and a GPU never runs two communicators at once, which NCCL forbids
  * unless their order is fixed. Neither wait needs a deadline: the other stage has its own, and its
- * failure aborts all. */
+ * failure aborts all.
+ *
+ * Between machines, each end makes its own call, once it has heard that the other is about to. */
 #include "stages.h"
 
 #include <nvtx3/nvToolsExt.h>
 #include <stdlib.h>
 
+#include "communicators.h"
 #include "step.h"
 
 /* NCCL connects all of a link's channels at its first message, whatever the size. */
 enum { TEST_FLOATS = 16 << 10 };
 
+/* ---- Links between machines ---- */
+
+/* The rank in this one's place, so many stages on. */
+static int neighbour(const gpu_rank *self, int stages) {
+    return (self->group->stage + stages) * self->comm.world + self->comm.rank;
+}
+
+/* Waits for the other end of the link to come here too. `way` is 1 for a sender, and else -1. */
+static bool meet(const gpu_rank *self, int way, infer_error *error) {
+    peers *others = self->group->peers;
+    int machine = machine_with(self->group, neighbour(self, way));
+    int channel = CHANNEL_TO_RANK + neighbour(self, way > 0);
+    if (!others->send(others, machine, channel, NULL, 0, error))
+        return false;
+    void *answer = others->receive(others, machine, channel, 0, error);
+    bool met = answer != NULL;
+    free(answer);
+    return met;
+}
+
+static bool cross_machines(gpu_rank *self, int way, float *values, size_t count,
+                           infer_error *error) {
+    const nccl_library *nccl = &self->group->nccl;
+    int peer = self->group->stage + way;
+    if (!meet(self, way, error))
+        return false;
+    self->linking = true;
+    bool queued =
+        way > 0
+            ? NCCL_OK(nccl->Send(values, count, ncclFloat32, peer, self->stage_nccl, self->stream))
+            : NCCL_OK(nccl->Recv(values, count, ncclFloat32, peer, self->stage_nccl, self->stream));
+    if (!queued || !wait_for_stream(self, error))
+        return false;
+    self->linking = false;
+    return true;
+}
+
 /* ---- Floats ---- */
 
-static bool send_floats(gpu_rank *self, const float *from, infer_error *error) {
+static bool send_floats(gpu_rank *self, float *from, size_t count, infer_error *error) {
     handoff *sent = &self->group->sent[self->comm.rank];
     if (!wait_for_stream(self, error))
         return false;
+    if (is_elsewhere(self->group, neighbour(self, 1)))
+        return cross_machines(self, 1, from, count, error);
     self->linking = true;
     handoff_put(sent, from);
     if (!handoff_wait_empty(sent, true))
@@ -47,6 +89,8 @@ static bool copy_floats(gpu_rank *self, float *to, const float *from, size_t cou
 }
 
 static bool receive_floats(gpu_rank *self, float *to, size_t count, infer_error *error) {
+    if (is_elsewhere(self->group, neighbour(self, -1)))
+        return cross_machines(self, -1, to, count, error);
     gpu_group *before = self->group - 1;
     handoff *sent = &before->sent[self->comm.rank];
     const float *from = handoff_wait(sent, true);
@@ -98,7 +142,9 @@ bool cuda_send(comm *handle, const stage_message *message, int rows, infer_error
     if (!flush_tasks(self, error))
         return false;
     nvtxRangePushA("send");
-    bool sent = pack(self, message, rows, error) && send_floats(self, message->packed, error);
+    size_t count = (size_t)rows * (size_t)message->width;
+    bool sent =
+        pack(self, message, rows, error) && send_floats(self, message->packed, count, error);
     nvtxRangePop();
     return sent;
 }
@@ -116,24 +162,22 @@ bool cuda_receive(comm *handle, const stage_message *message, int rows, infer_er
 /* ---- Connecting ---- */
 
 /* One communicator for the ranks in this place of all stages. */
-static bool make_communicator(gpu_rank *self, int place, infer_error *error) {
-    const gpu_group *stages = self->group;
-    int numbers[INFER_MAX_RANKS];
-    for (int stage = 0; stage < stages->stages; stage++)
-        numbers[stage] = gpu_of(&stages[stage], place)->number;
+static bool connect_place(gpu_rank *self, int place, infer_error *error) {
+    const gpu_group *stages = first_stage(self->group);
     ncclComm_t made[INFER_MAX_RANKS];
-    if (!NCCL_OK(stages->nccl.CommInitAll(made, stages->stages, numbers)))
+    if (!make_communicator(self, (rank_series){place, stages->world, stages->stages}, made, error))
         return false;
     for (int stage = 0; stage < stages->stages; stage++)
-        stages[stage].ranks[place]->stage_nccl = made[stage];
+        if (stages[stage].ranks[place])
+            stages[stage].ranks[place]->stage_nccl = made[stage];
     return return_to_own_gpu(self, error);
 }
 
 static bool make_communicators(gpu_rank *self, infer_error *error) {
     if (self->group->stages == 1 || !self->group->nccl.loaded)
         return true;
-    for (int place = 0; self->comm.rank == 0 && place < self->comm.world; place++)
-        if (!make_communicator(self, place, error))
+    for (int place = 0; leads_stage(self) && place < self->comm.world; place++)
+        if (!connect_place(self, place, error))
             return false;
     return host_barrier(self, error);
 }
@@ -166,11 +210,18 @@ static bool receive_test(gpu_rank *self, infer_error *error) {
 
 /* The links take turns too. The first wait has no deadline, unlike a barrier's. */
 bool link_to_previous_stage(gpu_rank *self, infer_error *error) {
-    if (self->group->stage == 0)
-        return make_communicators(self, error);
-    if (!handoff_wait(&self->group[-1].sent[self->comm.rank], false))
+    gpu_group *group = self->group;
+    if (is_first_here(group) && !make_communicators(self, error))
+        return false;
+    if (group->stage == 0)
+        return true;
+    if (is_elsewhere(group, neighbour(self, -1))) {
+        if (!meet(self, -1, error))
+            return false;
+    } else if (!handoff_wait(&group[-1].sent[self->comm.rank], false)) {
         return still_running(self, error);
-    for (int turn = 0; turn < self->comm.world; turn++)
+    }
+    for (int turn = group->own.first; turn < group->own.end; turn++)
         if (!host_barrier(self, error) || (turn == self->comm.rank && !receive_test(self, error)))
             return false;
     return host_barrier(self, error);
@@ -179,6 +230,8 @@ bool link_to_previous_stage(gpu_rank *self, infer_error *error) {
 bool link_to_next_stage(gpu_rank *self, infer_error *error) {
     if (self->group->stage == self->group->stages - 1)
         return true;
+    if (is_elsewhere(self->group, neighbour(self, 1)) && !meet(self, 1, error))
+        return false;
     size_t bytes = TEST_FLOATS * sizeof(float);
     float *values = malloc(bytes);
     if (!values)
@@ -188,5 +241,5 @@ bool link_to_next_stage(gpu_rank *self, infer_error *error) {
     bool uploaded =
         upload(self, self->scratch, (byte_rows){(const char *)values, bytes, bytes}, bytes, error);
     free(values);
-    return uploaded && send_floats(self, self->scratch, error);
+    return uploaded && send_floats(self, self->scratch, TEST_FLOATS, error);
 }
