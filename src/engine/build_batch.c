@@ -98,7 +98,8 @@ static infer_range add_mask(infer_engine *self, engine_step *step, const infer_r
     flat_batch *to = self->batch;
     int words = self->scheduler.limits.mask_words;
     const int32_t *last = to->data + batch_lay_out(to->header).lists + step->last_mask.first;
-    if (!(request->drafts_for ? fill_shadows_mask : fill_mask)(request, past, (uint32_t *)batch_end(to)))
+    if (!(request->drafts_for ? fill_shadows_mask : fill_mask)(request, past,
+                                                               (uint32_t *)batch_end(to)))
         return (infer_range){0, 0};
     if (range_size(step->last_mask) == 0 ||
         memcmp(last, batch_end(to), (size_t)words * sizeof *last) != 0)
@@ -107,7 +108,8 @@ static infer_range add_mask(infer_engine *self, engine_step *step, const infer_r
 }
 
 /* The device has counted the tokens before these, in this slot. */
-static void add_uncounted(flat_batch *to, infer_request *request, int end, sampling_params *params) {
+static void add_uncounted(flat_batch *to, infer_request *request, int end,
+                          sampling_params *params) {
     sequence *s = &request->sequence;
     int first = MAX(s->counted, request->prompt_length);
     params->prompt = add_list(to, sequence_tokens(s) + s->counted, first - s->counted);

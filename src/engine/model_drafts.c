@@ -1,5 +1,5 @@
-/* Decides when the draft model runs, for which sequences, and for how many steps. Before each of its
- * steps, the tuner is asked what some more guesses of the usual quality would gain, for their time. */
+/* Decides when the draft model runs, for which sequences, and for how many steps. Before each step,
+ * the tuner is asked what some more guesses of the usual quality would gain, for their time. */
 #include <math.h>
 
 #include "base/clock.h"
@@ -118,7 +118,8 @@ bool model_drafts_plan(infer_engine *self) {
     bool any = false;
     for (draft_candidate *c = spec->candidates; gain > LEAST_GAIN && c < spec->candidates + count;
          c++) {
-        int unread = c->asks_model ? shadow_open(model->engine, c->request, !spec->fixed_tokens) : 0;
+        int unread =
+            c->asks_model ? shadow_open(model->engine, c->request, !spec->fixed_tokens) : 0;
         c->asks_model =
             unread > 0 && (spec->fixed_tokens || repays_reading(spec, c->request, unread, saved));
         any |= c->asks_model;
@@ -150,7 +151,8 @@ static void count_step(speculation *spec, int rows, double seconds) {
 static bool take_guess(speculation *spec, draft_candidate *c) {
     open_guesses *list = &c->request->drafts->from_model;
     shadow *own = c->request->drafts->shadow;
-    if (!own || !own->has_guess || !drafts_try_token(c->request, list->made.count, own->guess.token))
+    if (!own || !own->has_guess ||
+        !drafts_try_token(c->request, list->made.count, own->guess.token))
         return false;
     float confidence = spec->fixed_tokens ? 1 : expf(own->guess.logprob);
     int level = MIN((int)(confidence * CONFIDENCE_CLASSES), CONFIDENCE_CLASSES - 1);
@@ -164,7 +166,8 @@ static bool take_guess(speculation *spec, draft_candidate *c) {
 
 static bool take_guesses(speculation *spec) {
     bool any = false;
-    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences; c++) {
+    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences;
+         c++) {
         c->asks_model = c->asks_model && take_guess(spec, c);
         any |= c->asks_model;
     }
@@ -174,7 +177,8 @@ static bool take_guesses(speculation *spec) {
 bool model_drafts_make(infer_engine *self, infer_error *error) {
     speculation *spec = &self->speculation;
     infer_engine *draft = spec->model.engine;
-    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences; c++) {
+    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences;
+         c++) {
         if (c->asks_model) {
             c->request->drafts->from_model = (open_guesses){.at = c->request->sequence.length};
             shadow_follow(draft, c->request);

@@ -123,8 +123,9 @@ static void take_guess(const step_entry *entry, step_results results) {
         return;
     self->guess.token = results.tokens[entry->first_output];
     /* Either model's vocabulary may be padded further than the other's. */
-    self->has_guess = self->guess.token >= 0 &&
-                      self->guess.token < entry->request->drafts_for->engine->model->info.vocab_size;
+    self->has_guess =
+        self->guess.token >= 0 &&
+        self->guess.token < entry->request->drafts_for->engine->model->info.vocab_size;
     if (self->has_guess && entry->request->options.logprobs >= 0)
         self->guess.logprob = results.scored[entry->first_output].logprob;
 }
@@ -148,13 +149,14 @@ static bool run_step(infer_engine *draft, int *rows, infer_error *error) {
 
 bool shadows_catch_up(infer_engine *draft, bool others_wait, int *rows, infer_error *error) {
     scheduler *schedule = &draft->scheduler;
-    /* Those that lack a few tokens count as prompts too, and get only half of the prompts' share. */
+    /* Those that lack a few tokens count as prompts too, and get half of the prompts' share. */
     schedule->others_wait = others_wait;
     schedule->options.mixed_cost = draft->backend->mixed_step_tokens;
     for (sequence *s = TAILQ_FIRST(&schedule->running); s; s = TAILQ_NEXT(s, link))
         if (s->length - s->computed <= 1 + MAX_DRAFTS)
-            schedule->options.mixed_cost += (int)(2 * (s->length - s->computed) *
-                                                  (1 + schedule->options.position_cost * s->length));
+            schedule->options.mixed_cost +=
+                (int)(2 * (s->length - s->computed) *
+                      (1 + schedule->options.position_cost * s->length));
     scheduler_next_step(schedule);
     if (!run_step(draft, rows, error))
         return false;

@@ -1,6 +1,6 @@
 /* Runs a draft model. It is an engine with no thread, which the loop steps between its own steps.
- * A running request may have a shadow in it: a sequence with the same tokens, seed and sampling, and
- * with its own pages, prefix reuse and preemption.
+ * A running request may have a shadow in it: a sequence with the same tokens, seed and sampling,
+ * and with its own pages, prefix reuse and preemption.
  *
  * A round is shadows_catch_up, any number of shadows_step, and shadows_end_round. */
 #pragma once

@@ -22,7 +22,8 @@ static double step_bytes(const infer_plan *plan, bool on_cpu) {
     return on_cpu ? bytes : bytes / plan->plan.tp;
 }
 
-bool speculation_init(infer_engine *self, const infer_plan *plan, const infer_engine_options *options, infer_error *error) {
+bool speculation_init(infer_engine *self, const infer_plan *plan,
+                      const infer_engine_options *options, infer_error *error) {
     speculation *spec = &self->speculation;
     bool asked = options->draft_tokens > 0 || options->draft_model;
     spec->mode = options->speculate == INFER_SPECULATE_DEFAULT && asked ? INFER_SPECULATE_AUTO
@@ -31,12 +32,14 @@ bool speculation_init(infer_engine *self, const infer_plan *plan, const infer_en
     if (spec->mode == INFER_SPECULATE_DEFAULT && options->observe)
         spec->mode = INFER_SPECULATE_OFF;
     spec->is_timed = spec->mode != INFER_SPECULATE_NGRAM && !plan->deterministic;
-    step_costs_init(&spec->costs, self->backend->mixed_step_tokens * (spec->is_timed ? TIMED_KNEE : UNTIMED_KNEE));
+    step_costs_init(&spec->costs, self->backend->mixed_step_tokens *
+                                      (spec->is_timed ? TIMED_KNEE : UNTIMED_KNEE));
 
     drafter *model = &spec->model;
     bool on_cpu = self->backend == cpu_backend();
     if (model->engine)
-        model->cost = model->expected_cost = step_bytes(options->draft_model, on_cpu) / step_bytes(plan, on_cpu);
+        model->cost = model->expected_cost =
+            step_bytes(options->draft_model, on_cpu) / step_bytes(plan, on_cpu);
 
     const step_limits *limits = &self->scheduler.limits;
     size_t count = (size_t)limits->sequences;
@@ -45,11 +48,11 @@ bool speculation_init(infer_engine *self, const infer_plan *plan, const infer_en
     spec->offers = ARENA_NEW(memory, guesses, count, error);
     spec->hoped_offers = ARENA_NEW(memory, guesses, count, error);
     spec->lengths = ARENA_NEW(memory, int, count, error);
-    spec->choice = (draft_choice){
-        .costs = &spec->costs,
-        .most_rows = MIN(limits->outputs, self->scheduler.exact_rows),
-        .offers = spec->offers,
-        .ranking = ARENA_NEW(memory, ranked_draft, count * MAX_DRAFTS, error)};
+    spec->choice =
+        (draft_choice){.costs = &spec->costs,
+                       .most_rows = MIN(limits->outputs, self->scheduler.exact_rows),
+                       .offers = spec->offers,
+                       .ranking = ARENA_NEW(memory, ranked_draft, count * MAX_DRAFTS, error)};
     return spec->candidates && spec->offers && spec->hoped_offers && spec->lengths &&
            spec->choice.ranking;
 }
@@ -81,7 +84,8 @@ static bool list_candidates(infer_engine *self, int coming) {
     speculation *spec = &self->speculation;
     int count = 0, limit = spec->fixed_tokens ? spec->fixed_tokens : MAX_DRAFTS;
     int places = scheduler_most_decoding(&self->scheduler);
-    for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s && count < places; s = TAILQ_NEXT(s, link)) {
+    for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s && count < places;
+         s = TAILQ_NEXT(s, link)) {
         if (!s->replying || s->length + coming - s->computed != 1 ||
             sequence_tokens(s)[s->length - 1] < 0)
             continue;
@@ -121,7 +125,8 @@ static void set_drafts(sequence *s, const int32_t *tokens, int count) {
 static void take_given_drafts(infer_engine *self) {
     const speculation *spec = &self->speculation;
     list_candidates(self, 0);
-    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences; c++) {
+    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences;
+         c++) {
         sequence *s = &c->request->sequence;
         history past = {sequence_tokens(s), s->length, c->request->prompt_length};
         int32_t tokens[MAX_DRAFTS];
@@ -173,8 +178,7 @@ void speculation_time_step(infer_engine *self, const engine_step *step, double s
     double context = 0;
     for (const step_entry *e = step->entries; e < step->entries + step->count; e++)
         context += e->end;
-    if (is_active(spec) && spec->is_timed && !step->is_prefill &&
-        !is_warm_up(self, step->rows))
+    if (is_active(spec) && spec->is_timed && !step->is_prefill && !is_warm_up(self, step->rows))
         step_costs_add(&spec->costs, step->rows, context, seconds - spec->model.seconds);
     spec->model.seconds = 0;
 }

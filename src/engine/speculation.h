@@ -1,8 +1,8 @@
 /* Speculative decoding: gives decoding sequences the drafts that are worth their rows.
  *
  * Guesses come from a request's own text and constraint (text_drafts.c), and from a draft model
- * (model_drafts.c). The tuner then chooses among those of all sequences. Drafts never change a reply,
- * so where memory for them is lacking, a request just goes without. All of it is the loop's own. */
+ * (model_drafts.c). The tuner then chooses among those of all sequences. A request that lacks the
+ * memory for guessing just goes without. All of it is the loop's own. */
 #pragma once
 
 #include "engine/sampler.h"
@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     infer_speculate mode;
     int fixed_tokens; /* 0 if the tuner chooses */
-    bool is_timed; /* or else the costs stay as assumed, so that the choices repeat */
+    bool is_timed;    /* or else the costs stay as assumed, so that the choices repeat */
     bool paused;
     step_costs costs;
     uint64_t seen_sizes; /* a bit for each number of rows that a decode step has had */
@@ -66,13 +66,14 @@ typedef struct {
 /* ---- speculation.c: what the engine calls ---- */
 
 /* Once the engine has its scheduler. */
-bool speculation_init(infer_engine *self, const infer_plan *plan, const infer_engine_options *options, infer_error *error);
+bool speculation_init(infer_engine *self, const infer_plan *plan,
+                      const infer_engine_options *options, infer_error *error);
 /* Says if the steps that follow are counted or observed. Then they get drafts only on request. */
 void speculation_set_watched(infer_engine *self, bool watched);
 
 /* Before a step is scheduled: sets the drafts of the sequences that can take some. */
 bool speculation_propose(infer_engine *self, infer_error *error);
-/* While a step runs: whether drafts that follow its tokens are worth more than queueing the next. */
+/* While a step runs: whether drafts after its tokens are worth more than queueing the next. */
 bool speculation_awaits_tokens(infer_engine *self);
 /* As a step ends: `seconds` is the time since the one before it did. */
 void speculation_time_step(infer_engine *self, const struct engine_step *step, double seconds);

@@ -61,8 +61,8 @@ bool drafts_try_token(infer_request *request, int index, int32_t token) {
                             (token_ids){sequence_tokens(s) + s->length, index + 1}));
 }
 
-/* At each position, the likelier of the lookup's guess and the constraint's. The lookup's later ones
- * count only as long as the drafts follow it. */
+/* At each position, the likelier of the lookup's guess and the constraint's. The lookup's later
+ * ones count only as long as the drafts follow it. */
 guesses text_drafts_guess(infer_request *request, int most) {
     request_drafts *own = request->drafts;
     const sequence *s = &request->sequence;

@@ -371,8 +371,9 @@ static size_t follow_forced(matcher *self, state_id state) {
     size_t sure = 0;
     for (size_t count = 0; count < MAX_FORCED_BYTES && state != DEAD_STATE; count++) {
         bool is_guess = false;
-        int byte =
-            automaton_accepts(&self->machine, state) ? -1 : next_forced_byte(self, state, &is_guess);
+        int byte = automaton_accepts(&self->machine, state)
+                       ? -1
+                       : next_forced_byte(self, state, &is_guess);
         if (byte < 0)
             break;
         sure += sure == count && !is_guess;

@@ -124,7 +124,8 @@ static int32_t longest_in(const flat_trie *trie, span text) {
 
 int32_t vocabulary_longest_token(const token_vocabulary *self, span text) {
     int32_t plain = longest_in(&self->plain, text), other = longest_in(&self->others, text);
-    return vocabulary_text(self, plain).length > vocabulary_text(self, other).length ? plain : other;
+    return vocabulary_text(self, plain).length > vocabulary_text(self, other).length ? plain
+                                                                                     : other;
 }
 
 /* ---- The start of a text ---- */

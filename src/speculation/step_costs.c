@@ -18,7 +18,7 @@ enum { DENSE_KNOTS = 20, KNOT_GROWTH_DIVISOR = 4 };
 #define KNOT_SPREAD (0.06 * 0.06)
 /* Each step forgets this much of the curve, so a size that once seemed slow is tried again. */
 #define FORGOTTEN (1.0 / 1024)
-/* In standard deviations. A step that is further off counts less, as the system may have held it up. */
+/* In standard deviations. A step further off counts less, as the system may have held it up. */
 #define MOST_SURPRISE 2.0
 #define OPTIMISM 1.5
 

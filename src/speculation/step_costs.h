@@ -11,8 +11,8 @@
 enum { COST_KNOTS = 40 };
 
 typedef struct {
-    double knee;           /* the rows at which arithmetic takes as long as reading the weights */
-    int rows[COST_KNOTS];  /* the sizes */
+    double knee;          /* the rows at which arithmetic takes as long as reading the weights */
+    int rows[COST_KNOTS]; /* the sizes */
     double log_rows[COST_KNOTS];
     double corrections[COST_KNOTS], covariance[COST_KNOTS][COST_KNOTS];
     double last_context; /* 0 until a step has been measured */

@@ -1,5 +1,5 @@
-/* A suffix automaton over a growing text of tokens. After each token it knows the longest end of the
- * text that also occurs earlier. A token takes constant time, amortized, and under 200 bytes.
+/* A suffix automaton over a growing text of tokens. After each token it knows the longest end of
+ * the text that also occurs earlier. A token takes constant time, amortized, and under 200 bytes.
  * A zeroed automaton is empty. */
 #pragma once
 

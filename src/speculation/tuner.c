@@ -17,7 +17,7 @@ static int likelier_first(const void *a, const void *b) {
     return x->sequence - y->sequence;
 }
 
-/* Survival falls along a sequence, so any start of the ranking has a start of each one's guesses. */
+/* Survival falls along a sequence, so a draft is ranked after those that it follows. */
 static int rank_drafts(const draft_choice *choice) {
     int count = 0;
     for (int sequence = 0; sequence < choice->sequences; sequence++) {

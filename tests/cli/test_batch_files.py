@@ -130,7 +130,10 @@ class Resuming(BatchCase):
         whole, wanted = self.output.read_bytes(), self.replies()
         self.output.unlink()
         done = subprocess.run(
-            [str(word) for word in (INFER.program, *self.words, "--dtype=float32", "-o", self.output)],
+            [
+                str(word)
+                for word in (INFER.program, *self.words, "--dtype=float32", "-o", self.output)
+            ],
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2,) * 2),
             capture_output=True,
             text=True,

@@ -78,7 +78,9 @@ class Speculation(CommandCase):
             return json.loads(INFER.run("plan", *words).stdout)["fit"]["max_context"]
 
         alone = longest()
-        self.assertEqual(longest("--draft-model", shapes / "Qwen3-0.6B", "--speculate", "off"), alone)
+        self.assertEqual(
+            longest("--draft-model", shapes / "Qwen3-0.6B", "--speculate", "off"), alone
+        )
         self.assertIn(longest("--draft-model", shapes / "Qwen3-0.6B"), range(1, alone // 2))
 
     def test_bench_drafts_only_when_asked(self):

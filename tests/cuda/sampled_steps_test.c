@@ -36,7 +36,8 @@ bool __wrap_runtime_finish(runtime *self, step_results *results, infer_error *er
 }
 // NOLINTEND(*-reserved-identifier, cert-dcl*)
 
-static test_engine open_speculating(int tp, int sequences, infer_speculate mode, const infer_plan *draft) {
+static test_engine open_speculating(int tp, int sequences, infer_speculate mode,
+                                    const infer_plan *draft) {
     static const char model[] =
         "{\"model_type\": \"qwen3\", \"num_hidden_layers\": 1, \"vocab_size\": 300,"
         "\"hidden_size\": 32, \"intermediate_size\": 32, \"head_dim\": 64,"
@@ -176,7 +177,8 @@ TEST(a_draft_model_shares_the_gpus) {
     request.temperature = 0.8F;
     request.seed = 1;
     request.frequency_penalty = 0.5F;
-    test_engine plain = open_on_gpus(2, 1), llm = open_speculating(2, 1, INFER_SPECULATE_AUTO, plain.plan);
+    test_engine plain = open_on_gpus(2, 1),
+                llm = open_speculating(2, 1, INFER_SPECULATE_AUTO, plain.plan);
     answer wanted = test_engine_run(&plain, &request), got = test_engine_run(&llm, &request);
     assert_same_tokens(&got, &wanted);
     assert_int_equal(got.accepted_tokens, REPLY * 3 / 4);

@@ -46,7 +46,9 @@ class Replies(unittest.TestCase):
             with infer.LLM(MODEL, device="cpu", deterministic=True, **settings) as llm:
                 got, stats = llm.generate([5, 6], **options), llm.stats()
             self.assertEqual(got.tokens, wanted.tokens)
-            self.assertEqual({got.draft_tokens, got.accepted_tokens, stats.accepted_tokens}, {count})
+            self.assertEqual(
+                {got.draft_tokens, got.accepted_tokens, stats.accepted_tokens}, {count}
+            )
 
     def command(self, *lines):
         flags = ("--model", MODEL, "--deterministic", "--prompts", "-")

@@ -39,7 +39,9 @@ class Speculation(ServerCase):
         }
         flags = (*ITSELF, "--chat-template", TEMPLATE, "--ignore-eos")
         with serving(FIXTURE.folder, *flags) as server:
-            usage = {path: server.post(path, **body).json()["usage"] for path, body in bodies.items()}
+            usage = {
+                path: server.post(path, **body).json()["usage"] for path, body in bodies.items()
+            }
             metrics = server.metrics()
         for name in "draft_tokens", "accepted_tokens":
             self.assertEqual([each[name] for each in usage.values()], [12, 6, 6, 6])
@@ -53,8 +55,13 @@ class Speculation(ServerCase):
     def test_64_clients_in_a_small_pool_get_the_plain_replies(self):
         def ask_all(*flags):
             pool = ("--tp", 2, "--deterministic", "--max-context", 96, "--kv-memory", "512KiB")
-            with serving(FIXTURE.folder, *pool, *flags) as server, ThreadPoolExecutor(CLIENTS) as clients:
-                replies = list(clients.map(lambda r: server.post(COMPLETIONS, **r), make_requests()))
+            with (
+                serving(FIXTURE.folder, *pool, *flags) as server,
+                ThreadPoolExecutor(CLIENTS) as clients,
+            ):
+                replies = list(
+                    clients.map(lambda r: server.post(COMPLETIONS, **r), make_requests())
+                )
                 server.wait_for(sequences_running=0, kv_pages_used=0)
                 metrics = server.metrics()
             self.assertLess(metrics["infer_kv_pages"], CLIENTS)

@@ -55,7 +55,7 @@ static double tokens_of(const guesses *offered, int length) {
     return 1 + guesses_worth(&checked);
 }
 
-/* The machine's speed halves now and then. Its times are off by up to 15%, and one in 50 by far more. */
+/* The machine's speed halves now and then. Times are off by up to 15%, and one in 50 by more. */
 static double measure(trial *t, double seconds, int step) {
     t->seed = t->seed * 1664525U + 1013904223U;
     double noise = (t->seed >> 8) * 0x1p-24;

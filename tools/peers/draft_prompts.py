@@ -52,7 +52,8 @@ TOPICS = (
 CASES = {
     "copy": Case([f"Repeat this text exactly, word for word:\n\n{NOTICE}"], 192),
     "edit-code": Case(
-        [f"```python\n{FUNCTION}\n```\n\nRewrite this function with `order` renamed to `item`."], 192
+        [f"```python\n{FUNCTION}\n```\n\nRewrite this function with `order` renamed to `item`."],
+        192,
     ),
     "edit-text": Case([f"Correct the spelling mistakes in this text:\n\n{MISSPELLED}"], 192),
     "free": Case(["Write a short story about a fox who finds a lantern in the snow."], 160),

@@ -177,10 +177,11 @@ static bool check_comparable(const comparison *self, infer_error *error) {
                     "%s has nothing comparable: it is of another model (its \"%s\" differs)", path,
                     difference);
     if (differ_in(self, "speculation"))
-        return FAIL(error, INFER_ERROR_FILE,
-                    "%s has nothing comparable (its \"speculation\" differs); use the flags that it "
-                    "was made with",
-                    path);
+        return FAIL(
+            error, INFER_ERROR_FILE,
+            "%s has nothing comparable (its \"speculation\" differs); use the flags that it "
+            "was made with",
+            path);
     bool compared = false;
     bool warned = false;
     JSON_EACH (result, results) {

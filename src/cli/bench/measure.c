@@ -227,7 +227,8 @@ static bool run_all(loader *llm, bench_result *result, infer_error *error) {
         !run_batch(&self, false, &warm_up, error))
         return false;
     for (int i = 0; i < args->repeat; i++) {
-        if (!run_batch(&self, false, &runs[i], error) || !check_counts(result, &runs[i].work, error))
+        if (!run_batch(&self, false, &runs[i], error) ||
+            !check_counts(result, &runs[i].work, error))
             return false;
         detail("run %d: prefill %.3f s, decode %.3f s", i + 1, runs[i].work.prefill.seconds,
                runs[i].work.decode.seconds);
