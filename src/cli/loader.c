@@ -341,7 +341,7 @@ void loader_note_load(const loader *llm) {
     if (llm->draft)
         note("drafting with %s", llm->draft->name);
     if (engine->fit) {
-        note("there is %s", show_room(engine->fit).message);
+        note("there is %s", show_room(engine->fit).text);
         if (engine->fit->pool_tokens < engine->fit->kv_tokens)
             note("the KV cache takes %" PRId64 " of those tokens, for --max-sequences %d",
                  engine->fit->pool_tokens, engine->max_sequences);

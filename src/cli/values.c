@@ -154,13 +154,15 @@ short_text show_range(infer_range range) {
     return shown;
 }
 
-infer_error show_room(const infer_fit *fit) {
-    infer_error shown = {.message = "room for"};
+phrase show_room(const infer_fit *fit) {
+    phrase shown;
+    int used = 0;
     if (fit->kv_tokens >= 0)
-        error_set(&shown, INFER_OK, "room for %" PRId64 " KV tokens in all, and for",
-                  fit->kv_tokens);
-    error_set(&shown, INFER_OK, "%s %d sequence%s of %d tokens at once", shown.message,
-              fit->sequences, plural((size_t)fit->sequences), fit->context);
+        used = snprintf(shown.text, sizeof shown.text,
+                        "room for %" PRId64 " KV tokens in all, and ", fit->kv_tokens);
+    snprintf(shown.text + used, sizeof shown.text - (size_t)used,
+             "%sfor %d sequence%s of %d tokens at once", used ? "" : "room ", fit->sequences,
+             plural((size_t)fit->sequences), fit->context);
     return shown;
 }
 

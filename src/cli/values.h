@@ -23,8 +23,12 @@ bool parse_sizes(arena *memory, const char *name, const char *text, value_list *
 
 /* "0-4" for [0, 5), "7" for [7, 8), and "none". */
 short_text show_range(infer_range range);
-/* "room for 4096 KV tokens in all, and for 2 sequences of 2048 tokens at once", as the message. */
-infer_error show_room(const infer_fit *fit);
+typedef struct {
+    char text[128];
+} phrase;
+
+/* "room for 4096 KV tokens in all, and for 2 sequences of 2048 tokens at once". */
+phrase show_room(const infer_fit *fit);
 
 void sort_reals(double *numbers, size_t count);
 

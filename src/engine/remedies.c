@@ -288,8 +288,8 @@ static bool try_other_sizes(adviser *a) {
     const sharding *now = &a->plan->plan;
     bool described = a->asked->rank_bytes, unequal = described && !has_equal_memories(a);
     bool exhausted = a->asked->peers || (described && has_shared_memory(a->asked));
-    uint64_t sizes[INFER_MAX_RANKS];
-    double shares[INFER_MAX_RANKS];
+    uint64_t sizes[INFER_MAX_RANKS] = {0};
+    double shares[INFER_MAX_RANKS] = {0};
     plan_request request = a->plan->request;
     request.shares = unequal ? shares : NULL;
     for (request.tp = unequal ? now->tp + 1 : 1;

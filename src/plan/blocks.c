@@ -65,7 +65,7 @@ static bool take_copy(separator *s, value block, axis_id *id) {
     axis_id origin = *id;
     if (!is_in_block(s->model, origin))
         return true;
-    for (*id = s->made->axis_count - 1; *id >= s->model->axis_count; --*id)
+    for (*id = s->made->axis_count - 1; *id > origin; --*id)
         if (s->blocks[*id] == block && s->origins[*id] == origin)
             return true;
     axis copy = s->model->axes[origin];
@@ -77,7 +77,7 @@ static bool take_copy(separator *s, value block, axis_id *id) {
 
 static bool give_copies(separator *s) {
     program *p = s->made;
-    bool ok = true;
+    bool ok = s->model->axis_count > 0;
     for (axis_id id = 0; ok && id < s->model->axis_count; id++)
         ok = add_axis(s, s->model->axes[id], id, NONE);
     for (value x = 0; ok && x < p->op_count; x++) {

@@ -10,7 +10,7 @@ static bool choose_grid(sharding *self, const plan_request *request, infer_error
         return true;
     if (!program_find(&self->program, OP_EXPERTS)) {
         log_line(request->callbacks, INFER_LOG_NOTE, "%s is unused: the model has no experts",
-                 request->moe_ep ? "--moe-ep" : "dist_mapping");
+                 request->moe_ep ? "--moe-ep" : "the plan's expert grid");
         return true;
     }
     self->moe_ep = groups ? groups : self->tp / members;

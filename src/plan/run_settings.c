@@ -12,10 +12,10 @@ static bool skip_bad_value(const reader *r) {
     return true;
 }
 
-/* AutoDeploy writes 0 for a size that it leaves open. */
+/* TensorRT-LLM writes 0 or -1 for a size that it leaves open. */
 static bool read_size(const reader *r, const json *node, int most, int *size) {
-    int64_t zero;
-    return json_integer(node, 0, 0, &zero) || read_count(r, node, most, size) || skip_bad_value(r);
+    int64_t open;
+    return json_integer(node, -1, 0, &open) || read_count(r, node, most, size) || skip_bad_value(r);
 }
 
 static bool read_world_size(reader *r, const json *node) {

@@ -56,7 +56,7 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
                                         : &info.kv_bytes_per_token) +=
             state_bytes(&state, DTYPE_BF16);
         *lasting_kv_bytes += state.kind == STATE_PAGED ? state_bytes(&state, DTYPE_BF16) : 0;
-        if (shard.op == typical)
+        if (typical && shard.op == typical)
             describe_attention(&shard, &info);
     }
     return info;

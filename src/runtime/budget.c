@@ -247,7 +247,7 @@ bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
 }
 
 bool budget_holds(const budget *self, int sequences) {
-    return self->room / self->least_pages >= (uint64_t)MIN(sequences, self->spec->limits.sequences);
+    return self->room / self->least_pages >= (uint64_t)sequences;
 }
 
 bool budget_is_capped(const budget *self) {
@@ -267,7 +267,6 @@ bool budget_may_hold(runtime_spec spec, const device_facts *devices, const budge
     int context = request->context_is_firm ? request->max_context : 1;
     int64_t pages = page_tables_needed(&spec.tables, context, 1);
     demand need = {first.bytes[REGION_WEIGHTS], first.bytes[REGION_CACHE], 0};
-    *may = pages_within(devices->free_bytes, need) >=
-           (uint64_t)(pages * MIN(sequences, request->step_tokens));
+    *may = pages_within(devices->free_bytes, need) >= (uint64_t)(pages * sequences);
     return true;
 }

@@ -44,7 +44,7 @@ typedef struct {
 bool budget_plan(budget *self, runtime_spec *spec, const device_facts *devices,
                  const budget_request *request, infer_error *error);
 
-/* Whether the pool holds so many sequences at once, or as many as a step does. */
+/* Whether the pool has room for so many sequences at once. */
 bool budget_holds(const budget *self, int sequences);
 
 /* Whether a cap, and not a memory, sets the room. */

@@ -187,7 +187,7 @@ void capacity_describe(const budget *self, int sequences, infer_fit *fit) {
         .size = sizeof *fit,
         .on_gpu = !self->on_host,
         .max_context = self->max_context,
-        .shared_context = page_tables_longest(&spec->tables, spec->pages / spec->limits.sequences,
+        .shared_context = page_tables_longest(&spec->tables, spec->pages / request->max_sequences,
                                               self->max_context, rows),
         .saved_states = spec->saved_states,
         .fits = budget_holds(self, sequences),
@@ -206,7 +206,6 @@ void capacity_describe(const budget *self, int sequences, infer_fit *fit) {
             fit->pool_tokens = budget_tokens(self, (uint64_t)spec->pages);
         }
     }
-    sequences = MIN(sequences, spec->limits.sequences);
     bool as_asked = request->context_is_firm || !fit->fits;
     describe_ranks(self, as_asked ? (uint64_t)sequences * self->least_pages : (uint64_t)spec->pages,
                    fit);

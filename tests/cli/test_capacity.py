@@ -6,12 +6,12 @@ import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
+import fixtures
 from cli_case import FIXTURE, CommandCase
 from command import INFER, ON_SIMULATOR, Command
-from fixtures import ROOT
 from model_copy import ModelCopy
 
-SHAPES = ROOT / "configs/shapes"
+SHAPES = fixtures.ROOT / "configs/shapes"
 QWEN = ("--model", SHAPES / "Qwen3-8B")
 MOE = ("--model", SHAPES / "Qwen3-30B-A3B")
 HYBRID = ("--model", SHAPES / "Nemotron-3-Nano-30B-A3B")
@@ -78,7 +78,7 @@ class Figures(CapacityCase):
             self.assertFalse(fit(*flags, "--max-sequences", most + 1)["fits"])
 
     def test_lists_of_sizes_and_files(self):
-        file = ROOT / "configs/replicated_attention.yaml"
+        file = fixtures.ROOT / "configs/replicated_attention.yaml"
         flags = (*QWEN, "--memory", "16GB", "--tp", "1,2", "--sharding", f"default,{file}")
         results = plan(*flags)["results"]
         self.assertEqual([each["fit"]["fits"] for each in results], [False, True] * 2)
@@ -126,7 +126,9 @@ class Remedies(CapacityCase):
         self.assertEqual(found["a larger cap on the KV cache"], "--kv-memory 18GiB")
         found = self.offered(*HYBRID, "--memory", "80GB", "--saved-states", 1000)
         self.assertEqual(found["fewer saved states"], "--saved-states 4")
-        self.assertIn("shorter steps", self.offered(*QWEN, "--memory", "24GB", "--step-tokens", 65536))
+        self.assertIn(
+            "shorter steps", self.offered(*QWEN, "--memory", "24GB", "--step-tokens", 65536)
+        )
 
     def test_other_shares(self):
         flags = (*QWEN, "--memory", "24GB,8GB")
@@ -150,12 +152,16 @@ class Loading(CapacityCase):
     def test_on_the_cpu_under_a_limit(self):
         model = self.long_model()
         for limit in ("--as", "--data"):
-            capped = Command(Path("prlimit"), ("--device", "cpu", "--tp", 2, "--threads", 2, *model))
+            capped = Command(
+                Path("prlimit"), ("--device", "cpu", "--tp", 2, "--threads", 2, *model)
+            )
             start = (f"{limit}={300 << 20}", INFER.program)
             longest = json.loads(capped.run(*start, "plan", "--json").stdout)["fit"]["max_context"]
             capped.run(*start, *REQUEST, "--max-context", longest)
             done = capped.attempt(*start, *REQUEST, "--max-context", longest * 105 // 100)
-            self.assert_fails(done, 1, "the memory that 2 ranks share", "short", "a shorter context")
+            self.assert_fails(
+                done, 1, "the memory that 2 ranks share", "short", "a shorter context"
+            )
 
     @unittest.skipUnless(ON_SIMULATOR.program.exists(), "the simulator is not built")
     def test_on_unequal_gpus_that_were_only_described(self):
@@ -175,7 +181,21 @@ class Loading(CapacityCase):
         too_long = found["max_context"] * 105 // 100
         shortage = fit(*described, "--max-context", too_long)["shortage"]
         said = re.sub(r" on Simulated GPU \(.*?\)", "", load(too_long).stderr)
-        self.assertIn(f"{shortage}; with a shorter context, --max-context {found['max_context']} fits", said)
+        remedy = f"with a shorter context, --max-context {found['max_context']} fits"
+        self.assertIn(f"{shortage}; {remedy}", said)
+
+    @unittest.skipUnless(ON_SIMULATOR.program.exists(), "the simulator is not built")
+    def test_described_gpus_have_the_layout_of_real_ones(self):
+        for name, *flags in (
+            ("glm-sparse", "--tp", 1),
+            ("nemotron-latent-moe", "--tp", 3, "--max-sequences", 9, "--deterministic"),
+            ("qwen3.5-moe", "--tp", 2, "--pp", 2, "--gpu-memory-utilization", 0.8),
+            ("gemma4-moe", "--tp", 2, "--quantize", "int4", "--allreduce", "nccl"),
+            ("mixtral", "--tp", 2, "--draft-model", fixtures.named("mixtral").folder),
+        ):
+            job = ("--model", fixtures.named(name).folder, *flags)
+            there = json.loads(ON_SIMULATOR.run("plan", "--json", *job).stdout)["fit"]
+            self.assertEqual(fit(*job, "--memory", "4GiB"), there, name)
 
 
 class TensorRtSettings(CapacityCase):
@@ -216,7 +236,9 @@ class TensorRtSettings(CapacityCase):
         INFER.run(*model, *file, "--tokens", "1,2,3,4,5", "--max-context", 8)
 
     def test_values_that_we_cannot_obey_leave_the_plan_usable(self):
-        file = self.file("world_size: 0\nmax_batch_size: many\nmax_seq_len: 999999\nkv_cache_config: 1")
+        file = self.file(
+            "world_size: 0\nmax_batch_size: many\nmax_seq_len: 999999\nkv_cache_config: 1"
+        )
         said = INFER.run("plan", *QWEN, *file).stderr
         self.assertIn(":2: max_batch_size must be a whole number", said)
         self.assertIn("max_seq_len is cut from 999999 to the model's", said)

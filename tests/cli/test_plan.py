@@ -171,7 +171,10 @@ class Fit(PlanCase):
         )
         sized = (*model, "--sharding", path, "--tp", 4)
         weights = plan(*sized)["ranks"][0]["weight_bytes"]
-        self.assertIn(plan(*sized, "--device", "cpu", "--memory", weights)["fit"]["smallest_tp"], range(8, 65, 4))
+        self.assertIn(
+            plan(*sized, "--device", "cpu", "--memory", weights)["fit"]["smallest_tp"],
+            range(8, 65, 4),
+        )
 
     def test_a_pipe_that_cannot_be_read_again_is_named(self):
         flags = (*MODEL, "--tp", "1,2", "--sharding", "/dev/stdin")

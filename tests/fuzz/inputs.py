@@ -140,6 +140,8 @@ def plan_seeds() -> Seeds:
     yield from ((text,) for text in c_strings("tests/plan/*.c") if "tp_plan" in text)
     for section in (PLAN_OPTIONS, {"custom_sharding_config": "plan.yaml"}):
         yield (json.dumps({"args": {"transforms": {"detect_sharding": section}}}),)
+    cache = {"max_tokens": 64, "free_gpu_memory_fraction": 0.5, "dtype": "fp8"}
+    yield (json.dumps({"moe_expert_parallel_size": 2, "max_seq_len": 9, "kv_cache_config": cache}),)
 
 
 def schema_seeds() -> Seeds:

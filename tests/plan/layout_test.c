@@ -49,7 +49,7 @@ TEST(heads_and_widths_are_dealt_at_every_size) {
                                  (r->q_heads.end - 1) / group + 1);
                 else
                     assert_int_equal(size_of(r->kv_heads), 0);
-                assert_true(size_of(r->q_heads) <= MAX(DIVIDE_UP(heads, tp), 1.25 * heads / tp));
+                assert_true(size_of(r->q_heads) <= MAX(DIVIDE_UP(heads, tp), heads * 5 / 4 / tp));
                 int cached =
                     tp == 1 ? 2 * shapes[i][1]
                             : size_of(module_named("0.self_attn.k_proj")->parts->ranges[rank]) +

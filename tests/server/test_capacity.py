@@ -2,8 +2,9 @@
 
 import re
 
-from command import IN_FLOAT32
 from server_case import ServerCase, serving
+
+from command import IN_FLOAT32
 
 
 class Capacity(ServerCase):

@@ -7,7 +7,7 @@
 #include "cli/values.h"
 
 /* In pixels. */
-enum { LABEL_WIDTH = 70, FIGURES_WIDTH = 270, LINE_HEIGHT = 20, BAR_HEIGHT = 14, LETTER_WIDTH = 7 };
+enum { LABEL_WIDTH = 70, FIGURES_WIDTH = 320, LINE_HEIGHT = 20, BAR_HEIGHT = 14, LETTER_WIDTH = 7 };
 /* svg_text takes little more. */
 enum { MOST_LINE_LETTERS = 200 };
 

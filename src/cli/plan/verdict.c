@@ -7,14 +7,25 @@
 /* A run's own choice of context is worth a line if it is below this share of the longest. */
 #define NOTABLY_SHORTER 0.95
 
+static void put_room(const plan_view *view, buffer *out) {
+    const infer_plan_info *plan = view->plan;
+    bool has_windows = false;
+    for (int rank = 0; rank < plan_rank_count(plan); rank++)
+        has_windows |= plan->lasting_kv_bytes[rank] < plan->ranks[rank].kv_bytes_per_token;
+    buffer_format(out, "There is %s.\n", show_room(view->fit).text);
+    if (has_windows)
+        buffer_append_text(out, "Layers with a window give pages back, so sequences can add up to "
+                                "more than those tokens.\n");
+}
+
 static void put_fitting(const plan_view *view, buffer *out) {
     const infer_fit *fit = view->fit;
     buffer_format(out, "It fits, with a context of up to %d tokens", fit->longest_context);
     if (view->sequences > 1)
         buffer_format(out, " in each of %d sequences", view->sequences);
-    buffer_format(out, "%s.\nThere is %s.\n",
-                  fit->longest_context >= view->model->max_context ? ", the model's longest" : "",
-                  show_room(fit).message);
+    bool all = fit->longest_context >= view->model->max_context;
+    buffer_append_text(out, all ? ", the model's longest.\n" : ".\n");
+    put_room(view, out);
     bool asked = view->args->max_context > 0 || view->plan->max_context > 0;
     if (!asked && fit->context < NOTABLY_SHORTER * fit->longest_context)
         buffer_append_text(out, "A run leaves the rest free, unless --max-context asks for it.\n");
@@ -27,12 +38,14 @@ static void put_miss(const plan_view *view, buffer *out) {
     const infer_fit *fit = view->fit;
     buffer_format(out, "It does not fit: %s.\n", fit->shortage);
     if (fit->kv_tokens > 0 && fit->context > 0)
-        buffer_format(out, "There is %s.\n", show_room(fit).message);
+        put_room(view, out);
     if (fit->context > 0 && fit->max_context >= fit->context)
         buffer_append_text(out, "A run would start, and make some sequences wait for room.\n");
     if (view->args->rank_memory.count == 1 && view->args->tensor_split.count > 1)
         buffer_append_text(out, "One --memory size describes equal devices; for unequal ones, list "
                                 "them, as in --memory 24GB,24GB,12GB.\n");
+    if (view->args->rank_memory.count > 0 && fit->rank_bytes[0] < KILO)
+        buffer_append_text(out, "A --memory size with no unit is in bytes; write 24GB, say.\n");
     if (fit->remedy_count == 0)
         buffer_append_text(out, "No one change of context, sequences, shares, ranks or --quantize "
                                 "makes it fit.\n");
