@@ -17,6 +17,7 @@ enum {
     WORTH_KEEPING = 1000, /* trie nodes that a mask took */
     MAX_FRONTIER = 32,
     MAX_FORCED_BYTES = 24,
+    LAYOUT_BYTES = 256, /* of the reply's end, which show whether it is indented */
 };
 
 struct matcher {
@@ -342,6 +343,16 @@ bool matcher_goes_on(matcher *self, token_ids drafts) {
     return state != DEAD_STATE && can_go_on(&self->machine, state);
 }
 
+/* Where white space may come before `next`. Indented text gets a guess only after a colon. */
+static int guess_layout(span text, bool allows_space, int next) {
+    text = span_part(text, text.length - MIN(text.length, LAYOUT_BYTES), text.length);
+    const char *end = text.data + text.length;
+    bool after_colon = text.length >= 2 && (end[-1] == ':' || memcmp(end - 2, ": ", 2) == 0);
+    if (text.length == 0 || (!after_colon && memchr(text.data, '\n', text.length)))
+        return -1;
+    return allows_space && (end[-1] == ':' || end[-1] == ',') ? ' ' : next;
+}
+
 /* The byte that must come next, or -1. If the only choice is of white space, it is a guess. */
 static int next_forced_byte(matcher *self, state_id state, bool *is_guess) {
     automaton *machine = &self->machine;
@@ -361,9 +372,7 @@ static int next_forced_byte(matcher *self, state_id state, bool *is_guess) {
     *is_guess = spaces + others > 1;
     if (others != 1)
         return *is_guess ? -1 : space;
-    const buffer *text = &self->text;
-    bool parts = text->length > 0 && strchr(":,", text->data[text->length - 1]);
-    return parts && space == ' ' ? space : other;
+    return *is_guess ? guess_layout(span_of_buffer(&self->text), space == ' ', other) : other;
 }
 
 /* Adds the forced bytes to the text, and returns how many come before any guess. */

@@ -30,7 +30,7 @@ typedef struct {
 } forced_token;
 
 /* The longest token that starts the text which must follow the drafts. Where the only choice is of
- * white space, it guesses one space after a colon or a comma, and otherwise none. */
+ * white space, it guesses the usual layout of JSON. */
 forced_token matcher_find_forced(matcher *self, token_ids drafts);
 
 /* Adds a token that was allowed. For one of the ends it is -1, and only a failure is reported. */

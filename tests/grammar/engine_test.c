@@ -121,6 +121,38 @@ TEST(the_tokens_that_a_constraint_forces_are_drafts) {
     infer_constraint_close(constraint);
 }
 
+static void assert_forced(matcher *m, const char *text, const char *next, bool is_sure) {
+    int32_t *tokens, *wanted;
+    size_t count, one;
+    infer_error error;
+    assert_ok(!infer_tokenize_bare(bytes, text, strlen(text), &tokens, &count, &error), &error);
+    assert_ok(!infer_tokenize_bare(bytes, next, strlen(next), &wanted, &one, &error), &error);
+    forced_token found = matcher_find_forced(m, (token_ids){tokens, (int)count});
+    assert_int_equal(found.token, one ? wanted[0] : -1);
+    assert_int_equal(found.is_sure, is_sure);
+    infer_free(tokens);
+    infer_free(wanted);
+}
+
+TEST(optional_space_is_guessed_as_json_has_it) {
+    infer_error error;
+    infer_constraint *constraint = compile("Q,[ \n]*KJ:[ \n]*[XZ],[ \n]*W:[ \n]*V");
+    token_vocabulary *vocabulary = vocabulary_create(bytes, TEST_VOCABULARY, &error);
+    matcher *m = vocabulary ? matcher_open(constraint, vocabulary, false, &error) : NULL;
+    assert_ok(m, &error);
+    assert_forced(m, "Q,", " ", false);
+    assert_forced(m, "Q, ", "K", false);
+    assert_forced(m, "Q, K", "J", true);
+    assert_forced(m, "Q, KJ:", "", false);
+    assert_forced(m, "Q,\nKJ:X,", "", false);
+    assert_forced(m, "Q,\nKJ:X,W:", " ", false);
+    assert_forced(m, "Q,\nKJ:X,W: ", "V", false);
+    assert_forced(m, "W", "", false);
+    matcher_close(m);
+    vocabulary_free(vocabulary);
+    infer_constraint_close(constraint);
+}
+
 TEST(a_reply_ends_only_when_it_is_complete) {
     test_engine llm = open_engine(2, exact_options());
     infer_constraint *constraint = compile("z{3,6}");
@@ -202,6 +234,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_batch_rank_draft_or_preemption_changes_a_reply),
         cmocka_unit_test(the_tokens_that_a_constraint_forces_are_drafts),
+        cmocka_unit_test(optional_space_is_guessed_as_json_has_it),
         cmocka_unit_test(a_reply_ends_only_when_it_is_complete),
         cmocka_unit_test(markup_may_have_special_tokens_and_end_with_an_end_token),
         cmocka_unit_test(a_constraint_needs_one_kind_and_a_tokenizer),
