@@ -10,6 +10,7 @@ from typing import Any
 
 from . import _structs as c
 from ._files import VOCABULARIES
+from ._machines import follow, is_follower, meeting
 from ._model import Model, add_draft_model
 from ._native import CALLBACKS, call, lib, logger, string, take_text, take_tokens
 from ._options import DEFAULT_SEQUENCES, engine_options, plan_options
@@ -29,8 +30,17 @@ class Engine(Scope):
         self.spellings: dict[int, str] = {}
 
     def load(self, name: object, settings: Mapping[str, Any]) -> None:
+        with meeting(self, settings) as machines:
+            if not is_follower(machines):
+                self.lead(name, settings, machines)
+                return
+            follow(self, name, settings, machines)
+        raise SystemExit(0)  # the rest of the script is the first machine's
+
+    def lead(self, name: object, settings: Mapping[str, Any], machines: c_void_p) -> None:
         """Whatever can be refused without the weights is, before they are downloaded."""
         split, options = plan_options(settings), engine_options(settings)
+        options.machines = machines
         seed = settings.get("seed")
         self.seeds = None if seed is None else random.Random(str(seed))
         self.model = model = Model(self, name, settings, samples=True)

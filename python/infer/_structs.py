@@ -191,6 +191,14 @@ infer_fit_options = struct(
 
 # ---- Engines ----
 
+infer_machines_options = struct(
+    "infer_machines_options",
+    size=c_size_t,
+    count=c_int,
+    timeout_seconds=c_double,
+    callbacks=infer_callbacks,
+)
+infer_machines_info = struct("infer_machines_info", count=c_int, index=c_int)
 infer_engine_options = struct(
     "infer_engine_options",
     size=c_size_t,
@@ -221,6 +229,8 @@ infer_engine_options = struct(
     draft_model=c_void_p,
     draft_gpus=POINTER(c_int),
     draft_gpu_count=c_int,
+    describe_fit=c_bool,
+    machines=c_void_p,
 )
 infer_engine_info = struct(
     "infer_engine_info",

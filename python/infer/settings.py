@@ -50,6 +50,8 @@ class Settings(TypedDict, total=False):
     draft_model: StrPath | None
     draft_tp: int | None
     draft_gpus: Sequence[int] | None
+    machines: int | None
+    machine_timeout: float | None
     seed: int | None
     progress: bool | None
     # vLLM's

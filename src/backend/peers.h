@@ -47,11 +47,6 @@ static inline infer_range peers_own_ranks(const peers *self, int ranks) {
     return self ? ranks_of_machine(ranks, self->machines, self->machine) : (infer_range){0, ranks};
 }
 
-static inline bool peers_is_own_rank(const peers *self, int ranks, int rank) {
-    infer_range own = peers_own_ranks(self, ranks);
-    return rank >= own.first && rank < own.end;
-}
-
 /* The machines that have a run of the ranks. */
 static inline infer_range peers_with_ranks(const peers *self, int ranks, infer_range some) {
     return (infer_range){machine_of_rank(ranks, self->machines, some.first),

@@ -333,6 +333,9 @@ void loader_note_load(const loader *llm) {
     short_text stages = {""};
     if (engine->pp > 1)
         snprintf(stages.text, sizeof stages.text, " --pp %d", engine->pp);
+    if (llm->args->world)
+        snprintf(stages.text + strlen(stages.text), sizeof stages.text - strlen(stages.text),
+                 " --machines %d", llm->args->machines);
     note("loaded in %.2f s (tokenizer %.2f, plan %.2f, devices %.2f, weights %.2f) on %s at --tp "
          "%d%s, with a context of %d tokens",
          llm->tokenizer_seconds + llm->plan_seconds + llm->load_seconds, llm->tokenizer_seconds,

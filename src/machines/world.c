@@ -183,9 +183,9 @@ world *world_open(const transport *api, int count, double timeout_seconds,
 }
 
 void world_close(world *self) {
-    if (!self)
+    infer_error stuck;
+    if (!self || !world_lock_in_time(self, &stuck))
         return;
-    pthread_mutex_lock(&self->lock);
     self->closing = true;
     pthread_cond_signal(&self->wake);
     /* A machine that is still open may take its time. MPI's start has had its own. */
@@ -265,5 +265,7 @@ void world_on_failure(world *self, void (*stop)(void *context), void *context) {
     self->stop = stop;
     self->stop_context = context;
     atomic_store(&self->cancelled, false);
+    if (stop && has_failed(self))
+        stop(context);
     pthread_mutex_unlock(&self->lock);
 }

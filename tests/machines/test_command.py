@@ -2,18 +2,20 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import unittest
 
 import fixtures
 from cli_case import FIXTURE, MODEL
-from command import BUILD, ON_CPU, commas
+from command import BUILD, ON_CPU, ON_SIMULATOR, commas
 from machines_case import INFER, MachinesCase, said
 from model_copy import ModelCopy
 
 HOST = socket.gethostname()
-CPU = ("--device", "cpu")
+SIMULATED = BUILD / "infer-sim"
+CPU, CUDA = ("--device", "cpu"), ("--device", "cuda")
 SHORT = ("--tokens", "1,2,3", "--max-tokens", 4, "--temperature", 0, "--json")
 
 
@@ -51,13 +53,33 @@ class Answers(MachinesCase):
         done = self.on_machines(2, [INFER, "tokenize", *MODEL, "--prompt", "a"])
         self.assertEqual(len(done.stdout.splitlines()), 1)
 
-    @unittest.skipUnless((BUILD / "infer-sim").exists(), "the simulator is not built")
-    def test_simulated_gpus_connect_by_nccl(self):
+
+@unittest.skipUnless(SIMULATED.exists(), "the simulator is not built")
+class SimulatedGpus(MachinesCase):
+    def test_stages_that_span_machines(self):
         path = self.scratch / "logits.npy"
-        words = ["logits", *MODEL, "--tokens", commas(FIXTURE.tokens), "--output", path]
-        words += ["--device", "cuda", "--tp", 2, "--pp", 2, "--step-tokens", 32]
-        self.on_machines(3, [BUILD / "infer-sim", *words])
+        words = ["logits", *MODEL, "--tokens", commas(FIXTURE.tokens), "--output", path, *CUDA]
+        self.on_machines(3, [SIMULATED, *words, "--tp", 2, "--pp", 2, "--step-tokens", 32])
         FIXTURE.check(fixtures.read_npy(path), float32=False)
+
+    def test_decoding_gives_one_machines_bits(self):
+        words = [*MODEL, *SHORT, "--logprobs", 2, "--deterministic"]
+        alone = json.loads(ON_SIMULATOR.run(*words).stdout)
+        for tp, pp in ((3, 1), (2, 2)):
+            done = self.on_machines(2, [SIMULATED, *words, *CUDA, "--tp", tp, "--pp", pp])
+            self.assertEqual(json.loads(done.stdout)["logprobs"], alone["logprobs"])
+            gpus = re.findall(r"rank \d: .*\(GPU (\d)", done.stderr)
+            self.assertEqual(gpus, list("0123"[: tp * pp]))  # processes on one host take turns
+
+    def test_a_gpus_failure_names_its_host(self):
+        words = [SIMULATED, *MODEL, *SHORT, *CUDA, "--machines", 2, "--pp", 2]
+        done = self.launch(words, ["env", "INFER_SIM_FAIL=ncclRecv:3", *words])
+        self.assertEqual(done.returncode, 1)
+        self.assertRegex(said(done.stderr)[-1], rf"machine 1 \({HOST}\): rank 1: GPU 1: NCCL")
+
+    def test_ranks_cannot_share_a_gpu(self):
+        words = [SIMULATED, *MODEL, *SHORT, *CUDA, "--machines", 2, "--tp", 4, "--gpus", 0]
+        self.assert_refused(self.launch(words, words), 1, "each rank needs a GPU of its own")
 
 
 class Refusals(MachinesCase):

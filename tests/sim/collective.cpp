@@ -231,8 +231,8 @@ struct MessageEnd {
         bool ended = clique->ranks[index].ended;
         if (turn == 0 && !ended)
             arrive(link);
-        if (!ended && link.completed < turn && clique->ranks[call.peer].process)
-            follow_mail(link);
+        if (link.completed < turn && clique->ranks[call.peer].process)
+            follow_mail(link, ended);
         return ended || link.completed >= turn ? Progress::DONE : Progress::BLOCKED;
     }
 
@@ -248,9 +248,11 @@ struct MessageEnd {
             deliver(*clique, link);
     }
 
-    /* A send ends once the other process has read it. */
-    void follow_mail(Link &link) const {
-        if (call.kind == Collective::SEND) {
+    /* A send ends once the other process has read it, and an abort takes it back. */
+    void follow_mail(Link &link, bool aborted) const {
+        if (aborted) {
+            take_mail(clique->mail_name("message", turn, index, call.peer));
+        } else if (call.kind == Collective::SEND) {
             link.completed += !mail_is_unread(clique->mail_name("message", turn, index, call.peer));
         } else if (auto mail = take_mail(clique->mail_name("message", turn, call.peer, index))) {
             link.arrived[0] = from_mail(*mail);

@@ -19,7 +19,7 @@ enum { MAX_KEY_BYTES = 64 };
 static const char *const MODEL_KEYS[] = {"family", "parameters", "weight_dtype", NULL};
 static const char *const WORK_KEYS[] = {
     "tp",     "pp",           "batch",  "prompt_tokens", "depth",         "new_tokens", "sharding",
-    "moe_ep", "tensor_split", "device", "dtype",         "deterministic", NULL};
+    "moe_ep", "tensor_split", "device", "dtype",         "deterministic", "machines",   NULL};
 
 /* ---- Reading ---- */
 
@@ -33,14 +33,20 @@ double number_or_nan(const json *node) {
     return json_is(node, JSON_NUMBER) ? node->number : NAN;
 }
 
-const json *bench_stages(const json *result) {
+/* For a count that older reports lack. */
+static const json *count_or_one(const json *result, const char *key) {
     static const json one = {.number = 1, .kind = JSON_NUMBER, .is_integer = true};
-    const json *given = json_get(result, "pp");
+    const json *given = json_get(result, key);
     return given ? given : &one;
 }
 
+const json *bench_stages(const json *result) {
+    return count_or_one(result, "pp");
+}
+
 static const json *field_of(const json *object, const char *key) {
-    return strcmp(key, "pp") == 0 ? bench_stages(object) : json_get(object, key);
+    bool is_count = strcmp(key, "pp") == 0 || strcmp(key, "machines") == 0;
+    return is_count ? count_or_one(object, key) : json_get(object, key);
 }
 
 /* A rate that was passed over would let a slowdown through. Only one new token leaves no decode. */

@@ -103,6 +103,7 @@ static void format_work(buffer *out, const bench_result *result) {
     format_json_text(out, engine->transport);
     buffer_append_text(out, ",\n  ");
     format_plan(out, result);
+    buffer_format(out, ", \"machines\": %d", given_or(args->machines, 1));
     buffer_format(out,
                   ", \"dtype\": \"%s\", \"deterministic\": %s, \"step_tokens\": %d,\n  "
                   "\"batch\": %d, \"depth\": %d, \"prompt_tokens\": %d, \"new_tokens\": %d, "

@@ -18,6 +18,7 @@ struct followers {
     int count; /* with the first */
     runtime_spec spec;
     int vocabulary, exact_rows;
+    uint64_t own_bytes; /* of this machine's weights, for reports of progress */
     infer_observer *observe;
     void *observe_user;
 
@@ -50,6 +51,26 @@ static bool take_reply(followers *self, int from, message_kind kind, size_t leas
 }
 
 /* ---- Opening ---- */
+
+/* A follower may have a download or a slow disk to wait for. The caller can cancel meanwhile. */
+static bool wait_for_reply(followers *self, int machine, message_kind kind, size_t least_bytes,
+                           const infer_callbacks *callbacks, message *got, infer_error *error) {
+    wait_manner briefly = {.seconds = PROGRESS_SECONDS};
+    bool loaded = kind == REPLY_LOADED;
+    for (int polls = 1; !world_receive(self->world, machine, CHANNEL_REPLIES, briefly, got, error);
+         polls++) {
+        if (error->status != INFER_TIMEOUT)
+            return false;
+        if (polls == POLLS_BEFORE_NOTE)
+            log_line(callbacks, INFER_LOG_NOTE, "waiting for %s to %s",
+                     world_label(self->world, machine),
+                     loaded ? "load its weights" : "fetch the model and open its devices");
+        if (callbacks->progress &&
+            !callbacks->progress(callbacks->user, loaded ? self->own_bytes : 0, self->own_bytes))
+            return FAIL(error, INFER_CANCELLED, "loading was cancelled");
+    }
+    return message_is(*got, kind, least_bytes) || refuse_reply(self, machine, *got, error);
+}
 
 static bool order_opening(followers *self, const setup *s, const infer_plan *plan,
                           infer_error *error) {
@@ -95,6 +116,8 @@ bool followers_open(followers **opened, setup *s, const infer_plan *plan, infer_
                         .observe_user = s->options.observe_user};
     *opened = self;
     s->peers = world_peers(self->world);
+    for (int rank = 0; rank < peers_own_ranks(s->peers, plan->plan.ranks).end; rank++)
+        self->own_bytes += plan->info.ranks[rank].weight_bytes;
     return order_opening(self, s, plan, error);
 }
 
@@ -106,7 +129,8 @@ static void name_with_host(device_facts *facts, const char *host) {
 static bool compare_one(followers *self, int machine, setup *s, fingerprint ours,
                         infer_error *error) {
     message got;
-    if (!take_reply(self, machine, REPLY_DEVICES, sizeof(devices_reply), &got, error))
+    if (!wait_for_reply(self, machine, REPLY_DEVICES, sizeof(devices_reply), &s->options.callbacks,
+                        &got, error))
         return false;
     const devices_reply *reply = got.data;
     fingerprint theirs = {(const char *)(reply + 1), got.bytes - sizeof *reply,
@@ -129,7 +153,7 @@ bool followers_compare(followers *self, setup *s, const infer_plan *plan, const 
                        infer_error *error) {
     if (!self)
         return true;
-    for (int rank = 0; rank < ranks_of_machine(plan->plan.ranks, self->count, 0).end; rank++)
+    for (int rank = 0; rank < peers_own_ranks(s->peers, plan->plan.ranks).end; rank++)
         name_with_host(&s->devices[rank], world_host(self->world, 0));
     buffer own = {0};
     bool ok = fingerprint_take(&own, s, plan, files, error);
@@ -158,29 +182,12 @@ bool followers_load(followers *self, const setup *s, infer_error *error) {
     return order_all(self, &order, sizeof order, (message_part){0}, error);
 }
 
-/* The caller can cancel meanwhile. This machine's own bytes are all in, so it reports none. */
-static bool wait_for_load(followers *self, int machine, const infer_callbacks *callbacks,
-                          message *got, infer_error *error) {
-    wait_manner briefly = {.seconds = PROGRESS_SECONDS};
-    for (int polls = 1; !world_receive(self->world, machine, CHANNEL_REPLIES, briefly, got, error);
-         polls++) {
-        if (error->status != INFER_TIMEOUT)
-            return false;
-        if (polls == POLLS_BEFORE_NOTE)
-            log_line(callbacks, INFER_LOG_NOTE, "waiting for %s to load its weights",
-                     world_label(self->world, machine));
-        if (callbacks->progress && !callbacks->progress(callbacks->user, 0, 0))
-            return FAIL(error, INFER_CANCELLED, "loading was cancelled");
-    }
-    return message_is(*got, REPLY_LOADED, sizeof(loaded_reply)) ||
-           refuse_reply(self, machine, *got, error);
-}
-
 bool followers_wait_until_loaded(followers *self, const infer_callbacks *callbacks,
                                  infer_error *error) {
     for (int machine = 1; self && machine < self->count; machine++) {
         message got;
-        if (!wait_for_load(self, machine, callbacks, &got, error))
+        if (!wait_for_reply(self, machine, REPLY_LOADED, sizeof(loaded_reply), callbacks, &got,
+                            error))
             return false;
         self->exact_rows =
             (int)MIN(self->exact_rows, MAX(((loaded_reply *)got.data)->exact_rows, 1));
