@@ -770,4 +770,6 @@ void infer_engine_end_trial(infer_engine *engine, infer_trial *trial);
 }
 #endif
 
+#include "infer/search.h"
+
 #endif

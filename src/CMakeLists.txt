@@ -1,7 +1,7 @@
 # Built from the layers' objects, not their archives, so that a name defined twice fails the link.
 add_library(infer SHARED)
 foreach(layer base checkpoint text grammar markup graph readers ops models plan machines runtime
-              speculation engine)
+              speculation engine search)
   target_sources(infer PRIVATE $<TARGET_OBJECTS:infer_${layer}>)
 endforeach()
 target_link_libraries(infer PRIVATE infer_engine infer_cuda_loader)

@@ -48,6 +48,15 @@ typedef struct {
     uint64_t workspace_bytes; /* of a rank on another machine, which has sized it; otherwise 0 */
 } device_facts;
 
+/* What a GPU's driver says of it. */
+typedef struct {
+    char name[100];
+    int number, major; /* CUDA's, and that of its compute capability */
+    uint64_t free_bytes;
+    double bandwidth, flops; /* at its peak clocks: bytes, and dense BF16 FLOPs, a second */
+    bool has_nvlink;         /* to each of the others that were surveyed */
+} gpu_survey;
+
 /* What a matrix is for. A device may have kernels for a format in one use and not in another. */
 typedef enum {
     USE_DENSE,   /* linear ops and embeddings */
@@ -64,6 +73,9 @@ struct backend {
     int mixed_step_tokens; /* prompt tokens that make a decode step only a few times slower */
     bool queues_work;      /* steps are asynchronous, so the host can prepare the next meanwhile */
 
+    /* NULL on the CPU. Describes the GPUs with these numbers, or with none, all that are usable.
+     * Returns how many, at most INFER_MAX_RANKS; or 0 on failure. */
+    int (*survey)(const int *gpus, int gpu_count, gpu_survey *found, infer_error *error);
     /* Chooses a device for each rank, and allocates nothing on them. */
     device_group *(*open)(const group_options *options, infer_error *error);
     void (*describe)(const device_group *group, int rank, device_facts *facts);

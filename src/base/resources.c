@@ -202,13 +202,13 @@ static cpu_mask allowed_on_node(const char *root, size_t node, const cpu_mask *a
     return cpus;
 }
 
-void resources_join_node(const char *root, int member, int members) {
+/* Returns how many nodes have the allowed CPUs, or 0 unless they have equally many. */
+static int find_node(const char *root, int member, int members, cpu_mask *chosen) {
     cpu_mask allowed;
     if (sched_getaffinity(0, sizeof allowed, allowed.bits) != 0)
-        return;
+        return 0;
     int total = CPU_COUNT_S(sizeof allowed, allowed.bits);
     cpu_mask nodes = read_list(root, "sys/devices/system/node/has_cpu");
-    cpu_mask chosen = allowed;
     int size = 0;
     int seen = 0;
     for (size_t node = 0; node < MAX_CPUS; node++) {
@@ -219,13 +219,24 @@ void resources_join_node(const char *root, int member, int members) {
         if (count == 0)
             continue;
         if (seen > 0 && count != size)
-            return;
+            return 0;
         size = count;
         if (seen * members <= member * total)
-            chosen = cpus;
+            *chosen = cpus;
         seen += count;
     }
-    if (seen == total && members % (total / size) == 0)
+    return size > 0 && seen == total ? total / size : 0;
+}
+
+int resources_nodes(const char *root) {
+    int nodes = find_node(root, 0, 1, &(cpu_mask){0});
+    return nodes > 0 ? nodes : 1;
+}
+
+void resources_join_node(const char *root, int member, int members) {
+    cpu_mask chosen = {0};
+    int nodes = find_node(root, member, members, &chosen);
+    if (nodes > 0 && members % nodes == 0)
         sched_setaffinity(0, sizeof chosen, chosen.bits);
 }
 

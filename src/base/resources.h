@@ -24,6 +24,8 @@ uint64_t resources_boot_id(const char *root);
  * affinity mask, and those have equally many of its CPUs. No thread is tied to a single core, which
  * another process might have chosen too. */
 void resources_join_node(const char *root, int member, int members);
+/* How many nodes that deals members to; 1 if it cannot. */
+int resources_nodes(const char *root);
 
 /* Bytes that can still be allocated and touched: within MemAvailable, the limit of each enclosing
  * cgroup, RLIMIT_DATA and RLIMIT_AS. File cache counts as free. */

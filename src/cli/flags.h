@@ -42,6 +42,7 @@ typedef struct {
     const char *help;
     double least, most;
     bool above_least; /* `least` itself is not allowed */
+    bool automatic;   /* an int that also takes "auto", which gives AUTOMATIC */
     bool exclusive;   /* it names an input or an output, so ignoring it would mislead */
     const char *aliases[MAX_ALIASES];
     size_t sweep; /* where `bench` and `plan` keep their list of values; 0 for no list */

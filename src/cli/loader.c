@@ -14,6 +14,7 @@
 #include "base/numbers.h"
 #include "base/vocabulary_files.h"
 #include "cli/console.h"
+#include "cli/hardware.h"
 #include "cli/values.h"
 #include "frontend/format.h"
 
@@ -25,10 +26,11 @@ infer_plan_options loader_plan_options(const loader *llm) {
     infer_plan_options_init(&options, sizeof options);
     options.pp = given_or(args->pp, 1);
     int listed = (int)args->tensor_split.count / options.pp;
-    options.tp = given_or(args->tp, listed ? listed : 1);
+    options.tp = args->tp > AUTOMATIC ? args->tp : listed ? listed : 1;
     options.tp_from_file = args->tp == UNSET;
     options.pp_from_file = args->pp == UNSET;
     options.path = args->sharding;
+    options.text = args->plan_text;
     options.tensor_split = args->tensor_split.items;
     options.moe_ep = given_or(args->moe_ep, args->expert_parallel ? options.tp : 0);
     options.deterministic = args->deterministic;
@@ -276,10 +278,19 @@ bool loader_open_plan(loader *llm, infer_error *error) {
         (llm->samples && !fetch(llm, HUB_GENERATION_CONFIG, error)))
         return false;
     double start = clock_seconds();
-    bool ok = open_model(llm, options.callbacks, error) &&
-              infer_plan_create(llm->model, &options, &llm->plan, error) == INFER_OK;
+    if (!open_model(llm, options.callbacks, error))
+        return false;
     llm->plan_seconds = clock_seconds() - start;
-    return ok && open_draft(llm, &options, error);
+    /* A search must leave room for the draft model. */
+    if (!open_draft(llm, &options, error))
+        return false;
+    start = clock_seconds();
+    if (!hardware_settle(llm, error))
+        return false;
+    options = loader_plan_options(llm);
+    bool ok = infer_plan_create(llm->model, &options, &llm->plan, error) == INFER_OK;
+    llm->plan_seconds += clock_seconds() - start;
+    return ok;
 }
 
 /* Planning refuses an unsupported model before its weights are fetched. */
@@ -363,6 +374,8 @@ void loader_close(loader *llm) {
     if (llm->draft)
         loader_close(llm->draft);
     infer_plan_close(llm->plan);
+    infer_search_close(llm->search);
+    infer_hardware_close(llm->own_hardware);
     infer_model_close(llm->model);
     infer_constraint_close(llm->constraint);
     infer_chat_close(llm->chat);

@@ -18,6 +18,8 @@ typedef struct loader {
     bool samples;        /* set by a command that needs generation_config.json */
     bool reuses_prompts; /* set by one whose prompts may start alike */
     bool speculates;     /* set by one that takes the flags of speculation */
+    bool only_plans;     /* set by `plan`, whose hardware may be anywhere */
+    bool describes_work; /* set by one that takes --batch and the lengths */
     bool chat_opened;
     bool quiet; /* set when the notes on this model and plan have been shown already */
     arena memory;
@@ -31,6 +33,9 @@ typedef struct loader {
     infer_constraint_options format;
     infer_constraint *constraint;
     infer_model *model;
+    const infer_hardware *hardware; /* NULL unless the flags need it; a command may lend its own */
+    infer_hardware *own_hardware;
+    infer_search *search; /* that chose the plan; or NULL */
     infer_plan *plan;
     infer_engine *engine;
     struct loader *draft; /* of the draft model, up to its plan; or NULL */
@@ -47,7 +52,8 @@ bool loader_has_chat_flags(const loader *llm);
  * it, a model with no template leaves `chat` NULL. Both calls may be repeated. */
 bool loader_open_chat(loader *llm, bool required, infer_error *error);
 
-/* Opens the model and any draft model, and plans them. */
+/* Opens the model and any draft model, and plans them. With hardware, `args` then has the sizes
+ * that were chosen. */
 bool loader_open_plan(loader *llm, infer_error *error);
 
 /* Fetches all that any command reads, from the commit that the hub's revision names now. */

@@ -11,6 +11,7 @@
 #include "base/thread.h"
 #include "cli/console.h"
 #include "cli/flags.h"
+#include "cli/hardware.h"
 #include "cli/sweep.h"
 
 #define POLL_SECONDS 0.05
@@ -124,6 +125,7 @@ static bool follow(const command *chosen, const settings *args, infer_error *err
             break;
         settings next = settings_at(chosen, args, index);
         next.model = files.name;
+        hardware_follow(&next, plan);
         ok = follow_engine(&next, error);
     }
     loader_close(&files);

@@ -5,7 +5,7 @@
 
 #define DEFAULT_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-enum { UNSET = -1 };
+enum { UNSET = -1, AUTOMATIC = 0 };
 
 typedef struct {
     void *items;
@@ -26,6 +26,10 @@ typedef struct {
     const char *sharding;
     value_list tensor_split; /* of double */
     bool expert_parallel, deterministic;
+
+    const char *hardware, *hardware_path, *objective;
+    bool search;
+    const char *plan_text; /* no flag: the rules of a search's winner */
 
     const char *device, *dtype, *cpu_kernels;
     value_list gpus; /* of int32_t */

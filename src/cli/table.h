@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 
-enum { MAX_COLUMNS = 16 };
+enum { MAX_COLUMNS = 24 };
 
 typedef struct {
     const char *titles[MAX_COLUMNS];

@@ -143,6 +143,7 @@ static settings reference_settings(const loader *llm, size_t tokens) {
     plain.tp = plain.pp = 1;
     plain.moe_ep = UNSET;
     plain.sharding = plain.cpu_kernels = NULL;
+    plain.hardware = plain.objective = plain.plan_text = NULL;
     plain.tensor_split = plain.gpus = (value_list){0};
     plain.expert_parallel = plain.deterministic = false;
     plain.quantization = NULL;

@@ -200,7 +200,8 @@ static bool create(infer_plan *self, infer_plan_options *options, infer_error *e
     self->info.step_tokens = run->step_tokens;
     self->info.kv_tokens = run->kv_tokens;
     self->info.kv_fraction = run->kv_fraction;
-    return !(options->path || options->text) || note_extra_cost(self, request, error);
+    return !(options->path || options->text) || !options->callbacks.log ||
+           note_extra_cost(self, request, error);
 }
 
 infer_status infer_plan_create(const infer_model *model, const infer_plan_options *options,
@@ -237,6 +238,23 @@ infer_status infer_plan_model_name(const infer_plan_options *options, char **nam
     *name = ok && file.model ? strdup(file.model) : NULL;
     if (ok && file.model && !*name)
         ok = FAIL_MEMORY(error);
+    arena_free(&memory);
+    return status_of(ok, error);
+}
+
+infer_status infer_plan_file_sizes(const infer_plan_options *options, int *tp, int *pp,
+                                   infer_error *error) {
+    infer_plan_options chosen = DEFAULT_OPTIONS;
+    arena memory = {0};
+    plan_file file = {0};
+    bool ok = sized_read(&chosen, options, error) &&
+              plan_file_read(&file, &memory, chosen.path, chosen.text, NULL, error);
+    chosen.tp = 0;
+    chosen.tp_from_file = true;
+    chosen.pp = MAX(chosen.pp, 1);
+    take_sizes(&chosen, &file);
+    *tp = chosen.tp;
+    *pp = file.partition.size;
     arena_free(&memory);
     return status_of(ok, error);
 }

@@ -44,6 +44,9 @@ int scheduler_most_drafts(const scheduler *self, const sequence *s);
 /* Whether each running sequence can have one more row, with none preempted. */
 bool scheduler_has_room(const scheduler *self);
 
+/* The most rows that a step gives to prompts which have this many tokens in all. */
+int scheduler_prompt_rows(int64_t tokens, int stages, int mixed_cost, int step_tokens);
+
 /* How many steps should be in flight through the stages. */
 int scheduler_most_steps(const scheduler *self);
 /* How many sequences may decode in the next: the oldest of those that are ready. */

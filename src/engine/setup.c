@@ -17,6 +17,22 @@ static bool check_count(const char *flag, int count, int least, int most, infer_
            FAIL(error, INFER_ERROR_ARGUMENT, "%s must be from 1 to %d, not %d", flag, most, count);
 }
 
+bool setup_read_options(infer_engine_options *to, const infer_engine_options *options,
+                        infer_error *error) {
+    const infer_engine_options *o = to;
+    *to = DEFAULT_OPTIONS;
+    return sized_read(to, options, error) &&
+           check_count("--max-context", o->max_context, 0, CONFIG_MAX_SIZE, error) &&
+           check_count("--max-sequences", o->max_sequences, 1, INFER_MAX_SEQUENCES, error) &&
+           check_count("--step-tokens", o->step_tokens, 0, INFER_MAX_STEP_TOKENS, error) &&
+           check_count("--threads", o->threads, 0, INFER_MAX_THREADS, error) &&
+           ((o->gpu_memory_share >= 0 && o->gpu_memory_share <= 1) ||
+            FAIL(error, INFER_ERROR_ARGUMENT, "the share of a GPU's memory must be from 0 to 1")) &&
+           ((o->saved_states >= -1 && o->saved_states <= INFER_MAX_SAVED_STATES) ||
+            FAIL(error, INFER_ERROR_ARGUMENT, "--saved-states must be from 0 to %d, not %" PRId64,
+                 INFER_MAX_SAVED_STATES, o->saved_states));
+}
+
 /* The plan's file fills in what the options leave open. */
 static budget_request make_request(const infer_engine_options *o, const infer_plan *plan) {
     const run_settings *file = &plan->request.file->run;
@@ -33,8 +49,8 @@ static budget_request make_request(const infer_engine_options *o, const infer_pl
 
 bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options *options,
                  infer_error *error) {
-    *self = (setup){.options = DEFAULT_OPTIONS};
-    if (!sized_read(&self->options, options, error))
+    *self = (setup){0};
+    if (!setup_read_options(&self->options, options, error))
         return false;
     const infer_engine_options *o = &self->options;
     self->request = make_request(o, plan);
@@ -44,17 +60,7 @@ bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options
         .max_context = self->request.max_context,
         .cache_type = o->float32 ? DTYPE_F32 : DTYPE_BF16,
     };
-    return self->spec.sources &&
-           check_count("--max-context", o->max_context, 0, CONFIG_MAX_SIZE, error) &&
-           check_count("--max-sequences", o->max_sequences, 1, INFER_MAX_SEQUENCES, error) &&
-           check_count("--step-tokens", o->step_tokens, 0, INFER_MAX_STEP_TOKENS, error) &&
-           check_count("--threads", o->threads, 0, INFER_MAX_THREADS, error) &&
-           ((o->gpu_memory_share >= 0 && o->gpu_memory_share <= 1) ||
-            FAIL(error, INFER_ERROR_ARGUMENT, "the share of a GPU's memory must be from 0 to 1")) &&
-           ((o->saved_states >= -1 && o->saved_states <= INFER_MAX_SAVED_STATES) ||
-            FAIL(error, INFER_ERROR_ARGUMENT, "--saved-states must be from 0 to %d, not %" PRId64,
-                 INFER_MAX_SAVED_STATES, o->saved_states)) &&
-           draft_setup_begin(self, error);
+    return self->spec.sources && draft_setup_begin(self, error);
 }
 
 bool setup_find_weights(setup *self, const infer_plan *plan, checkpoint *files,
@@ -72,18 +78,19 @@ bool setup_find_weights(setup *self, const infer_plan *plan, checkpoint *files,
     return found;
 }
 
-static const backend *choose_backend(const setup *self, infer_error *error) {
-    const infer_engine_options *o = &self->options;
+const backend *setup_choose_backend(const infer_engine_options *options, bool is_described,
+                                    infer_error *error) {
+    const infer_engine_options *o = options;
     if (o->device == INFER_DEVICE_CPU)
         return cpu_backend();
     if (o->device == INFER_DEVICE_CUDA || o->gpu_count > 0) {
         if (!o->float32)
-            return self->rank_bytes ? described_gpu_backend() : cuda_backend(error);
+            return is_described ? described_gpu_backend() : cuda_backend(error);
         error_set(error, INFER_ERROR_UNSUPPORTED,
                   "--dtype float32 is not supported on CUDA; use --device cpu");
         return NULL;
     }
-    if (self->rank_bytes)
+    if (is_described)
         return o->float32 ? cpu_backend() : described_gpu_backend();
     infer_error why;
     const backend *cuda = o->float32 ? NULL : cuda_backend(&why);
@@ -125,7 +132,7 @@ static void resize_device(setup *self, int rank) {
 
 bool setup_choose_devices(setup *self, const infer_plan *plan, infer_error *error) {
     const infer_engine_options *o = &self->options;
-    const backend *api = self->spec.backend = choose_backend(self, error);
+    const backend *api = self->spec.backend = setup_choose_backend(o, self->rank_bytes, error);
     infer_allreduce allreduce = choose_allreduce(o->allreduce, &plan->plan);
     bool oneshot = allreduce != INFER_ALLREDUCE_NCCL;
     group_options wanted = {.ranks = plan->plan.ranks,

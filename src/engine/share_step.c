@@ -69,15 +69,20 @@ static double prompt_budget(const scheduler *self, const sequence *oldest, doubl
     return DBL_MAX;
 }
 
+int scheduler_prompt_rows(int64_t tokens, int stages, int mixed_cost, int step_tokens) {
+    if (stages == 1)
+        return step_tokens;
+    int64_t rows = tokens / ((int64_t)STEPS_FOR_EACH_STAGE * (stages - 1));
+    int least = MAX(LEAST_PROMPT_ROWS, mixed_cost);
+    return (int)MIN(MAX(ROUND_UP(rows, PAGE_TOKENS), least), step_tokens);
+}
+
 static int most_prompt_rows(const scheduler *self, int count) {
-    if (self->options.stages == 1)
-        return self->limits.rows;
-    int64_t rows = 0;
+    int64_t tokens = 0;
     for (int i = 0; i < count; i++)
-        rows += self->prompts[i]->length - self->prompts[i]->resumed;
-    rows /= (int64_t)STEPS_FOR_EACH_STAGE * (self->options.stages - 1);
-    int least = MAX(LEAST_PROMPT_ROWS, self->options.mixed_cost);
-    return (int)MIN(MAX(ROUND_UP(rows, PAGE_TOKENS), least), self->limits.rows);
+        tokens += self->prompts[i]->length - self->prompts[i]->resumed;
+    return scheduler_prompt_rows(tokens, self->options.stages, self->options.mixed_cost,
+                                 self->limits.rows);
 }
 
 static void share_among_prompts(scheduler *self, int count, allowance *left, double decoding_cost) {

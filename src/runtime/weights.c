@@ -13,20 +13,20 @@ static const weight *weight_of(const runtime_spec *spec, weight_id id) {
     return &spec->plan->program.weights[id];
 }
 
-static matrix_use use_of(const weight *w) {
+matrix_use weights_use_of(const weight *w) {
     if (w->kind == WEIGHT_EXACT_MATRIX)
         return USE_EXACT;
     return w->experts == NONE ? USE_DENSE : USE_EXPERTS;
 }
 
 weight_format weights_held_format(const runtime_spec *spec, weight_id id) {
-    return spec->backend->choose_format(0, 0, spec->sources[id].format, use_of(weight_of(spec, id)))
+    return spec->backend->choose_format(0, 0, spec->sources[id].format, weights_use_of(weight_of(spec, id)))
         .format;
 }
 
 bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b) {
     weight_format held = weights_held_format(spec, a);
-    return use_of(weight_of(spec, a)) == use_of(weight_of(spec, b)) &&
+    return weights_use_of(weight_of(spec, a)) == weights_use_of(weight_of(spec, b)) &&
            formats_equal(held, weights_held_format(spec, b)) &&
            (!held.indexed_blocks || spec->sources[a].index_class == spec->sources[b].index_class);
 }
@@ -47,7 +47,7 @@ void weights_list_format(const runtime_spec *spec, const load *item, quantized_l
     const matrix *m = &item->matrices.first;
     if (format_is_plain(m->format))
         return;
-    format_use use = {m->format, use_of(weight_of(spec, item->weight)) == USE_EXPERTS};
+    format_use use = {m->format, weights_use_of(weight_of(spec, item->weight)) == USE_EXPERTS};
     if (!use.in_experts)
         held->most_weights = MAX(held->most_weights, (size_t)m->rows * (size_t)m->columns);
     for (const format_use *old = held->uses; old < held->uses + held->count; old++)
@@ -80,7 +80,7 @@ static matrix_stack place_matrices(weight_placer *self, const op *user,
 
     weight_format stored = format_of_slice(joint_format(spec, whole), first->slice.columns);
     matrix held = spec->backend->choose_format(whole->rows, range_size(first->slice.columns),
-                                               stored, use_of(weight_of(spec, first->weight)));
+                                               stored, weights_use_of(weight_of(spec, first->weight)));
     matrix_stack stack = {held, ROUND_UP(spec->backend->matrix_bytes(&held), DEVICE_ALIGNMENT)};
     stack.first.data = region_take(self->memory, REGION_WEIGHTS,
                                    stack.stride * (size_t)range_size(first->slice.experts));

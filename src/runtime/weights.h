@@ -23,6 +23,7 @@ typedef struct {
     const load **placed;
 } weight_placer;
 
+matrix_use weights_use_of(const weight *w);
 weight_format weights_held_format(const runtime_spec *spec, weight_id id);
 /* Whether two matrices can be rows of one. */
 bool weights_are_held_alike(const runtime_spec *spec, weight_id a, weight_id b);

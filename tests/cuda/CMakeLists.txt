@@ -11,7 +11,7 @@ if(INFER_HAVE_SIMULATOR)
   target_link_libraries(infer_cuda_sim PUBLIC infer_cuda_host infer_sim_kernels)
 
   add_executable(infer-sim ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-  target_link_libraries(infer-sim PRIVATE infer_cli infer_engine infer_cuda_sim)
+  target_link_libraries(infer-sim PRIVATE infer_cli infer_search infer_engine infer_cuda_sim)
   set_target_properties(infer-sim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
 

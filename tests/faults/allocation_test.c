@@ -350,6 +350,30 @@ TEST(stages) {
         (scenario_data){.folder = scratch_folder(), .random_weights = true, .stages = 2});
 }
 
+static bool search_for_plan(scenario_data *self) {
+    infer_hardware_options where = {sizeof where, .name = CONFIGS "hardware/workstation.yaml"};
+    infer_search_options options = {sizeof options, .tp = 2, .pp = 1};
+    infer_hardware *hardware = NULL;
+    infer_search *search = NULL;
+    bool ok = infer_hardware_open(&where, &hardware, &self->error) == INFER_OK &&
+              infer_search_run(self->model, hardware, &options, &search, &self->error) == INFER_OK;
+    if (ok)
+        note(self, &infer_search_describe(search)->tried, sizeof(int));
+    infer_search_close(search);
+    infer_hardware_close(hardware);
+    return ok;
+}
+
+TEST(a_search) {
+    static const char config[] =
+        "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"hidden_size\": 256}";
+    scratch_write("config.json", config, strlen(config));
+    scenario_data self = {0};
+    assert_ok(!infer_model_open(scratch_folder(), NULL, &self.model, &self.error), &self.error);
+    fail_each_allocation(&self, search_for_plan);
+    infer_model_close(self.model);
+}
+
 TEST(a_hybrid) {
     with_random_weights(HYBRID, CONFIGS "nemotron_hybrid.yaml");
 }
@@ -416,6 +440,7 @@ int main(void) {
         cmocka_unit_test(a_draft_model),
         cmocka_unit_test(a_mixture_of_experts),
         cmocka_unit_test(a_hybrid),
+        cmocka_unit_test(a_search),
         cmocka_unit_test(stages),
         cmocka_unit_test(a_quantized_model),
     };

@@ -20,11 +20,12 @@ set(readers
   server/messages_reply server/messages_request server/request_body server/responses_reply
   server/responses_request
   engine/constraint_api engine/markup_api engine/reply engine/token_bans runtime/sources
+  search/hardware search/hardware_fields search/hardware_file search/hardware_write search/units
   cli/arguments cli/config_file cli/flags cli/input cli/operands cli/parser cli/values
   cli/vllm/flags cli/vllm/translate
   engine/machines/check_batch engine/machines/compare machines/host)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
-add_library(fuzz_readers STATIC ${readers})
+add_library(fuzz_readers STATIC ${readers} ${PROJECT_BINARY_DIR}/src/search/common_cards.c)
 target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup infer_grammar
   crypto)
 target_compile_definitions(fuzz_readers PRIVATE INFER_VERSION="${PROJECT_VERSION}")

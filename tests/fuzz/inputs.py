@@ -144,6 +144,15 @@ def plan_seeds() -> Seeds:
     yield (json.dumps({"moe_expert_parallel_size": 2, "max_seq_len": 9, "kv_cache_config": cache}),)
 
 
+def hardware_seeds() -> Seeds:
+    for text in texts("configs/hardware/*.yaml"):
+        yield (re.sub(r"(?m)#.*$", "", text),)
+    yield ("2xRTX4090, A100:40GiB",)
+    rates = "bandwidth: [9GB/s, 40 Gbit/s], flops: 1.5TFLOPS"
+    cpu = f"{{cores: 4, memory: 8GB, op_time: 2us, {rates}, kernels: {{int4: {{{rates}}}}}}}"
+    yield (f"{{machines: [{{cpu: {cpu}, count: 2}}, {{cpu: here}}], network: ethernet-1g}}",)
+
+
 def schema_seeds() -> Seeds:
     cases = runpy.run_path(str(ROOT / "tests/grammar/schema_cases.py"))
     yield from ((json.dumps(schema),) for schema, _, _ in cases["SHARED"] + cases["OURS"])
@@ -268,6 +277,7 @@ TARGETS = {
     "plan": Target(
         plan_seeds, ("src/plan/*.c", "src/models/*.c"), ("&a ", "*a", "<<: ", "\n  - ", "---\n")
     ),
+    "hardware": Target(hardware_seeds, ("src/search/hardware*.c", "src/search/units.c")),
     "tokenizer": Target(tokenizer_seeds, ("src/text/*.c",), ("\\\\p{L}", "(?i:", "<0x41>")),
     "jinja": Target(
         jinja_seeds, ("src/text/jinja/*.c", "src/text/chat_*.c"), ("{{ ", " }}", "{% ", " %}")

@@ -35,6 +35,13 @@ class Answers(MachinesCase):
         self.assertEqual(json.loads(done.stdout)["tokens"], alone["tokens"])
         self.assertEqual(sum("loaded in" in line for line in said(done.stderr)), 1)
 
+    def test_the_first_chooses_the_plan_for_all(self):
+        words = [*MODEL, *SHORT, "--deterministic"]
+        done = self.on_machines(2, [INFER, *words, *CPU, "--tp", "auto"])
+        alone = json.loads(ON_CPU.run(*words).stdout)
+        self.assertEqual(json.loads(done.stdout)["tokens"], alone["tokens"])
+        self.assertEqual(sum("--tp auto chose" in line for line in said(done.stderr)), 1)
+
     def test_verify_sees_the_blocks_of_every_machine(self):
         words = ["verify", *MODEL, "--dtype", "float32", "--json", "--pp", 2]
         report = json.loads(self.on_machines(2, [INFER, *words, *CPU]).stdout)

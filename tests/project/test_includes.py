@@ -57,6 +57,11 @@ ALLOWED = {
         *("src/grammar/", "src/plan/", "src/backend/", "src/runtime/", "src/speculation/"),
         "src/machines/",
     ),
+    "src/search/": (
+        *BASE,
+        *("src/ops/", "src/readers/", "src/backend/", "src/runtime/", "src/engine/"),
+        "src/plan/yaml_tree.h",
+    ),
     "src/hub/": (*BASE, "src/checkpoint/weight_files.h"),
     "src/frontend/": BASE,
     "src/server/": (*BASE, "src/frontend/"),

@@ -23,6 +23,14 @@ bool can_reach(int device, int peer) {
     return machine().peer_access && device != peer;
 }
 
+/* The clocks, in kilohertz, are made up: the simulator has no speed. */
+const std::map<cudaDeviceAttr, int> ATTRIBUTES = {
+    {cudaDevAttrMultiProcessorCount, MULTIPROCESSORS},
+    {cudaDevAttrClockRate, 1000000},
+    {cudaDevAttrMemoryClockRate, 5000000},
+    {cudaDevAttrGlobalMemoryBusWidth, 128},
+};
+
 const std::map<cudaError_t, const char *> ERROR_TEXTS = {
     {cudaSuccess, "no error"},
     {cudaErrorInvalidValue, "invalid argument"},
@@ -81,9 +89,19 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
     return cuda_call(__func__, [&] {
         require_device(device);
-        if (attribute != cudaDevAttrMultiProcessorCount)
+        if (!ATTRIBUTES.count(attribute))
             die("cudaDeviceGetAttribute: attribute %d is not simulated", attribute);
-        *value = MULTIPROCESSORS;
+        *value = ATTRIBUTES.at(attribute);
+    });
+}
+
+/* GPUs with peer access are as if joined by NVLink. */
+cudaError_t cudaDeviceGetP2PAttribute(int *value, cudaDeviceP2PAttr attribute, int device, int peer) {
+    return cuda_call(__func__, [&] {
+        require(device != peer, cudaErrorInvalidDevice, "a device is not its own peer");
+        if (attribute != cudaDevP2PAttrNativeAtomicSupported)
+            die("cudaDeviceGetP2PAttribute: attribute %d is not simulated", attribute);
+        *value = can_reach(device, peer);
     });
 }
 

@@ -14,7 +14,7 @@ enum { DEADLINE_SECONDS = 120 };
 
 #define STUCK_ADVICE "; the GPU or its driver is stuck: see nvidia-smi and dmesg"
 
-enum { OLDEST_MAJOR = 8, GRACE_SECONDS = 10 };
+enum { GRACE_SECONDS = 10 };
 /* On a GPU that is newer than the build, the driver first compiles our kernels. */
 enum { START_DEADLINE_SCALE = 10 };
 
@@ -22,8 +22,6 @@ enum { START_DEADLINE_SCALE = 10 };
  *
  * A stuck driver blocks a query for good, so each runs on a thread of its own, which is left behind
  * at the deadline. That also keeps the caller's current device as it is. */
-
-typedef bool query(void *subject, infer_error *error);
 
 /* The thread works on its own copy of the subject, as it may outlive the caller. */
 typedef struct {
@@ -68,9 +66,8 @@ static bool ends_in_time(const query_thread *self, int *seconds_left) {
     }
 }
 
-/* Runs the query on all the subjects, of `bytes` each, in parallel. It reports the first error. */
-static bool query_driver(const char *task, query *ask, void *subjects, size_t bytes, int count,
-                         infer_error *error) {
+bool query_driver(const char *task, query *ask, void *subjects, size_t bytes, int count,
+                  infer_error *error) {
     query_thread *threads[INFER_MAX_RANKS];
     int started = 0;
     while (started < count &&
@@ -419,6 +416,16 @@ device_group *cuda_open(const group_options *options, infer_error *error) {
 
 uint64_t cuda_reserve_bytes(const device_group *handle, uint64_t total_bytes) {
     return gpu_reserve_bytes(setup_of(handle), total_bytes);
+}
+
+int find_all_gpus(const int *numbers, int count, gpu_facts *gpus, infer_error *error) {
+    gpu_list visible, taken = {0};
+    group_options all = {.ranks = INFER_MAX_RANKS, .gpus = numbers, .gpu_count = count};
+    if (!list_gpus(&visible, error) || !take_gpus(&taken, &visible, &all, error) ||
+        !measure_gpus(taken.gpus, taken.count, error))
+        return 0;
+    memcpy(gpus, taken.gpus, sizeof taken.gpus);
+    return taken.count;
 }
 
 void cuda_describe(const device_group *handle, int rank, device_facts *facts) {

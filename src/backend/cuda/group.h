@@ -74,6 +74,17 @@ typedef struct {
     uint32_t *abort_flag; /* oneshot_links.abort_flag, for as long as rank 0 has one */
 } gpu_group;
 
+enum { OLDEST_MAJOR = 8 };
+
+/* Runs a query on all the subjects, of `bytes` each, in parallel and with a deadline. It reports
+ * the first error. */
+typedef bool query(void *subject, infer_error *error);
+bool query_driver(const char *task, query *ask, void *subjects, size_t bytes, int count,
+                  infer_error *error);
+
+/* Those with these numbers, or with none, all that are usable. Returns how many; 0 on failure. */
+int find_all_gpus(const int *numbers, int count, gpu_facts *gpus, infer_error *error);
+
 /* Fails, with the reason, unless the driver works and some GPU is new enough. */
 bool any_gpu_is_usable(infer_error *error);
 

@@ -15,6 +15,7 @@
 #include "self_check.h"
 #include "stages.h"
 #include "step.h"
+#include "survey.h"
 #include "weights.h"
 
 /* Otherwise a matmul that is split along its depth may add up its parts in its result's type. */
@@ -285,8 +286,9 @@ static void cuda_detach(device *handle) {
 static const backend cuda = {
     .name = "cuda",
     .default_step_tokens = GPU_STEP_TOKENS,
-    .mixed_step_tokens = 512,
+    .mixed_step_tokens = GPU_MIXED_STEP_TOKENS,
     .queues_work = true,
+    .survey = cuda_survey,
     .open = cuda_open,
     .describe = cuda_describe,
     .abort = cuda_abort,

@@ -63,6 +63,7 @@ const backend *described_gpu_backend(void) {
     static const backend table = {
         .name = "cuda",
         .default_step_tokens = GPU_STEP_TOKENS,
+        .mixed_step_tokens = GPU_MIXED_STEP_TOKENS,
         .queues_work = true,
         .open = open_group,
         .describe = describe,

@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "cuda/fast_paths.h"
 
-enum { GPU_STEP_TOKENS = 2048 };
+enum { GPU_STEP_TOKENS = 2048, GPU_MIXED_STEP_TOKENS = 512 };
 
 /* Larger batches need no graph, as their kernels take longer to run than to launch. */
 enum { MOST_GRAPH_ROWS = 256 };

@@ -40,6 +40,7 @@ static int context_of(const settings *args) {
 bool bench_plan(bench_result *result, loader *llm, infer_error *error) {
     settings *args = &result->args;
     llm->speculates = args->speculate || args->draft_tokens != UNSET || args->draft_model;
+    llm->describes_work = true;
     if (!loader_open_plan(llm, error))
         return false;
     args->batch = given_or(args->batch, 1);

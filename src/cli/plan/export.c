@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "cli/plan/speed.h"
 #include "cli/plan/view.h"
 #include "frontend/format.h"
 
@@ -123,6 +124,8 @@ static void put_heading(const plan_view *view, buffer *out) {
     const settings *args = view->args;
     buffer_append_text(out, "# Load with: infer --sharding THIS_FILE");
     plan_format_sizes(view, out);
+    for (size_t i = 0; i < args->gpus.count; i++)
+        buffer_format(out, "%s%d", i ? "," : " --gpus ", ((const int32_t *)args->gpus.items)[i]);
     if (args->quantize)
         buffer_format(out, " --quantize %s", args->quantize);
     buffer_append_text(out, args->deterministic ? " --deterministic\n" : "\n");
@@ -134,6 +137,9 @@ static void put_heading(const plan_view *view, buffer *out) {
                       groups);
     if (view->plan->oneshot || view->plan->nccl)
         buffer_format(out, "\nallreduce_strategy: %s", view->plan->nccl ? "NCCL" : "ONESHOT");
+    /* Without its shares or its GPUs, the size alone would mislead. */
+    if (view->speed && view->speed->search && !args->tensor_split.items && !args->gpus.items)
+        buffer_format(out, "\ntensor_parallel_size: %d", view->plan->tp);
     put_partition(view->plan, out);
     put_run_settings(view->plan, out);
     buffer_append_text(out, "\ntp_plan:\n");

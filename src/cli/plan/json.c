@@ -1,6 +1,7 @@
 /* `infer plan --json`. */
 #include <inttypes.h>
 
+#include "cli/plan/speed.h"
 #include "cli/plan/view.h"
 #include "frontend/format.h"
 
@@ -158,6 +159,8 @@ void plan_format_json(const plan_view *view, buffer *out) {
     put_ranks(plan, out);
     if (view->fit)
         put_fit(view->fit, plan_rank_count(plan), out);
+    if (view->speed)
+        speed_format_json(view->speed, out);
     put_modules(plan, out);
     buffer_format(out, " \"collectives\": {\"all_reduce\": %zu, \"all_gather\": %zu}}\n",
                   plan_count_collectives(plan, "all_reduce"),

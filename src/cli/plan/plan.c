@@ -2,7 +2,9 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/hardware.h"
 #include "cli/output_file.h"
+#include "cli/plan/speed.h"
 #include "cli/plan/view.h"
 #include "cli/sweep.h"
 
@@ -51,8 +53,10 @@ static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) 
     const uint64_t *given = args->rank_memory.items;
     for (size_t rank = 0; given && rank < COUNT_OF(sizes); rank++)
         sizes[rank] = given[rank % args->rank_memory.count];
+    const infer_hardware_info *hardware = llm->hardware ? infer_hardware_describe(llm->hardware) : NULL;
+    bool is_described = hardware && (!hardware->is_here || hardware->machines > 1);
     /* A run would have its tokenizer in memory too. */
-    if (!given && !llm->tokenizer)
+    if (!given && !is_described && !llm->tokenizer)
         infer_tokenizer_open(llm->folder, &llm->tokenizer, error);
 
     llm->reuses_prompts = true;
@@ -61,10 +65,17 @@ static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) 
     infer_fit_options how = {
         .size = sizeof how, .rank_bytes = given ? sizes : NULL, .advise = advise};
     *fit = (infer_fit){.size = sizeof *fit};
+    if (is_described)
+        return infer_hardware_capacity(llm->hardware, llm->plan, &options, &how, fit, error) == INFER_OK;
     return infer_plan_capacity(llm->plan, &options, &how, fit, error) == INFER_OK;
 }
 
 /* ---- One plan, and several ---- */
+
+/* All the plans have the same hardware, which is timed only once. */
+static loader loader_for(const loader *llm, const settings *args) {
+    return (loader){args, .only_plans = true, .describes_work = true, .hardware = llm->own_hardware};
+}
 
 static bool open_view(loader *llm, bool advise, plan_view *view, infer_error *error) {
     llm->speculates = true;
@@ -75,11 +86,17 @@ static bool open_view(loader *llm, bool advise, plan_view *view, infer_error *er
                         .model = infer_model_describe(llm->model),
                         .plan = infer_plan_describe(llm->plan),
                         .sequences = loader_max_sequences(llm, 1)};
-    if (wants_verdict(llm->args)) {
+    if (llm->hardware || wants_verdict(llm->args)) {
         infer_fit *fit = ARENA_NEW(&llm->memory, infer_fit, 1, error);
         if (!fit || !judge(llm, advise, fit, error))
             return false;
         view->fit = fit;
+    }
+    if (llm->hardware) {
+        speed_view *speed = ARENA_NEW(&llm->memory, speed_view, 1, error);
+        if (!speed || !speed_view_fill(speed, llm, error))
+            return false;
+        view->speed = speed;
     }
     return plan_fold(view, &llm->memory, error);
 }
@@ -98,7 +115,7 @@ static bool write_files(const plan_view *view, infer_error *error) {
 
 static bool show_one(loader *llm, buffer *out, infer_error *error) {
     settings args = sweep_settings(llm->args, 0);
-    loader one = {.args = &args};
+    loader one = loader_for(llm, &args);
     plan_view view;
     bool ok = follow_memory(&args, &llm->memory, error) && open_view(&one, true, &view, error) &&
               write_files(&view, error);
@@ -129,7 +146,7 @@ static bool show_several(loader *llm, size_t count, buffer *out, infer_error *er
     for (size_t i = 0; ok && i < count; i++) {
         settings args = sweep_settings(llm->args, i);
         args.model = model;
-        loader one = {.args = &args};
+        loader one = loader_for(llm, &args);
         plan_view view;
         ok = follow_memory(&args, &llm->memory, error) &&
              open_view(&one, args.json, &view, error) &&
@@ -145,10 +162,21 @@ static bool show_several(loader *llm, size_t count, buffer *out, infer_error *er
     return ok;
 }
 
+static bool open_hardware(loader *llm, infer_error *error) {
+    llm->only_plans = true;
+    if (!hardware_open(llm, &llm->own_hardware, error))
+        return false;
+    if (!llm->args->hardware_path)
+        return true;
+    buffer yaml = {0};
+    buffer_append_text(&yaml, infer_hardware_describe(llm->own_hardware)->yaml);
+    return output_save(llm->args->hardware_path, &yaml, error);
+}
+
 bool run_plan(loader *llm, infer_error *error) {
     size_t count;
     buffer out = {0};
-    bool ok = sweep_count(llm->args, &count, error) &&
+    bool ok = sweep_count(llm->args, &count, error) && open_hardware(llm, error) &&
               (count == 1 ? show_one(llm, &out, error) : show_several(llm, count, &out, error)) &&
               console_print(&out, error);
     buffer_free(&out);

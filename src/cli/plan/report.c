@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/plan/speed.h"
 #include "cli/plan/view.h"
 #include "cli/table.h"
 #include "cli/values.h"
@@ -216,6 +217,10 @@ void plan_format_report(const plan_view *view, buffer *out) {
         buffer_append_text(out, "To see whether it fits, add --memory 80GB, or --device auto for "
                                 "the devices here.\n");
     }
+    if (view->speed)
+        speed_format_report(view->speed, out);
+    else
+        buffer_append_text(out, "For an estimate of its speed, add --hardware 8xH100, or --hardware here.\n");
 }
 
 /* Each figure in bytes is that of the rank which has most. */
@@ -245,5 +250,7 @@ void plan_add_row(const plan_view *view, table *rows) {
                       fit->context);
         put_bytes(rows, "short by", fit->ranks[fit->tight_rank].short_bytes);
     }
+    if (view->speed)
+        speed_add_cells(view->speed, view->args, rows);
     table_end_row(rows);
 }

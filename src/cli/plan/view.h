@@ -37,6 +37,7 @@ typedef struct {
     const infer_plan_info *plan;
     const infer_fit *fit; /* NULL unless a verdict was asked for */
     int sequences;        /* that it is for */
+    const struct speed_view *speed; /* NULL without hardware */
     plan_blocks blocks;
     plan_blocks *stages; /* [pp]: the same, with each stage's layers kept apart */
 } plan_view;
