@@ -116,6 +116,7 @@ static bool run_search(loader *llm, infer_error *error) {
     const settings *args = llm->args;
     infer_plan_options plan = loader_plan_options(llm);
     infer_engine_options engine = loader_engine_options(llm);
+    engine.saved_states = args->saved_states; /* by default, as many as a server would keep */
     /* A group for each rank, however many there turn out to be. */
     plan.moe_ep = given_or(args->moe_ep, 0);
     if (args->expert_parallel && !plan.path && !plan.moe_ep)

@@ -13,7 +13,6 @@
 #include "plan/yaml_tree.h"
 
 #define MAX_FILE_BYTES MEBIBYTE
-#define NO_BREAK_SPACE "\xc2\xa0"
 /* A key within this many edits of a known one counts as a typo. In TensorRT-LLM's sections, short
  * keys are exempt: its "mode" is no typo of "model". */
 enum { TYPO_EDITS = 2, SHORT_KEY_BYTES = 5 };
@@ -241,11 +240,7 @@ static bool read_text(reader *r, const char *text, size_t length, bool is_json) 
         (is_json ? json_parse : yaml_tree_parse)(r->memory, r->file, text, length, r->error);
     if (!root || !refuse_repeats(r, root, 0) ||
         (json_is_set(root) && !read_section(r, root, false))) {
-        /* Text copied from a web page may be indented with no-break spaces. */
-        if (memmem(text, length, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
-            error_set(r->error, r->error->status,
-                      "%s (the file has no-break spaces; retype them as plain ones)",
-                      r->error->message);
+        yaml_tree_explain(text, length, r->error);
         return false;
     }
     return r->understood ||

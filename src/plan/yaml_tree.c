@@ -263,3 +263,10 @@ const json *yaml_tree_parse(arena *memory, const char *name, const char *text, s
     map_free(&r.anchors_by_name);
     return ok ? root : NULL;
 }
+
+void yaml_tree_explain(const char *text, size_t length, infer_error *error) {
+    static const char no_break_space[] = "\xc2\xa0";
+    if (memmem(text, length, no_break_space, strlen(no_break_space)))
+        error_set(error, error->status,
+                  "%s (the file has no-break spaces; retype them as plain ones)", error->message);
+}

@@ -178,28 +178,44 @@ static bool ask_budget(const candidate *self, const search_space *space, const i
     return hardware_fit(plan, self->places, engine, (infer_fit_options){.quick = true}, fit, error);
 }
 
+/* Lowers `*sequences` to the most that fit, or to 1, and leaves their verdict. The budget's own
+ * count is usually right, but it is 0 if the sequences' recurrent states take all the room. */
+static bool find_largest_batch(const candidate *self, const search_space *space,
+                               const infer_plan *plan, int *sequences, infer_fit *fit,
+                               infer_error *error) {
+    int fitting = 0, failing = *sequences, guess = fit->sequences;
+    if (guess == 0 && fit->ranks[fit->tight_rank].state_bytes == 0)
+        guess = 1;
+    infer_fit tried = {.size = sizeof tried};
+    for (int next = guess; fitting + 1 < failing; next = next == guess ? next + 1 : 0) {
+        next = next > fitting && next < failing ? next : (fitting + failing) / 2;
+        if (!ask_budget(self, space, plan, next, &tried, error))
+            return false;
+        *(tried.fits ? &fitting : &failing) = next;
+        if (tried.fits || next == 1)
+            *fit = tried;
+    }
+    *sequences = MAX(fitting, 1);
+    return true;
+}
+
 static bool judge_plan(candidate *self, const search_space *space, const infer_plan *plan,
                        infer_error *error) {
     infer_workload work = space->work;
     int sequences = MAX(work.batch, self->engine.max_sequences);
     sequences = sequences > 1 ? sequences : MAX(plan->info.max_sequences, 1);
     infer_fit fit = {.size = sizeof fit};
-    while (ask_budget(self, space, plan, sequences, &fit, error)) {
-        if (!fit.fits && space->fills_memory && sequences > 1) {
-            /* With no room at all, it may be the sequences' recurrent states that take it. */
-            bool has_states = fit.ranks[fit.tight_rank].state_bytes > 0;
-            int fewer = fit.sequences > 0 ? fit.sequences : has_states ? sequences / 2 : 1;
-            work.batch = sequences = MIN(fewer, sequences - 1);
-            continue;
-        }
-        self->fits = fit.fits;
-        self->engine.max_sequences = sequences;
-        for (int rank = 0; rank < plan->plan.ranks; rank++)
-            self->short_bytes += shares_its_device(self, rank) ? 0 : fit.ranks[rank].short_bytes;
-        self->estimate = estimate_plan(plan, space->hardware, self->places, &self->engine, &work);
-        return true;
-    }
-    return false;
+    if (!ask_budget(self, space, plan, sequences, &fit, error) ||
+        (space->fills_memory && !fit.fits &&
+         !find_largest_batch(self, space, plan, &sequences, &fit, error)))
+        return false;
+    work.batch = MIN(work.batch, sequences);
+    self->fits = fit.fits;
+    self->engine.max_sequences = sequences;
+    for (int rank = 0; rank < plan->plan.ranks; rank++)
+        self->short_bytes += shares_its_device(self, rank) ? 0 : fit.ranks[rank].short_bytes;
+    self->estimate = estimate_plan(plan, space->hardware, self->places, &self->engine, &work);
+    return true;
 }
 
 bool candidate_judge(candidate *self, const search_space *space, infer_error *error) {

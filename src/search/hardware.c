@@ -122,8 +122,15 @@ bool hardware_place(const hardware_spec *self, int ranks, const infer_engine_opt
     for (int machines = least; machines <= most; machines++)
         if (place_on(self, machines, ranks, options, places))
             return true;
-    return FAIL(error, INFER_ERROR_ARGUMENT,
-                "%d ranks need a GPU each%s, and the hardware has %d%s", ranks,
-                self->machine_count > 1 ? ", in equal numbers on each machine" : "",
-                self->device_count, options->gpu_count ? ", not all of which were chosen" : "");
+    if (options->gpu_count > 0 && options->gpu_count * most < ranks)
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "%d ranks need a GPU each, and the options choose %d", ranks,
+                    options->gpu_count * most);
+    for (int i = 0; i < options->gpu_count; i++)
+        if (!gpu_for(self, 0, i, options))
+            return FAIL(error, INFER_ERROR_ARGUMENT, "the hardware has no GPU %d",
+                        options->gpus[i]);
+    return FAIL(error, INFER_ERROR_ARGUMENT, "%d ranks need a GPU each%s, and the hardware has %d",
+                ranks, self->machine_count > 1 ? ", in equal numbers on each machine" : "",
+                self->device_count);
 }

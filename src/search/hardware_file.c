@@ -219,8 +219,8 @@ static bool check_entries(const hardware_reader *r) {
     return true;
 }
 
-bool hardware_read_text(hardware_spec *self, arena *memory, const char *file, const char *text,
-                        size_t length, infer_error *error) {
+static bool read_text(hardware_spec *self, arena *memory, const char *file, const char *text,
+                      size_t length, infer_error *error) {
     static const char *const keys[] = {"machines", "network", "gpus",  "cpu", "link",
                                        "count",    "cards",   "links", NULL};
     if (length > MAX_FILE_BYTES)
@@ -239,6 +239,14 @@ bool hardware_read_text(hardware_spec *self, arena *memory, const char *file, co
            hardware_refuse(&r, r.own,
                            "several machines need a network, such as infiniband or {latency: 30us, "
                            "bandwidth: 10Gb/s}");
+}
+
+bool hardware_read_text(hardware_spec *self, arena *memory, const char *file, const char *text,
+                        size_t length, infer_error *error) {
+    bool ok = read_text(self, memory, file, text, length, error);
+    if (!ok)
+        yaml_tree_explain(text, length, error);
+    return ok;
 }
 
 bool hardware_read_file(hardware_spec *self, arena *memory, const char *path, infer_error *error) {

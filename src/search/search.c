@@ -1,5 +1,5 @@
-/* The search. It judges each size with the default plan; then it takes the best few, and changes one
- * thing at a time, keeping each change that helps. */
+/* The search. It judges each size with the default plan; then it takes the best few, and changes
+ * one thing at a time, keeping each change that helps. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -24,7 +24,7 @@ typedef struct {
     candidate **judged;
     int count;
     infer_search_info *info;
-    infer_error refusal; /* of the first layout that could not be planned */
+    infer_error refusal; /* of the last, and so smallest, layout that could not be planned */
     infer_error *error;
 } searcher;
 
@@ -45,7 +45,8 @@ static bool ranks_above(const candidate *a, const candidate *b) {
 }
 
 static bool keep(searcher *s, candidate *fresh) {
-    s->judged = arena_extend(s->space.memory, s->judged, (size_t)s->count, sizeof(candidate *), s->error);
+    s->judged =
+        arena_extend(s->space.memory, s->judged, (size_t)s->count, sizeof(candidate *), s->error);
     if (!s->judged)
         return false;
     int place = s->count++;
@@ -77,7 +78,8 @@ static bool has_same_outcome(const candidate *a, const candidate *b) {
 
 /* A change that neither helps nor hurts would only crowd real rivals out of the list. */
 static bool changes_little(const candidate *changed, const candidate *from) {
-    double ratio = seconds_for_each_token(&changed->estimate) / seconds_for_each_token(&from->estimate);
+    double ratio =
+        seconds_for_each_token(&changed->estimate) / seconds_for_each_token(&from->estimate);
     return changed->fits && from->fits && !ranks_above(changed, from) && ratio < LEAST_GAIN;
 }
 
@@ -93,12 +95,12 @@ static bool repeats(const searcher *s, const candidate *fresh,
 static bool skip_if_refused(searcher *s) {
     if (s->error->status != INFER_ERROR_ARGUMENT && s->error->status != INFER_ERROR_UNSUPPORTED)
         return false;
-    s->refusal = s->refusal.status == INFER_OK ? *s->error : s->refusal;
+    s->refusal = *s->error;
     return true;
 }
 
-/* Makes it `*best` if it is better. Unless there is none yet, one whose devices cannot hold even the
- * weights is not worth planning. */
+/* Makes it `*best` if it is better. Unless there is none yet, one whose devices cannot hold even
+ * the weights is not worth planning. */
 static bool try_layout(searcher *s, layout chosen, const candidate **best) {
     candidate *fresh = ARENA_NEW(s->space.memory, candidate, 1, s->error);
     if (!fresh || !candidate_prepare(fresh, &s->space, chosen, s->error))
@@ -167,8 +169,8 @@ static bool try_sizes(searcher *s) {
 static bool refine(searcher *s, const candidate *best) {
     const search_space *space = &s->space;
     layout start = best->layout;
-    bool has_grid = program_find(&space->model->model.program, OP_EXPERTS) &&
-                    !space->plan.moe_ep && !space->plan.deterministic;
+    bool has_grid = program_find(&space->model->model.program, OP_EXPERTS) && !space->plan.moe_ep &&
+                    !space->plan.deterministic;
     for (start.moe_ep = 1; has_grid && start.moe_ep <= start.tp; start.moe_ep++)
         if (start.tp % start.moe_ep == 0 && !try_layout(s, start, &best))
             return false;
@@ -215,7 +217,8 @@ static bool read_options(searcher *s, const infer_search_options *given) {
         !setup_read_options(&space->engine, o->engine, s->error))
         return false;
     if ((unsigned)o->objective > INFER_OBJECTIVE_THROUGHPUT)
-        return FAIL(s->error, INFER_ERROR_ARGUMENT, "the objective cannot be %d", (int)o->objective);
+        return FAIL(s->error, INFER_ERROR_ARGUMENT, "the objective cannot be %d",
+                    (int)o->objective);
     if (space->plan.tensor_split) {
         o->tp = space->plan.tp;
         o->pp = (int)MAX(space->plan.pp, 1);
@@ -226,7 +229,8 @@ static bool read_options(searcher *s, const infer_search_options *given) {
     if (!check_size("tp", o->tp, s->error) || !check_size("pp", o->pp, s->error))
         return false;
     return (o->tp * o->pp <= INFER_MAX_RANKS ||
-            FAIL(s->error, INFER_ERROR_ARGUMENT, "tp times pp must be at most %d", INFER_MAX_RANKS)) &&
+            FAIL(s->error, INFER_ERROR_ARGUMENT, "tp times pp must be at most %d",
+                 INFER_MAX_RANKS)) &&
            workload_settle(&space->work, &o->work, space->model, &space->engine, s->error);
 }
 
@@ -238,7 +242,8 @@ static bool weigh_model(searcher *s) {
     infer_plan *plan = NULL;
     if (infer_plan_create(s->space.model, &whole, &plan, s->error) != INFER_OK)
         return false;
-    bool halves = hardware_has_gpus(s->space.hardware) && s->space.model->model.stored_type == DTYPE_F32;
+    bool halves =
+        hardware_has_gpus(s->space.hardware) && s->space.model->model.stored_type == DTYPE_F32;
     s->least_bytes = plan->info.ranks->weight_bytes / (halves ? 2 : 1);
     infer_plan_close(plan);
     return true;
@@ -274,7 +279,8 @@ infer_status infer_search_run(const infer_model *model, const infer_hardware *ha
     infer_search *self = calloc(1, sizeof *self);
     if (!self)
         return status_of(FAIL_MEMORY(error), error);
-    searcher s = {{model, &hardware->spec, .memory = &self->memory}, .info = &self->info, .error = error};
+    searcher s = {
+        {model, &hardware->spec, .memory = &self->memory}, .info = &self->info, .error = error};
     bool ok = read_options(&s, options) && weigh_model(&s) && try_sizes(&s) &&
               (s.space.plan.path || s.space.plan.text || refine_best_sizes(&s)) && publish(&s);
     if (!ok)

@@ -163,7 +163,7 @@ class Sweeps(BenchCase):
         self.assertEqual(done.stderr.count("matches no module"), 1)
 
     def test_other_commands_take_no_lists(self):
-        self.assert_fails(ON_CPU.attempt("plan", "--tp", "1,2"), 2, "--tp")
+        self.assert_fails(ON_CPU.attempt("verify", "--tp", "1,2"), 2, "--tp")
 
 
 class Work(BenchCase):

@@ -48,6 +48,7 @@ class Cards(SearchCase):
         ):
             self.assert_fails(INFER.attempt(*self.words(SHALLOW, text)), 2, *words)
         self.assert_fails(INFER.attempt(*self.words(SHALLOW, "2xH100", "--tp", 3)), 2, "has 2")
+        self.assert_fails(INFER.attempt(*self.words(SHALLOW, "2xH100", "--gpus", 7)), 2, "no GPU 7")
         self.assert_fails(INFER.attempt(*self.words(SHALLOW, "none.yaml")), 1, "none.yaml")
         self.assert_fails(ON_CPU.attempt(*self.words(SHALLOW, "H100")), 2, "--device")
         self.assert_fails(INFER.attempt("plan", *MODEL, "--search", "--memory", "8GB"), 2, "speeds")
@@ -87,6 +88,7 @@ class Files(SearchCase):
             ("- H100\n", "must be a map"),
             ("\ngpu: H100\n", ":2:", 'did you mean "gpus"'),
             ("gpus: H100\nGPUS: L4\n", ":2:", "repeated"),
+            ("gpus:\u00a0H100\n", "no-break spaces"),
             ("gpus: 8\n", "must name cards"),
             ("gpus: H100\nlink: nvlnk4\n", ":2:", 'did you mean "nvlink4"'),
             ("gpus: H100\nlink: {latency: 5, bandwidth: 1GB/s}\n", "latency must be a time"),

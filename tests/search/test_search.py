@@ -44,10 +44,14 @@ class Search(SearchCase):
         self.assertTrue(plan["fit"]["fits"])
 
     def test_throughput_takes_the_largest_batch_that_fits(self):
-        work = ("--max-context", 8192)
-        batch = winner(self.search(SHALLOW, "L4", *work, "--objective", "throughput"))["estimate"]["batch"]
-        for sequences, fits in ((batch, True), (batch + 1, False)):
-            self.assertEqual(self.plan(SHALLOW, "L4", *work, "--max-sequences", sequences)["fit"]["fits"], fits)
+        """The KV cache limits the first, and recurrent states the second."""
+        hybrid = (SHAPES / "Nemotron-3-Nano-30B-A3B", "H100:70GiB", "--max-context", 512)
+        for work in ((SHALLOW, "L4", "--max-context", 8192), hybrid):
+            batch = winner(self.search(*work, "--objective", "throughput"))["estimate"]["batch"]
+            self.assertLess(batch, 256)
+            for sequences, fits in ((batch, True), (batch + 1, False)):
+                fit = self.plan(*work, "--max-sequences", sequences)["fit"]
+                self.assertEqual(fit["fits"], fits)
 
     def test_when_nothing_fits(self):
         plan = self.plan(LLAMA_8B, "2xRTX3060:6GB", "--search")
