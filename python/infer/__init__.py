@@ -16,8 +16,8 @@ from .errors import (
     UnsupportedError,
 )
 from .llm import LLM, Stats
-from .planning import plan
-from .plans import Plan
+from .planning import plan, search
+from .plans import Plan, Search
 from .replies import Chunk, Logprob, Output, Reply, ToolCall, ToolCallPiece, Usage
 from .sampling_params import SamplingParams, StructuredOutputsParams
 
@@ -38,6 +38,7 @@ __all__ = [
     "Plan",
     "Reply",
     "SamplingParams",
+    "Search",
     "Stats",
     "StructuredOutputsParams",
     "ToolCall",
@@ -45,4 +46,5 @@ __all__ = [
     "UnsupportedError",
     "Usage",
     "plan",
+    "search",
 ]

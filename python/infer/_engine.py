@@ -10,15 +10,16 @@ from typing import Any
 
 from . import _structs as c
 from ._files import VOCABULARIES
+from ._hardware import choose_here
 from ._machines import follow, is_follower, meeting
 from ._model import Model, add_draft_model
 from ._native import CALLBACKS, call, lib, logger, string, take_text, take_tokens
-from ._options import DEFAULT_SEQUENCES, engine_options, plan_options
+from ._options import DEFAULT_SEQUENCES, choose_gpus, engine_options, plan_options
 from ._progress import ProgressBar
 from ._prompts import Prompt
 from ._scope import Scope
 from ._values import c_array, c_string, utf8
-from .errors import Error, FileError, UnsupportedError
+from .errors import ArgumentError, Error, FileError, UnsupportedError
 
 
 class Engine(Scope):
@@ -39,17 +40,23 @@ class Engine(Scope):
 
     def lead(self, name: object, settings: Mapping[str, Any], machines: c_void_p) -> None:
         """Whatever can be refused without the weights is, before they are downloaded."""
-        split, options = plan_options(settings), engine_options(settings)
+        options = engine_options(settings)
         options.machines = machines
         seed = settings.get("seed")
         self.seeds = None if seed is None else random.Random(str(seed))
         self.model = model = Model(self, name, settings, samples=True)
         self.vocab_size: int = model.info().vocab_size
-        self.plan = model.plan(split)
+        draft = add_draft_model(self, options, settings)
+        if settings.get("tp") == "auto":
+            settings = {**settings, **choose_here(model, options, settings)}
+            choose_gpus(options, settings)
+        elif "objective" in settings:
+            raise ArgumentError('objective needs tp="auto"')
+        self.plan = model.plan(plan_options(settings))
         options.max_sequences = model.sequences(self.plan, settings, DEFAULT_SEQUENCES)
         self.open_tokenizer()
         self.open_chat(settings.get("chat_template"))
-        if draft := add_draft_model(self, options, settings):
+        if draft:
             draft.files.fetch_tokenizer()
         if not options.random_weights:
             for each in filter(None, (draft, model)):

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from ctypes import byref, c_double, c_int, c_void_p
+from ctypes import POINTER, byref, c_double, c_int, c_void_p
 from typing import Any
 
 from . import _structs as c
+from ._hardware import plan_settings
 from ._model import Model
 from ._native import CALLBACKS, call, lib, options
 from ._options import engine_options, plan_options
@@ -41,10 +42,18 @@ def is_follower(machines: c_void_p) -> bool:
 
 def follow(scope: Scope, name: object, settings: Mapping[str, Any], machines: c_void_p) -> None:
     """Runs this machine's ranks until the first closes its LLM."""
-    split, engine = plan_options(settings), engine_options(settings)
+    engine = engine_options(settings)
     engine.machines = machines
     model = Model(scope, name, settings, samples=False)
-    plan = model.plan(split)
     if not engine.random_weights:
         model.files.fetch_weights()
+    if settings.get("tp") == "auto":  # the first machine chooses
+        chosen = POINTER(c.infer_plan_options)()
+        scope.run_apart(call, lib.infer_machines_wait, machines, byref(chosen))
+        if not chosen:
+            return
+        settings = {**settings, **plan_settings(chosen.contents)}
+        if "sharding" in settings:
+            settings.pop("sharding_text", None)
+    plan = model.plan(plan_options(settings))
     scope.run_apart(call, lib.infer_engine_follow, plan, byref(engine))

@@ -25,12 +25,19 @@ def model_options(settings: Mapping[str, Any]) -> Any:
 
 
 def plan_options(settings: Mapping[str, Any]) -> Any:
+    """They take tp="auto" as not given."""
+    if settings.get("tp") == "auto":
+        settings = {name: value for name, value in settings.items() if name != "tp"}
     made = options(c.infer_plan_options)
     made.callbacks = CALLBACKS
     assign(made, **same_names(settings, "tp", "pp", "moe_ep", "deterministic"))
     assign(made, quantize=c_enum("quantize", "INFER_QUANTIZE_", settings.get("quantize")))
+    if "sharding" in settings and "sharding_text" in settings:
+        raise ArgumentError("give sharding or sharding_text, not both")
     made.tp_from_file, made.pp_from_file = "tp" not in settings, "pp" not in settings
-    if isinstance(sharding := settings.get("sharding"), Mapping):
+    if "sharding_text" in settings:
+        made.text = c_string("sharding_text", settings["sharding_text"])
+    elif isinstance(sharding := settings.get("sharding"), Mapping):
         made.text = to_json("sharding", sharding)
     elif sharding is not None:
         made.path = c_string("sharding", sharding)
@@ -46,6 +53,12 @@ def plan_options(settings: Mapping[str, Any]) -> Any:
     if settings.get("enable_expert_parallel") and "moe_ep" not in settings:
         made.moe_ep = made.tp
     return made
+
+
+def choose_gpus(engine: Any, settings: Mapping[str, Any]) -> None:
+    if "gpus" in settings:
+        engine.gpus = gpus = c_array("gpus", c_int, settings["gpus"])
+        engine.gpu_count = len(gpus)
 
 
 def engine_options(settings: Mapping[str, Any]) -> Any:
@@ -70,9 +83,7 @@ def engine_options(settings: Mapping[str, Any]) -> Any:
         if not 0 < share <= 1:
             raise ArgumentError(f"gpu_memory_utilization must be above 0, and up to 1, not {share}")
         made.gpu_memory_share = share
-    if "gpus" in settings:
-        made.gpus = gpus = c_array("gpus", c_int, settings["gpus"])
-        made.gpu_count = len(gpus)
+    choose_gpus(made, settings)
     mode = one_of("speculate", settings.get("speculate", "auto"), ("auto", "off", "ngram"))
     mode = "off" if settings.get("draft_tokens") == 0 else mode
     made.speculate = c_enum("speculate", "INFER_SPECULATE_", mode)

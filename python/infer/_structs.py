@@ -33,6 +33,8 @@ ENUMS = {
     "INFER_DEVICE_": ("auto", "cpu", "cuda"),
     "INFER_ALLREDUCE_": ("plan", "nccl", "oneshot", "auto"),
     "INFER_SPECULATE_": ("default", "auto", "off", "ngram"),
+    "INFER_OBJECTIVE_": ("latency", "throughput"),
+    "INFER_TIME_": ("memory", "arithmetic", "launches", "collectives", "stages"),
     "INFER_FINISH_": ("none", "eos", "stop", "length", "context", "complete"),
     "INFER_PIECE_": ("reasoning", "content", "call", "arguments"),
 }
@@ -252,6 +254,75 @@ infer_engine_stats = struct(
     free_pages=c_int,
     draft_tokens=c_uint64,
     accepted_tokens=c_uint64,
+)
+
+# ---- Hardware and the search ----
+
+infer_hardware_options = struct(
+    "infer_hardware_options",
+    size=c_size_t,
+    name=c_char_p,
+    text=c_char_p,
+    machines=c_int,
+    engine=c_void_p,
+    untimed=c_bool,
+)
+infer_hardware_device = struct(
+    "infer_hardware_device", name=c_char_p, machine=c_int, cores=c_int, memory_bytes=c_uint64
+)
+infer_hardware_info = struct(
+    "infer_hardware_info",
+    summary=c_char_p,
+    yaml=c_char_p,
+    on_gpu=c_bool,
+    is_here=c_bool,
+    machines=c_int,
+    device_count=c_int,
+    devices=POINTER(infer_hardware_device),
+)
+infer_workload = struct(
+    "infer_workload", batch=c_int, depth=c_int, prompt_tokens=c_int, new_tokens=c_int
+)
+infer_estimate = struct(
+    "infer_estimate",
+    size=c_size_t,
+    work=infer_workload,
+    first_token_seconds=c_double,
+    token_seconds=c_double,
+    total_seconds=c_double,
+    prefill_tokens_per_s=c_double,
+    decode_tokens_per_s=c_double,
+    tokens_per_s=c_double,
+    prefill_parts=c_double * len(ENUMS["INFER_TIME_"]),
+    token_parts=c_double * len(ENUMS["INFER_TIME_"]),
+)
+infer_search_options = struct(
+    "infer_search_options",
+    size=c_size_t,
+    objective=c_int,
+    work=infer_workload,
+    tp=c_int,
+    pp=c_int,
+    plan=c_void_p,
+    engine=c_void_p,
+)
+infer_candidate = struct(
+    "infer_candidate",
+    plan=POINTER(infer_plan_options),
+    engine=POINTER(infer_engine_options),
+    replicated=c_char_p,
+    estimate=POINTER(infer_estimate),
+    machines=c_int,
+    device_count=c_int,
+)
+infer_search_info = struct(
+    "infer_search_info",
+    count=c_size_t,
+    candidates=POINTER(POINTER(infer_candidate)),
+    nearest=POINTER(infer_candidate),
+    reason=c_char_p,
+    tried=c_int,
+    too_large=c_int,
 )
 
 # ---- Requests ----

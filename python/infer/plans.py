@@ -113,6 +113,43 @@ class Fit:
 
 
 @dataclass(frozen=True, slots=True)
+class Estimate:
+    """Computed from the ops' sizes and the hardware's rates. It is not a measurement."""
+
+    batch: int
+    depth: int
+    prompt_tokens: int
+    new_tokens: int
+    first_token_seconds: float  # the mean of the batch
+    token_seconds: float
+    total_seconds: float
+    prefill_tokens_per_s: float
+    decode_tokens_per_s: float
+    tokens_per_s: float  # the new tokens, over total_seconds
+    prefill_parts: dict[str, float] = field(repr=False)  # where the seconds go
+    token_parts: dict[str, float] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    settings: dict[str, Any]  # for LLM or plan, beside those that the search was given
+    machines: int
+    device_count: int
+    replicated: str | None  # blocks that it leaves whole
+    estimate: Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    hardware: str
+    candidates: list[Candidate]  # the best of those that fit, the winner first
+    nearest: Candidate | None  # to fitting, if none does
+    reason: str | None  # why the winner wins
+    tried: int
+    too_large: int
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     """There are tp x pp ranks, stage by stage."""
 
@@ -125,7 +162,8 @@ class Plan:
     stages: list[Stage]
     modules: list[Module] = field(repr=False)
     collectives: list[Collective] = field(repr=False)
-    fit: Fit | None = None  # if memory or devices were given
+    fit: Fit | None = None  # if memory, hardware or devices were given
+    estimate: Estimate | None = None  # if hardware was
 
 
 def python_value(value: Any) -> Any:
@@ -164,6 +202,7 @@ def read_plan(name: str, model: Any, handle: object) -> Plan:
         info,
         model=copied(ModelInfo, model, name=name),
         fit=None,
+        estimate=None,
         ranks=[
             copied(Rank, info.ranks[i], lasting_kv_bytes=info.lasting_kv_bytes[i])
             for i in range(count)

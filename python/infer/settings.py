@@ -23,9 +23,11 @@ class Settings(TypedDict, total=False):
     chat_template: StrPath | None
     random_weights: bool | None
     # The plan
-    tp: int | None
+    tp: int | Literal["auto"] | None
+    objective: Literal["latency", "throughput"] | None
     pp: int | None
     sharding: StrPath | Mapping[str, Any] | None
+    sharding_text: str | None
     tensor_split: Sequence[float] | None
     moe_ep: int | None
     deterministic: bool | None

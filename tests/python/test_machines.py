@@ -11,9 +11,10 @@ with load(deterministic=True, {}) as llm:
 
 class Machines(MachinesCase):
     def test_only_the_first_goes_on(self):
-        done = self.launch(*[script(ANSWER.format("tp=3, machines=2"))] * 2)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        self.assertEqual(done.stdout.splitlines(), run_script(ANSWER.format("")).stdout.splitlines())
+        alone = run_script(ANSWER.format("")).stdout.splitlines()
+        for tp in (3, "auto"):
+            done = self.launch(*[script(ANSWER.format(f"tp={tp!r}, machines=2"))] * 2)
+            self.assertEqual((done.returncode, done.stdout.splitlines()), (0, alone), done.stderr)
 
     def test_a_followers_exception_reaches_the_first(self):
         first = script(ANSWER.format("tp=2, machines=2"))

@@ -1,6 +1,5 @@
-"""Replies, logits and plans from Python are the command's."""
+"""Replies and logits from Python are the command's."""
 
-import dataclasses
 import itertools
 import json
 import math
@@ -12,10 +11,9 @@ from pathlib import Path
 from python_case import MODEL, TEMPLATE, use_dependencies
 from scripted_model import write_scripted_model
 
-import fixtures
 import infer
 from cli_case import FIXTURE
-from command import INFER, ON_CPU
+from command import ON_CPU
 
 QUESTION = [{"role": "user", "content": "héllo"}]
 SCHEMA = {
@@ -260,54 +258,6 @@ class Settings(unittest.TestCase):
                 len(llm.generate([5], ignore_eos=True, logprobs=0, **GREEDY).tokens), 6
             )
             self.assertRaisesRegex(infer.FileError, "no tokenizer.json", llm.generate, "a")
-
-    def test_the_plan_is_the_commands(self):
-        sharding = fixtures.ROOT / "configs/tp_sharding.yaml"
-        shape = fixtures.ROOT / "configs/shapes/Qwen3-8B"
-        plan = infer.plan(shape, tensor_split=[2, 1, 1], sharding=sharding)
-        flags = ("--model", shape, "--tensor-split", "2,1,1", "--sharding", sharding, "--json")
-        wanted = json.loads(ON_CPU.run("plan", *flags).stdout)
-        found = json.loads(json.dumps(dataclasses.asdict(plan)))
-        self.assertEqual((plan.tp, plan.model.parameters), (3, wanted["parameters"]))
-        for ours, theirs in zip(found["ranks"], wanted["ranks"], strict=True):
-            self.assertEqual(ours, {key: theirs[key] for key in ours})
-
-        def outline(modules):
-            return [
-                (m["name"], m["action"], [p.get("ranges") for p in m["parts"]]) for m in modules
-            ]
-
-        self.assertEqual(outline(found["modules"]), outline(wanted["modules"]))
-
-    def test_what_fits_is_the_commands(self):
-        shape = fixtures.ROOT / "configs/shapes/Qwen3-8B"
-        for memory, fits in (("24GB,12GB", True), ("8GB", False)):
-            fit = infer.plan(shape, memory=memory.split(","), max_context="4K").fit
-            flags = ("--model", shape, "--memory", memory, "--max-context", 4096, "--json")
-            wanted = json.loads(INFER.run("plan", *flags).stdout)["fit"]
-            self.assertEqual((fit.fits, fit.kv_tokens), (fits, wanted["kv_tokens"]))
-            self.assertEqual([rank.memory_bytes for rank in fit.ranks], wanted["rank_bytes"])
-        small = shape.with_name("Qwen3-0.6B")
-        alone, both = (infer.plan(shape, memory="24GB", draft_model=m).fit for m in (None, small))
-        self.assertIn(both.kv_tokens, range(1, alone.kv_tokens))
-        self.assertEqual(fit.smallest_tp, wanted["smallest_tp"])
-        self.assertIn(f"--tp {fit.smallest_tp}", [remedy.flags for remedy in fit.remedies])
-
-    def test_stages_give_the_same_reply(self):
-        replies = []
-        for pp in (1, 2):
-            with infer.LLM(
-                MODEL, device="cpu", deterministic=True, pipeline_parallel_size=pp
-            ) as llm:
-                replies.append((len(llm.plan.ranks), llm.generate("a", **GREEDY).tokens))
-        self.assertEqual(replies[1], (2, replies[0][1]))
-
-    def test_a_plan_as_a_dict_with_overrides_and_stages(self):
-        sharding = {"model": str(MODEL), "tp_plan": {"*.mlp.*": "replicate"}}
-        plan = infer.plan(tp=2, pp=2, sharding=sharding, hf_overrides={"num_hidden_layers": 4})
-        self.assertEqual([stage.layers for stage in plan.stages], [(0, 2), (2, 4)])
-        self.assertEqual(len(plan.ranks), 4)
-        self.assertEqual({m.source for m in plan.modules if ".mlp." in m.name}, {"manual"})
 
 
 class Tools(unittest.TestCase):

@@ -1,0 +1,143 @@
+"""Described hardware: a plan's speed on it, and the search for the best plan."""
+
+from collections.abc import Mapping
+from ctypes import addressof, byref, c_int, sizeof
+from typing import Any
+
+from . import _structs as c
+from ._model import Model
+from ._native import call, lib, logger, optional_string, options, string
+from ._options import plan_options
+from ._values import assign, c_enum, c_string, to_json
+from .errors import ArgumentError
+from .plans import Candidate, Estimate, Search, copied
+
+# Without max_context, tp="auto" wants room for this context, and times a short exchange.
+ROOMY_CONTEXT, PROMPT_TOKENS, NEW_TOKENS = 8192, 512, 64
+ALIKE = 1.05  # memories that are this close get equal shares
+
+
+class Hardware:
+    """Its handles belong to the model's scope. `engine` holds the options that plans run with."""
+
+    def __init__(self, model: Model, engine: Any, described: object, **how: object) -> None:
+        self.model, self.scope, self.engine = model, model.scope, engine
+        wanted = options(c.infer_hardware_options)
+        wanted.engine = addressof(engine)
+        assign(wanted, **how)
+        if isinstance(described, Mapping):
+            wanted.text = to_json("hardware", described)
+        else:
+            wanted.name = c_string("hardware", described)
+        self.scope.borrowed += engine, wanted
+        functions = lib.infer_hardware_open, lib.infer_hardware_close
+        self.handle = self.scope.open(*functions, byref(wanted))
+        self.info = lib.infer_hardware_describe(self.handle).contents
+        device = c.ENUMS["INFER_DEVICE_"][engine.device]
+        if device != "auto" and self.info.on_gpu != (device == "cuda"):
+            gpus = "GPUs" if self.info.on_gpu else "no GPUs"
+            raise ArgumentError(f"device is {device!r}, and the hardware has {gpus}")
+
+    def all_devices(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings for a rank on each device, with shares that follow their memory."""
+        if "tensor_split" in settings:
+            return {}
+        info, plan = self.info, plan_options(settings)
+        count = self.engine.gpu_count * info.machines or info.device_count
+        tp = plan.tp if "tp" in settings else max(count // max(plan.pp, 1), 1)
+        if not (tp > 0 and 0 < tp * plan.pp <= c.MAX_RANKS):
+            return {"tp": tp}  # for the planner to refuse
+        places = (c_int * (tp * plan.pp))()
+        call(lib.infer_hardware_place, self.handle, len(places), byref(self.engine), places)
+        sizes = [info.devices[place].memory_bytes / 2**30 for place in places]
+        if not info.on_gpu or max(sizes) <= ALIKE * min(sizes):
+            return {"tp": tp}
+        return {"tp": tp, "tensor_split": [round(size) if size >= 8 else size for size in sizes]}
+
+    def estimate(self, plan: object, work: Any) -> Estimate:
+        found = c.infer_estimate(size=sizeof(c.infer_estimate))
+        arguments = plan, self.handle, *map(byref, (self.engine, work, found))
+        self.scope.run_apart(call, lib.infer_plan_estimate, *arguments)
+        return read_estimate(found)
+
+    def search(self, settings: Mapping[str, Any], work: Any) -> Search:
+        """It leaves the sizes that the settings give as they are."""
+        plan = plan_options({**settings, "enable_expert_parallel": False})
+        has_file = plan.path or plan.text
+        if settings.get("enable_expert_parallel") and not (has_file or plan.moe_ep):
+            plan.text = b"tp_plan: {experts: expert}"  # a group for each rank, however many
+        wanted = options(c.infer_search_options)
+        wanted.plan, wanted.engine, wanted.work = addressof(plan), addressof(self.engine), work
+        assign(
+            wanted,
+            objective=c_enum("objective", "INFER_OBJECTIVE_", settings.get("objective")),
+            tp=None if settings.get("tp") == "auto" else settings.get("tp"),
+            pp=settings.get("pp"),
+        )
+        self.scope.borrowed += plan, wanted
+        functions = lib.infer_search_run, lib.infer_search_close
+        handle = self.scope.open(*functions, self.model.handle, self.handle, byref(wanted))
+        found = lib.infer_search_describe(handle).contents
+        return copied(
+            Search,
+            found,
+            hardware=string(self.info.summary),
+            candidates=[read_candidate(each.contents) for each in found.candidates[: found.count]],
+            nearest=read_candidate(found.nearest.contents) if found.nearest else None,
+        )
+
+    def choose(self, settings: Mapping[str, Any], work: Any) -> dict[str, Any]:
+        """The settings of the best plan; or, if none fits, of the nearest."""
+        found = self.search(settings, work)
+        chosen = found.candidates[0] if found.candidates else found.nearest
+        assert chosen is not None
+        logger.info('tp="auto" chose %s, on %s', chosen.settings, found.hardware)
+        return chosen.settings
+
+
+def choose_here(model: Model, engine: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that tp="auto" stands for on this machine."""
+    roomy, work = type(engine).from_buffer_copy(engine), c.infer_workload()
+    context = min(model.info().max_context, ROOMY_CONTEXT)
+    if not engine.max_context and context >= PROMPT_TOKENS + NEW_TOKENS:
+        roomy.max_context = context
+        work.prompt_tokens, work.new_tokens = PROMPT_TOKENS, NEW_TOKENS
+    here = Hardware(model, roomy, "here", machines=settings.get("machines", 1), untimed=True)
+    return here.choose(settings, work)
+
+
+def read_estimate(estimate: Any) -> Estimate:
+    def parts(seconds: Any) -> dict[str, float]:
+        return dict(zip(c.ENUMS["INFER_TIME_"], seconds, strict=True))
+
+    return copied(
+        Estimate,
+        estimate,
+        **{name: getattr(estimate.work, name) for name, *_ in c.infer_workload._fields_},
+        prefill_parts=parts(estimate.prefill_parts),
+        token_parts=parts(estimate.token_parts),
+    )
+
+
+def plan_settings(plan: Any) -> dict[str, Any]:
+    """The sizes, shares and text of a plan's options, as keywords."""
+    settings = {
+        "tp": plan.tp,
+        "pp": plan.pp,
+        "moe_ep": plan.moe_ep,
+        "tensor_split": plan.tensor_split and plan.tensor_split[: plan.tp * plan.pp],
+        "sharding_text": optional_string(plan.text),
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def read_candidate(candidate: Any) -> Candidate:
+    settings, engine = plan_settings(candidate.plan.contents), candidate.engine.contents
+    if not candidate.replicated:  # then any text is the caller's own
+        settings.pop("sharding_text", None)
+    if engine.gpu_count:
+        settings["gpus"] = engine.gpus[: engine.gpu_count]
+    if candidate.machines > 1:
+        settings["machines"] = candidate.machines
+    estimate = read_estimate(candidate.estimate.contents)
+    return copied(Candidate, candidate, settings=settings, estimate=estimate)
