@@ -5,7 +5,6 @@
 typedef struct {
     int32_t id;
     bool special, single_word, strip_left, strip_right;
-    bool is_control; /* a request's text cannot hold it */
     bool stays_text; /* under split_special_tokens */
 } added_token;
 
@@ -79,11 +78,6 @@ static int32_t assign_id(loader *load, span content) {
     return id == NO_TOKEN ? load->next_id++ : id;
 }
 
-/* DeepSeek's files do not mark the tokens that open a turn, such as <｜User｜>, as special. */
-static bool is_control(const token_definition *definition) {
-    return definition->special || span_starts_with(definition->content, SPAN("<｜"));
-}
-
 static bool add_token(added_tokens *self, loader *load, const token_definition *definition) {
     const reader *in = load->in;
     span content = definition->content;
@@ -96,7 +90,6 @@ static bool add_token(added_tokens *self, loader *load, const token_definition *
                            .single_word = definition->single_word,
                            .strip_left = definition->strip_left,
                            .strip_right = definition->strip_right,
-                           .is_control = is_control(definition),
                            .stays_text = definition->special && load->split_special};
     if (!map_put(&self->ids, content.data, content.length, token->id, in->error) ||
         (definition->normalized && !normalize(load, &content)))
@@ -129,12 +122,17 @@ void added_tokens_free(added_tokens *self) {
 
 /* ---- Searching ---- */
 
+static bool is_control(const token_search *search, const added_token *token) {
+    return token->special || (search->marks_turn && search->marks_turn[token->id]);
+}
+
 /* The longest token that starts at `first`, or NULL.
  *
  * Llama 2's normalizer turns "</s>" into "▁</s>". The marks of that space do not count, or a
  * message that ends with a space would turn the template's next token into text. */
-static const added_token *match_at(const token_trie *self, marked_span input, size_t first,
+static const added_token *match_at(const token_trie *self, const token_search *search, size_t first,
                                    size_t *end) {
+    const marked_span input = search->input;
     const span space = SPAN("▁");
     const added_token *longest = NULL;
     int32_t node = 0;
@@ -147,7 +145,7 @@ static const added_token *match_at(const token_trie *self, marked_span input, si
             marks = 0;
         marks |= input.marks[at];
         const added_token *token = node_at(self, node)->token;
-        if (token && !(marks & (token->is_control ? RANGE_MARKS : MARK_STRICT))) {
+        if (token && !(marks & (is_control(search, token) ? RANGE_MARKS : MARK_STRICT))) {
             longest = token;
             *end = at + 1;
         }
@@ -179,7 +177,7 @@ void token_trie_next(const token_trie *self, token_search *search) {
     span text = search->input.text;
     while (self->nodes.length && search->searched < text.length) {
         size_t first = search->searched, end = first + 1;
-        const added_token *token = match_at(self, search->input, first, &end);
+        const added_token *token = match_at(self, search, first, &end);
         search->searched = end;
         if (!token || token->stays_text || (token->single_word && touches_word(text, first, end)))
             continue;

@@ -24,8 +24,9 @@ void added_tokens_free(added_tokens *self);
 /* An iterator that splits text into ordinary text and tokens. Start from {.input = ...}. */
 typedef struct {
     marked_span input;
-    marked_span before; /* the ordinary text before `token`; may be empty */
-    int32_t token;      /* NO_TOKEN when `before` runs to the end */
+    const bool *marks_turn; /* by id: the tokens that count as special in plain ranges; or NULL */
+    marked_span before;     /* the ordinary text before `token`; may be empty */
+    int32_t token;          /* NO_TOKEN when `before` runs to the end */
     size_t searched, consumed, spaces_end;
 } token_search;
 

@@ -179,7 +179,9 @@ static candidate queue_pop(bpe_work *work) {
 void bpe_work_free(bpe_work *work) {
     free(work->symbols);
     free(work->queue);
-    *work = (bpe_work){.avoids_special = work->avoids_special, .avoids_added = work->avoids_added};
+    *work = (bpe_work){.avoids_special = work->avoids_special,
+                       .avoids_added = work->avoids_added,
+                       .avoided = work->avoided};
 }
 
 static bool reserve(bpe_work *work, size_t bytes, infer_error *error) {
@@ -251,7 +253,8 @@ static bool add_symbols(const bpe *self, bpe_work *work, span word, infer_error 
 
 static bool may_make(const bpe *self, const bpe_work *work, int32_t token) {
     const token_entry *entry = &self->tokens->entries[token];
-    return !(work->avoids_special && entry->special) && !(work->avoids_added && entry->added);
+    return !(work->avoids_special && entry->special) && !(work->avoids_added && entry->added) &&
+           !(work->avoided && work->avoided[token]);
 }
 
 static merge merge_by_rank(const bpe *self, const bpe_work *work, const symbol *left,

@@ -32,6 +32,7 @@ typedef struct {
     size_t symbol_count, queue_count;
     bool avoids_special; /* set by the caller: no special token is made from its parts */
     bool avoids_added;   /* nor any other added token */
+    const bool *avoided; /* nor any of these, by id; or NULL */
 } bpe_work;
 
 void bpe_work_free(bpe_work *work);

@@ -41,6 +41,7 @@ typedef struct {
     buffer text;
     buffer plain;  /* ascending infer_ranges: the bytes that came from the request */
     buffer strict; /* and those of them that came from a tool */
+    buffer turns;  /* made-up turns of every role, which show the template's markers */
 } chat_prompt;
 
 /* `request` is as for infer_chat_tokenize. Free the prompt even after a failure. */

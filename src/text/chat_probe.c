@@ -8,7 +8,8 @@
 /* Digits, which no filter changes. */
 #define TRACER "73019460528"
 
-#define USER_TURN "{\"role\":\"user\",\"content\":\"a\"}"
+#define TURN(role, text) "{\"role\":\"" role "\",\"content\":\"" text "\"}"
+#define USER_TURN TURN("user", "a")
 #define CALL(arguments)                                                                            \
     "{\"id\":\"123456789\",\"type\":\"function\",\"function\":{\"name\":\"f\","                    \
     "\"arguments\":" arguments "}}"
@@ -129,6 +130,38 @@ reasoning_style chat_reasoning_style(job *j, rendering *r) {
     }
     r->reasoning = r->reasoning ? r->reasoning : REASONING_AS_GIVEN;
     return r->reasoning;
+}
+
+bool chat_loses_system(job *j, rendering *r) {
+    static const char format[] =
+        "[" TURN("system", "%s") "," TURN("user", "%s") "," TURN("assistant", "a") "]";
+    return !shows_tracer(j, r, FORMAT(j, format, TRACER, "a"), "") &&
+           shows_tracer(j, r, FORMAT(j, format, "a", TRACER), "") &&
+           chat_reads_form(j, r, ROLE_SYSTEM, FORM_TEXT);
+}
+
+/* ---- What a template writes ---- */
+
+/* Each role has a trial of its own, as a template may refuse some. They have no tools and no calls,
+ * whose tags are a part of replies. */
+void chat_sample_turns(job *j, const rendering *r) {
+    static const char *const samples[] = {
+        "[" USER_TURN "," TURN("assistant", "a") "," USER_TURN "]",
+        "[" TURN("system", "a") "," USER_TURN "]",
+        "[" TURN("developer", "a") "," USER_TURN "]",
+        "[" USER_TURN "," TURN("assistant", "a") "," TOOL_TURN("\"a\"") "]",
+    };
+    const json *variables = json_get(r->request, "chat_template_kwargs");
+    json request = {.kind = JSON_OBJECT, .items = variables, .count = variables != NULL};
+    for (size_t i = 0; i < COUNT_OF(samples); i++) {
+        rendering trial = {.self = r->self,
+                           .template = r->template,
+                           .request = &request,
+                           .messages = parse(j, samples[i]),
+                           .is_probe = true};
+        if (!try_render(j, &trial, r->turns) && j->error->status == INFER_ERROR_MEMORY)
+            jinja_abandon(j);
+    }
 }
 
 /* ---- What a template leaves out ---- */

@@ -131,7 +131,7 @@ void chat_run_template(job *j, void *user) {
               boolean_value(prompts ? prompts->boolean : !r->continues));
     put_all(j, &variables, convert_object(j, extra, MARK_PLAIN));
     jinja_put(j, &variables, KEY("messages"),
-              chat_list_tools(j, r, chat_convert_messages(j, r), tools));
+              chat_keep_system(j, r, chat_list_tools(j, r, chat_convert_messages(j, r), tools)));
     j->name = r->template->name;
     r->output = jinja_render(j, r->template->syntax, &variables);
 }
@@ -167,6 +167,7 @@ static void render(job *j, void *user) {
     if (r->continues)
         cut_at_tag(j, &r->output);
     chat_check_complete(j, user);
+    chat_sample_turns(j, r);
 }
 
 static bool find_ranges(string output, char mark, buffer *ranges, infer_error *error) {
@@ -217,7 +218,9 @@ static bool lack_a_description(const json *tools) {
 bool chat_render(const chat *self, const char *name, span request, chat_prompt *prompt,
                  infer_error *error) {
     arena memory = {0};
-    rendering r = {.self = self, .request = chat_parse_request(&memory, name, request, error)};
+    rendering r = {.self = self,
+                   .request = chat_parse_request(&memory, name, request, error),
+                   .turns = &prompt->turns};
     r.messages = json_is(r.request, JSON_ARRAY) ? r.request : json_get(r.request, "messages");
     const json *tools = json_get(r.request, "tools");
     r.template = chat_template_for(self, json_begin(tools) != json_end(tools));
@@ -235,11 +238,13 @@ encode_options chat_prompt_options(const chat_prompt *prompt) {
                             .plain = (const infer_range *)prompt->plain.data,
                             .plain_count = prompt->plain.length / sizeof(infer_range),
                             .strict = (const infer_range *)prompt->strict.data,
-                            .strict_count = prompt->strict.length / sizeof(infer_range)};
+                            .strict_count = prompt->strict.length / sizeof(infer_range),
+                            .turns = span_of_buffer(&prompt->turns)};
 }
 
 void chat_prompt_free(chat_prompt *prompt) {
     buffer_free(&prompt->text);
     buffer_free(&prompt->plain);
     buffer_free(&prompt->strict);
+    buffer_free(&prompt->turns);
 }

@@ -54,6 +54,7 @@ typedef struct {
     bool continues;          /* the last message, in place of a new turn */
     bool fills_descriptions; /* of the tools that have none */
     string output;
+    buffer *turns; /* as in chat_prompt */
 
     /* The results of probes so far. */
     bool probed[ROLE_COUNT][FORM_COUNT], reads[ROLE_COUNT][FORM_COUNT];
@@ -80,6 +81,8 @@ value chat_convert_messages(job *j, rendering *r);
 
 /* If the template needs it, gives each of a turn's calls a turn of its own, before its result. */
 list chat_split_calls(job *j, rendering *r, list messages);
+/* If the template would lose the system message, puts it at the start of the user's last one. */
+value chat_keep_system(job *j, rendering *r, value messages);
 /* Gives an empty description to each tool that has none. */
 void chat_fill_descriptions(job *j, value tools);
 /* If the template leaves that to its caller, lists the tools in the system message. */
@@ -90,6 +93,10 @@ value chat_list_tools(job *j, const rendering *r, value messages, value tools);
 bool chat_reads_form(job *j, rendering *r, role_kind role, content_form form);
 call_style chat_call_style(job *j, rendering *r);
 reasoning_style chat_reasoning_style(job *j, rendering *r);
+/* Whether it shows the system message only when a user's turn comes last. */
+bool chat_loses_system(job *j, rendering *r);
+/* Fills the rendering's `turns`. */
+void chat_sample_turns(job *j, const rendering *r);
 
 /* Renders again, with a numbered tracer in place of each part, and refuses a request of which the
  * template leaves something out. */

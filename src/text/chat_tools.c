@@ -78,6 +78,33 @@ list chat_split_calls(job *j, rendering *r, list messages) {
     return out;
 }
 
+/* ---- The system message ---- */
+
+/* Mistral-Nemo's template writes it into the user's last turn, but only if no call or result
+ * follows. Its model was trained with it there all the same. */
+value chat_keep_system(job *j, rendering *r, value messages) {
+    if (r->is_probe || !has_role(j, messages.items.items[0], "system"))
+        return messages;
+    const value *turns = messages.items.items;
+    size_t count = messages.items.count, last = count - 1;
+    while (last > 0 && !has_role(j, turns[last], "user"))
+        last--;
+    value system = member(j, turns[0], "content"), own = member(j, turns[last], "content");
+    if (last == 0 || last == count - 1 || system.kind != VALUE_STRING || own.kind != VALUE_STRING ||
+        !chat_loses_system(j, r))
+        return messages;
+    string text = {0};
+    jinja_append(j, &text, system.text);
+    jinja_append(j, &text, STRING("\n\n"));
+    jinja_append(j, &text, own.text);
+    dict *joined = copy_of(j, turns[last]);
+    jinja_put(j, joined, KEY("content"), string_value(text));
+    list out = {0};
+    for (size_t i = 1; i < count; i++)
+        jinja_push(j, &out, i == last ? dict_value(joined) : turns[i]);
+    return list_value(VALUE_LIST, out);
+}
+
 /* ---- The list of tools ---- */
 
 void chat_fill_descriptions(job *j, value tools) {

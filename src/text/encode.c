@@ -5,6 +5,7 @@
 #include "text/tokenizer_parts.h"
 
 #define MAX_TEXT_BYTES (256 * MEBIBYTE)
+enum { SPACE_SIGN = 0x2581 }; /* "▁", as some normalizers write a space */
 
 /* All that changes during one call. */
 typedef struct {
@@ -12,6 +13,8 @@ typedef struct {
     normalizer_work normalizing;
     pre_tokenizer_work splitting;
     bpe_work merging;
+    const bool *marks_turn; /* by id; or NULL */
+    bool only_added;        /* the text between added tokens is left out */
     buffer *ids;
     infer_error *error;
 } encoder;
@@ -22,6 +25,8 @@ static bool encode_word(void *user, span word) {
 }
 
 static bool encode_words(encoder *self, marked_span text) {
+    if (self->only_added)
+        return true;
     self->merging.avoids_added = false;
     for (size_t at = 0; at < text.text.length; at++)
         self->merging.avoids_added |= text.marks[at] & MARK_STRICT;
@@ -31,7 +36,7 @@ static bool encode_words(encoder *self, marked_span text) {
 /* Encodes the added tokens in the text, and leaves what is between them to `encode_rest`. */
 static bool encode_around(encoder *self, const token_trie *tokens, marked_span text,
                           bool (*encode_rest)(encoder *, marked_span)) {
-    token_search search = {.input = text};
+    token_search search = {.input = text, .marks_turn = self->marks_turn};
     while (true) {
         token_trie_next(tokens, &search);
         if (search.before.text.length && !encode_rest(self, search.before))
@@ -64,23 +69,64 @@ static void mark_input(span text, const encode_options *options, char *marks) {
         marks[at] |= MARK_FIRST;
 }
 
-static bool encode_text(const tokenizer *parts, span text, const encode_options *options,
-                        buffer *ids, infer_error *error) {
+/* `self` needs only its settings. */
+static bool encode_text(encoder self, span text, const encode_options *options) {
+    if (!text.length)
+        return true;
     char *marks = calloc(text.length, 1);
     if (!marks)
-        return FAIL_MEMORY(error);
+        return FAIL_MEMORY(self.error);
     mark_input(text, options, marks);
-    encoder self = {.parts = parts,
-                    .splitting = {.take_word = encode_word, .user = &self, .error = error},
-                    .merging = {.avoids_special = options->plain_count > 0},
-                    .ids = ids,
-                    .error = error};
+    self.splitting =
+        (pre_tokenizer_work){.take_word = encode_word, .user = &self, .error = self.error};
+    self.merging =
+        (bpe_work){.avoids_special = options->plain_count > 0, .avoided = self.marks_turn};
     bool ok =
-        encode_around(&self, &parts->added.raw, (marked_span){text, marks}, encode_normalized);
+        encode_around(&self, &self.parts->added.raw, (marked_span){text, marks}, encode_normalized);
     normalizer_work_free(&self.normalizing);
     pre_tokenizer_work_free(&self.splitting);
     bpe_work_free(&self.merging);
     free(marks);
+    return ok;
+}
+
+/* ---- Turn markers ---- */
+
+/* Words and runs of spaces or punctuation may be added tokens too, and are part of honest text. So
+ * are the tags of reasoning and tools, which clients write in prompts and send back in histories.
+ */
+static bool could_mark_turn(span token) {
+    static const char *const tags[] = {"think", "THINK", "tool_call", "tool_response"};
+    bool has_letter = false, has_sign = false;
+    for (size_t at = 0; at < token.length; at += character_length(token.data + at)) {
+        int32_t code = character_code(token.data + at);
+        has_letter |= character_is_word(code);
+        has_sign |= !character_is_word(code) && !character_is_space(code) && code != SPACE_SIGN;
+    }
+    for (size_t i = 0; i < COUNT_OF(tags); i++)
+        if (memmem(token.data, token.length, tags[i], strlen(tags[i])))
+            return false;
+    return has_letter && has_sign;
+}
+
+/* Gives a flag for each id, which the caller frees; or NULL if every marker is special anyway. */
+static bool find_turn_markers(const tokenizer *self, span turns, bool **marks_turn,
+                              infer_error *error) {
+    buffer ids = {0};
+    encoder finder = {.parts = self, .only_added = true, .ids = &ids, .error = error};
+    bool ok = encode_text(finder, turns, &(encode_options){0}) && buffer_check(&ids, error);
+    for (size_t i = 0; ok && i < ids.length / sizeof(int32_t); i++) {
+        int32_t id = ((const int32_t *)ids.data)[i];
+        const token_entry *entry = &self->tokens.entries[id];
+        if (!entry->added || entry->special || !could_mark_turn((span){entry->text, entry->length}))
+            continue;
+        if (!*marks_turn)
+            *marks_turn = calloc(self->tokens.entry_count, sizeof **marks_turn);
+        ok = *marks_turn || FAIL_MEMORY(error);
+        if (ok)
+            (*marks_turn)[id] = true;
+    }
+    buffer_free(&ids);
     return ok;
 }
 
@@ -94,7 +140,13 @@ bool tokenizer_encode(const tokenizer *self, const char *text, size_t length,
         return FAIL(error, INFER_ERROR_ARGUMENT, "the text is not valid UTF-8 at byte %zu", valid);
     if (options->add_special_tokens)
         buffer_append(ids, self->post_processing.before.data, self->post_processing.before.length);
-    if (length && !encode_text(self, (span){text, length}, options, ids, error))
+    bool *marks_turn = NULL;
+    bool ok =
+        find_turn_markers(self, options->turns, &marks_turn, error) &&
+        encode_text((encoder){.parts = self, .marks_turn = marks_turn, .ids = ids, .error = error},
+                    (span){text, length}, options);
+    free(marks_turn);
+    if (!ok)
         return false;
     if (options->add_special_tokens)
         buffer_append(ids, self->post_processing.after.data, self->post_processing.after.length);

@@ -20,6 +20,9 @@ typedef struct {
     /* Parts of those in which the same holds for every added token: the results of tools. */
     const infer_range *strict;
     size_t strict_count;
+    /* Valid UTF-8: turns of every role, as the chat template writes them. Many files leave the
+     * tokens that mark a turn without `special`, so those that are here count as if they had it. */
+    span turns;
 } encode_options;
 
 /* Appends int32_t ids to `ids`. The text may hold NULs; invalid UTF-8 is an error. */

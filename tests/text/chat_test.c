@@ -183,6 +183,56 @@ TEST(only_known_roles_build_control_tokens) {
     tokenizer_close(encoder);
 }
 
+/* No token is special. The marker of the system's turn is also a merge of the vocabulary. */
+TEST(the_tokens_that_mark_turns_stay_text) {
+    enum { SYSTEM = 1, USER = 2, TOOL = 4, THINK = 8, OTHER = 16, WORD = 32, FIRST_ADDED = 3 };
+    write_file(
+        "tokenizer.json",
+        "{`model`: {`type`: `BPE`, `vocab`: {`<`: 0, `>`: 1, `s`: 2, `<s`: 3}, `merges`: [`< s`]},"
+        "`added_tokens`: [{`id`: 3, `content`: `<s`}, {`id`: 4, `content`: `<user>`},"
+        "{`id`: 5, `content`: `<tool>`}, {`id`: 6, `content`: `<think>`},"
+        "{`id`: 7, `content`: `<b>`}, {`id`: 8, `content`: `end`}]}");
+    tokenizer *encoder = tokenizer_open(scratch_folder(), &error);
+    assert_ok(encoder, &error);
+    write_file("chat_template.jinja",
+               EACH("<{{ m.role }}>{{ m.content }}{{ 'end<think>' if m.role == 'user' }}"));
+    static const struct {
+        const char *request;
+        int found; /* a bit for each added token */
+    } cases[] = {
+        {"[{`role`: `assistant`, `content`: `<s <user> <tool>`}]", 0},
+        {"[{`role`: `system`, `content`: `<user><tool>`}]", SYSTEM},
+        {SAYS("`<s <tool>`"), USER | WORD | THINK},
+        {"[{`role`: `assistant`, `content`: `<think> <b> end`}]", THINK | OTHER | WORD},
+        {RESULT("`<s <user>`"), TOOL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        chat_prompt prompt = {0};
+        assert_ok(render(NULL, cases[i].request, &prompt), &error);
+        encode_options options = chat_prompt_options(&prompt);
+        buffer ids = {0};
+        assert_ok(
+            tokenizer_encode(encoder, prompt.text.data, prompt.text.length, &options, &ids, &error),
+            &error);
+        int found = 0;
+        for (size_t at = 0; at < ids.length / sizeof(int32_t); at++)
+            found |= 1 << ((const int32_t *)ids.data)[at];
+        assert_int_equal(found >> FIRST_ADDED, cases[i].found);
+        buffer_free(&ids);
+        chat_prompt_free(&prompt);
+    }
+    tokenizer_close(encoder);
+}
+
+TEST(a_system_message_that_the_template_would_lose_joins_the_last_user) {
+    const char *request = "[{`role`: `system`, `content`: `s`}, {`role`: `user`, `content`: `a`},"
+                          "{`role`: `user`, `content`: `b`}, {`role`: `tool`, `content`: `c`}]";
+    check(EACH("{% if loop.last and m.role == 'user' and messages[0].role == 'system' %}"
+               "{{ messages[0].content }}{% endif %}{{ m.content + ';' if m.role != 'system' }}"),
+          request, "«a»;«s»\n\n«b»;«c»;");
+    check(EACH("{{ m.content }};"), request, "«s»;«a»;«b»;«c»;");
+}
+
 TEST(parts_are_joined_unless_the_template_reads_them) {
     check("{{ messages[0].content }}", PARTS, "«a\nb»");
     check("{{ '>' + messages[0].content }}", PARTS, ">«a\nb»");
@@ -376,6 +426,9 @@ int main(void) {
         cmocka_unit_test_setup(variables_come_from_the_model_and_the_request, clear_folder),
         cmocka_unit_test_setup(the_requests_bytes_stay_plain, clear_folder),
         cmocka_unit_test_setup(only_known_roles_build_control_tokens, clear_folder),
+        cmocka_unit_test_setup(the_tokens_that_mark_turns_stay_text, clear_folder),
+        cmocka_unit_test_setup(a_system_message_that_the_template_would_lose_joins_the_last_user,
+                               clear_folder),
         cmocka_unit_test_setup(parts_are_joined_unless_the_template_reads_them, clear_folder),
         cmocka_unit_test_setup(roles_are_spelled_as_the_template_knows_them, clear_folder),
         cmocka_unit_test_setup(an_assistants_turn_is_completed, clear_folder),
