@@ -253,6 +253,21 @@ static bool gather(const argument_list *typed, argument_list *all, infer_error *
     return ok;
 }
 
+/* Any user of the machine can read a process's command line, so keys move out of it. */
+static bool hide_keys(const argument_list *typed, infer_error *error) {
+    for (size_t i = 0; i < typed->count; i++) {
+        argument *each = &typed->items[i];
+        if (!each->own || each->own->offset != offsetof(settings, api_keys))
+            continue;
+        char *word = (char *)each->value;
+        each->value = arena_format(typed->memory, error, "%s", word);
+        if (!each->value)
+            return false;
+        memset(word, '*', strlen(word));
+    }
+    return true;
+}
+
 static bool refuse_command(const char *word, infer_error *error) {
     suggestion nearest = {.typed = word, .may_be_cut = true};
     for (const command *each = commands; each->name; each++)
@@ -275,7 +290,7 @@ bool parse_command_line(char **words, const command **chosen, settings *args, in
     else if (*words && **words != '-' && !operand_is_model(*words))
         return refuse_command(*words, error);
     argument_list typed = {.memory = &args->memory}, all = typed, own = typed;
-    return arguments_split(&typed, words, error) && gather(&typed, &all, error) &&
-           vllm_translate(&all, &own, error) && set_arguments(args, *chosen, &own, error) &&
-           operands_take(&typed, *chosen, args, error);
+    return arguments_split(&typed, words, error) && hide_keys(&typed, error) &&
+           gather(&typed, &all, error) && vllm_translate(&all, &own, error) &&
+           set_arguments(args, *chosen, &own, error) && operands_take(&typed, *chosen, args, error);
 }

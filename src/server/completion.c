@@ -1,6 +1,7 @@
 #include "server/completion.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -46,9 +47,17 @@ static bool prepare_choices(completion *self, api_error *why) {
     return prepare_scores(self, why);
 }
 
+/* A cached prefix shows in the usage and in the time to the first token, so clients with different
+ * keys must share none. A client's own salt is a hash, with which it cannot undo this. */
+static void add_key_to_salt(size_t key_index, uint8_t salt[INFER_SALT_BYTES]) {
+    for (; key_index; key_index >>= CHAR_BIT)
+        *salt++ ^= (uint8_t)key_index;
+}
+
 static bool submit(completion *self, int index, infer_error *error) {
     choice *c = &self->choices[index];
     infer_request_options options = self->request.options;
+    add_key_to_salt(self->key_index, options.cache_salt);
     options.tokens = c->prompt->tokens;
     options.token_count = c->prompt->count;
     options.seed = request_choice_seed(options.seed, index % self->request.n);
@@ -73,8 +82,11 @@ static bool enqueue(completion *self, api_error *why) {
 }
 
 bool completion_start(completion *self, server *service, const http_api *api, const buffer *body,
-                      api_error *why) {
-    *self = (completion){.service = service, .created = time(NULL), .arrived = clock_seconds()};
+                      size_t key_index, api_error *why) {
+    *self = (completion){.service = service,
+                         .key_index = key_index,
+                         .created = time(NULL),
+                         .arrived = clock_seconds()};
     if (getentropy(&self->id, sizeof self->id) != 0)
         return FAIL(&why->error, INFER_ERROR_DEVICE, "cannot make an id: %s", strerror(errno));
     return completion_request_read(&self->request, service, api, body, &self->memory, why) &&

@@ -7,6 +7,7 @@ typedef struct completion {
     server *service;
     arena memory;
     completion_request request;
+    size_t key_index; /* which of the server's API keys the client sent */
     uint64_t id;
     time_t created;
     double arrived;
@@ -19,7 +20,7 @@ typedef struct completion {
 
 /* Parses the request and queues it. Close the completion whether or not this fails. */
 bool completion_start(completion *self, server *service, const http_api *api, const buffer *body,
-                      api_error *why);
+                      size_t key_index, api_error *why);
 
 /* Takes the outputs that are ready. If none is, it waits up to `timeout_ms` for one. */
 bool completion_advance(completion *self, int timeout_ms, api_error *why);

@@ -55,11 +55,15 @@ static const char *bearer_token(const char *authorization) {
 }
 
 bool guards_check_key(const guards *self, const char *authorization, const char *api_key,
-                      api_error *why) {
+                      size_t *key_index, api_error *why) {
     bool known = self->keys.count == 0;
-    for (size_t i = 0; i < self->keys.count; i++)
-        known |= same_secret(bearer_token(authorization), self->keys.names[i]) ||
-                 (api_key && same_secret(api_key, self->keys.names[i]));
+    for (size_t i = 0; i < self->keys.count; i++) {
+        if (same_secret(bearer_token(authorization), self->keys.names[i]) ||
+            (api_key && same_secret(api_key, self->keys.names[i]))) {
+            known = true;
+            *key_index = i;
+        }
+    }
     return known ||
            REFUSE_AS(why, HTTP_UNAUTHORIZED, "invalid_api_key",
                      "the API key is wrong or missing; send it as Authorization: Bearer KEY, "

@@ -22,9 +22,10 @@ bool guards_check_origin(const guards *self, const char *origin, api_error *why)
  * It cannot know a key, so with one, any name will do. */
 bool guards_check_host(const guards *self, const char *host, api_error *why);
 
-/* Anthropic's clients send it as x-api-key. Either header will do, on any path. */
+/* Anthropic's clients send it as x-api-key. Either header will do, on any path.
+ * If a key matches, `*key_index` says which. */
 bool guards_check_key(const guards *self, const char *authorization, const char *api_key,
-                      api_error *why);
+                      size_t *key_index, api_error *why);
 
 /* Browsers ask before they post JSON to another origin, but not before a form or plain text. */
 bool guards_check_content_type(const char *type, api_error *why);

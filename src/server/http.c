@@ -144,8 +144,8 @@ static bool check_headers(http_exchange *http, mhd_connection *mhd, const char *
                          "and has no path for Anthropic's");
     if (is_preflight(method))
         return true;
-    if (!found->needs_no_key &&
-        !guards_check_key(rules, header(mhd, "Authorization"), header(mhd, "x-api-key"), why))
+    if (!found->needs_no_key && !guards_check_key(rules, header(mhd, "Authorization"),
+                                                  header(mhd, "x-api-key"), &http->key_index, why))
         return false;
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, found->method) != 0)
         return REFUSE_AS(why, HTTP_WRONG_METHOD, NULL, "%s takes %s", found->path, found->method);

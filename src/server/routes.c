@@ -29,7 +29,8 @@ static bool complete(http_exchange *http) {
     }
     completion *running = &http->completion;
     bool ok = buffer_check(&http->body, &http->why.error) &&
-              completion_start(running, http->service, http->route->api, &http->body, &http->why);
+              completion_start(running, http->service, http->route->api, &http->body,
+                               http->key_index, &http->why);
     buffer_free(&http->body);
     if (ok && running->request.streamed) {
         http->content_type = "text/event-stream";

@@ -9,6 +9,7 @@ typedef struct {
     connection *client;
     const struct route *route;
     const char *rest; /* of the path, after the route's own; only while it is being handled */
+    size_t key_index; /* which of the server's API keys it sent */
     buffer body;
     api_error why;
     bool failed;

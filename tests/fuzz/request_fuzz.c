@@ -93,10 +93,10 @@ static void read_headers(span *input) {
     if (passed(guards_check_origin(&open, text, &why), &why) && text)
         require(matches(text, "^" ALLOWED_ORIGIN "$"), "an Origin is allowed");
     text = take_header(input, &memory);
-    if (passed(guards_check_key(&keyed, text, NULL, &why), &why))
+    if (passed(guards_check_key(&keyed, text, NULL, &(size_t){0}, &why), &why))
         require(text && strstr(text, KEY) && matches(text, "^Bearer +" KEY "$"),
                 "the key is right");
-    if (passed(guards_check_key(&keyed, NULL, text, &why), &why))
+    if (passed(guards_check_key(&keyed, NULL, text, &(size_t){0}, &why), &why))
         require(text && strcmp(text, KEY) == 0, "the x-api-key is right");
     text = take_header(input, &memory);
     if (passed(guards_check_content_type(text, &why), &why))

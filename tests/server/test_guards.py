@@ -1,6 +1,7 @@
 """Who may use the server."""
 
 import json
+from pathlib import Path
 
 from server_case import COMPLETIONS, FIXTURE, JSON, ServerCase, serving
 
@@ -31,6 +32,21 @@ class Guards(ServerCase):
         self.assertIn(f"401 {COMPLETIONS}", log)
         self.assertNotIn(KEY[:-1], log)
         self.assertNotIn("private", log)
+
+    def test_keys_share_no_cache_and_leave_the_list_of_processes(self):
+        keys = (KEY, "second-secret")
+        with serving(FIXTURE.folder, "--api-key=old-secret", "--api-key", *keys) as server:
+
+            def cached(key, **fields):
+                body = json.dumps({"prompt": list(range(3, 43)), "max_tokens": 1, **fields})
+                reply = server.send("POST", COMPLETIONS, body, {**JSON, "x-api-key": key})
+                return reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+            for fields in {}, {"cache_salt": "shared"}:
+                self.assertEqual([cached(key, **fields) for key in keys * 2], [0, 0, 32, 32])
+            listed = Path(f"/proc/{server.process.pid}/cmdline").read_text()
+        self.assertIn("--api-key", listed)
+        self.assertNotRegex(listed, f"{KEY}|secret")
 
     def test_a_page_cannot_drive_it(self):
         with serving(FIXTURE.folder) as server:

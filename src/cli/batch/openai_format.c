@@ -63,7 +63,7 @@ static bool submit(batch_job *job, batch_context *shared, const json *request, a
     check_model(shared, json_get(request, "body"));
     format_body(&body, json_get(request, "body"));
     bool ok = buffer_check(&body, &job->why.error) &&
-              completion_start(running, &shared->service, api, &body, &job->why);
+              completion_start(running, &shared->service, api, &body, 0, &job->why);
     buffer_free(&body);
     job->sequences = running->count;
     return ok;
