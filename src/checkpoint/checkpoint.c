@@ -98,6 +98,17 @@ static bool mention_ignored(checkpoint *self, const char *folder, const infer_ca
     return true;
 }
 
+/* With PEFT installed, transformers applies such an adapter, so the weights alone may not be the
+ * model that was meant. */
+static bool refuse_adapter(arena *memory, const char *folder, infer_error *error) {
+    const char *path = arena_format(memory, error, "%s/adapter_config.json", folder);
+    return path && (!file_exists(path) ||
+                    FAIL(error, INFER_ERROR_UNSUPPORTED,
+                         "%s describes an adapter, which is not supported; merge it into the "
+                         "weights, or remove that file to run them as they are",
+                         path));
+}
+
 /* A single file wins: an unsharded save over a sharded one leaves the stale index behind. */
 static const char *choose_file(arena *memory, const char *folder, infer_error *error) {
     const char *named;
@@ -122,6 +133,8 @@ static const char *choose_file(arena *memory, const char *folder, infer_error *e
 
 bool checkpoint_open(checkpoint *self, const char *folder, const infer_callbacks *callbacks,
                      infer_error *error) {
+    if (!refuse_adapter(&self->memory, folder, error))
+        return false;
     const char *name = choose_file(&self->memory, folder, error);
     self->path = name ? arena_format(&self->memory, error, "%s/%s", folder, name) : NULL;
     file_list list;

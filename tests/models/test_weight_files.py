@@ -42,6 +42,11 @@ class Layouts(FolderCase):
         for name in others:
             self.assertIn(f"ignoring /{name};", said)
 
+    def test_an_adapter_that_transformers_would_apply_is_refused(self):
+        model = self.copy()
+        (model.folder / "adapter_config.json").write_text("{}")
+        self.assert_refused(model, "adapter_config.json", "merge")
+
     def test_a_single_file_wins_over_an_index(self):
         model = self.copy()
         with model.json_file(INDEX) as index:
