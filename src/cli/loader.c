@@ -214,6 +214,20 @@ bool loader_open_chat(loader *llm, bool required, infer_error *error) {
                 "%s has no chat template; give one with --chat-template FILE", llm->name);
 }
 
+bool loader_open_for_turns(loader *llm, infer_error *error) {
+    if (llm->args->raw)
+        return true;
+    if (!loader_open_chat(llm, false, error))
+        return false;
+    return llm->chat || !llm->hub || !hub_may_have_template(llm->hub) ||
+           FAIL(error, INFER_ERROR_FILE,
+                "the cache has no chat template for %s, and the hub has not said that there is "
+                "none; "
+                "fetch it with `infer pull`, give --chat-template FILE, or continue plain text "
+                "with --raw",
+                llm->name);
+}
+
 static bool open_model(loader *llm, infer_callbacks callbacks, infer_error *error) {
     infer_model_options options;
     infer_model_options_init(&options, sizeof options);

@@ -52,6 +52,10 @@ bool loader_has_chat_flags(const loader *llm);
  * it, a model with no template leaves `chat` NULL. Both calls may be repeated. */
 bool loader_open_chat(loader *llm, bool required, infer_error *error);
 
+/* For text that is a user's turn if the model has a template, unless --raw is given. It fails if a
+ * template may exist that the cache lacks: a chat model would continue the text, and not answer. */
+bool loader_open_for_turns(loader *llm, infer_error *error);
+
 /* Opens the model and any draft model, and plans them. With hardware, `args` then has the sizes
  * that were chosen. */
 bool loader_open_plan(loader *llm, infer_error *error);

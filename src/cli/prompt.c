@@ -37,7 +37,7 @@ bool prompt_encode_chat(loader *llm, const char *name, const json *request, aren
 
 bool prompt_encode_turn(loader *llm, const char *text, size_t length, const json *fields,
                         arena *memory, token_list *prompt, infer_error *error) {
-    if (!llm->args->raw && !loader_open_chat(llm, false, error))
+    if (!loader_open_for_turns(llm, error))
         return false;
     if (llm->args->raw || !llm->chat)
         return encode_plain(llm, text, length, memory, prompt, error);

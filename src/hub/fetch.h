@@ -10,7 +10,8 @@ struct hub_model {
     arena memory;
     const char *name;
     bool offline;
-    bool unreachable; /* a look-up has failed in a way that the next would repeat, slowly */
+    bool unreachable;      /* a look-up has failed in a way that the next would repeat, slowly */
+    bool template_unknown; /* the hub has not said whether the model has a chat_template.jinja */
     const char *earlier_commit; /* that the revision named before an update; may be NULL */
     hub_cache cache;
     http_client client;     /* configured on first use */

@@ -87,6 +87,17 @@ bool hub_finish_update(hub_model *hub, infer_error *error) {
     return cache_write_reference(&hub->cache, error);
 }
 
+static bool fetch_template(hub_model *hub, file_need need, infer_error *error) {
+    size_t skipped = hub->skipped.length;
+    bool ok = fetch_file(hub, TEMPLATE, need, error);
+    hub->template_unknown = hub->skipped.length > skipped;
+    return ok;
+}
+
+bool hub_may_have_template(const hub_model *hub) {
+    return hub->template_unknown;
+}
+
 /* Other programs cache a whole model without marking the files that it lacks, and it must still
  * start when the hub is down. So beside a cached tokenizer.json, a file needs an answer only if the
  * template or the end token could be lost with it. */
@@ -98,7 +109,7 @@ static bool fetch_side_files(hub_model *hub, const json *config, infer_error *er
     bool has_end_token = json_is_set(json_get(config, "eos_token"));
     file_need rare = cached ? FILE_OPTIONAL : FILE_EXPECTED;
     if (!fetch_file(hub, CONFIG, rare, error) || /* it may decide the tokenizer's class */
-        !fetch_file(hub, TEMPLATE, has_template ? rare : FILE_EXPECTED, error) ||
+        !fetch_template(hub, has_template ? rare : FILE_EXPECTED, error) ||
         !fetch_file(hub, cache_has(cache, TEMPLATE) ? TOOLS_TEMPLATE : JSON_TEMPLATE, rare, error))
         return false;
     if (json_is_set(json_get(config, "added_tokens_decoder")))

@@ -31,3 +31,6 @@ bool hub_finish_update(hub_model *hub, infer_error *error);
  * Every part comes from the same commit. HUB_CONFIG must come before the generation config and
  * the weights. */
 const char *hub_fetch(hub_model *hub, hub_part part, infer_error *error);
+
+/* After the tokenizer's fetch: whether it went on without knowing if there is a template's file. */
+bool hub_may_have_template(const hub_model *hub);

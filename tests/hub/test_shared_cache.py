@@ -6,7 +6,7 @@ import pwd
 import shutil
 import socket
 
-from hub_case import GENERATE, INDEX, WEIGHTS, HubCase
+from hub_case import GENERATE, WEIGHTS, HubCase
 from mock_hub import COMMIT, NAME, TOKEN
 
 import fixtures
@@ -123,10 +123,20 @@ class UnknownFiles(SharedCase):
 
     def test_offline_each_is_named(self):
         self.cache_all_but(GENERATION, TEMPLATE)
-        said = self.succeed(*GENERATE, HF_HUB_OFFLINE="1").stderr
+        said = self.succeed(*GENERATE, "--raw", HF_HUB_OFFLINE="1").stderr
         for file in (GENERATION, TEMPLATE):
             self.assertRegex(said, f"warning: .*{file}.*HF_HUB_OFFLINE")
         self.assertEqual(self.hub.requests, [])
+
+    def test_a_prompt_is_plain_text_only_if_the_model_is_known_to_have_no_template(self):
+        self.cache_all_but(TEMPLATE)
+        self.assert_fails(self.attempt(*GENERATE, HF_HUB_OFFLINE="1"), 1, "template", "--raw")
+        self.hub.file_refusals[TEMPLATE] = (404, {})
+        self.assert_fails(self.attempt(*GENERATE), 1, "template", "--raw")
+        self.hub.file_refusals.clear()
+        del self.hub.files[TEMPLATE]
+        self.succeed(*GENERATE)
+        self.succeed(*GENERATE, HF_HUB_OFFLINE="1")
 
     def test_a_listing_of_the_commit_answers_for_the_hub(self):
         del self.hub.files[GENERATION]
@@ -158,12 +168,6 @@ class FirstRelease(SharedCase):
     """0.1.0 never asked for added_tokens.json, nor for a single file beside an index."""
 
     fixture = fixtures.named("llama-shards")
-
-    def test_its_downloads_open_without_the_hub(self):
-        self.cache_all_but(ADDED)
-        self.assertTrue((self.snapshot / INDEX).exists())
-        self.succeed(*GENERATE, HF_HUB_OFFLINE="1")
-        self.succeed(*GENERATE, **self.unreachable())
 
     def test_its_downloads_open_in_a_cache_that_cannot_be_written(self):
         self.cache_all_but(ADDED)

@@ -95,8 +95,7 @@ static bool chat_loop(conversation *chat, line_editor *editor, infer_error *erro
 }
 
 bool chat_run(loader *llm, infer_error *error) {
-    if (!loader_open_tokenizer(llm, true, error) ||
-        (!llm->args->raw && !loader_open_chat(llm, false, error)))
+    if (!loader_open_tokenizer(llm, true, error) || !loader_open_for_turns(llm, error))
         return false;
     conversation chat = {llm, llm->args, *llm->args, .defaults = sampling_options(llm)};
     llm->reuses_prompts = true;
