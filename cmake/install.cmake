@@ -34,10 +34,10 @@ if(TARGET infer_manual)
           DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 endif()
 
-# find_package(infer). Before 1.0, each minor version may break the one before.
+# find_package(infer). As with the SONAME, only a new major version breaks older programs.
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/infer)
 install(EXPORT infer NAMESPACE infer:: FILE inferConfig.cmake DESTINATION ${cmake_folder})
-write_basic_package_version_file(inferConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(inferConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/inferConfigVersion.cmake DESTINATION ${cmake_folder})
 
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

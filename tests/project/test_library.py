@@ -31,8 +31,8 @@ class Library(unittest.TestCase):
         self.assertIn("infer_generate", declared_functions())
         self.assertEqual(symbols("--defined-only"), declared_functions())
 
-    def test_it_has_a_versioned_soname(self):
-        self.assertRegex(output_of("objdump", "-p", LIBRARY), r"SONAME\s+libinfer\.so\.\d")
+    def test_its_soname_is_that_of_the_first_release(self):
+        self.assertRegex(output_of("objdump", "-p", LIBRARY), r"SONAME\s+libinfer\.so\.0\n")
 
     def test_it_starts_without_nvidias_libraries_or_mpi(self):
         for path in (LIBRARY, BUILD / "infer"):

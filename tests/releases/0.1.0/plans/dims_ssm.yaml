@@ -1,0 +1,2 @@
+sharding_source: [heuristic]
+sharding_dims: [ssm]

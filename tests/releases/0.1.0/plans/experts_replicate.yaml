@@ -1,0 +1,2 @@
+tp_plan:
+  experts: replicate

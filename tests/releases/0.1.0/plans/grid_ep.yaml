@@ -1,0 +1,1 @@
+dist_mapping: {moe_ep: 2}

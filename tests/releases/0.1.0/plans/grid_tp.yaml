@@ -1,0 +1,1 @@
+dist_mapping: {moe_tp: 2}

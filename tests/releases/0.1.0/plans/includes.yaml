@@ -1,0 +1,3 @@
+transforms:
+  detect_sharding:
+    custom_sharding_config: my_plan.yaml

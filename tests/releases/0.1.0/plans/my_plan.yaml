@@ -1,0 +1,5 @@
+tp_plan:
+  gate: colwise
+  up: colwise
+  down: rowwise
+  "*": gather

@@ -1,0 +1,2 @@
+model: tests/fixtures/models/qwen3-moe
+allreduce_strategy: NCCL

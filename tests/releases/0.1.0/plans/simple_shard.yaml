@@ -1,0 +1,3 @@
+simple_shard_only: true
+tp_plan:
+  down: rowwise

@@ -1,0 +1,4 @@
+tp_plan:
+  q_proj: mla
+  in_proj: delta
+  "*": colwise
