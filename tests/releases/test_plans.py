@@ -10,7 +10,7 @@ from command import INFER
 
 
 def meaning_of(flags, command=INFER):
-    """All that a file decides. Which rank gets a leftover head or channel is the planner's choice."""
+    """All that a file decides. Which rank gets a leftover head is the planner's choice."""
     done = command.run("plan", *flags.split(), "--json")
     plan = json.loads(done.stdout)
     return {

@@ -34,5 +34,6 @@ class Reports(unittest.TestCase):
                 self.assertLessEqual(old.keys(), new.keys())
                 for now, before in zip(new["results"], old["results"], strict=True):
                     self.assertLessEqual(before.keys(), now.keys())
-                    for key in SETTINGS:
+                    exact = ("checksum",) if before["dtype"] == "float32" else ()
+                    for key in (*SETTINGS, *exact):
                         self.assertEqual(now[key], before[key], key)

@@ -92,10 +92,13 @@ static bool submit(runner *self, int sequence, infer_error *error) {
 
 /* Each is a prompt of its own, as windows and recurrent states stay where a sequence ends. */
 static bool cache_depths(runner *self, infer_error *error) {
+    uint64_t prompt_state = self->prompt_state;
     for (int sequence = 0; self->args->depth > 0 && sequence < self->args->batch; sequence++) {
         infer_request_options options = make_request(self, sequence);
         options.token_count = (size_t)self->args->depth;
         options.max_tokens = 0;
+        self->prompt_state =
+            prompt_state; /* no prompt was used, and the checksum depends on them */
         if (infer_generate(self->llm->engine, &options, NULL, NULL, error) != INFER_OK)
             return false;
     }
