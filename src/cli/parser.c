@@ -34,9 +34,10 @@ static bool set_whole(const flag *option, const char *text, void *field, infer_e
     int64_t number = AUTOMATIC;
     bool is_automatic = option->automatic && strcasecmp(text, "auto") == 0;
     if (!is_automatic && (!parse_whole(text, &number) || (double)number < option->least ||
-        (double)number > option->most))
+                          (double)number > option->most))
         return USAGE(error, "%s takes %sa whole number from %.0f to %.10g, not \"%.80s\"",
-                     option->name, option->automatic ? "auto or " : "", option->least, option->most, text);
+                     option->name, option->automatic ? "auto or " : "", option->least, option->most,
+                     text);
     if (option->kind == FLAG_INT)
         *(int *)field = (int)number;
     else
