@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "cli/vllm/flags.h"
 
 enum { TEXT_READERS = GENERATE | VERIFY | LOGITS | TOKENIZE };
 
@@ -46,6 +47,10 @@ static bool refuse_operand(const char *word, const command *chosen, infer_error 
 static bool take_model(const argument *operand, const argument_list *list, const command *chosen,
                        settings *args, infer_error *error) {
     const char *word = operand->value;
+    if (chosen->bit == BENCH && vllm_matches("latency throughput serve", word) &&
+        !is_model_folder(word))
+        return USAGE(error, "`infer bench` times the engine, with no server; leave \"%s\" out",
+                     word);
     /* Where the word cannot be meant as text, the loader has more to say of a mistyped folder. */
     if (!*word || (!operand_is_model(word) && (chosen->bit & TEXT_READERS || command_find(word))))
         return refuse_operand(word, chosen, error);

@@ -54,6 +54,7 @@ class Operands(CommandCase):
             ("serve --api-key secret owner/name", "name the model before it"),
             ("serve --served-model-name a owner/name", "name the model before it"),
             ("completions owner/name", "bash|zsh"),
+            ("bench serve --model owner/name", 'leave "serve" out'),
         ):
             with self.subTest(line):
                 self.assert_fails(attempt(line), 2, cause)
@@ -69,7 +70,7 @@ class Flags(CommandCase):
             "--kv-cache-dtype=auto --no-enable-lora -dp 1 --no-enforce-eager --language-model-only "
             "--limit-mm-per-prompt '{\"image\": 0}' --limit-mm-per-prompt.video 0 --max-logprobs 20"
         )
-        for flags in line, "--limit-mm-per-prompt image=0,audio=0":
+        for flags in line, "--limit-mm-per-prompt image=0,audio=0 --allowed-headers '[\"*\"]'":
             done = attempt(flags, "plan", FOLDER, "--json")
             self.assertEqual((done.stderr, json.loads(done.stdout)), ("", plan("")))
 
@@ -78,6 +79,26 @@ class Flags(CommandCase):
             done = attempt(line, "plan", FOLDER)
             self.assertEqual(done.returncode, 0, done.stderr)
             self.assertRegex(done.stderr, rf"\Ainfer: {re.split('[ =]', line)[0]}\b.*\n\Z")
+
+    def test_a_cap_or_a_permission_gets_a_note(self):
+        for line, words in (
+            ('--limit-mm-per-prompt \'{"video": 0, "image": 10}\'', "only the text model"),
+            ("--limit_mm_per_prompt image=10", "only the text model"),
+            ("--max-logprobs -1", "more than 20 is still refused"),
+            ("--trust-request-chat-template", "still refused"),
+            ("--max-num-batched-tokens 128K", "the most here is 65536"),
+            ("--max-num-seqs 20000", "the most here is 16384"),
+            ('-sc \'{"method": "suffix", "num_speculative_tokens": 32}\'', "as many tokens as pay"),
+            ("-sc.model google/gemma-4-31B-it-assistant", "replies are the same"),
+        ):
+            with self.subTest(line):
+                said = INFER.run("plan", FOLDER, *shlex.split(line)).stderr
+                self.assertRegex(said, rf"\Ainfer: .*{words}.*\n\Z")
+        long = "--memory 80GB --max-model-len 128K"
+        most = plan(f"{long} --step-tokens 65536")
+        self.assertEqual(plan(f"{long} --max-num-batched-tokens 131072"), most)
+        self.assertNotEqual(plan(f"{long} --max-num-batched-tokens 60000"), most)
+        self.assert_fails(attempt("--step-tokens 65537"), 2, "65536")
 
     def test_what_we_lack_is_refused_with_a_remedy(self):
         for line, remedy in (
@@ -89,11 +110,12 @@ class Flags(CommandCase):
             ("--enable-lora", "merge"),
             ("--lora-modules a=b c=d", "merge"),
             ("--ssl-keyfile key.pem", "proxy"),
-            ('--limit-mm-per-prompt \'{"video": 0, "image": 10}\'', "only the text model"),
+            ("--data-parallel-address first", "one copy"),
+            ("--allowed-methods '[\"GET\"]'", "--allow-origin"),
+            ("-i https://example.invalid/requests.jsonl", "name a file"),
             ("--quantization bitsandbytes", "--quantize"),
             ("--load-format gguf", "safetensors"),
             ("--runner pooling", "only generates text"),
-            ("--max-logprobs 21", "20"),
             ("--hf-token hf_secret", "HF_TOKEN"),
         ):
             with self.subTest(line):
@@ -107,6 +129,7 @@ class Flags(CommandCase):
         for typed, ending in (
             ("--trust-remote-cod", "did you mean --trust-remote-code?"),
             ("--max-model", "did you mean --max-model-len?"),
+            ("--specualte", "did you mean --speculate?"),
             ("--prot", "did you mean --port?"),
             ("--no-enable-warp-drive", "see --help"),
             ("-x", "see --help"),

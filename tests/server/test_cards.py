@@ -1,4 +1,4 @@
-"""`vllm serve` lines as model makers and vLLM's recipes publish them, on tiny models.
+"""`vllm serve` lines as model makers, vLLM's recipes and users publish them, on tiny models.
 
 The program and the model change. `--port 0` follows each line, so that no test needs port 8000 to
 be free. The lines' ranks and contexts stay, though the models have few heads and 512 positions.
@@ -119,13 +119,58 @@ LINES = (
         "--tensor-parallel-size 8 --max-model-len 1000000 "
         "--override-generation-config='{\"attn_temperature_tuning\": true}'",
     ),
+    (
+        "the recipe for meta-llama/Llama-3.3-70B-Instruct",
+        "llama-odd-heads",
+        "--disable-log-requests --port 8005 -tp 2",
+    ),
+    (
+        "mistralai/Mistral-Small-3.1-24B-Instruct-2503's card",
+        "mistral-window",
+        "--tokenizer_mode mistral --config_format mistral --load_format mistral "
+        "--tool-call-parser mistral --enable-auto-tool-choice --limit_mm_per_prompt 'image=10' "
+        "--tensor-parallel-size 2",
+    ),
+    (
+        "users' guides to mistralai/Mixtral-8x22B-Instruct-v0.1",
+        "mixtral",
+        "--tensor-parallel-size 4 --enable-expert-parallel",
+    ),
+    (
+        "microsoft/Phi-4-reasoning's card",
+        "phi3-fused",
+        "--enable-reasoning --reasoning-parser deepseek_r1",
+    ),
+    (
+        "a user's guide to google/gemma-3-27b-it",
+        "gemma3",
+        "--port 8000",
+    ),
+    (
+        "the recipe for Qwen/Qwen3-Coder-480B-A35B-Instruct",
+        "qwen3-moe",
+        "--tensor-parallel-size 8 --max-model-len 32000 --enable-auto-tool-choice "
+        "--tool-call-parser qwen3_coder",
+    ),
+    (
+        "Qwen/Qwen2.5-7B-Instruct-1M's card",
+        "qwen2-biases",
+        "--tensor-parallel-size 4 --max-model-len 1010000 --enable-chunked-prefill "
+        "--max-num-batched-tokens 131072 --enforce-eager --max-num-seqs 1",
+    ),
+    (
+        "the recipe for google/gemma-4-31B-it, with drafts",
+        "gemma4-moe",
+        "--tensor-parallel-size 2 --max-model-len 8192 --speculative-config "
+        '\'{"model": "google/gemma-4-31B-it-assistant", "num_speculative_tokens": 4}\'',
+    ),
 )
 PROMPT = list(range(5, 45))  # of more than two pages
 
 
 def serve(model, line, **environment):
     words = [INFER.program, "serve", model, *shlex.split(line), "--port", 0]
-    return running(words, {"CUDA_VISIBLE_DEVICES": "", **environment})
+    return running(words, {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", **environment})
 
 
 def complete(server, **fields):

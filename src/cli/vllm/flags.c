@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/values.h"
 
 #define SWITCH .takes = TAKES_NOTHING
 #define VALUE .takes = TAKES_VALUE
@@ -14,13 +15,24 @@
     {names, VALUE, values}, {                                                                      \
         names, VALUE, .lacks = (why)                                                               \
     }
+/* A cap that is past our own most is met by that. */
+#define QUOTED(number) #number
+#define CAP(name, own, most)                                                                       \
+    {                                                                                              \
+        name, VALUE, .above = (most), .means = own "=" QUOTED(most),                               \
+                     .note = "the most here is " QUOTED(most)                                      \
+    }
 
 #define NO_EFFECT "it tunes a part of vLLM that has no counterpart here, and has no effect"
 #define TEXT_ONLY "only the text model runs, and a message with an image or a sound is refused"
 #define NO_PYTHON "infer runs no Python code"
 #define OTHER_DRAFTS "infer drafts from the request's own text instead; replies are the same"
 #define MACHINES "start one process on each machine with mpirun, and give it --machines N"
+#define ONE_COPY                                                                                   \
+    "a server holds one copy of the model; give those GPUs to --tp or --pp, or start a server "    \
+    "for each copy, with its own --gpus and --port"
 #define DRAFTS(key) "--speculative-config." key " -sc." key
+#define DRAFT_COUNT DRAFTS("num_speculative_tokens") " --spec-tokens --num-speculative-tokens"
 #define SAMPLING "--override-generation-config"
 
 // clang-format off
@@ -47,7 +59,7 @@ static const vllm_flag ROWS[] = {
     {"--rope-theta", VALUE, .means = "--hf-overrides.rope_theta"},
     {"--disable-sliding-window", SWITCH, .lacks = "leave it out, and set --max-context"},
     {"--enable-lora", SWITCH, .lacks = "there are no adapters; merge one into the weights first"},
-    {"--lora-* --max-lora* --max-cpu-loras", VALUES,
+    {"--lora-* --max-lora* --*-loras", VALUES,
      .lacks = "there are no adapters; merge one into the weights first"},
 
     /* ---- Precision ---- */
@@ -57,7 +69,8 @@ static const vllm_flag ROWS[] = {
      .lacks = "nothing is rounded to float16; leave it out, and F16 weights are read as they are"},
     ONLY("--kv-cache-dtype", "auto bfloat16",
          "the KV cache is bfloat16; leave it out, or give --kv-cache-dtype auto"),
-    {"--calculate-kv-scales", SWITCH, .lacks = "the KV cache is bfloat16; leave it out"},
+    {"--calculate-kv-scales --enable-mamba-cache-stochastic-rounding", SWITCH, .note = NO_EFFECT},
+    {"--kv-cache-dtype-skip-layers", VALUES, .note = NO_EFFECT},
     ONLY("--mamba-cache-dtype --mamba-ssm-cache-dtype", "auto float32",
          "recurrent state is float32; leave it out"),
     {"--quantization -q", VALUE, "awq awq_marlin", .means = "--quantization=awq"},
@@ -84,6 +97,8 @@ static const vllm_flag ROWS[] = {
     {"--structured-outputs-config.backend --structured-outputs-config.reasoning_parser", VALUE},
     {"--structured-outputs-config", VALUE, .by_member = true,
      .lacks = "constraints have no settings; leave it out"},
+    {"--guided-decoding-disable-*", SWITCH, .lacks = "constraints have no settings; leave it out"},
+    {"--reasoning-config", VALUES, .lacks = "the chat template gives reasoning's tags"},
     {"--generation-config", VALUE, "vllm", .is_default = true,
      .means = "--temperature=1 --top-k=0 --top-p=1 --min-p=0 --repetition-penalty=1"},
     ONLY("--generation-config", "auto", "give that folder's values with " SAMPLING),
@@ -99,14 +114,18 @@ static const vllm_flag ROWS[] = {
      .note = "this is a default, and a request may ask for more"},
     {SAMPLING ".attn_temperature_tuning", VALUE, .means = "--hf-overrides.attn_temperature_tuning"},
     {SAMPLING, VALUE, .by_member = true, .note = "it is no sampling setting, and has no effect"},
-    ONLY("--max-logprobs", "[0-9] 1[0-9] 20", "a request may ask for up to 20"),
+    {"--max-logprobs", VALUE, "[0-9] 1[0-9] 20"},
+    {"--max-logprobs", VALUE, .note = "a request for more than 20 is still refused"},
     ONLY("--logprobs-mode", "raw_logprobs", "log-probabilities are the model's own"),
     ONLY("--response-role", "assistant", "a reply's role is assistant"),
     {"--enable-force-include-usage", SWITCH, .lacks = "send stream_options.include_usage"},
     {"--exclude-tools-when-tool-choice-none", SWITCH, .lacks = "send such a request no tools"},
-    {"--trust-request-chat-template", SWITCH, .lacks = "give the server --chat-template FILE"},
-    {"--return-tokens-as-token-ids --enable-prompt-embeds --enable-request-id-headers "
-     "--enable-sleep-mode", SWITCH, .lacks = "the server has no such feature"},
+    {"--trust-request-chat-template", SWITCH,
+     .note = "a request with a template is still refused; give the server --chat-template FILE"},
+    {"--enable-prompt-embeds", SWITCH, .note = "a request with embeddings is still refused"},
+    {"--return-tokens-as-token-ids --enable-request-id-headers --enable-per-request-metrics "
+     "--enable-return-routed-experts --enable-sleep-mode --grpc", SWITCH,
+     .lacks = "the server has no such feature"},
     {"--logits-processors --middleware --worker-cls --worker-extension-cls --scheduler-cls "
      "--io-processor-plugin", VALUES, .lacks = NO_PYTHON},
     {"--tool-server", VALUES, .lacks = "the server runs no tools; its clients do"},
@@ -114,30 +133,31 @@ static const vllm_flag ROWS[] = {
     /* ---- Images and sound ---- */
     {"--language-model-only --skip-mm-profiling", SWITCH},
     {"--limit-mm-per-prompt", VALUE, "0", .by_member = true},
-    {"--limit-mm-per-prompt", VALUE, .lacks = TEXT_ONLY "; leave it out"},
-    {"--disable-chunked-mm-input --disable-mm-preprocessor-cache", SWITCH, .note = TEXT_ONLY},
-    {"--mm-encoder-tp-mode --mm-encoder-attn-backend --mm-processor-kwargs --mm-processor-cache-gb "
-     "--mm-processor-cache-type --media-io-kwargs --allowed-local-media-path", VALUE,
-     .note = TEXT_ONLY},
+    {"--limit-mm-per-prompt", VALUE, .note = TEXT_ONLY},
+    {"--disable-chunked-mm-input --disable-mm-preprocessor-cache --enable-mm-embeds "
+     "--interleave-mm-strings", SWITCH, .note = TEXT_ONLY},
+    {"--mm-encoder-tp-mode --mm-encoder-attn-backend --mm-processor-* --mm-shm-* "
+     "--media-io-kwargs --allowed-local-media-path --video-pruning-rate", VALUE, .note = TEXT_ONLY},
+    {"--allowed-media-domains", VALUES, .note = TEXT_ONLY},
 
     /* ---- Devices and machines ---- */
     {"--tensor-parallel", VALUE, .means = "--tp"}, /* vLLM takes any start of a name */
+    {"--pipeline-parallel", VALUE, .means = "--pp"},
     {"--kv-cache-memory", VALUE, .means = "--kv-memory"},
     {"--device-memory-utilization", VALUE, .means = "--gpu-memory-utilization"},
     {"--device-ids", VALUE, .means = "--gpus"},
     {"--disable-custom-all-reduce", SWITCH, .means = "--allreduce=nccl"},
-    ONLY("--data-parallel-size -dp", "1",
-         "a server holds one copy of the model; give those GPUs to --tp, or start a server for "
-         "each copy, with its own --gpus and --port"),
+    ONLY("--data-parallel-size -dp --data-parallel-size-local -dpl", "1", ONE_COPY),
+    {"--data-parallel-* -dp?", VALUES, .lacks = ONE_COPY},
     ONLY("--decode-context-parallel-size -dcp --prefill-context-parallel-size -pcp", "1",
          "a sequence's tokens are not split between ranks; leave it out"),
     ONLY("--distributed-executor-backend", "mp uni",
          "one machine needs no executor, so leave it out; for several, " MACHINES),
     ONLY("--nnodes", "1", MACHINES),
     ONLY("--node-rank", "0", MACHINES),
-    {"--headless", SWITCH, .lacks = MACHINES},
-    {"--master-addr --master-port --ray-* --data-parallel-* -dp?", VALUES, .lacks = MACHINES},
-    ONLY("--cpu-offload-gb", "0",
+    {"--headless --worker-use-ray", SWITCH, .lacks = MACHINES},
+    {"--master-addr --master-port --ray-*", VALUES, .lacks = MACHINES},
+    ONLY("--cpu-offload-gb", "0 0.0",
          "weights stay on their devices; see what fits with `infer plan`, or give --quantize"),
     {"--kv-transfer-config --kv-events-config --kv-offloading-*", VALUES,
      .lacks = "the KV cache stays in this server's devices"},
@@ -148,37 +168,46 @@ static const vllm_flag ROWS[] = {
      "ngram ngram_gpu ?ngram? suffix", .means = "--speculate=ngram"},
     {DRAFTS("method") " --spec-method", VALUE, "draft_model"},
     {DRAFTS("method") " --spec-method", VALUE, .note = OTHER_DRAFTS, .silences = "--spec* -sc"},
-    {DRAFTS("model") " --spec-model --speculative-model", VALUE, "*eagle* *speculator*",
+    {DRAFTS("model") " --spec-model --speculative-model", VALUE,
+     "*eagle* *speculator* *medusa* *dflash* *gemma-4-*-assistant*",
      .note = OTHER_DRAFTS, .silences = "--spec* -sc"},
     {DRAFTS("model") " --spec-model --speculative-model", VALUE, .means = "--draft-model"},
-    {DRAFTS("num_speculative_tokens") " --spec-tokens --num-speculative-tokens", VALUE,
-     .means = "--draft-tokens"},
-    {DRAFTS("draft_tensor_parallel_size"), VALUE, .means = "--draft-tp"},
+    {DRAFT_COUNT, VALUE, .above = INFER_MAX_DRAFT_TOKENS,
+     .note = "that is past the limit, so each step guesses as many tokens as pay"},
+    {DRAFT_COUNT, VALUE, .means = "--draft-tokens"},
+    {DRAFTS("draft_tensor_parallel_size") " --speculative-draft-tensor-parallel-size", VALUE,
+     .means = "--draft-tp"},
     {"--speculative-config -sc", VALUE, .by_member = true, .note = NO_EFFECT},
 
     /* ---- Scheduling and kernels, which change no reply ---- */
     {"--enable-chunked-prefill", SWITCH, SWITCH_OFF,
      .note = "a long prompt is still read in steps, of --step-tokens"},
     {"--enable-chunked-prefill --async-scheduling", SWITCH},
+    CAP("--max-num-batched-tokens", "--step-tokens", INFER_MAX_STEP_TOKENS),
+    CAP("--max-num-seqs", "--max-sequences", INFER_MAX_SEQUENCES),
     ONLY("--scheduling-policy", "fcfs", "requests have no priorities"),
     {"--max-num-queued-reqs", VALUES, .lacks = "give --max-queue N"},
     {"--enable-eplb --enable-dbo --enable-ep-weight-filter --enable-flashinfer-autotune "
      "--disable-cascade-attn --disable-hybrid-kv-cache-manager --kv-sharing-fast-prefill "
-     "--disable-frontend-multiprocessing --use-v2-block-manager --numa-bind -O[0-3]", SWITCH,
-     .note = NO_EFFECT},
+     "--disable-frontend-multiprocessing --use-v2-block-manager --numa-bind -O[0-3] "
+     "--disable-async-output-proc", SWITCH, .note = NO_EFFECT},
     {"--block-size --swap-space --compilation-config -cc --optimization-level -O --kernel-config "
      "--attention-config -ac --attention-backend --moe-backend --linear-backend --mamba-backend "
      "--gdn-prefill-backend --all2all-backend --eplb-config --expert-placement-strategy "
      "--mamba-cache-mode --mamba-block-size --max-cudagraph-capture-size --max-seq-len-to-capture "
      "--performance-mode --stream-interval --num-scheduler-steps --long-prefill-token-threshold "
      "--prefix-caching-hash-algo --api-server-count --model-impl --model-loader-extra-config "
-     "--safetensors-load-strategy --max-parallel-loading-workers", VALUE, .note = NO_EFFECT},
+     "--safetensors-load-strategy --max-parallel-loading-workers --additional-config "
+     "--max-num-partial-prefills --max-long-partial-prefills --scheduler-delay-factor "
+     "--preemption-mode --ubatch-size --dbo-* --num-redundant-experts --mamba-cache-philox-rounds "
+     "--ngram-prompt-lookup-* --tokenizer-pool-* --distributed-timeout-seconds",
+     VALUE, .note = NO_EFFECT},
     {"--cudagraph-capture-sizes --cuda-graph-sizes --ignore-patterns", VALUES, .note = NO_EFFECT},
 
     /* ---- Access and logs ---- */
     {"--allowed-origins", VALUE, .by_member = true, .means = "--allow-origin"},
     {"--allow-credentials", SWITCH, .lacks = "pages send a key, and no cookies; see --allow-origin"},
-    {"--allowed-methods --allowed-headers", VALUES, .lacks = "give only --allow-origin"},
+    ONLY("--allowed-methods --allowed-headers", "[[]\"[*]\"]", "give only --allow-origin"),
     {"--ssl-* --enable-ssl-refresh", VALUES,
      .lacks = "the server has no TLS; put a proxy in front of it"},
     {"--uds --root-path", VALUES,
@@ -190,8 +219,19 @@ static const vllm_flag ROWS[] = {
     {"--uvicorn-log-level --log-level", VALUE},
     {"--enable-log-requests --enable-log-outputs", SWITCH, .means = "--verbose=" SWITCH_ON,
      .note = "each request's route and status are logged, but never its text"},
-    {"--otlp-traces-endpoint --collect-detailed-traces", VALUES,
-     .lacks = "there are no traces; see /metrics"},
+    {"--log-config-file", VALUE, .note = NO_EFFECT},
+    {"--log-error-stack --aggregate-engine-logging", SWITCH, .note = NO_EFFECT},
+    {"--otlp-traces-endpoint --collect-detailed-traces --profiler-config", VALUES,
+     .lacks = "there are no traces; see /metrics, and `infer bench --profile`"},
+    {"--enable-metrics --enable-mfu-metrics --kv-cache-metrics --cudagraph-metrics "
+     "--enable-server-load-tracking", SWITCH, .lacks = "only `infer serve` has metrics, at /metrics"},
+
+    /* ---- Its other commands ---- */
+    {"--input-file -i --output-file -o", VALUE, "http://* https://*",
+     .lacks = "name a file, or - for a pipe from curl or to it"},
+    {"--output-tmp-dir", VALUE, .note = NO_EFFECT},
+    {"--quick", VALUE, .means = "--prompt"},
+    {"--url", VALUES, .lacks = "`infer chat` loads the model itself, and is no server's client"},
 };
 // clang-format on
 
@@ -217,6 +257,9 @@ bool vllm_matches(const char *patterns, const char *word) {
 }
 
 static bool takes_value(const vllm_flag *row, const char *value) {
+    int64_t count;
+    if (row->above)
+        return parse_length(value, &count) && count > row->above;
     if (row->values)
         return matches(row->values, value, FNM_CASEFOLD);
     return row->takes != TAKES_NOTHING || strcmp(value, SWITCH_ON) == 0;

@@ -11,6 +11,7 @@ typedef struct {
     const char *names;
     arity takes;
     const char *values; /* NULL for any, or for a switch that is on */
+    int above;          /* unless 0, the row is only for counts above this */
     const char *means;  /* our flags, as --name=value; or one with no value, to pass it on */
     const char *note;
     const char *lacks;    /* why it is refused, and what to do instead */
