@@ -115,9 +115,11 @@ class Templates(ChatCase):
 
 
 class Commands(ChatCase):
-    def chat(self, *lines, flags=()):
+    def chat(self, *lines, flags=(), refused=0):
         words = ("chat", *self.model, *GREEDY, "--json", "--max-tokens", 3, *flags)
-        done = ON_CPU.run(*words, stdin="\ufeff" + "\r\n".join(lines))
+        done = ON_CPU.attempt(*words, stdin="\ufeff" + "\r\n".join(lines))
+        self.assertEqual(done.returncode, int(refused > 0), done.stderr)
+        self.assertEqual(f"refused {refused} line" in done.stderr, refused > 0, done.stderr)
         return [read_reply(line) for line in done.stdout.split("\n") if line], done.stderr
 
     def test_system_replaces_the_message_and_keeps_the_conversation(self):
@@ -131,9 +133,8 @@ class Commands(ChatCase):
     def test_set_does_what_the_flags_do(self):
         changes = ("/set temperature 2", "/set parameter TOP_K 9", "/set --seed=5")
         refused = ("/set top-p 7", "/set top-k", "/set tp 2")
-        replies, notes = self.chat(
-            *changes, *refused, "/set", "a", "/set defaults", "/clear", "a", "/bye", "a"
-        )
+        rest = ("/set", "a", "/set defaults", "/clear", "a", "/bye", "a")
+        replies, notes = self.chat(*changes, *refused, *rest, refused=len(refused))
         short = ("-p", "a", "--max-tokens", 3)
         sampled = self.reply(*short, "--temperature", 2, "--top-k", 9, "--seed", 5)
         self.assertEqual(replies, [sampled, self.reply(*short)])
@@ -143,9 +144,30 @@ class Commands(ChatCase):
     def test_no_unknown_command_is_sent(self):
         commands = ("/", "/load other model", "/Sett temperature 1", "/no_think", "/é", "/exit now")
         messages = ("/etc/hosts is what?", "/* why */", "// why", " /tmp is full")
-        replies, _ = self.chat(*commands, *(f"{text}\n/reset" for text in messages))
+        lines = (*commands, *(f"{text}\n/reset" for text in messages))
+        replies, _ = self.chat(*lines, refused=len(commands))
         wanted = [len(self.ids([turn("user", text)])) for text in messages]
         self.assertEqual([reply["prompt_tokens"] for reply in replies], wanted)
+
+    def test_a_refused_message_fails_a_piped_chat_at_its_end(self):
+        replies, notes = self.chat("a b " * 15, "a", flags=("--max-context", 48), refused=1)
+        self.assertEqual(replies, [self.reply("-p", "a", "--max-tokens", 3)])
+        self.assertIn("shorten", notes)
+
+    def test_no_byte_of_a_pipe_is_dropped(self):
+        def counts(data):
+            words = (INFER.program, "chat", *self.model, "--device=cpu", "--json", "--max-tokens=1")
+            done = subprocess.run(
+                words, input=data, capture_output=True, timeout=HANG_SECONDS, check=False
+            )
+            replies = [json.loads(line) for line in done.stdout.splitlines()]
+            return done.returncode, [reply["prompt_tokens"] for reply in replies]
+
+        first, second = (len(self.ids([turn("user", text)])) for text in ("café", "a\0b"))
+        text = "\ufeffcafé \r\n\t\r\n/reset\ra\0b"
+        for encoding in "utf-8", "utf-16-le", "utf-16-be":
+            self.assertEqual(counts(text.encode(encoding)), (0, [first, second]))
+        self.assertEqual(counts(text[1:].encode("latin-1")), (1, [second]))
 
 
 class Terminal(ChatCase):

@@ -1,10 +1,15 @@
 /* Each turn sends the whole conversation, and the engine reuses its start. */
 #include "cli/generate/chat.h"
 
+#include <unistd.h>
+
 #include "cli/console.h"
 #include "cli/generate/line_editor.h"
+#include "cli/generate/line_pipe.h"
 #include "cli/generate/result.h"
 #include "cli/sampling.h"
+#include "cli/values.h"
+#include "frontend/format.h"
 
 static bool add_message(conversation *chat, const char *role, const char *text, size_t length,
                         infer_error *error) {
@@ -34,6 +39,8 @@ static bool add_reply(conversation *chat, const infer_reply_info *reply, infer_e
 
 static bool encode(conversation *chat, const buffer *line, arena *memory, token_list *prompt,
                    infer_error *error) {
+    if (!is_utf8(line->data, line->length))
+        return FAIL(error, INFER_ERROR_ARGUMENT, "that message is not valid UTF-8");
     if (!chat->llm->chat)
         return encode_text(&chat->llm->encoder, line->data, line->length, memory, prompt, error);
     if (!add_message(chat, "user", line->data, line->length, error))
@@ -67,6 +74,7 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
              result_show(&reply, chat->llm, &request, error);
     } else {
         note("%s", error->message);
+        chat->refusals++;
     }
     if (chat->llm->chat && reply.count > 0)
         ok = ok && add_reply(chat, infer_reply_describe(reply.parsed), error);
@@ -79,19 +87,36 @@ static bool take_turn(conversation *chat, const buffer *line, infer_error *error
     return ok;
 }
 
-static bool chat_loop(conversation *chat, line_editor *editor, infer_error *error) {
+static bool take_line(conversation *chat, const buffer *line, infer_error *error) {
+    if (!chat_is_command(line->data))
+        return take_turn(chat, line, error);
+    chat->refusals += !chat_run_command(chat, line->data);
+    return true;
+}
+
+static bool chat_on_terminal(conversation *chat, infer_error *error) {
+    line_editor editor;
     buffer line = {0};
-    bool ok = true;
-    while (ok && !chat->ended && line_editor_read(editor, &line)) {
-        if (!buffer_check(&line, error))
-            ok = false;
-        else if (chat_is_command(line.data))
-            chat_run_command(chat, line.data);
-        else
-            ok = take_turn(chat, &line, error);
-    }
+    bool ok = line_editor_open(&editor, error);
+    while (ok && !chat->ended && line_editor_read(&editor, &line))
+        ok = buffer_check(&line, error) && take_line(chat, &line, error);
     buffer_free(&line);
+    line_editor_close(&editor);
     return ok;
+}
+
+/* A script reads no notes, so the exit status tells it of a refusal. */
+static bool chat_on_pipe(conversation *chat, infer_error *error) {
+    line_pipe lines;
+    buffer line = {0};
+    bool ok = line_pipe_open(&lines, error);
+    while (ok && !chat->ended && (ok = line_pipe_read(&lines, &line, error)) && line.length > 0)
+        ok = take_line(chat, &line, error);
+    buffer_free(&line);
+    line_pipe_close(&lines);
+    return ok &&
+           (chat->refusals == 0 || FAIL(error, INFER_ERROR_FILE, "the chat refused %zu line%s",
+                                        chat->refusals, plural(chat->refusals)));
 }
 
 bool chat_run(loader *llm, infer_error *error) {
@@ -105,12 +130,12 @@ bool chat_run(loader *llm, infer_error *error) {
     loader_note_load(llm);
     if (!llm->chat)
         note("with no chat template, each message is a text to continue");
-    note("type a message, or /help; Ctrl-C stops a reply, and Ctrl-D leaves");
+    bool on_terminal = isatty(STDIN_FILENO);
+    note("%s", on_terminal ? "type a message, or /help; Ctrl-C stops a reply, and Ctrl-D leaves"
+                           : "reading a message from each line");
     chat.args.memory = (arena){0};
     llm->args = &chat.args;
-    line_editor editor;
-    bool ok = line_editor_open(&editor, error) && chat_loop(&chat, &editor, error);
-    line_editor_close(&editor);
+    bool ok = on_terminal ? chat_on_terminal(&chat, error) : chat_on_pipe(&chat, error);
     llm->args = chat.given;
     arena_free(&chat.args.memory);
     arena_free(&chat.memory);

@@ -168,22 +168,25 @@ bool chat_is_command(const char *line) {
     return line[0] == '/' && line[1] != '*' && !memchr(line + 1, '/', strcspn(line + 1, SPACE));
 }
 
-void chat_run_command(conversation *chat, const char *line) {
+bool chat_run_command(conversation *chat, const char *line) {
     const char *text = line;
     size_t length = take_word(&text, SPACE);
     infer_error error;
     for (size_t i = 0; i < COUNT_OF(chat_commands); i++) {
         if (!word_is(line, length, chat_commands[i].name))
             continue;
-        if (chat_commands[i].run && *text)
-            note("%s takes nothing after it", chat_commands[i].name);
+        bool ok = chat_commands[i].run_with
+                      ? chat_commands[i].run_with(chat, text, &error)
+                      : !*text || FAIL(&error, INFER_ERROR_ARGUMENT, "%s takes nothing after it",
+                                       chat_commands[i].name);
+        if (!ok)
+            note("%s", error.message);
         else if (chat_commands[i].run)
             chat_commands[i].run(chat);
-        else if (!chat_commands[i].run_with(chat, text, &error))
-            note("%s", error.message);
-        return;
+        return ok;
     }
     note("there is no command %.*s; to send it as a message, put a space before it", (int)length,
          line);
     show_help(chat);
+    return false;
 }

@@ -9,7 +9,6 @@
 #include <wchar.h>
 #include <wctype.h>
 
-#include "base/file.h"
 #include "cli/console.h"
 #include "cli/tty.h"
 
@@ -147,7 +146,6 @@ bool line_editor_read(line_editor *editor, buffer *line) {
             fputc('\n', stderr);
             return false;
         }
-        text = skip_byte_order_mark(text); /* of a file that is piped in */
         size_t length = strlen(text);
         while (length > 0 && strchr(" \t\r\n", text[length - 1]))
             length--;
