@@ -77,6 +77,12 @@ class Formats(BatchCase):
         self.assertEqual(bodies[1]["choices"][0]["text"], text["text"])
         self.assertEqual(bodies[2]["output"][0]["content"][0]["text"], wanted[0])
 
+    def test_azures_url_and_a_second_name_of_the_model(self):
+        request = call("a", "/chat/completions", model="second", messages=MESSAGES)
+        done = self.attempt([request], "--served-model-name", "first", "second")
+        self.assertEqual(parse(done.stdout)[0]["response"]["body"]["model"], "first")
+        self.assertNotIn("warning", done.stderr)
+
     def test_the_flags_constraint_holds_for_openai_lines(self):
         (result,) = self.results([call("a", messages=MESSAGES)], "--choice", "yes")
         self.assertEqual(result["response"]["body"]["choices"][0]["message"]["content"], "yes")

@@ -1,5 +1,6 @@
 /* The lines of OpenAI's batch files. Each is an HTTP request, which the server's own code answers.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -11,11 +12,21 @@
 #include "server/routes.h"
 
 #define ID_PREFIX "batch_req_"
+#define VERSION "/v1"
+
+enum { MAX_PATH_BYTES = 64 }; /* more than any route has */
+
+/* Azure's files leave the version out. */
+static const http_api *api_at(const char *url) {
+    char path[MAX_PATH_BYTES];
+    snprintf(path, sizeof path, "%s%s", starts_with(url, VERSION) ? "" : VERSION, url);
+    return route_find_completion_api(path);
+}
 
 static const http_api *find_api(const json *request, api_error *why) {
     const json *method = json_get(request, "method");
     const char *url = json_text(json_get(request, "url"));
-    const http_api *api = url ? route_find_completion_api(url) : NULL;
+    const http_api *api = url ? api_at(url) : NULL;
     if (!json_is(json_get(request, "custom_id"), JSON_STRING))
         REFUSE(why, "\"custom_id\" must be a string, as this is an OpenAI batch file");
     else if (json_is_set(method) && (!json_text(method) || strcasecmp(method->text, "POST") != 0))
@@ -37,6 +48,10 @@ static void check_model(batch_context *shared, const json *body) {
     const char *running = shared->service.options.model_name;
     if (!named || shared->warned_of_model || strcmp(named, running) == 0)
         return;
+    const value_list *served = &shared->llm->args->served_names;
+    for (size_t i = 0; i < served->count; i++)
+        if (strcmp(named, ((const char *const *)served->items)[i]) == 0)
+            return;
     note("warning: the file asks for the model %.200s, and %s answers it", named, running);
     shared->warned_of_model = true;
 }
