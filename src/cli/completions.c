@@ -10,7 +10,7 @@ typedef enum { OFFER_NOTHING, OFFER_CHOICES, OFFER_FILES, OFFER_FOLDERS } offer;
 
 static offer offer_for(const flag *option) {
     const char *value = flag_spelling(option, 0) ? option->placeholder : option->name;
-    if (option->kind == FLAG_CHOICE)
+    if (option->kind == FLAG_CHOICE || option->automatic)
         return OFFER_CHOICES;
     return strstr(value, "FILE")  ? OFFER_FILES
            : strstr(value, "DIR") ? OFFER_FOLDERS
@@ -18,7 +18,7 @@ static offer offer_for(const flag *option) {
 }
 
 static void format_choices(buffer *out, const flag *option) {
-    format_escaped(out, option->placeholder, "|", " ");
+    format_escaped(out, option->automatic ? "auto" : option->placeholder, "|", " ");
 }
 
 /* ---- bash, which needs no bash-completion package for it ---- */

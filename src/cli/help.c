@@ -1,7 +1,6 @@
 /* --help, made from the tables of commands and flags. */
 #include <stdio.h>
 
-#include "base/numbers.h"
 #include "cli/operands.h"
 
 enum { HELP_COLUMN = 30 };
@@ -17,7 +16,11 @@ static void print_commands(void) {
 
 static void print_flag(const flag *option) {
     int used = printf("  %s %s", option->name, option->placeholder ? option->placeholder : "");
-    printf("%*s%s\n", MAX(HELP_COLUMN - used, 1), "", option->help);
+    if (used >= HELP_COLUMN) {
+        putchar('\n');
+        used = 0;
+    }
+    printf("%*s%s\n", HELP_COLUMN - used, "", option->help);
     if (option->aliases[0])
         printf("%*sAlso %s%s%s\n", HELP_COLUMN, "", option->aliases[0],
                option->aliases[1] ? ", " : "", option->aliases[1] ? option->aliases[1] : "");

@@ -21,6 +21,8 @@ CASES = {
     "infer serve --sv": "infer serve --sv",
     "infer --temp": "infer --temperature",
     "infer --tp 2 --device cu": "infer --tp 2 --device cuda",
+    "infer serve --speculate ng": "infer serve --speculate ngram",
+    "infer serve --tp a": "infer serve --tp auto",
     "infer plan --quantize=int4 --dtype=f": "infer plan --quantize=int4 --dtype=float32",
     "infer plan --sharding my-p": "infer plan --sharding my-plan.yaml",
     "infer plan --sharding two": r"infer plan --sharding two\ words.yaml",
