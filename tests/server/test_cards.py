@@ -144,7 +144,7 @@ LINES = (
     (
         "a user's guide to google/gemma-3-27b-it",
         "gemma3",
-        "--port 8000",
+        "--tensor-parallel-size 2 --enable-chunked-prefill",
     ),
     (
         "the recipe for Qwen/Qwen3-Coder-480B-A35B-Instruct",
