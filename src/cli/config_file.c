@@ -9,7 +9,7 @@
 
 #define MAX_FILE_BYTES MEBIBYTE
 
-/* The YAML reader leaves fractions and negative numbers as text. */
+/* For a map or a list, which a flag takes as JSON. */
 static void restore_numbers(json *node) {
     const char *text = json_text(node);
     if (text && *text && json_number_length(text) == node->count) {
@@ -63,17 +63,24 @@ static bool add_member(argument_list *list, const char *path, const json *member
     return member->count > 0 || USAGE(error, "%s needs a value", next.label);
 }
 
-bool arguments_read_file(argument_list *list, const char *path, infer_error *error) {
-    const char *name = input_name(path);
-    buffer text = {0};
-    const json *root = input_read(path, MAX_FILE_BYTES, &text, error)
-                           ? yaml_tree_parse(list->memory, name, text.data, text.length, error)
-                           : NULL;
-    buffer_free(&text);
+static bool add_flags(argument_list *list, const char *name, const buffer *text,
+                      infer_error *error) {
+    const json *root =
+        yaml_tree_parse_without_numbers(list->memory, name, text->data, text->length, error);
     if (json_is_set(root) && !json_is(root, JSON_OBJECT))
         return USAGE(error, "%s must have a flag on each line, such as `port: 8080`", name);
     JSON_EACH (member, root)
         if (!add_member(list, name, member, error))
             return false;
     return root;
+}
+
+bool arguments_read_file(argument_list *list, const char *path, infer_error *error) {
+    buffer text = {0};
+    bool ok = input_read(path, MAX_FILE_BYTES, &text, error) &&
+              add_flags(list, input_name(path), &text, error);
+    if (!ok && text.length > 0)
+        yaml_tree_explain(text.data, text.length, error);
+    buffer_free(&text);
+    return ok;
 }

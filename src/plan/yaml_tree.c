@@ -29,6 +29,7 @@ typedef struct {
     int anchor_count;
     map anchors_by_name;
     int nodes;
+    bool reads_numbers;
     infer_error *error;
 } reader;
 
@@ -78,7 +79,7 @@ static bool read_scalar(reader *r, bool is_key, json *node) {
                (is_one_of(text, "true", "yes", "on") || is_one_of(text, "false", "no", "off"))) {
         node->kind = JSON_BOOL;
         node->boolean = is_one_of(text, "true", "yes", "on");
-    } else if (typed && strspn(text, "0123456789") == length) {
+    } else if (typed && r->reads_numbers && strspn(text, "0123456789") == length) {
         node->kind = JSON_NUMBER;
         node->number = strtod(text, NULL);
         node->is_integer = true;
@@ -246,11 +247,11 @@ static bool check_directives(const char *name, const char *text, size_t length,
                 MAX_TAG_DIRECTIVES);
 }
 
-const json *yaml_tree_parse(arena *memory, const char *name, const char *text, size_t length,
-                            infer_error *error) {
+static const json *parse(arena *memory, const char *name, const char *text, size_t length,
+                         bool reads_numbers, infer_error *error) {
     if (!check_directives(name, text, length, error))
         return NULL;
-    reader r = {.memory = memory, .name = name, .error = error};
+    reader r = {.memory = memory, .name = name, .reads_numbers = reads_numbers, .error = error};
     json *root = ARENA_NEW(memory, json, 1, error);
     if (!root || !yaml_parser_initialize(&r.parser)) {
         FAIL_MEMORY(error);
@@ -269,4 +270,14 @@ void yaml_tree_explain(const char *text, size_t length, infer_error *error) {
     if (memmem(text, length, no_break_space, strlen(no_break_space)))
         error_set(error, error->status,
                   "%s (the file has no-break spaces; retype them as plain ones)", error->message);
+}
+
+const json *yaml_tree_parse(arena *memory, const char *name, const char *text, size_t length,
+                            infer_error *error) {
+    return parse(memory, name, text, length, true, error);
+}
+
+const json *yaml_tree_parse_without_numbers(arena *memory, const char *name, const char *text,
+                                            size_t length, infer_error *error) {
+    return parse(memory, name, text, length, false, error);
 }

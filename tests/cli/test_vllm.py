@@ -6,7 +6,7 @@ import shlex
 
 import fixtures
 from cli_case import FIXTURE, MODEL, CommandCase
-from command import INFER, ON_CPU
+from command import INFER, ON_CPU, read_reply
 from fixtures import ROOT
 from model_copy import ModelCopy
 
@@ -94,7 +94,7 @@ class Flags(CommandCase):
             with self.subTest(line):
                 said = INFER.run("plan", FOLDER, *shlex.split(line)).stderr
                 self.assertRegex(said, rf"\Ainfer: .*{words}.*\n\Z")
-        long = "--memory 80GB --max-model-len 128K"
+        long = "--memory 80GB --max-model-len 512 --max-num-seqs 256"
         most = plan(f"{long} --step-tokens 65536")
         self.assertEqual(plan(f"{long} --max-num-batched-tokens 131072"), most)
         self.assertNotEqual(plan(f"{long} --max-num-batched-tokens 60000"), most)
@@ -243,6 +243,15 @@ class ConfigFile(CommandCase):
         )
         self.assertRegex(details(file), r"(?s)RoPE: linear, .* factor 2\.5,.*temperature 0\.5 ")
 
+    def test_digits_reach_a_flag_as_they_are_written(self):
+        def reply(line):
+            words = ("--raw", "--temperature", 2, "--max-tokens", 8, "--json", *shlex.split(line))
+            return read_reply(ON_CPU.run(FOLDER, *words).stdout)
+
+        seed = 2**60 + 1
+        file = self.config(f"prompt: 007\nseed: {seed}\n")
+        self.assertEqual(reply(file), reply(f"--prompt 007 --seed {seed}"))
+
     def test_faults_have_their_line(self):
         for text, cause in (
             ("tp: 1\nprot: 1", "flags.yaml:2: unknown flag --prot; did you mean --port?"),
@@ -252,6 +261,7 @@ class ConfigFile(CommandCase):
             ("api-key: no", "in quotes"),
             ("verbose: 2", "true or false"),
             ("config: other.yaml", "another file"),
+            ("tp:\xa01", "no-break spaces"),
             ("- tp", "a flag on each line"),
         ):
             self.assert_fails(attempt(self.config(text), "serve", "./absent"), 2, cause)
