@@ -224,7 +224,8 @@ static const vllm_flag ROWS[] = {
     {"--otlp-traces-endpoint --collect-detailed-traces --profiler-config", VALUES,
      .lacks = "there are no traces; see /metrics, and `infer bench --profile`"},
     {"--enable-metrics --enable-mfu-metrics --kv-cache-metrics --cudagraph-metrics "
-     "--enable-server-load-tracking", SWITCH, .lacks = "only `infer serve` has metrics, at /metrics"},
+     "--enable-server-load-tracking", SWITCH,
+     .lacks = "only `infer serve` has metrics, at /metrics"},
 
     /* ---- Its other commands ---- */
     {"--input-file -i --output-file -o", VALUE, "http://* https://*",
