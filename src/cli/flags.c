@@ -65,7 +65,7 @@ const flag flags[] = {
 
     {HEADING("Plan")},
     {"--tp", "N|auto", SETS(INT, tp), PLANNERS, .automatic = true,
- .help = "Ranks of each stage, 1 to 64 (default 1); auto searches for a plan",
+     .help = "Ranks of each stage, 1 to 64 (default 1); auto searches for a plan",
      FROM(1, INFER_MAX_RANKS), .aliases = {"--tensor-parallel-size", "-tp"}, SWEEPS(tp)},
     {"--pp", "N", SETS(INT, pp), PLANNERS,
      .help = "Pipeline stages, which share the layers out (default 1)", FROM(1, INFER_MAX_RANKS),

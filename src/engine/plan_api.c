@@ -228,13 +228,19 @@ const infer_plan_info *infer_plan_describe(const infer_plan *plan) {
     return &plan->info;
 }
 
+static bool read_file_alone(infer_plan_options *chosen, const infer_plan_options *options,
+                            plan_file *file, arena *memory, infer_error *error) {
+    *chosen = DEFAULT_OPTIONS;
+    return sized_read(chosen, options, error) &&
+           plan_file_read(file, memory, chosen->path, chosen->text, NULL, error);
+}
+
 infer_status infer_plan_model_name(const infer_plan_options *options, char **name,
                                    infer_error *error) {
-    infer_plan_options chosen = DEFAULT_OPTIONS;
+    infer_plan_options chosen;
     arena memory = {0};
     plan_file file = {0};
-    bool ok = sized_read(&chosen, options, error) &&
-              plan_file_read(&file, &memory, chosen.path, chosen.text, NULL, error);
+    bool ok = read_file_alone(&chosen, options, &file, &memory, error);
     *name = ok && file.model ? strdup(file.model) : NULL;
     if (ok && file.model && !*name)
         ok = FAIL_MEMORY(error);
@@ -244,11 +250,10 @@ infer_status infer_plan_model_name(const infer_plan_options *options, char **nam
 
 infer_status infer_plan_file_sizes(const infer_plan_options *options, int *tp, int *pp,
                                    infer_error *error) {
-    infer_plan_options chosen = DEFAULT_OPTIONS;
+    infer_plan_options chosen;
     arena memory = {0};
     plan_file file = {0};
-    bool ok = sized_read(&chosen, options, error) &&
-              plan_file_read(&file, &memory, chosen.path, chosen.text, NULL, error);
+    bool ok = read_file_alone(&chosen, options, &file, &memory, error);
     chosen.tp = 0;
     chosen.tp_from_file = true;
     chosen.pp = MAX(chosen.pp, 1);

@@ -23,7 +23,8 @@ typedef struct setup {
 /* Fills in the defaults of a caller's options, which may be NULL, and checks them. */
 bool setup_read_options(infer_engine_options *to, const infer_engine_options *options,
                         infer_error *error);
-const backend *setup_choose_backend(const infer_engine_options *options, bool is_described, infer_error *error);
+const backend *setup_choose_backend(const infer_engine_options *options, bool is_described,
+                                    infer_error *error);
 
 /* Checks the options, which may be NULL. The weights are taken to be as config.json says. */
 bool setup_begin(setup *self, const infer_plan *plan, const infer_engine_options *options,

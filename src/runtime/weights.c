@@ -20,7 +20,8 @@ matrix_use weights_use_of(const weight *w) {
 }
 
 weight_format weights_held_format(const runtime_spec *spec, weight_id id) {
-    return spec->backend->choose_format(0, 0, spec->sources[id].format, weights_use_of(weight_of(spec, id)))
+    return spec->backend
+        ->choose_format(0, 0, spec->sources[id].format, weights_use_of(weight_of(spec, id)))
         .format;
 }
 
@@ -79,8 +80,9 @@ static matrix_stack place_matrices(weight_placer *self, const op *user,
         return self->placed[table]->matrices;
 
     weight_format stored = format_of_slice(joint_format(spec, whole), first->slice.columns);
-    matrix held = spec->backend->choose_format(whole->rows, range_size(first->slice.columns),
-                                               stored, weights_use_of(weight_of(spec, first->weight)));
+    matrix held =
+        spec->backend->choose_format(whole->rows, range_size(first->slice.columns), stored,
+                                     weights_use_of(weight_of(spec, first->weight)));
     matrix_stack stack = {held, ROUND_UP(spec->backend->matrix_bytes(&held), DEVICE_ALIGNMENT)};
     stack.first.data = region_take(self->memory, REGION_WEIGHTS,
                                    stack.stride * (size_t)range_size(first->slice.experts));

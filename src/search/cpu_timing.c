@@ -96,11 +96,13 @@ static bool time_trial(lone_rank *on, const trial *t, double *seconds, infer_err
     for (int i = 0; i < count; i++) {
         calls[i] = t->timed;
         if (t->stride)
-            calls[i].linear.weight.data = (char *)t->timed.linear.weight.data + (size_t)i * t->stride;
+            calls[i].linear.weight.data =
+                (char *)t->timed.linear.weight.data + (size_t)i * t->stride;
     }
     /* The first call wakes the threads. */
     int untimed = count > 1;
-    if (!on->api->begin(on->device, &step, error) || !on->api->run(on->device, calls, untimed, error))
+    if (!on->api->begin(on->device, &step, error) ||
+        !on->api->run(on->device, calls, untimed, error))
         return false;
     double start = clock_seconds();
     bool ok = on->api->run(on->device, calls + untimed, count - untimed, error);
@@ -157,14 +159,16 @@ static bool add_matmuls(kernel_timer *t, device_spec *cpu) {
     const lone_rank *on = &t->ranks[ALL_CORES];
     for (kernel_kind kind = 0; kind <= KERNEL_FP4; kind++) {
         trial *reading = &t->trials[kind], *computing = &t->trials[MATMUL_KINDS + kind];
-        if (!make_matmul(t, usual_format(kind), OUTPUTS, t->weights + kind * t->part_bytes, reading))
+        if (!make_matmul(t, usual_format(kind), OUTPUTS, t->weights + kind * t->part_bytes,
+                         reading))
             return false;
         *computing = *reading;
         computing->rows = PROMPT_ROWS;
         computing->copies = 1;
         computing->work = 2.0 * PROMPT_ROWS * OUTPUTS * COLUMNS;
         computing->rate = &cpu->rates[kind].flops;
-        reading->stride = ROUND_UP(on->api->matrix_bytes(&reading->timed.linear.weight), DEVICE_ALIGNMENT);
+        reading->stride =
+            ROUND_UP(on->api->matrix_bytes(&reading->timed.linear.weight), DEVICE_ALIGNMENT);
         reading->copies = (int)MIN(t->part_bytes / reading->stride, MOST_CALLS);
         reading->rate = &cpu->rates[kind].bandwidth;
         pool_run(on->api->workers(on->device), copy_matrix, reading, reading->copies - 1);
@@ -176,16 +180,27 @@ static bool add_matmuls(kernel_timer *t, device_spec *cpu) {
 /* `tiny` gets the rate of calls that do next to nothing. */
 static bool add_other_ops(kernel_timer *t, device_spec *cpu, figure *tiny) {
     size_t lane = (size_t)PAGE_TOKENS * OUTPUTS / GROUP_SIZE * sizeof(uint16_t);
-    char *cache = t->weights + MATMUL_KINDS * t->part_bytes, *end = cache + 2 * lane * (size_t)LIMITS.page_stride;
+    char *cache = t->weights + MATMUL_KINDS * t->part_bytes,
+         *end = cache + 2 * lane * (size_t)LIMITS.page_stride;
     memset(cache, 0, (size_t)(end - cache));
     activation in = rows_of(t->in, OUTPUTS), out = rows_of(t->out, OUTPUTS);
     activation half = rows_of(t->in, OUTPUTS / GROUP_SIZE);
-    attention_args attention = {in, half, half, out, HEAD_SIZE, GROUP_SIZE,
+    attention_args attention = {in,
+                                half,
+                                half,
+                                out,
+                                HEAD_SIZE,
+                                GROUP_SIZE,
                                 .cache = {cache, cache + lane, DTYPE_BF16, {0, 2 * lane}}};
     double pairs = PROMPT_ROWS * (CACHED_TOKENS + (PROMPT_ROWS + 1) / 2.0);
-    t->trials[t->count++] = (trial){{OP_ATTENTION, .attention = attention}, PROMPT_ROWS, 1,
-                                    .work = 4 * pairs * OUTPUTS, .rate = &cpu->rates[KERNEL_ATTENTION].flops};
-    t->trials[t->count++] = (trial){{OP_POINTWISE, .pointwise = {in, in, out, FN_SWIGLU}}, PROMPT_ROWS, 2,
+    t->trials[t->count++] = (trial){{OP_ATTENTION, .attention = attention},
+                                    PROMPT_ROWS,
+                                    1,
+                                    .work = 4 * pairs * OUTPUTS,
+                                    .rate = &cpu->rates[KERNEL_ATTENTION].flops};
+    t->trials[t->count++] = (trial){{OP_POINTWISE, .pointwise = {in, in, out, FN_SWIGLU}},
+                                    PROMPT_ROWS,
+                                    2,
                                     .work = 3.0 * sizeof(float) * PROMPT_ROWS * OUTPUTS,
                                     .rate = &cpu->rates[KERNEL_ELEMENTWISE].bandwidth};
     trial *last = &t->trials[t->count++];
@@ -197,7 +212,8 @@ static bool add_other_ops(kernel_timer *t, device_spec *cpu, figure *tiny) {
 
 static bool run_trials(kernel_timer *t) {
     int rounds = 0, counts = t->ranks[ONE_CORE].device ? CORE_COUNTS : 1;
-    for (double start = clock_seconds(); rounds < MOST_ROUNDS && clock_seconds() - start < TIMING_SECONDS; rounds++)
+    for (double start = clock_seconds();
+         rounds < MOST_ROUNDS && clock_seconds() - start < TIMING_SECONDS; rounds++)
         for (int cores = 0; cores < counts; cores++)
             for (trial *each = t->trials; each < t->trials + t->count; each++)
                 if (!time_trial(&t->ranks[cores], each, &each->seconds[cores][rounds], t->error))
@@ -230,7 +246,8 @@ static void finish_rates(const kernel_timer *t, device_spec *cpu, figure tiny) {
     cpu->rates[KERNEL_ELEMENTWISE].flops = cpu->rates[KERNEL_F32].flops;
 }
 
-static bool open_lone_rank(lone_rank *self, group_options options, int threads, infer_error *error) {
+static bool open_lone_rank(lone_rank *self, group_options options, int threads,
+                           infer_error *error) {
     options.ranks = 1;
     options.threads = threads;
     self->api = cpu_backend();
@@ -250,7 +267,8 @@ static bool allocate_operands(kernel_timer *t, const device_spec *cpu) {
     const lone_rank *on = &t->ranks[ALL_CORES];
     size_t floats = (size_t)PROMPT_ROWS * OUTPUTS, largest = sizeof(float) * OUTPUTS * COLUMNS;
     size_t wanted = MIN(MAX((size_t)cpu->cores * BYTES_FOR_EACH_CORE, LEAST_BYTES), MOST_BYTES);
-    t->part_bytes = MAX(MIN(wanted, cpu->memory / MEMORY_DIVISOR) / MATMUL_KINDS / largest, 1) * largest;
+    t->part_bytes =
+        MAX(MIN(wanted, cpu->memory / MEMORY_DIVISOR) / MATMUL_KINDS / largest, 1) * largest;
     size_t bytes = MATMUL_KINDS * t->part_bytes + largest;
     t->weights = on->api->allocate(on->device, bytes, t->error);
     t->in = t->weights ? on->api->allocate(on->device, 2 * floats * sizeof(float), t->error) : NULL;

@@ -36,7 +36,8 @@ bool workload_settle(infer_workload *settled, const infer_workload *given, const
     return (int64_t)work.prompt_tokens + work.new_tokens <= room ||
            FAIL(error, INFER_ERROR_ARGUMENT,
                 "%d prompt tokens%s and %d new tokens do not fit in the context of %d",
-                work.prompt_tokens, work.depth ? ", after their depth," : "", work.new_tokens, limit);
+                work.prompt_tokens, work.depth ? ", after their depth," : "", work.new_tokens,
+                limit);
 }
 
 /* ---- The steps of each phase ---- */
@@ -61,7 +62,8 @@ static phase decode_phase(const infer_workload *work, int step_tokens, int stage
     int tokens = MAX(work->new_tokens - 1, 1), first = work->depth + work->prompt_tokens;
     int parts = MAX(MIN(work->batch, stages), DIVIDE_UP(work->batch, step_tokens));
     double steps = (double)tokens * parts, rows = (double)work->batch / parts;
-    return (phase){steps, rows, steps, rows, work->batch, {first, first + tokens}, 1, MIN(parts, stages)};
+    return (phase){
+        steps, rows, steps, rows, work->batch, {first, first + tokens}, 1, MIN(parts, stages)};
 }
 
 /* ---- One stage ---- */
@@ -126,9 +128,10 @@ static void run_on_all_ranks(stage_clock *c, value x, int first_rank) {
 /* Greedy: each rank lists its best logits, and the lists are gathered. */
 static void run_sampling(stage_clock *c, value logits, int first_rank) {
     for (int member = 0; member < c->plan->tp; member++) {
-        op_demand need = {.row_values = range_size(plan_channels(c->plan, logits, first_rank + member)),
-                        .launches = OP_TABLE[OP_TOP_K].launches + OP_TABLE[OP_SAMPLE].launches,
-                        .on_outputs = true};
+        op_demand need = {.row_values =
+                              range_size(plan_channels(c->plan, logits, first_rank + member)),
+                          .launches = OP_TABLE[OP_TOP_K].launches + OP_TABLE[OP_SAMPLE].launches,
+                          .on_outputs = true};
         run_op(c, &need, member);
     }
     if (c->plan->program.ops[logits].placement == SPLIT)
@@ -178,7 +181,8 @@ typedef struct {
 static duration with_waits(pipeline stages, const phase *in, double seconds, double share) {
     duration made = {0};
     duration_add(&made, &stages.sum, share / in->in_flight);
-    made.parts[INFER_TIME_STAGES] = in->in_flight > 1 ? fmax(share * seconds - duration_seconds(&made), 0) : 0;
+    made.parts[INFER_TIME_STAGES] =
+        in->in_flight > 1 ? fmax(share * seconds - duration_seconds(&made), 0) : 0;
     return made;
 }
 
@@ -194,9 +198,11 @@ static duration token_time(pipeline stages, const phase *in) {
     return with_waits(stages, in, fmax(stages.slowest, round_trips), 1 / tokens);
 }
 
-static infer_estimate sum_up(const infer_workload *work, const phase *phases, const pipeline *times) {
+static infer_estimate sum_up(const infer_workload *work, const phase *phases,
+                             const pipeline *times) {
     const phase *prompts = &phases[PREFILL];
-    double paced = times[PREFILL].slowest, reading = paced + filling_seconds(times[PREFILL], prompts);
+    double paced = times[PREFILL].slowest,
+           reading = paced + filling_seconds(times[PREFILL], prompts);
     duration prefill = with_waits(times[PREFILL], prompts, reading, 1);
     duration token = token_time(times[DECODE], &phases[DECODE]);
     double each = duration_seconds(&token);
@@ -229,7 +235,8 @@ infer_estimate estimate_plan(const infer_plan *plan, const hardware_spec *hardwa
     stage_clock clock = {
         .plan = &plan->plan,
         .hardware = hardware,
-        .phases = {prefill_phase(work, prompt_rows, stages), decode_phase(work, step_tokens, stages)},
+        .phases = {prefill_phase(work, prompt_rows, stages),
+                   decode_phase(work, step_tokens, stages)},
         .cache_type = options->float32 ? DTYPE_F32 : DTYPE_BF16,
         .on_gpu = on_gpu,
         .sums_bf16 = on_gpu && !plan->deterministic && !options->gpu_plain,

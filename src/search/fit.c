@@ -8,7 +8,8 @@ bool hardware_fit(const infer_plan *plan, const rank_place *places, infer_engine
     int ids[INFER_MAX_RANKS];
     bool on_cpu = places->device->cores > 0;
     if (engine.float32 && !on_cpu)
-        return FAIL(error, INFER_ERROR_UNSUPPORTED, "float32 runs only on a CPU, and the hardware has GPUs");
+        return FAIL(error, INFER_ERROR_UNSUPPORTED,
+                    "float32 runs only on a CPU, and the hardware has GPUs");
     for (int rank = 0; rank < plan->plan.ranks; rank++) {
         bytes[rank] = places[rank].device->memory;
         ids[rank] = on_cpu ? places[rank].machine : rank;

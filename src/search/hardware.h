@@ -94,11 +94,11 @@ void hardware_summarize(const hardware_spec *self, buffer *out);
 typedef struct {
     const device_spec *device;
     int machine;
-    int neighbours; /* the ranks on that machine, itself included */
+    int neighbours;               /* the ranks on that machine, itself included */
     int threads, machine_threads; /* on a CPU: its own, and those of all these ranks */
 } rank_place;
 
-/* Deals the ranks to the machines as an engine with these options would. GPUs' ranks take the fewest
- * machines that will do, and CPUs' the most. */
+/* Deals the ranks to the machines as an engine with these options would. GPUs' ranks take the
+ * fewest machines that will do, and CPUs' the most. */
 bool hardware_place(const hardware_spec *self, int ranks, const infer_engine_options *options,
                     rank_place *places, infer_error *error);

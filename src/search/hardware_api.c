@@ -17,7 +17,8 @@ void infer_hardware_options_init(infer_hardware_options *options, size_t size) {
 static bool is_path(const char *name) {
     const char *dot = strrchr(name, '.');
     return strchr(name, '/') || file_is_regular(name) ||
-           (dot && (!strcasecmp(dot, ".yaml") || !strcasecmp(dot, ".yml") || !strcasecmp(dot, ".json")));
+           (dot &&
+            (!strcasecmp(dot, ".yaml") || !strcasecmp(dot, ".yml") || !strcasecmp(dot, ".json")));
 }
 
 static bool read_spec(infer_hardware *self, const infer_hardware_options *o, infer_error *error) {
@@ -29,7 +30,8 @@ static bool read_spec(infer_hardware *self, const infer_hardware_options *o, inf
         return FAIL(error, INFER_ERROR_ARGUMENT, "give hardware by name or as text, not both");
     self->info.is_here = !o->text && (!o->name || strcasecmp(o->name, HERE) == 0);
     if (self->info.is_here)
-        return hardware_find_here(spec, &self->memory, MAX(o->machines, 1), &engine, o->untimed, error);
+        return hardware_find_here(spec, &self->memory, MAX(o->machines, 1), &engine, o->untimed,
+                                  error);
     if (o->name && !is_path(o->name))
         return hardware_read_cards(spec, &self->memory, o->name, error);
     bool ok = o->name ? hardware_read_file(spec, &self->memory, o->name, error)
@@ -40,8 +42,9 @@ static bool read_spec(infer_hardware *self, const infer_hardware_options *o, inf
 
 static bool keep_machines(hardware_spec *spec, int count, infer_error *error) {
     if (count < 0 || count > spec->machine_count)
-        return FAIL(error, INFER_ERROR_ARGUMENT, "%d machines were asked for, and the hardware has %d",
-                    count, spec->machine_count);
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "%d machines were asked for, and the hardware has %d", count,
+                    spec->machine_count);
     spec->spans_all = count > 0;
     spec->machine_count = count ? count : spec->machine_count;
     spec->device_count = spec->machines[spec->machine_count - 1].devices.end;
@@ -52,8 +55,9 @@ static const char *written_by(void (*write)(const hardware_spec *, buffer *), in
                               infer_error *error) {
     buffer text = {0};
     write(&self->spec, &text);
-    const char *kept =
-        buffer_check(&text, error) ? arena_copy(&self->memory, text.data, text.length, error) : NULL;
+    const char *kept = buffer_check(&text, error)
+                           ? arena_copy(&self->memory, text.data, text.length, error)
+                           : NULL;
     buffer_free(&text);
     return kept;
 }
@@ -83,7 +87,8 @@ infer_status infer_hardware_open(const infer_hardware_options *options, infer_ha
     infer_hardware_options chosen = DEFAULT_OPTIONS;
     infer_hardware *self = calloc(1, sizeof *self);
     bool ok = (self || FAIL_MEMORY(error)) && sized_read(&chosen, options, error) &&
-              read_spec(self, &chosen, error) && keep_machines(&self->spec, chosen.machines, error) && describe(self, error);
+              read_spec(self, &chosen, error) &&
+              keep_machines(&self->spec, chosen.machines, error) && describe(self, error);
     if (!ok)
         infer_hardware_close(self);
     *hardware = ok ? self : NULL;

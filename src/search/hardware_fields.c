@@ -26,7 +26,9 @@ bool hardware_refuse(const hardware_reader *r, const json *node, const char *for
 /* ---- Keys and values ---- */
 
 const json *hardware_member(const json *map, const char *key) {
-    JSON_EACH (member, json_is(map, JSON_OBJECT) ? map : NULL)
+    if (!json_is(map, JSON_OBJECT))
+        return NULL;
+    JSON_EACH (member, map)
         if (strcasecmp(member->key, key) == 0)
             return json_is_set(member) ? member : NULL;
     return NULL;

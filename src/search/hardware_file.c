@@ -197,8 +197,8 @@ static bool check_names(const hardware_reader *r, const json *map) {
     if (map && (!json_is(map, JSON_OBJECT) || map->count > MAX_ENTRIES))
         return hardware_refuse(r, map, "%s must be a map, with at most %d names", map->key,
                                MAX_ENTRIES);
-    JSON_EACH (entry, map)
-        for (const json *earlier = map->items; earlier < entry; earlier++)
+    for (uint32_t i = 0; map && i < map->count; i++)
+        for (const json *entry = &map->items[i], *earlier = map->items; earlier < entry; earlier++)
             if (hardware_names_match(earlier->key, entry->key))
                 return hardware_refuse(r, entry, "\"%.80s\" is repeated from line %d", entry->key,
                                        earlier->line);

@@ -95,8 +95,8 @@ static int find_gpus(device_spec *devices, const backend *api, arena *memory,
     return count;
 }
 
-bool hardware_find_here(hardware_spec *self, arena *memory, int machines, const infer_engine_options *options,
-                        bool untimed, infer_error *error) {
+bool hardware_find_here(hardware_spec *self, arena *memory, int machines,
+                        const infer_engine_options *options, bool untimed, infer_error *error) {
     const backend *api = setup_choose_backend(options, false, error);
     device_spec *devices = api ? ARENA_NEW(memory, device_spec, INFER_MAX_RANKS, error) : NULL;
     if (!devices)

@@ -31,8 +31,9 @@ void duration_add(duration *self, const duration *other, double times) {
 
 /* Of one thread, while `busy` run. Threads that outnumber the cores take whole turns. */
 static double thread_rate(figure rate, int cores, int busy) {
+    int turns = DIVIDE_UP(busy, cores);
     if (busy >= cores)
-        return rate.many / ROUND_UP(busy, cores);
+        return rate.many / cores / turns;
     return fmin(fmax(rate.few, rate.many / cores), rate.many / busy);
 }
 
@@ -45,9 +46,10 @@ static rank_speed cpu_speed(const rank_place *place, int busy_ranks) {
     bool is_local = cpu->nodes > 1 && place->neighbours % cpu->nodes == 0;
     rank_speed speed = {.launch_seconds = cpu->op_seconds};
     if (place->machine_threads > cpu->cores)
-        speed.wake_seconds = cpu->wake_seconds * DIVIDE_UP(ranks, cpu->cores);
+        speed.wake_seconds = cpu->wake_seconds * ceil((double)ranks / cpu->cores);
     for (kernel_kind kind = 0; kind < KERNEL_KINDS; kind++) {
-        speed.bandwidth[kind] = threads * thread_rate(cpu->rates[kind].bandwidth, cpu->cores, busy) /
+        speed.bandwidth[kind] = threads *
+                                thread_rate(cpu->rates[kind].bandwidth, cpu->cores, busy) /
                                 (is_local ? SPANNING_SHARE : 1);
         speed.flops[kind] = threads * thread_rate(cpu->rates[kind].flops, cpu->cores, busy);
     }
@@ -92,11 +94,13 @@ static void add_matrices(op_demand *need, const op_shard *shard, bool on_gpu) {
         need->matmul = kernel_for(held.format.element);
         need->experts = range_size(slice.experts);
         need->matrix_bytes +=
-            (double)format_bytes(held.format, (size_t)held.rows, (size_t)held.columns) * need->experts;
+            (double)format_bytes(held.format, (size_t)held.rows, (size_t)held.columns) *
+            need->experts;
         elements += (double)slice_elements(slice);
         tiled_elements += (double)held.rows * held.columns * need->experts;
         if (need->cost.read_chance < 1)
-            need->expert_groups = MIN(DIVIDE_UP(weight_blocks(shard->program, w), need->experts), shard->ranks);
+            need->expert_groups =
+                MIN(DIVIDE_UP(weight_blocks(shard->program, w), need->experts), shard->ranks);
     }
     need->cost.row_flops *= elements > 0 ? tiled_elements / elements : 1;
 }
@@ -111,10 +115,10 @@ static bool joins_previous(const op_shard *shard) {
 op_demand op_demand_of(const op_shard *shard, dtype cache_type, bool on_gpu) {
     const op_traits *traits = &OP_TABLE[shard->op->kind];
     op_demand need = {.cost = traits->cost(shard),
-                    .state = traits->state(shard),
-                    .cache_type = cache_type,
-                    .launches = joins_previous(shard) ? 0 : traits->launches,
-                    .on_outputs = shard->op->rows == ROWS_OUTPUTS};
+                      .state = traits->state(shard),
+                      .cache_type = cache_type,
+                      .launches = joins_previous(shard) ? 0 : traits->launches,
+                      .on_outputs = shard->op->rows == ROWS_OUTPUTS};
     if (need.cost.read_chance > 0) {
         add_matrices(&need, shard, on_gpu);
         return need;
@@ -141,10 +145,12 @@ static double imbalance(const op_demand *need, double trials, double chance) {
     return fmin(fmin(largest, trials) / mean, need->expert_groups);
 }
 
-/* A GPU reads while it computes, so the longer of the two counts. A CPU's core does them in turn. */
+/* A GPU reads while it computes, so the longer of the two counts. A CPU's core does them in turn.
+ */
 static void add_roofline(duration *total, op_work work, const rank_speed *speed, kernel_kind kind,
                          double times) {
-    double reading = work.bytes / speed->bandwidth[kind], computing = work.flops / speed->flops[kind];
+    double reading = work.bytes / speed->bandwidth[kind],
+           computing = work.flops / speed->flops[kind];
     if (!speed->on_gpu || reading >= computing)
         total->parts[INFER_TIME_MEMORY] += times * reading;
     if (!speed->on_gpu || reading < computing)
@@ -169,7 +175,8 @@ void price_op(const op_demand *need, const rank_speed *speed, const phase *in, d
         work.bytes *= imbalance(need, need->experts, work_read_share(&need->cost, rows));
         work.flops *= imbalance(need, need->experts * rows, need->cost.read_chance);
     }
-    add_roofline(total, work, speed, need->matrix_bytes > 0 ? need->matmul : KERNEL_ATTENTION, steps);
+    add_roofline(total, work, speed, need->matrix_bytes > 0 ? need->matmul : KERNEL_ATTENTION,
+                 steps);
     if (need->state.kind != STATE_NONE)
         add_roofline(total, state_work(need, in), speed, KERNEL_ATTENTION, in->sequences);
     /* Where they are many enough to matter, a GPU holds most values as BF16. */
@@ -208,10 +215,13 @@ double price_collective(const hardware_spec *hardware, const rank_place *places,
     return inside + ring_seconds(network, machines, network->per_device ? whole / fewest : whole);
 }
 
-double price_send(const hardware_spec *hardware, const rank_place *places, int ranks, double bytes) {
+double price_send(const hardware_spec *hardware, const rank_place *places, int ranks,
+                  double bytes) {
     int crossing = 0;
     for (int rank = 0; rank < ranks; rank++)
         crossing += places[rank].machine != places[rank + ranks].machine;
-    const link_spec *link = crossing ? &hardware->network : &hardware->machines[places->machine].link;
-    return link->latency.few + (crossing && !link->per_device ? crossing : 1) * bytes / link->bandwidth.few;
+    const link_spec *link =
+        crossing ? &hardware->network : &hardware->machines[places->machine].link;
+    return link->latency.few +
+           (crossing && !link->per_device ? crossing : 1) * bytes / link->bandwidth.few;
 }

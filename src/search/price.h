@@ -40,7 +40,7 @@ typedef struct {
     dtype cache_type;
     kernel_kind matmul;
     double matrix_bytes; /* in whole tiles, as the cost's row_flops are */
-    double row_values;                 /* that a light op reads and writes */
+    double row_values;   /* that a light op reads and writes */
     int launches;
     int experts, expert_groups; /* how many it has, and how many sets of ranks have others */
     bool on_outputs;

@@ -39,13 +39,16 @@ const char *reason_for(const infer_estimate *winner, const infer_estimate *runne
     double ratio = seconds_for_each_token(winner) / seconds_for_each_token(runner_up);
     buffer text = {0};
     if (ratio > 1 - 2 * NOTABLE) {
-        buffer_format(&text, "The runner-up is within %.0f%%, too close to call, so the simpler plan wins.",
-                      fmax(ceil(100 * fabs(ratio - 1)), 1));
+        buffer_format(
+            &text, "The runner-up is within %.0f%%, too close to call, so the simpler plan wins.",
+            fmax(ceil(100 * fabs(ratio - 1)), 1));
     } else {
         if (objective == INFER_OBJECTIVE_LATENCY)
-            buffer_format(&text, "The winner takes %.0f%% less time than the runner-up.", 100 * (1 - ratio));
+            buffer_format(&text, "The winner takes %.0f%% less time than the runner-up.",
+                          100 * (1 - ratio));
         else
-            buffer_format(&text, "The winner makes %.0f%% more tokens a second than the runner-up.", 100 * (1 / ratio - 1));
+            buffer_format(&text, "The winner makes %.0f%% more tokens a second than the runner-up.",
+                          100 * (1 / ratio - 1));
         put_causes(winner, runner_up, &text);
     }
     const char *kept =

@@ -18,7 +18,8 @@ static void check(const hardware_spec *read, arena *memory) {
     hardware_summarize(read, &summary);
     require_utf8(summary.data, summary.length);
     hardware_write(read, &file);
-    require(hardware_read_text(&again, memory, "written", file.data, file.length, &error), error.message);
+    require(hardware_read_text(&again, memory, "written", file.data, file.length, &error),
+            error.message);
     require(again.device_count == read->device_count, "it has the same devices");
     rank_place places[INFER_MAX_RANKS];
     require(hardware_place(read, 1, &(infer_engine_options){0}, places, &error), error.message);
@@ -31,7 +32,8 @@ void fuzz(span input) {
     arena memory = {0};
     infer_error error;
     spec = (hardware_spec){0};
-    if (accepted(hardware_read_text(&spec, &memory, "input", input.data, input.length, &error), &error))
+    if (accepted(hardware_read_text(&spec, &memory, "input", input.data, input.length, &error),
+                 &error))
         check(&spec, &memory);
     spec = (hardware_spec){0};
     const char *list = arena_copy(&memory, input.data, input.length, &error);

@@ -15,7 +15,8 @@ static infer_hardware *open_hardware(const char *name, const char *text) {
 static infer_model *open_model(void) {
     infer_model *model;
     infer_error error;
-    assert_ok(!infer_model_open(SOURCE_ROOT "/configs/shapes/Qwen3-0.6B", NULL, &model, &error), &error);
+    assert_ok(!infer_model_open(SOURCE_ROOT "/configs/shapes/Qwen3-0.6B", NULL, &model, &error),
+              &error);
     return model;
 }
 
@@ -32,7 +33,8 @@ TEST(each_candidate_plans_and_has_its_estimate) {
         infer_plan *plan;
         infer_estimate estimate = {.size = sizeof estimate};
         assert_ok(!infer_plan_create(model, each->plan, &plan, &error), &error);
-        assert_ok(!infer_plan_estimate(plan, hardware, each->engine, NULL, &estimate, &error), &error);
+        assert_ok(!infer_plan_estimate(plan, hardware, each->engine, NULL, &estimate, &error),
+                  &error);
         assert_true(estimate.total_seconds == each->estimate->total_seconds);
         infer_plan_close(plan);
     }
@@ -48,8 +50,10 @@ TEST(ranks_go_to_the_fewest_machines_and_evenly) {
     infer_error error;
     assert_ok(!infer_hardware_place(hardware, 5, NULL, devices, &error), &error);
     assert_memory_equal(devices, wanted, sizeof wanted);
-    assert_int_equal(infer_hardware_place(hardware, 13, NULL, devices, &error), INFER_ERROR_ARGUMENT);
-    assert_int_equal(infer_hardware_place(hardware, 0, NULL, devices, &error), INFER_ERROR_ARGUMENT);
+    assert_int_equal(infer_hardware_place(hardware, 13, NULL, devices, &error),
+                     INFER_ERROR_ARGUMENT);
+    assert_int_equal(infer_hardware_place(hardware, 0, NULL, devices, &error),
+                     INFER_ERROR_ARGUMENT);
     infer_hardware_close(hardware);
 }
 
@@ -69,7 +73,8 @@ TEST(wrong_options_are_refused) {
     for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
         infer_search *search;
         infer_error error;
-        assert_int_equal(infer_search_run(model, hardware, &wrong[i], &search, &error), INFER_ERROR_ARGUMENT);
+        assert_int_equal(infer_search_run(model, hardware, &wrong[i], &search, &error),
+                         INFER_ERROR_ARGUMENT);
         assert_null(search);
     }
     infer_hardware_close(hardware);

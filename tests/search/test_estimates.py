@@ -2,13 +2,14 @@
 
 import json
 
+from search_case import LLAMA_8B, MIXTRAL, QWEN3_32B, SHALLOW, SHAPES, SearchCase, slow_cards
+
 import fixtures
 from command import INFER, ON_CPU
-from search_case import LLAMA_8B, MIXTRAL, QWEN3_32B, SHALLOW, SHAPES, SearchCase, slow_cards
 
 # Milliseconds a token on H100s, at batch 8 with 1,024 tokens in and 512 out, by --tp. They are
 # TensorRT-LLM's and vLLM's, from silicon_sample.csv in github.com/ai-dynamo/aiconfigurator at
-# 095f58a5. So they check the cost model, and say nothing of our kernels. No constant is fitted to them.
+# 095f58a5. They check the cost model, not our kernels. No constant is fitted to them.
 PUBLISHED = (
     (LLAMA_8B, {1: 7.42, 2: 4.83, 4: 3.29, 8: 2.73}),
     (QWEN3_32B, {2: 16.5, 4: 10.7, 8: 8.05}),
@@ -16,11 +17,11 @@ PUBLISHED = (
 H100_BYTES_PER_SECOND = 0.8 * 3.35e12
 
 
-def cpu(cores=1, bandwidth="10GB/s", flops="100GFLOPS", more=""):
-    return (
-        f"cpu: {{cores: {cores}, memory: 64GiB, bandwidth: {bandwidth}, flops: {flops}, op_time: 0s, "
-        f"kernels: {{elementwise: {{bandwidth: 1000PB/s}}}}{more}}}\n"
-    )
+def cpu(cores=1, bandwidth="10GB/s"):
+    """Only matmuls and attention take any time on it."""
+    free = "op_time: 0s, kernels: {elementwise: {bandwidth: 1000PB/s}}"
+    rates = f"bandwidth: {bandwidth}, flops: 100GFLOPS"
+    return f"cpu: {{cores: {cores}, memory: 64GiB, {rates}, {free}}}\n"
 
 
 class OnGpus(SearchCase):
@@ -65,7 +66,9 @@ class OnGpus(SearchCase):
 
     def test_the_slowest_card_sets_the_pace(self):
         mixed = self.estimate(SHALLOW, "L40S,L4", "--tensor-split", "1,1")
-        self.assertAlmostEqual(mixed["token_seconds"], self.estimate(SHALLOW, "2xL4")["token_seconds"])
+        self.assertAlmostEqual(
+            mixed["token_seconds"], self.estimate(SHALLOW, "2xL4")["token_seconds"]
+        )
 
     def test_each_collective_pays_the_latency(self):
         quick, slow = (self.estimate(SHALLOW, slow_cards(2, each)) for each in ("0us", "1ms"))
@@ -85,8 +88,13 @@ class OnGpus(SearchCase):
 
 class OnCpus(SearchCase):
     def test_it_counts_the_bytes_and_flops_that_bench_does(self):
-        """Windows, MLA, sparse attention and quantized weights. Sizes are whole tiles."""
-        small = {"num_hidden_layers": 2, "hidden_size": 128, "intermediate_size": 256, "vocab_size": 256}
+        """Windows, MLA and quantized weights. Sizes are whole tiles."""
+        small = {
+            "num_hidden_layers": 2,
+            "hidden_size": 128,
+            "intermediate_size": 256,
+            "vocab_size": 256,
+        }
         small = {**SHALLOW, **small, "num_attention_heads": 8, "head_dim": 16}
         latent = {"kv_lora_rank": 32, "q_lora_rank": 32, "qk_nope_head_dim": 16, "v_head_dim": 16}
         latent |= {"qk_rope_head_dim": 16, "first_k_dense_replace": 2, "model_type": "deepseek_v3"}
@@ -100,11 +108,22 @@ class OnCpus(SearchCase):
             estimate = self.estimate(config, cpu(), *work, *flags)
             model = ("--model", self.model(config), "--random-weights", "--repeat", 1, "--json")
             result = json.loads(ON_CPU.run("bench", *model, *work, *flags).stdout)["results"][0]
-            for phase, parts, tokens in (("prefill", "prefill_parts", 100), ("decode", "token_parts", 1)):
+            for phase, parts, tokens in (
+                ("prefill", "prefill_parts", 100),
+                ("decode", "token_parts", 1),
+            ):
                 seconds = tokens / result[f"{phase}_tokens_per_s"]
-                for count, part, rate in (("bytes", "memory", 10e9), ("flops", "arithmetic", 100e9)):
+                for count, part, rate in (
+                    ("bytes", "memory", 10e9),
+                    ("flops", "arithmetic", 100e9),
+                ):
                     counted = result[f"{phase}_{count}_per_s"] * seconds
-                    self.assertAlmostEqual(estimate[parts][part] * rate / counted, 1, delta=0.002, msg=(config, phase, count))
+                    self.assertAlmostEqual(
+                        estimate[parts][part] * rate / counted,
+                        1,
+                        delta=0.002,
+                        msg=(config, phase, count),
+                    )
 
     def test_two_machines_and_their_link(self):
         model = SHAPES / "SmolLM2-135M"

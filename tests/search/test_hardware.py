@@ -2,10 +2,11 @@
 
 import json
 
+from search_case import SHALLOW, SearchCase
+
 import fixtures
 from cli_case import MODEL
 from command import INFER, ON_CPU
-from search_case import SHALLOW, SearchCase
 
 GIB = 1 << 30
 CARD = "{memory: 10GiB, bandwidth: 760GB/s, flops: 60TFLOPS}"
@@ -25,7 +26,11 @@ class Cards(SearchCase):
 
     def test_spellings(self):
         wanted = self.plan(SHALLOW, "2xRTX4090,H100-PCIe")
-        for text in ("2XRTX4090, h100_pcie", "2 x NVIDIA GeForce RTX 4090 + H100 PCIe", "4090,1*4090,1×h100pcie"):
+        for text in (
+            "2XRTX4090, h100_pcie",
+            "2 x NVIDIA GeForce RTX 4090 + H100 PCIe",
+            "4090,1*4090,1×h100pcie",
+        ):
             self.assertEqual(self.plan(SHALLOW, text), wanted, text)
 
     def test_a_card_of_another_size(self):
@@ -34,7 +39,9 @@ class Cards(SearchCase):
 
     def test_more_than_eight_make_several_machines(self):
         hardware = self.plan(SHALLOW, "12xH100")["hardware"]
-        self.assertEqual(hardware["summary"], "2 machines of 6xH100 on nvlink4, joined by infiniband")
+        self.assertEqual(
+            hardware["summary"], "2 machines of 6xH100 on nvlink4, joined by infiniband"
+        )
 
     def test_refusals(self):
         for text, *words in (
@@ -73,7 +80,8 @@ class Files(SearchCase):
 
     def test_as_people_save_them(self):
         wanted = self.plan(SHALLOW, f"cards:\n  Mine: {CARD}\ngpus: 2xMine\n")
-        text = f'\ufeff# Ours\r\n\r\nCards:\r\n  Mine: {CARD}\r\nMACHINES:\r\n- GPUs: [mine, "MINE"]\r\n  count: "1"\r\n'
+        text = f"\ufeff# Ours\r\n\r\nCards:\r\n  Mine: {CARD}\r\n"
+        text += 'MACHINES:\r\n- GPUs: [mine, "MINE"]\r\n  count: "1"\r\n'
         self.assertEqual(self.plan(SHALLOW, text), wanted)
 
     def test_a_saved_file_gives_the_same_estimate(self):
@@ -115,4 +123,6 @@ class Here(SearchCase):
         for word in ("int4", "attention", "op_time", "latency"):
             self.assertIn(word, saved.read_text())
         again = self.estimate(MODEL[1], str(saved))
-        self.assertAlmostEqual(again["token_seconds"] / first["estimate"]["token_seconds"], 1, delta=0.01)
+        self.assertAlmostEqual(
+            again["token_seconds"] / first["estimate"]["token_seconds"], 1, delta=0.01
+        )

@@ -4,9 +4,10 @@ import json
 import shlex
 import unittest
 
+from search_case import LLAMA_8B, MIXTRAL, SHALLOW, SHAPES, SearchCase, slow_cards
+
 from cli_case import FIXTURE, MODEL
 from command import INFER, ON_CPU, ON_SIMULATOR
-from search_case import LLAMA_8B, MIXTRAL, SHALLOW, SHAPES, SearchCase, slow_cards
 
 # Attention is small beside the MLP, so copies of it cost less than a slow link's all-reduce.
 WIDE_MLP = {**SHALLOW, "intermediate_size": 65536, "num_attention_heads": 8}
@@ -61,7 +62,9 @@ class Search(SearchCase):
         text = INFER.run(*words).stdout
         self.assertIn("Nothing fits", text)
         self.assertIn("--quantize", text)
-        self.assert_fails(INFER.attempt(*words, "--export", self.scratch / "p.yaml"), 1, "no plan fits")
+        self.assert_fails(
+            INFER.attempt(*words, "--export", self.scratch / "p.yaml"), 1, "no plan fits"
+        )
 
     def test_unequal_cards(self):
         search = self.search(SHALLOW, "RTX3060,2xRTX4090")
@@ -77,7 +80,9 @@ class Search(SearchCase):
     def test_other_flags_are_kept(self):
         flags = ("--moe-ep", 2, "--pp", 1, "--quantize", "int8", "--max-context", 4096)
         search = self.search(MIXTRAL, "4xH100", *flags)
-        self.assertEqual({(each["tp"], each["pp"]) for each in search["candidates"]}, {(2, 1), (4, 1)})
+        self.assertEqual(
+            {(each["tp"], each["pp"]) for each in search["candidates"]}, {(2, 1), (4, 1)}
+        )
         for part in ("--moe-ep 2", "--quantize int8", "--max-context 4096"):
             self.assertIn(part, search["command"])
         done = INFER.attempt(*self.words(MIXTRAL, "2xH100", "--search", "--moe-ep", 3))
@@ -110,14 +115,17 @@ class Search(SearchCase):
         path = self.scratch / "plan.yaml"
         cards = slow_cards(4, "1ms")
         for objective in ("latency", "throughput"):
-            found = self.plan(SHALLOW, cards, "--search", "--objective", objective, "--export", path)
+            found = self.plan(
+                SHALLOW, cards, "--search", "--objective", objective, "--export", path
+            )
             self.assertEqual(self.plan(SHALLOW, cards, "--sharding", path)["ranks"], found["ranks"])
         self.assertEqual(winner(self.search(SHALLOW, "4xH100", "--sharding", path))["tp"], 4)
 
     def test_a_draft_model_counts(self):
         model = self.model(SHALLOW)
         alone, drafted = (
-            self.search(model, "2xL4:6GB", "--pp", 1, *flags) for flags in ((), ("--draft-model", SHAPES / "Qwen3-0.6B"))
+            self.search(model, "2xL4:6GB", "--pp", 1, *flags)
+            for flags in ((), ("--draft-model", SHAPES / "Qwen3-0.6B"))
         )
         self.assertGreater(drafted["too_large"], alone["too_large"])
 
@@ -126,8 +134,12 @@ class Auto(SearchCase):
     def test_it_runs_the_same_plan_every_time(self):
         prompt = FIXTURE.greedy_prompt
         reply = ON_CPU.greedy(FIXTURE.folder, prompt, "--max-tokens", 4, "--tp", "auto")
-        self.assertEqual(reply["tokens"], ON_CPU.greedy(FIXTURE.folder, prompt, "--max-tokens", 4)["tokens"])
-        logs = {ON_CPU.run("verify", *MODEL, "--tp", "AUTO").stderr.splitlines()[0] for _ in range(2)}
+        self.assertEqual(
+            reply["tokens"], ON_CPU.greedy(FIXTURE.folder, prompt, "--max-tokens", 4)["tokens"]
+        )
+        logs = {
+            ON_CPU.run("verify", *MODEL, "--tp", "AUTO").stderr.splitlines()[0] for _ in range(2)
+        }
         self.assertEqual(len(logs), 1)
         self.assertIn("--tp auto chose --tp ", logs.pop())
 
@@ -147,11 +159,15 @@ class OnSimulatedGpus(SearchCase):
     def test_the_driver_describes_them(self):
         saved = self.scratch / "here.yaml"
         done = ON_SIMULATOR.run("plan", *MODEL, "--gpus", "3,1", "--save-hardware", saved, "--json")
-        self.assertEqual(json.loads(done.stdout)["hardware"]["summary"], "2xSimulated GPU on nvlink3")
+        self.assertEqual(
+            json.loads(done.stdout)["hardware"]["summary"], "2xSimulated GPU on nvlink3"
+        )
         # 128 bits on both edges at 5 GHz; 8 multiprocessors at 1 GHz.
         self.assertIn("bandwidth: 160GB/s, flops: 8.192TFLOPS", saved.read_text())
 
     def test_auto_keeps_to_the_chosen_gpus(self):
-        done = ON_SIMULATOR.run(*MODEL, "--tokens", "1,2", "--max-tokens", 1, "--tp", "auto", "--gpus", "5,2")
+        done = ON_SIMULATOR.run(
+            *MODEL, "--tokens", "1,2", "--max-tokens", 1, "--tp", "auto", "--gpus", "5,2"
+        )
         self.assertIn("--tp auto chose --tp 1 --gpus 5,", done.stderr)
         self.assertIn("rank 0: Simulated GPU (GPU 5", done.stderr)

@@ -96,7 +96,8 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
 }
 
 /* GPUs with peer access are as if joined by NVLink. */
-cudaError_t cudaDeviceGetP2PAttribute(int *value, cudaDeviceP2PAttr attribute, int device, int peer) {
+cudaError_t cudaDeviceGetP2PAttribute(int *value, cudaDeviceP2PAttr attribute, int device,
+                                      int peer) {
     return cuda_call(__func__, [&] {
         require(device != peer, cudaErrorInvalidDevice, "a device is not its own peer");
         if (attribute != cudaDevP2PAttrNativeAtomicSupported)

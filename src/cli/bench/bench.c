@@ -28,7 +28,8 @@ static void find_speedups(bench_result *results, size_t count, size_t ways) {
 }
 
 /* The report gives the grid and the shares that --tp auto or --hardware chose. */
-static bool keep_choices(settings *shown, const settings *chosen, arena *memory, infer_error *error) {
+static bool keep_choices(settings *shown, const settings *chosen, arena *memory,
+                         infer_error *error) {
     value_list shares = chosen->tensor_split;
     shown->moe_ep = chosen->moe_ep;
     if (shares.items == shown->tensor_split.items)
@@ -41,8 +42,9 @@ static bool keep_choices(settings *shown, const settings *chosen, arena *memory,
 /* With `measure` false, it only checks that the result can be planned. */
 static bool visit(bench_result *result, bool measure, arena *memory, infer_error *error) {
     loader llm = {.args = &result->args, .quiet = measure};
-    bool ok =
-        bench_plan(result, &llm, error) && (!measure || (bench_measure(result, &llm, memory, error) && keep_choices(&result->args, llm.args, memory, error)));
+    bool ok = bench_plan(result, &llm, error) &&
+              (!measure || (bench_measure(result, &llm, memory, error) &&
+                            keep_choices(&result->args, llm.args, memory, error)));
     loader_close(&llm);
     return ok;
 }

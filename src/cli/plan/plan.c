@@ -53,7 +53,8 @@ static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) 
     const uint64_t *given = args->rank_memory.items;
     for (size_t rank = 0; given && rank < COUNT_OF(sizes); rank++)
         sizes[rank] = given[rank % args->rank_memory.count];
-    const infer_hardware_info *hardware = llm->hardware ? infer_hardware_describe(llm->hardware) : NULL;
+    const infer_hardware_info *hardware =
+        llm->hardware ? infer_hardware_describe(llm->hardware) : NULL;
     bool is_described = hardware && (!hardware->is_here || hardware->machines > 1);
     /* A run would have its tokenizer in memory too. */
     if (!given && !is_described && !llm->tokenizer)
@@ -66,7 +67,8 @@ static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) 
         .size = sizeof how, .rank_bytes = given ? sizes : NULL, .advise = advise};
     *fit = (infer_fit){.size = sizeof *fit};
     if (is_described)
-        return infer_hardware_capacity(llm->hardware, llm->plan, &options, &how, fit, error) == INFER_OK;
+        return infer_hardware_capacity(llm->hardware, llm->plan, &options, &how, fit, error) ==
+               INFER_OK;
     return infer_plan_capacity(llm->plan, &options, &how, fit, error) == INFER_OK;
 }
 
@@ -74,7 +76,8 @@ static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) 
 
 /* All the plans have the same hardware, which is timed only once. */
 static loader loader_for(const loader *llm, const settings *args) {
-    return (loader){args, .only_plans = true, .describes_work = true, .hardware = llm->own_hardware};
+    return (loader){args, .only_plans = true, .describes_work = true,
+                    .hardware = llm->own_hardware};
 }
 
 static bool open_view(loader *llm, bool advise, plan_view *view, infer_error *error) {

@@ -220,7 +220,8 @@ void plan_format_report(const plan_view *view, buffer *out) {
     if (view->speed)
         speed_format_report(view->speed, out);
     else
-        buffer_append_text(out, "For an estimate of its speed, add --hardware 8xH100, or --hardware here.\n");
+        buffer_append_text(
+            out, "For an estimate of its speed, add --hardware 8xH100, or --hardware here.\n");
 }
 
 /* Each figure in bytes is that of the rank which has most. */

@@ -1,6 +1,5 @@
 #include "cli/plan/speed.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -11,14 +10,16 @@
 
 #define UNWRITTEN_PLAN "plan.yaml"
 
-static const char *const PART_KEYS[INFER_TIME_PARTS] = {"memory", "arithmetic", "launches",
-                                                        "collectives", "stages"};
+const char *const PART_KEYS[INFER_TIME_PARTS] = {"memory", "arithmetic", "launches", "collectives",
+                                                 "stages"};
 
 static bool write_command(speed_view *view, loader *llm, infer_error *error) {
     settings args = *llm->args;
     view->needs_its_rules = args.plan_text && !args.export_path;
     args.model = llm->name;
-    args.sharding = args.export_path ? args.export_path : args.plan_text ? UNWRITTEN_PLAN : args.sharding;
+    args.sharding = args.export_path ? args.export_path
+                    : args.plan_text ? UNWRITTEN_PLAN
+                                     : args.sharding;
     buffer line = {0};
     speed_format_command(&args, view->search->candidates[0]->machines, &line);
     if (buffer_check(&line, error))
@@ -34,19 +35,21 @@ static bool take_search(speed_view *view, loader *llm, infer_error *error) {
     view->work_fits = found->count > 0;
     if (found->count > 0)
         return write_command(view, llm, error);
-    return !llm->args->export_path ||
-           FAIL(error, INFER_ERROR_MEMORY,
-                "no plan fits %s, so there is none to export; without --export, it shows the nearest",
-                view->hardware->summary);
+    return !llm->args->export_path || FAIL(error, INFER_ERROR_MEMORY,
+                                           "no plan fits %s, so there is none to export; without "
+                                           "--export, it shows the nearest",
+                                           view->hardware->summary);
 }
 
 bool speed_view_fill(speed_view *view, loader *llm, infer_error *error) {
-    *view = (speed_view){infer_hardware_describe(llm->hardware), .estimate.size = sizeof view->estimate};
+    *view = (speed_view){infer_hardware_describe(llm->hardware),
+                         .estimate.size = sizeof view->estimate};
     if (llm->search)
         return take_search(view, llm, error);
     infer_engine_options engine = loader_engine_options(llm);
     infer_workload work = hardware_workload(llm->args);
-    if (infer_plan_estimate(llm->plan, llm->hardware, &engine, &work, &view->estimate, error) != INFER_OK)
+    if (infer_plan_estimate(llm->plan, llm->hardware, &engine, &work, &view->estimate, error) !=
+        INFER_OK)
         return false;
     work = view->estimate.work;
     engine.max_sequences = work.batch;
@@ -56,7 +59,8 @@ bool speed_view_fill(speed_view *view, loader *llm, infer_error *error) {
     infer_fit_options_init(&how, sizeof how);
     how.quick = true;
     infer_fit fit = {.size = sizeof fit};
-    bool ok = infer_hardware_capacity(llm->hardware, llm->plan, &engine, &how, &fit, error) == INFER_OK;
+    bool ok =
+        infer_hardware_capacity(llm->hardware, llm->plan, &engine, &how, &fit, error) == INFER_OK;
     view->work_fits = fit.fits;
     return ok;
 }
@@ -94,14 +98,16 @@ static void put_time(const char *title, double seconds, const double *parts, buf
 
 static void put_estimate(const speed_view *view, buffer *out) {
     const infer_estimate *e = &view->estimate;
-    buffer_format(out, "Estimate, not a measurement, for %d sequence%s of %d prompt and %d new tokens",
-                  e->work.batch, plural((size_t)e->work.batch), e->work.prompt_tokens, e->work.new_tokens);
+    buffer_format(
+        out, "Estimate, not a measurement, for %d sequence%s of %d prompt and %d new tokens",
+        e->work.batch, plural((size_t)e->work.batch), e->work.prompt_tokens, e->work.new_tokens);
     buffer_format(out, e->work.depth ? ", after %d cached" : "", e->work.depth);
     buffer_append_text(out, view->work_fits ? ":\n" : ", which would not fit:\n");
     put_time("first token", e->first_token_seconds, e->prefill_parts, out);
     put_time("each token", e->token_seconds, e->token_parts, out);
     buffer_format(out, "  %-12s %9s  new tokens/s (prefill %s, decode %s)\n", "throughput",
-                  show_rounded(e->tokens_per_s, "").text, show_rounded(e->prefill_tokens_per_s, "").text,
+                  show_rounded(e->tokens_per_s, "").text,
+                  show_rounded(e->prefill_tokens_per_s, "").text,
                   show_rounded(e->decode_tokens_per_s, "").text);
 }
 
@@ -110,9 +116,12 @@ void speed_add_cells(const speed_view *view, const settings *args, table *rows) 
     table_number(rows, "batch", "%.0f", e->work.batch);
     table_number(rows, "prompt", "%.0f", e->work.prompt_tokens);
     table_number(rows, "depth", "%.0f", args->sweeps.depth.count ? (double)e->work.depth : NAN);
-    table_text(rows, "est. first token", view->work_fits ? show_seconds(e->first_token_seconds).text : "-");
-    table_text(rows, "est. each token", view->work_fits ? show_seconds(e->token_seconds).text : "-");
-    table_text(rows, "est. tokens/s", view->work_fits ? show_rounded(e->tokens_per_s, "").text : "-");
+    table_text(rows, "est. first token",
+               view->work_fits ? show_seconds(e->first_token_seconds).text : "-");
+    table_text(rows, "est. each token",
+               view->work_fits ? show_seconds(e->token_seconds).text : "-");
+    table_text(rows, "est. tokens/s",
+               view->work_fits ? show_rounded(e->tokens_per_s, "").text : "-");
 }
 
 static void put_candidate_row(table *rows, const infer_candidate *c, size_t place, buffer *flags) {
@@ -143,7 +152,8 @@ static void put_ranking(const speed_view *view, buffer *out) {
     buffer_free(&flags);
     table_finish(&rows, out, false);
     buffer_format(out, "\n%s\n%s\n  %s\n", found->reason ? found->reason : "It has no rival.",
-                  view->needs_its_rules ? "Write its rules with --export " UNWRITTEN_PLAN ", and run it with:"
+                  view->needs_its_rules ? "Write its rules with --export " UNWRITTEN_PLAN
+                                          ", and run it with:"
                                         : "Run it with:",
                   view->command);
 }
@@ -161,76 +171,4 @@ void speed_format_report(const speed_view *view, buffer *out) {
         hardware_format_candidate(view->search->nearest, out);
         buffer_append_text(out, "\n");
     }
-}
-
-/* ---- JSON ---- */
-
-static void put_text(buffer *out, const char *before, const char *text) {
-    buffer_append_text(out, before);
-    format_json_text(out, text);
-}
-
-static void put_parts(const char *key, const double *parts, buffer *out) {
-    buffer_format(out, ", \"%s\": ", key);
-    for (int part = 0; part < INFER_TIME_PARTS; part++)
-        buffer_format(out, "%s\"%s\": %.6g", part ? ", " : "{", PART_KEYS[part], parts[part]);
-    buffer_append_text(out, "}");
-}
-
-static void put_estimate_json(const infer_estimate *e, bool fits, buffer *out) {
-    buffer_format(out,
-                  "\"estimate\": {\"measured\": false, \"fits\": %s, \"batch\": %d, \"depth\": %d, "
-                  "\"prompt_tokens\": %d, \"new_tokens\": %d, \"first_token_seconds\": %.6g, "
-                  "\"token_seconds\": %.6g, \"total_seconds\": %.6g, \"prefill_tokens_per_s\": %.6g, "
-                  "\"decode_tokens_per_s\": %.6g, \"tokens_per_s\": %.6g",
-                  fits ? "true" : "false", e->work.batch, e->work.depth, e->work.prompt_tokens,
-                  e->work.new_tokens, e->first_token_seconds, e->token_seconds, e->total_seconds,
-                  e->prefill_tokens_per_s, e->decode_tokens_per_s, e->tokens_per_s);
-    put_parts("prefill_parts", e->prefill_parts, out);
-    put_parts("token_parts", e->token_parts, out);
-    buffer_append_text(out, "}");
-}
-
-static void put_candidate_json(const infer_candidate *c, bool fits, buffer *out) {
-    buffer_format(out, "{\"tp\": %d, \"pp\": %d, \"machines\": %d, \"devices\": %d, \"moe_ep\": %d, \"flags\": \"",
-                  c->plan->tp, (int)c->plan->pp, c->machines, c->device_count, c->plan->moe_ep);
-    hardware_format_candidate(c, out);
-    put_text(out, "\", \"replicated\": ", c->replicated);
-    buffer_append_text(out, ", ");
-    put_estimate_json(c->estimate, fits, out);
-    buffer_append_text(out, "}");
-}
-
-static void put_search_json(const speed_view *view, buffer *out) {
-    const infer_search_info *found = view->search;
-    buffer_format(out, " \"search\": {\"objective\": \"%s\", \"tried\": %d, \"too_large\": %d",
-                  view->objective, found->tried, found->too_large);
-    put_text(out, ", \"reason\": ", found->reason);
-    put_text(out, ", \"command\": ", view->command);
-    buffer_append_text(out, ", \"candidates\": [");
-    for (size_t i = 0; i < found->count; i++) {
-        buffer_append_text(out, i ? ",\n  " : "\n  ");
-        put_candidate_json(found->candidates[i], true, out);
-    }
-    buffer_append_text(out, found->nearest ? "], \"nearest\": " : "], \"nearest\": null");
-    if (found->nearest)
-        put_candidate_json(found->nearest, false, out);
-    buffer_append_text(out, "},\n");
-}
-
-void speed_format_json(const speed_view *view, buffer *out) {
-    const infer_hardware_info *hardware = view->hardware;
-    put_text(out, " \"hardware\": {\"summary\": ", hardware->summary);
-    buffer_format(out, ", \"machines\": %d, \"devices\": [", hardware->machines);
-    for (int i = 0; i < hardware->device_count; i++) {
-        const infer_hardware_device *each = &hardware->devices[i];
-        put_text(out, i ? ",\n  {\"name\": " : "\n  {\"name\": ", each->name);
-        buffer_format(out, ", \"machine\": %d, \"cores\": %d, \"memory_bytes\": %" PRIu64 "}",
-                      each->machine, each->cores, each->memory_bytes);
-    }
-    buffer_append_text(out, "]},\n ");
-    put_estimate_json(&view->estimate, view->work_fits, out);
-    buffer_append_text(out, ",\n");
-    if (view->search)
-        put_search_json(view, out);
 }

@@ -1,4 +1,5 @@
-/* What `infer plan` says with hardware: an estimate of the plan's speed, and the search's ranking. */
+/* What `infer plan` says with hardware: an estimate of the plan's speed, and the search's ranking.
+ */
 #pragma once
 
 #include "cli/loader.h"
@@ -13,6 +14,8 @@ typedef struct speed_view {
     const char *command;  /* that runs the winner; NULL if nothing fits */
     bool needs_its_rules; /* the command names a plan file that is not written yet */
 } speed_view;
+
+extern const char *const PART_KEYS[INFER_TIME_PARTS];
 
 /* For a loader that has hardware and a plan. */
 bool speed_view_fill(speed_view *view, loader *llm, infer_error *error);

@@ -35,8 +35,8 @@ typedef struct {
     const char *model_name;
     const infer_model_info *model;
     const infer_plan_info *plan;
-    const infer_fit *fit; /* NULL unless a verdict was asked for */
-    int sequences;        /* that it is for */
+    const infer_fit *fit;           /* NULL unless a verdict was asked for */
+    int sequences;                  /* that it is for */
     const struct speed_view *speed; /* NULL without hardware */
     plan_blocks blocks;
     plan_blocks *stages; /* [pp]: the same, with each stage's layers kept apart */
