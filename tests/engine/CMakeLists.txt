@@ -3,11 +3,6 @@ infer_unit_tests(USES infer_test_engine infer_engine infer_cuda_loader)
 add_library(infer_test_engine STATIC test_engine.c same_bits.c)
 target_include_directories(infer_test_engine PUBLIC .)
 target_link_libraries(infer_test_engine PUBLIC infer_engine infer_test_support)
-add_library(infer_workload STATIC workload.c poison.c)
-target_link_options(infer_workload PUBLIC LINKER:--wrap=cache_pool_take LINKER:--wrap=runtime_start)
-target_link_libraries(infer_workload PUBLIC infer_test_engine)
-target_link_libraries(engine_batching_test PRIVATE infer_workload infer_cuda_loader)
-target_link_libraries(engine_speculation_test PRIVATE infer_workload infer_cuda_loader)
 target_link_options(engine_loading_test PRIVATE
   LINKER:--wrap=safetensors_prefetch LINKER:--wrap=safetensors_release)
 target_link_options(engine_stages_test PRIVATE
@@ -18,6 +13,6 @@ target_link_options(engine_memory_test PRIVATE
 
 if(INFER_HAVE_SIMULATOR)
   add_executable(engine_batching_sim batching_sim.c)
-  target_link_libraries(engine_batching_sim PRIVATE infer_workload infer_engine infer_cuda_sim)
+  target_link_libraries(engine_batching_sim PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   add_test(NAME engine/batching_sim COMMAND engine_batching_sim)
 endif()

@@ -1,114 +1,11 @@
-/* The workload on simulated GPUs. Rounding may change a token there, so each token is held against
- * the float32 logits that follow the tokens before it. */
-#include <math.h>
+/* Later turns and banned tokens, on simulated GPUs. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "operands.h"
 #include "sim.h"
-#include "workload.h"
-
-enum { REQUESTS = 20 };
-
-/* BF16 keeps 8 bits. A logit passes a few such roundings in each layer, in a row whose largest
- * logit sets the scale. */
-#define ROUNDING (8 * 0x1p-8)
-
-/* Of the tokens, those that a router's near-tie may move. */
-#define FLIPPED_SHARE 0.05
-
-typedef struct {
-    const job *job;
-    int tokens, misses;
-} checker;
-
-static float largest_magnitude(const float *logits) {
-    float largest = 0;
-    for (int i = 0; i < TEST_VOCABULARY; i++)
-        largest = fmaxf(largest, fabsf(logits[i]));
-    return largest;
-}
-
-static void check_token(void *user, size_t position, const float *logits) {
-    checker *self = user;
-    const infer_request_options *o = &self->job->options;
-    const answer *got = &self->job->answer;
-    int index = (int)position + 1 - (int)o->token_count;
-    if (index < 0 || index >= got->count || o->presence_penalty != 0)
-        return;
-    double bound = ROUNDING * largest_magnitude(logits), total = 0;
-    float sampled = logits[got->tokens[index]];
-    int better = 0;
-    for (int i = 0; i < TEST_VOCABULARY; i++) {
-        better += logits[i] > sampled + bound;
-        total += exp((double)logits[i]);
-    }
-    int kept = o->top_k > 0 ? o->top_k : (int)(o->top_p * TEST_VOCABULARY); /* at most */
-    bool allowed = better < (o->temperature == 0 ? 1 : kept);
-    bool scored = o->logprobs < 0 || fabs(got->logprobs[index] - sampled + log(total)) <= bound;
-    self->tokens++;
-    self->misses += !allowed || !scored;
-}
-
-/* Rounding can flip a router's near-tie, which moves that row a long way. */
-static void check_plan(const char *model, infer_plan_options plan, double missed_share) {
-    infer_engine_options exact = exact_options(), simulated = exact;
-    simulated.device = INFER_DEVICE_CUDA;
-    simulated.float32 = false;
-    job *jobs = workload_run(model, plan, simulated, FEW_PAGES, REQUESTS);
-    test_engine reference = test_engine_open(model, 1, &exact);
-    checker check = {0};
-    size_t cached = 0;
-    for (const job *m = jobs; m < jobs + REQUESTS; m++) {
-        assert_int_equal(m->answer.count, m->cancelled ? 0 : m->options.max_tokens);
-        int32_t tokens[LONGEST_PROMPT + MOST_NEW_TOKENS];
-        memcpy(tokens, m->prompt, sizeof m->prompt);
-        memcpy(tokens + m->options.token_count, m->answer.tokens, sizeof m->answer.tokens);
-        infer_request_options scoring =
-            plain_request(tokens, m->options.token_count + (size_t)m->answer.count, 0);
-        cached += m->answer.cached_tokens;
-        check.job = m;
-        scoring.read_logits = check_token;
-        scoring.read_logits_user = &check;
-        test_engine_run(&reference, &scoring);
-    }
-    assert_true(check.tokens > REQUESTS && cached > 0);
-    assert_in_range(check.misses, 0, (int)(missed_share * check.tokens));
-    test_engine_close(&reference);
-    free(jobs);
-}
-
-static void check_workload(const char *model, double missed_share) {
-    check_plan(model, STAGES(1, WORKLOAD_RANKS), missed_share);
-}
-
-TEST(a_workload_on_stages) {
-    check_plan(HYBRID, STAGES(3, 1), FLIPPED_SHARE);
-    check_plan(HALF_WINDOWED, STAGES(2, 2), 0);
-}
-
-TEST(a_workload_on_a_dense_model) {
-    check_workload(DENSE, 0);
-}
-
-TEST(a_workload_on_a_mixture_of_experts) {
-    check_workload(MOE, FLIPPED_SHARE);
-}
-
-TEST(a_workload_on_a_hybrid) {
-    check_workload(HYBRID, FLIPPED_SHARE);
-}
-
-TEST(a_workload_on_windows) {
-    check_workload(HALF_WINDOWED, 0);
-    check_workload(CHUNKED, 0);
-}
-
-TEST(a_workload_on_sparse_mla) {
-    check_workload(SPARSE_MLA, FLIPPED_SHARE);
-}
+#include "test_engine.h"
 
 enum { PROMPT_LENGTH = 13, REPLY = 10 };
 static const int32_t PROMPT[PROMPT_LENGTH] = {5, 250, 17, 99, 3, 8, 13, 21, 34, 55, 89, 144, 233};
@@ -186,12 +83,6 @@ TEST(the_gpus_ban_the_tokens_that_the_model_does) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_workload_on_a_dense_model),
-        cmocka_unit_test(a_workload_on_a_mixture_of_experts),
-        cmocka_unit_test(a_workload_on_a_hybrid),
-        cmocka_unit_test(a_workload_on_sparse_mla),
-        cmocka_unit_test(a_workload_on_windows),
-        cmocka_unit_test(a_workload_on_stages),
         cmocka_unit_test(a_turn_resumes_from_a_state_that_a_graph_left),
         cmocka_unit_test(the_gpus_ban_the_tokens_that_the_model_does),
     };

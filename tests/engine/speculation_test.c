@@ -1,10 +1,9 @@
 /* Drafts from a reply's own text and from a draft model, through the public header. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "workload.h"
+#include "test_engine.h"
 
 enum { PROMPT = 21, REPLY = 40, KINDS = 5, DRAFTS = 3 };
 
@@ -194,30 +193,6 @@ TEST(its_vocabulary_and_its_context_may_differ) {
     }
 }
 
-/* The draft's pool is as small as the model's, so both preempt and reuse. */
-TEST(a_workload_in_a_small_pool_gives_the_same_replies) {
-    enum { REQUESTS = 64 };
-    const char *const pairs[][2] = {{DENSE, DENSE}, {HYBRID, HALF_WINDOWED}, {CHUNKED, DELTANET}};
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        test_engine draft = plan_draft(pairs[i][1], 1);
-        infer_plan_options plan = i == 1 ? STAGES(2, 1) : STAGES(1, 2);
-        job *plain = workload_run(pairs[i][0], plan, exact_options(), FEW_PAGES, REQUESTS);
-        job *got = workload_run(pairs[i][0], plan, speculating(INFER_SPECULATE_AUTO, 5, &draft),
-                                FEW_PAGES, REQUESTS);
-        size_t drafted = 0, accepted = 0;
-        for (int j = 0; j < REQUESTS; j++) {
-            assert_same_tokens(&got[j].answer, &plain[j].answer);
-            drafted += got[j].answer.draft_tokens;
-            accepted += got[j].answer.accepted_tokens;
-        }
-        assert_true(drafted > REQUESTS);
-        assert_true(i > 0 || accepted > drafted * 9 / 10);
-        free(plain);
-        free(got);
-        test_engine_close(&draft);
-    }
-}
-
 TEST(options_out_of_range_are_refused) {
     test_engine llm = plan_draft(DENSE, 1);
     const infer_engine_options wrong[] = {
@@ -241,7 +216,6 @@ int main(void) {
         cmocka_unit_test(a_model_accepts_all_its_own_drafts_however_it_samples),
         cmocka_unit_test(a_draft_model_rolls_back_its_pages_state_and_counts),
         cmocka_unit_test(its_vocabulary_and_its_context_may_differ),
-        cmocka_unit_test(a_workload_in_a_small_pool_gives_the_same_replies),
         cmocka_unit_test(options_out_of_range_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,20 +9,14 @@ typedef struct {
     int count;
 } id_list;
 
-static const sequence_cache *watched;
+static const infer_engine *watched;
 static id_list pages, slots;
 static char nans[PIECE_BYTES];
-static int poisoned;
 
-void poison_start(const infer_engine *engine) {
+void poison_watch(const infer_engine *engine) {
     memset(nans, 0xff, sizeof nans);
-    watched = &engine->scheduler.cache;
-    poisoned = 0;
-}
-
-int poison_stop(void) {
-    watched = NULL;
-    return poisoned;
+    pages.count = slots.count = 0;
+    watched = engine;
 }
 
 static bool fill(const runtime *ranks, const worker *w, void *array, size_t bytes, int32_t index,
@@ -71,18 +65,19 @@ __typeof__(runtime_start) __real_runtime_start, __wrap_runtime_start;
 
 int32_t __wrap_cache_pool_take(cache_pool *self) {
     int32_t id = __real_cache_pool_take(self);
-    if (watched && self == &watched->pages)
+    if (watched && self == &watched->scheduler.cache.pages)
         pages.ids[pages.count++] = id;
-    if (watched && self == &watched->states)
-        slots.ids[slots.count++] = watched->limits.sequences + id;
+    if (watched && self == &watched->scheduler.cache.states)
+        slots.ids[slots.count++] = watched->scheduler.limits.sequences + id;
     return id;
 }
 
 bool __wrap_runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
+    if (!watched || self != watched->runtime)
+        return __real_runtime_start(self, step, error);
     spare_restored(step);
     int count = pages.count + slots.count;
     bool ok = count == 0 || rank_threads_run(self->threads, poison_rank, error);
-    poisoned += count;
     pages.count = slots.count = 0;
     return ok && __real_runtime_start(self, step, error);
 }

@@ -5,6 +5,5 @@
 
 #include "engine/engine.h"
 
-/* The engine must be idle for both. The second returns how many were poisoned. */
-void poison_start(const infer_engine *engine);
-int poison_stop(void);
+/* Call it while no engine has work. NULL watches none. */
+void poison_watch(const infer_engine *engine);
