@@ -174,6 +174,14 @@ static bool take_guesses(speculation *spec) {
     return any;
 }
 
+static bool share_a_gpu(const infer_engine *self, const infer_engine *draft) {
+    for (int rank = 0; self->backend->queues_work && rank < self->info.tp * self->info.pp; rank++)
+        for (int other = 0; other < draft->info.tp; other++)
+            if (self->info.ranks[rank].memory_id == draft->info.ranks[other].memory_id)
+                return true;
+    return false;
+}
+
 bool model_drafts_make(infer_engine *self, infer_error *error) {
     speculation *spec = &self->speculation;
     infer_engine *draft = spec->model.engine;
@@ -184,6 +192,10 @@ bool model_drafts_make(infer_engine *self, infer_error *error) {
             shadow_follow(draft, c->request);
         }
     }
+    /* Stages may be at work. A call of one model that waits for a GPU, as a graph's capture does,
+     * would deadlock with a collective that the other has half launched. */
+    if (share_a_gpu(self, draft))
+        runtime_drain(self->runtime);
     bool first = true, others_wait = self->scheduler.running_count > 1;
     do {
         double start = clock_seconds();

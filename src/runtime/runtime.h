@@ -51,6 +51,10 @@ bool runtime_start(runtime *self, const flat_batch *step, infer_error *error);
 /* Waits until this runtime's ranks have run the oldest step that was started. */
 bool runtime_finish(runtime *self, step_results *results, infer_error *error);
 
+/* Waits until its ranks' threads are done with all the steps that have started. runtime_finish
+ * still gives their results, or their failure. */
+void runtime_drain(runtime *self);
+
 /* Returns these KV pages' memory to the system, until they are written again. Each rank does so
  * after the steps that have started, and before the next. */
 void runtime_discard_pages(runtime *self, infer_range pages);

@@ -186,6 +186,10 @@ bool runtime_finish(runtime *self, step_results *results, infer_error *error) {
     return true;
 }
 
+void runtime_drain(runtime *self) {
+    rank_threads_drain(self->threads);
+}
+
 /* A step in the queue may still read the pages. If the list cannot grow, they just keep their
  * memory. */
 void runtime_discard_pages(runtime *self, infer_range pages) {

@@ -53,6 +53,7 @@ if(INFER_HAVE_SIMULATOR)
   target_link_libraries(cuda_sampled_steps_test PRIVATE infer_test_engine infer_engine infer_cuda_sim)
   target_link_options(cuda_sampled_steps_test PRIVATE
     LINKER:--wrap=cudaMemcpyAsync,--wrap=runtime_start,--wrap=runtime_finish)
+  target_link_options(cuda_drafts_test PRIVATE LINKER:--wrap=runtime_start)
   target_link_options(cuda_graph_test PRIVATE LINKER:--wrap=cudaStreamBeginCapture)
   target_link_options(cuda_lifecycle_test PRIVATE LINKER:--wrap=cuda_give_up,--wrap=pthread_timedjoin_np)
   target_link_options(cuda_devices_test PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=cudaGetDeviceProperties

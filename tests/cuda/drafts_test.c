@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "cuda/kernels.h"
 #include "engine/engine.h"
+#include "runtime/workers.h"
 #include "same_bits.h"
 #include "sim.h"
 
@@ -110,6 +111,47 @@ TEST(one_graph_for_each_size_serves_however_the_rows_are_dealt) {
     assert_int_equal(after.collectives, before.collectives);
 }
 
+static const infer_engine *staged;
+static int steps_between, overlapping_ranks;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
+__typeof__(runtime_start) __real_runtime_start, __wrap_runtime_start;
+
+bool __wrap_runtime_start(runtime *self, const flat_batch *step, infer_error *error) {
+    if (staged && self != staged->runtime && staged->steps_in_flight > 0) {
+        const runtime *stages = staged->runtime;
+        steps_between++;
+        for (int rank = 0; rank < stages->worker_count; rank++)
+            overlapping_ranks += stages->workers[rank].begun != stages->started;
+    }
+    return __real_runtime_start(self, step, error);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* Else a stage could capture a graph on a GPU that waits for a collective of the draft model's. */
+TEST(a_draft_model_waits_for_the_stages_whose_gpus_it_shares) {
+    static const int32_t first[] = {5};
+    infer_engine_options options = exact_options();
+    test_engine draft = test_engine_open(DENSE, 2, &options);
+    options = on_gpus();
+    options.speculate = INFER_SPECULATE_AUTO;
+    options.draft_model = draft.plan;
+    options.draft_tokens = 1;
+    test_engine llm = test_engine_open_planned(DENSE, STAGES(3, 1), &options);
+    staged = llm.engine;
+    infer_request_options request = plain_request(first, 1, PROMPT);
+    infer_engine_begin_trial(llm.engine, 2, false);
+    infer_request *pair[] = {test_engine_submit(&llm, &request),
+                             test_engine_submit(&llm, &request)};
+    read_answer(pair[0]);
+    read_answer(pair[1]);
+    test_engine_close(&llm);
+    test_engine_close(&draft);
+    staged = NULL;
+    assert_true(steps_between > 0);
+    assert_int_equal(overlapping_ranks, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(in_attention_of_each_kind),
@@ -117,6 +159,7 @@ int main(void) {
         cmocka_unit_test(in_recurrent_state),
         cmocka_unit_test(steps_stay_within_the_rows_whose_bits_agree),
         cmocka_unit_test(one_graph_for_each_size_serves_however_the_rows_are_dealt),
+        cmocka_unit_test(a_draft_model_waits_for_the_stages_whose_gpus_it_shares),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
