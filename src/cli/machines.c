@@ -34,11 +34,12 @@ typedef struct {
     atomic_bool done;
 } watchdog;
 
-static atomic_bool suspicious;
+static atomic_bool suspicious, launcher_ends_all;
 static atomic_bool first_knows; /* of this follower's failure */
 static atomic_bool has_met;
 
-void machines_suspect(void) {
+void machines_note_sigterm(bool from_launcher) {
+    launcher_ends_all = from_launcher;
     suspicious = true;
 }
 
@@ -90,6 +91,9 @@ static void *watch(void *argument) {
         since_failure += infer_machines_check(self->world, &error) != INFER_OK;
         if (since_suspicion == 1)
             infer_machines_set_timeout(self->world, SUSPECT_SILENCE_SECONDS);
+        if (since_suspicion == SIGNAL_POLLS && launcher_ends_all)
+            infer_machines_abort(self->world,
+                                 &(infer_error){INFER_ERROR_DEVICE, "stopped by its launcher"});
         if (since_suspicion == SUSPECT_POLLS)
             infer_machines_set_timeout(self->world, self->timeout_seconds);
         if (since_signal == SIGNAL_POLLS || since_failure == GRACE_POLLS)

@@ -9,5 +9,6 @@ bool machines_run(const command *chosen, settings *args, infer_error *error);
 /* Shows the process's failure, unless the first machine does. */
 void machines_report(const infer_error *error);
 
-/* For a handler of SIGTERM, which is how a launcher says that another process has died. */
-void machines_suspect(void);
+/* For a command's own handler of SIGTERM, which may mean that another process has died. A launcher
+ * follows it with SIGKILL, so the machines then fail, and with them the running requests. */
+void machines_note_sigterm(bool from_launcher);

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "cli/commands.h"
@@ -25,10 +26,10 @@ enum {
 
 static atomic_bool terminated;
 
-static void on_terminate(int number) {
-    (void)number;
+static void on_terminate(int number, siginfo_t *about, void *context) {
+    (void)number, (void)context;
     terminated = true;
-    machines_suspect(); /* NOLINT(bugprone-signal-handler): it only sets a flag */
+    machines_note_sigterm(about->si_pid == getppid());
 }
 
 /* A server that was set up for vLLM must not lose its key here. vLLM takes an empty one as none. */
@@ -139,7 +140,8 @@ static bool serve(loader *llm, guards rules, const listener *listening, infer_er
     if (args->seed != UNSET)
         note("with --seed, equal requests get equal replies, unless they send seeds of their own");
     /* A second signal finds the default action, and ends the process. */
-    struct sigaction once = {.sa_handler = on_terminate, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction once = {.sa_sigaction = on_terminate,
+                             .sa_flags = SA_SIGINFO | SA_RESETHAND | SA_RESTART};
     sigaction(SIGTERM, &once, NULL);
     loader_note_load(llm);
     return options.template_folder && server_run(&options, listening, error);

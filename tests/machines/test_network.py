@@ -17,6 +17,7 @@ from model_copy import ModelCopy
 from cluster.hosts import UnavailableError, open_cluster
 
 PORT = 8000
+KILL_SECONDS = 3  # from mpirun's SIGTERM to its SIGKILL; its own 1 is too short on a busy machine
 CONTEXT = 1 << 17  # a reply of that length takes hours
 
 
@@ -42,13 +43,15 @@ class Serving(MachinesCase):
         words = [INFER, "serve", "--model", self.model.folder, "--device", "cpu", "--threads", 1]
         words += ["--machines", 2, "--deterministic", "--max-sequences", 2, *flags]
         self.log = self.scratch / "log"
+        environment = {**os.environ, "OMPI_MCA_odls_base_sigkill_timeout": str(KILL_SECONDS)}
+        environment.pop("INFER_API_KEY", None)
         with self.log.open("wb") as log:
             self.launcher = subprocess.Popen(
                 self.cluster.mpirun(words, words),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={name: text for name, text in os.environ.items() if name != "INFER_API_KEY"},
+                env=environment,
             )
         stack.callback(self.launcher.wait)
         stack.callback(self.launcher.kill)
@@ -93,8 +96,14 @@ class Serving(MachinesCase):
         os.kill(self.cluster.hosts[1].find("infer"), signal.SIGKILL)
         self.assert_all_end(stream, "machine 1 (beta) has died")
 
-    def test_the_link_is_cut(self):
+    def test_the_launcher_is_stopped(self):
         self.serve("--pp", 2)
+        stream = self.start_stream()
+        self.launcher.terminate()
+        self.assert_all_end(stream, "stopped by")
+
+    def test_the_link_is_cut(self):
+        self.serve("--pp", 2, "--machine-timeout", 4)
         stream = self.start_stream()
         self.cluster.cut_link()
         self.assert_all_end(stream, "machine 1 (beta) has died, or its link is down")

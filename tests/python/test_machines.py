@@ -1,7 +1,8 @@
 """One script on two machines, under mpirun."""
 
-from machines_case import MachinesCase
 from python_case import run_script, script
+
+from machines_case import MachinesCase
 
 ANSWER = """
 with load(deterministic=True, {}) as llm:

@@ -35,9 +35,9 @@ class Host:
     holder: subprocess.Popen[bytes]
     line: socket.socket
 
-    def enter(self) -> list[str]:
-        """The words that run a command on this host."""
-        user = ["--user", "--preserve-credentials"] if AS_USER else []
+    def enter(self, from_host: bool = False) -> list[str]:
+        """The words that run a command on this host. Both share one user namespace."""
+        user = ["--user", "--preserve-credentials"] if AS_USER and not from_host else []
         return ["nsenter", f"--target={self.holder.pid}", *user, "--net", "--uts"]
 
     def ip(self, words: str) -> None:
@@ -73,7 +73,8 @@ def open_host(name: str, first: Host | None) -> Iterator[Host]:
     words = [*(first.enter() if first else []), "unshare", *user, "--net", "--uts"]
     line, far_end = socket.socketpair()
     holding = [*words, sys.executable, "-I", str(HERE / "holder.py"), name]
-    with subprocess.Popen(holding, stdin=far_end, stderr=subprocess.DEVNULL) as holder, line:
+    holder = subprocess.Popen(holding, stdin=far_end.fileno(), stderr=subprocess.DEVNULL)
+    with holder, line:
         far_end.close()
         host = Host(name, holder, line)
         host.socket().close()  # it is now in its namespaces
@@ -93,17 +94,14 @@ class Cluster:
     def mpirun(self, *commands: Sequence[object]) -> list[str]:
         """The words that run a command on each host, over TCP, with an agent in place of ssh."""
         agent = self.scratch / "agent"
-        entries = [f'{h.name}) shift; exec {" ".join(h.enter())} sh -c "$*";;' for h in self.hosts]
-        agent.write_text("\n".join(["#!/bin/sh", 'case "$1" in', *entries, "esac", ""]))
+        second = " ".join(self.hosts[1].enter(from_host=True))
+        agent.write_text(f'#!/bin/sh\nshift\nexec {second} sh -c "$*"\n')
         agent.chmod(0o700)
         settings = {
             "plm_rsh_agent": agent,
             "orte_tmpdir_base": self.scratch,
             "pml": "ob1",
             "btl": "tcp,self",
-            "oob_tcp_keepalive_time": 4,  # or the launcher outlives a cut link by many minutes
-            "oob_tcp_keepalive_intvl": 1,
-            "oob_tcp_keepalive_probes": 4,
             "rtc": "^hwloc",  # its shared topology expects one daemon for each kernel
         }
         words: list[object] = [*self.hosts[0].enter(), "env"]
@@ -119,8 +117,10 @@ class Cluster:
         return [name for host in self.hosts for name in host.processes().values()]
 
     def cut_link(self) -> None:
-        """Packets vanish, and neither end is told."""
+        """Packets vanish, and neither end is told. TCP gives up after 13 s, and not 15 minutes."""
         for host, other in zip(self.hosts, reversed(ADDRESSES), strict=True):
+            setting = "echo 5 > /proc/sys/net/ipv4/tcp_retries2"
+            subprocess.run([*host.enter(), "sh", "-c", setting], check=True)
             host.ip(f"neighbour replace {other} dev {LINK} lladdr 02:00:00:00:00:00")
 
 

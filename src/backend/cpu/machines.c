@@ -79,7 +79,7 @@ static bool sum_parts(const exchange_job *job, float *own, size_t count) {
         else if (part != own)
             free(part);
     }
-    if (ok && sum != own)
+    if (ok && sum && sum != own)
         memcpy(own, sum, count * sizeof *own);
     if (sum != own)
         free(sum);

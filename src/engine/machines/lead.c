@@ -41,7 +41,8 @@ static bool order_step(followers *self, step_order order, infer_error *error) {
 
 static bool refuse_reply(followers *self, int from, message got, infer_error *error) {
     free(got.data);
-    return world_refuse(self->world, from, "a reply", error);
+    world_refuse(self->world, from, "a reply", error);
+    return false;
 }
 
 static bool take_reply(followers *self, int from, message_kind kind, size_t least_bytes,
