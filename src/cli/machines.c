@@ -21,8 +21,8 @@
 enum {
     SIGNAL_POLLS = 3,     /* for that, before a signal ends the process */
     SUSPECT_POLLS = 40,   /* the same, for a server that goes on to finish its requests */
-    GRACE_POLLS = 60,     /* for the command to end by itself, after a failure */
-    FOLLOWER_SECONDS = 3, /* for the launcher to end a follower, before it reports a failure */
+    GRACE_POLLS = 50,     /* for the command to end by itself, after a failure */
+    FOLLOWER_SECONDS = 3, /* longer than that, for the first to report a failure and end */
 };
 
 /* The command's own thread may be anywhere when a machine fails: in a read of standard input, a
@@ -47,19 +47,21 @@ static void nap(void) {
     nanosleep(&(struct timespec){.tv_nsec = (long)(POLL_SECONDS * 1e9)}, NULL);
 }
 
-/* Before the machines have met, all usually fail alike, and the first's message is enough. */
+/* A follower's exit may make the launcher kill the first, so it lets the first end before it. Until
+ * the machines have met, all usually fail alike, and the first's message is enough then too. */
 void machines_report(const infer_error *error) {
     launch place = launcher_describe();
-    if (first_knows)
-        return;
+    bool is_early_follower = !has_met && place.index > 0 && place.serves_mpi;
     infer_error named = *error;
-    if (!has_met && place.index > 0 && place.serves_mpi) {
+    if (is_early_follower) {
         char host[HOST_NAME_MAX + 1] = "";
         gethostname(host, sizeof host - 1);
         error_set(&named, error->status, "process %d (%s): %s", place.index, host, error->message);
-        sleep(FOLLOWER_SECONDS);
     }
-    note_failure(&named);
+    if (first_knows || is_early_follower)
+        sleep(FOLLOWER_SECONDS);
+    if (!first_knows)
+        note_failure(&named);
 }
 
 static void tell_others(infer_machines *world, const infer_error *error) {
@@ -76,8 +78,8 @@ static _Noreturn void end_process(const watchdog *self, int signal_number) {
         error_set(&error, INFER_ERROR_DEVICE, "stopped by signal %d (%s)", signal_number,
                   strsignal(signal_number));
     tell_others(self->world, &error);
-    if (failed)
-        machines_report(&error);
+    if (failed && !first_knows)
+        note_failure(&error);
     console_exit(signal_number ? EXIT_SIGNAL_BASE + signal_number : exit_status_of(&error));
 }
 
