@@ -47,7 +47,6 @@ typedef struct {
     const backend *api;
     device_group *group;
     device *device;
-    call calls[MOST_CALLS];
 } lone_rank;
 
 enum { ALL_CORES, ONE_CORE, CORE_COUNTS };
@@ -59,6 +58,7 @@ typedef struct {
     size_t stride;
     double work; /* of one call */
     figure *rate;
+    call *calls; /* [copies]; they never change, as idle threads may prefetch from them */
     double seconds[CORE_COUNTS][MOST_ROUNDS];
 } trial;
 
@@ -77,7 +77,7 @@ static activation rows_of(float *data, int width) {
 }
 
 /* The time of one call, on the rows of one sequence. */
-static bool time_trial(lone_rank *on, const trial *t, double *seconds, infer_error *error) {
+static bool time_trial(const lone_rank *on, const trial *t, double *seconds, infer_error *error) {
     int32_t positions[PROMPT_ROWS], pages[CACHED_TOKENS], zeros[PROMPT_ROWS] = {0};
     for (int i = 0; i < PROMPT_ROWS; i++)
         positions[i] = CACHED_TOKENS + i;
@@ -91,14 +91,8 @@ static bool time_trial(lone_rank *on, const trial *t, double *seconds, infer_err
                   .sequence_starts = (int32_t[]){0, t->rows},
                   .table_starts = zeros,
                   .pages = pages};
-    call *calls = on->calls;
-    int count = MIN(t->copies, MOST_CALLS);
-    for (int i = 0; i < count; i++) {
-        calls[i] = t->timed;
-        if (t->stride)
-            calls[i].linear.weight.data =
-                (char *)t->timed.linear.weight.data + (size_t)i * t->stride;
-    }
+    const call *calls = t->calls;
+    int count = t->copies;
     /* The first call wakes the threads. */
     int untimed = count > 1;
     if (!on->api->begin(on->device, &step, error) ||
@@ -210,6 +204,22 @@ static bool add_other_ops(kernel_timer *t, device_spec *cpu, figure *tiny) {
     return ok;
 }
 
+static bool write_calls(kernel_timer *t) {
+    const lone_rank *on = &t->ranks[ALL_CORES];
+    for (trial *each = t->trials; each < t->trials + t->count; each++) {
+        each->calls = on->api->allocate(on->device, (size_t)each->copies * sizeof(call), t->error);
+        if (!each->calls)
+            return false;
+        for (int i = 0; i < each->copies; i++) {
+            each->calls[i] = each->timed;
+            if (each->stride)
+                each->calls[i].linear.weight.data =
+                    (char *)each->timed.linear.weight.data + (size_t)i * each->stride;
+        }
+    }
+    return true;
+}
+
 static bool run_trials(kernel_timer *t) {
     int rounds = 0, counts = t->ranks[ONE_CORE].device ? CORE_COUNTS : 1;
     for (double start = clock_seconds();
@@ -287,7 +297,7 @@ static bool time_kernels(device_spec *cpu, group_options options, infer_error *e
     bool ok = open_lone_rank(&t.ranks[ALL_CORES], options, cpu->cores, error) &&
               (cpu->cores == 1 || open_lone_rank(&t.ranks[ONE_CORE], options, 1, error)) &&
               allocate_operands(&t, cpu) && add_matmuls(&t, cpu) && add_other_ops(&t, cpu, &tiny) &&
-              run_trials(&t);
+              write_calls(&t) && run_trials(&t);
     if (ok)
         finish_rates(&t, cpu, tiny);
     close_lone_rank(&t.ranks[ONE_CORE]);

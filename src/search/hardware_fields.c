@@ -143,6 +143,8 @@ static const json *look_up(const hardware_reader *r, const char *section, const 
     const char *nearest = NULL;
     int least = MOST_TYPOS + 1;
     for (int i = 0; i < 2; i++) {
+        if (!maps[i])
+            continue;
         JSON_EACH (entry, maps[i]) {
             int distance = edit_distance(typed.text, strip(entry->key).text);
             if (distance == 0)
@@ -152,8 +154,8 @@ static const json *look_up(const hardware_reader *r, const char *section, const 
         }
     }
     buffer known = {0};
-    JSON_EACH (entry, maps[1])
-        buffer_format(&known, "%s%s", known.length ? ", " : "", entry->key);
+    for (uint32_t i = 0; maps[1] && i < maps[1]->count; i++)
+        buffer_format(&known, "%s%s", i ? ", " : "", maps[1]->items[i].key);
     if (buffer_check(&known, r->error))
         hardware_refuse(r, node,
                         "unknown %.4s \"%.80s\"; %s%s%sa hardware file can describe others than %s",
