@@ -106,6 +106,8 @@ static void format_number(buffer *out, double number) {
 }
 
 void unit_format(buffer *out, unit_kind kind, double number) {
+    const double under = 0.999; /* so that a derived figure reads back, whatever its rounding */
+    number = fmin(fmax(number, KINDS[kind].least), under * KINDS[kind].most);
     if (kind == UNIT_BYTES) {
         bool in_mebibytes = fmod(number, MEBIBYTE) == 0;
         buffer_format(out, in_mebibytes ? "%.0fMiB" : "%.0fB",
