@@ -221,9 +221,6 @@ typedef struct {
     /* Pipeline stages, each with a run of the layers; default 1. There are tp x pp ranks, at most
      * INFER_MAX_RANKS, and every array of ranks holds them stage by stage. */
     int pp;
-    /* Where the plan's file gives these sizes, as TensorRT-LLM's do, take them in place of ours.
-     * They have no effect with a tensor_split. */
-    bool tp_from_file, pp_from_file;
 } infer_plan_options;
 
 /* The half-open range [first, end). */
@@ -236,7 +233,7 @@ typedef struct {
     uint64_t kv_bytes_per_token;       /* with a 16-bit cache, while it is in every window */
     uint64_t state_bytes_per_sequence; /* of Mamba and DeltaNet layers */
     uint64_t sent_bytes_per_token;     /* in float32; a GPU's prompts send most sums as BF16 */
-    infer_range q_heads, kv_heads;     /* in a typical layer; later ones pass leftover heads on */
+    infer_range q_heads, kv_heads;     /* the most that it holds in any layer */
 } infer_rank_info;
 
 /* One block of a module's weight. A fused tensor, such as qkv_proj, has several. */
@@ -290,11 +287,10 @@ typedef struct {
     bool whole_cache; /* each rank that attends holds all of the KV cache, as with MLA */
     int pp;
     const infer_stage_info *stages;
-    /* The file's max_batch_size, max_seq_len and max_num_tokens, and its kv_cache_config's
-     * max_tokens and free_gpu_memory_fraction; or 0. An engine takes each unless its options say
-     * otherwise, but for the first, which is for the caller to pass on. */
-    int max_sequences, max_context, step_tokens, kv_tokens;
-    double kv_fraction;
+    /* The file's max_batch_size and max_seq_len, or 0. An engine has only what its options say. */
+    int max_sequences, max_context;
+    /* For each rank, its heads in one typical layer. Other layers deal the leftover ones anew. */
+    const infer_range *layer_q_heads, *layer_kv_heads;
 } infer_plan_info;
 
 void infer_plan_options_init(infer_plan_options *options, size_t size);

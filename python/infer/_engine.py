@@ -53,7 +53,7 @@ class Engine(Scope):
         elif "objective" in settings:
             raise ArgumentError('objective needs tp="auto"')
         self.plan = model.plan(plan_options(settings))
-        options.max_sequences = model.sequences(self.plan, settings, DEFAULT_SEQUENCES)
+        options.max_sequences = settings.get("max_sequences", DEFAULT_SEQUENCES)
         self.open_tokenizer()
         self.open_chat(settings.get("chat_template"))
         if draft:

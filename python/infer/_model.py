@@ -65,12 +65,6 @@ class Model:
                 "leave it out, or quantize a 16-bit model with quantize='int8' or 'int4'"
             )
 
-    @staticmethod
-    def sequences(plan: c_void_p, settings: Mapping[str, Any], usual: int) -> Any:
-        """max_sequences, which a plan's file may give too."""
-        planned = lib.infer_plan_describe(plan).contents.max_sequences
-        return settings.get("max_sequences", planned or usual)
-
     def plan(self, options: Any) -> c_void_p:
         self.scope.borrowed.append(options)
         return self.scope.open(

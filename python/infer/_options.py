@@ -34,7 +34,6 @@ def plan_options(settings: Mapping[str, Any]) -> Any:
     assign(made, quantize=c_enum("quantize", "INFER_QUANTIZE_", settings.get("quantize")))
     if "sharding" in settings and "sharding_text" in settings:
         raise ArgumentError("give sharding or sharding_text, not both")
-    made.tp_from_file, made.pp_from_file = "tp" not in settings, "pp" not in settings
     if "sharding_text" in settings:
         made.text = c_string("sharding_text", settings["sharding_text"])
     elif isinstance(sharding := settings.get("sharding"), Mapping):

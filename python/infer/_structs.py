@@ -86,8 +86,6 @@ infer_plan_options = struct(
     callbacks=infer_callbacks,
     quantize=c_int,
     pp=c_int,
-    tp_from_file=c_bool,
-    pp_from_file=c_bool,
 )
 infer_range = struct("infer_range", first=c_int, end=c_int)
 infer_rank_info = struct(
@@ -146,6 +144,9 @@ infer_plan_info = struct(
     pp=c_int,
     stages=POINTER(infer_stage_info),
     max_sequences=c_int,
+    max_context=c_int,
+    layer_q_heads=POINTER(infer_range),
+    layer_kv_heads=POINTER(infer_range),
 )
 
 # ---- What fits ----

@@ -72,9 +72,12 @@ class Question:
     def fit(self, handle: c_void_p, ranks: int, sizes: list[int], on: Hardware | None) -> Fit:
         if not on:
             add_draft_model(self.model.scope, self.engine, self.settings)
-        self.engine.max_sequences = self.model.sequences(handle, self.settings, 1)
+        planned = lib.infer_plan_describe(handle).contents
+        engine = type(self.engine).from_buffer_copy(self.engine)
+        engine.max_sequences = self.settings.get("max_sequences", planned.max_sequences or 1)
+        engine.max_context = engine.max_context or planned.max_context
         found = c.infer_fit(size=sizeof(c.infer_fit))
-        arguments = handle, *map(byref, (self.engine, fit_options(sizes, ranks), found))
+        arguments = handle, *map(byref, (engine, fit_options(sizes, ranks), found))
         if on and (on.info.machines > 1 or not on.info.is_here):
             self.model.scope.run_apart(call, lib.infer_hardware_capacity, on.handle, *arguments)
         else:

@@ -32,7 +32,7 @@ class Rank:
     lasting_kv_bytes: int  # what stays of that once it has left them all
     state_bytes_per_sequence: int
     sent_bytes_per_token: int
-    q_heads: tuple[int, int]  # every such pair is [first, end)
+    q_heads: tuple[int, int]  # in a typical layer; every such pair is [first, end)
     kv_heads: tuple[int, int]
 
 
@@ -194,6 +194,16 @@ def read_fit(fit: Any, count: int) -> Fit:
     )
 
 
+def read_rank(info: Any, rank: int) -> Rank:
+    return copied(
+        Rank,
+        info.ranks[rank],
+        lasting_kv_bytes=info.lasting_kv_bytes[rank],
+        q_heads=python_value(info.layer_q_heads[rank]),
+        kv_heads=python_value(info.layer_kv_heads[rank]),
+    )
+
+
 def read_plan(name: str, model: Any, handle: object) -> Plan:
     info = lib.infer_plan_describe(handle).contents
     count = info.tp * info.pp
@@ -203,10 +213,7 @@ def read_plan(name: str, model: Any, handle: object) -> Plan:
         model=copied(ModelInfo, model, name=name),
         fit=None,
         estimate=None,
-        ranks=[
-            copied(Rank, info.ranks[i], lasting_kv_bytes=info.lasting_kv_bytes[i])
-            for i in range(count)
-        ],
+        ranks=[read_rank(info, rank) for rank in range(count)],
         stages=[copied(Stage, stage) for stage in info.stages[: info.pp]],
         modules=[
             copied(Module, each, parts=[read_part(p, count) for p in each.parts[: each.part_count]])

@@ -97,6 +97,8 @@ static bool take_all_devices(loader *llm, settings *args, infer_error *error) {
     int tp = 0, pp = 0;
     if (infer_plan_file_sizes(&plan, &tp, &pp, error) != INFER_OK)
         return false;
+    if (hardware->on_gpu && MAX(tp, 1) * MAX(pp, 1) > count)
+        tp = pp = 0; /* planning then says what the file asked for */
     args->pp = given_or(args->pp, pp ? pp : 1);
     args->tp = given_or(args->tp, tp ? tp : MAX(count / args->pp, 1));
     return share_by_memory(llm, args, error);

@@ -27,8 +27,6 @@ infer_plan_options loader_plan_options(const loader *llm) {
     options.pp = given_or(args->pp, 1);
     int listed = (int)args->tensor_split.count / options.pp;
     options.tp = args->tp > AUTOMATIC ? args->tp : listed ? listed : 1;
-    options.tp_from_file = args->tp == UNSET;
-    options.pp_from_file = args->pp == UNSET;
     options.path = args->sharding;
     options.text = args->plan_text;
     options.tensor_split = args->tensor_split.items;
@@ -326,14 +324,7 @@ bool loader_fetch_weights(loader *llm, infer_error *error) {
 }
 
 int loader_context_limit(const loader *llm) {
-    int planned = infer_plan_describe(llm->plan)->max_context;
-    return given_or(llm->args->max_context,
-                    planned ? planned : infer_model_describe(llm->model)->max_context);
-}
-
-int loader_max_sequences(const loader *llm, int usual) {
-    int planned = infer_plan_describe(llm->plan)->max_sequences;
-    return given_or(llm->args->max_sequences, planned ? planned : usual);
+    return given_or(llm->args->max_context, infer_model_describe(llm->model)->max_context);
 }
 
 bool loader_open_engine(loader *llm, infer_engine_options *options, size_t context,

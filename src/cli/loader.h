@@ -79,9 +79,7 @@ void loader_note_load(const loader *llm);
 /* What replies call the model. */
 const char *loader_served_name(const loader *llm);
 
-/* The longest sequence that the settings, or else the plan's file, or else the model allows. */
+/* The longest sequence that the settings, or else the model, allows. */
 int loader_context_limit(const loader *llm);
-/* --max-sequences, or else the plan's file's, or else the command's `usual`. */
-int loader_max_sequences(const loader *llm, int usual);
 
 void loader_close(loader *llm);

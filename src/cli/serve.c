@@ -111,7 +111,7 @@ static bool prepare(loader *llm, const guards *rules, listener *listening, infer
         return false;
     llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
-    options.max_sequences = loader_max_sequences(llm, DEFAULT_SEQUENCES);
+    options.max_sequences = given_or(llm->args->max_sequences, DEFAULT_SEQUENCES);
     options.describe_fit = true;
     return loader_open_engine(llm, &options, ANY_CONTEXT, error);
 }

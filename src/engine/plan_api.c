@@ -117,7 +117,7 @@ static void note_left_whole(const infer_plan *self, const infer_plan_info *usual
 static bool note_extra_cost(const infer_plan *self, plan_request request, infer_error *error) {
     const infer_callbacks *callbacks = request.callbacks;
     infer_plan usual = {.model = self->model};
-    request.file = &(plan_file){.partition = request.file->partition};
+    request.file = &(plan_file){.hints = request.file->hints};
     request.callbacks = NULL;
     bool ok = build(&usual, &request, error);
     if (ok && (self->info.collective_count > usual.info.collective_count ||
@@ -140,26 +140,18 @@ bool plan_vary(infer_plan *to, const infer_plan *from, const plan_request *reque
     return plan_build(&to->plan, &to->memory, &from->model->model.program, request, error);
 }
 
-static void take_sizes(infer_plan_options *options, const plan_file *file) {
-    if (options->tensor_split)
-        return;
-    if (options->pp_from_file && file->partition.size)
-        options->pp = file->partition.size;
-    if (options->tp_from_file && (file->run.tp || file->run.world_size))
-        options->tp = file->run.tp ? file->run.tp : MAX(file->run.world_size / options->pp, 1);
-}
-
-static void cut_context(const infer_plan *self, run_settings *run,
-                        const infer_callbacks *callbacks) {
+static void take_limits(infer_plan *self, const infer_callbacks *callbacks) {
+    const run_hints *hints = &self->request.file->hints;
     int longest = self->model->model.max_context;
-    if (run->max_context > longest)
-        log_line(callbacks, INFER_LOG_NOTE,
-                 "the plan's max_seq_len is cut from %d to the model's %d", run->max_context,
+    if (hints->max_context > longest)
+        log_line(callbacks, INFER_LOG_WARNING,
+                 "the plan's max_seq_len is cut from %d to the model's %d", hints->max_context,
                  longest);
-    run->max_context = MIN(run->max_context, longest);
+    self->info.max_sequences = hints->max_sequences;
+    self->info.max_context = MIN(hints->max_context, longest);
 }
 
-static bool read_request(infer_plan *self, infer_plan_options *options, infer_error *error) {
+static bool read_request(infer_plan *self, const infer_plan_options *options, infer_error *error) {
     plan_file *file = ARENA_NEW(&self->memory, plan_file, 1, error);
     rule_list *factory = ARENA_NEW(&self->memory, rule_list, 1, error);
     double *shares = ARENA_NEW(&self->memory, double, INFER_MAX_RANKS, error);
@@ -171,8 +163,7 @@ static bool read_request(infer_plan *self, infer_plan_options *options, infer_er
     if (options->text &&
         !(self->text = arena_copy(&self->memory, options->text, strlen(options->text), error)))
         return false;
-    take_sizes(options, file);
-    cut_context(self, &file->run, callbacks);
+    note_other_ranks(&file->hints, options->tp, options->pp, callbacks);
     if (options->tensor_split)
         memcpy(shares, options->tensor_split, (size_t)(options->tp * options->pp) * sizeof *shares);
     self->request = (plan_request){.tp = options->tp,
@@ -183,10 +174,10 @@ static bool read_request(infer_plan *self, infer_plan_options *options, infer_er
                                    .quantize = options->quantize,
                                    .file = file,
                                    .factory = factory};
-    return check_options(options, error) && read_factory(self, callbacks, factory, error);
+    return read_factory(self, callbacks, factory, error);
 }
 
-static bool create(infer_plan *self, infer_plan_options *options, infer_error *error) {
+static bool create(infer_plan *self, const infer_plan_options *options, infer_error *error) {
     self->deterministic = options->deterministic;
     if (!read_request(self, options, error))
         return false;
@@ -194,12 +185,7 @@ static bool create(infer_plan *self, infer_plan_options *options, infer_error *e
     request.callbacks = &options->callbacks;
     if (!build(self, &request, error))
         return false;
-    const run_settings *run = &request.file->run;
-    self->info.max_sequences = run->max_sequences;
-    self->info.max_context = run->max_context;
-    self->info.step_tokens = run->step_tokens;
-    self->info.kv_tokens = run->kv_tokens;
-    self->info.kv_fraction = run->kv_fraction;
+    take_limits(self, request.callbacks);
     return !(options->path || options->text) || !options->callbacks.log ||
            note_extra_cost(self, request, error);
 }
@@ -254,12 +240,8 @@ infer_status infer_plan_file_sizes(const infer_plan_options *options, int *tp, i
     arena memory = {0};
     plan_file file = {0};
     bool ok = read_file_alone(&chosen, options, &file, &memory, error);
-    chosen.tp = 0;
-    chosen.tp_from_file = true;
-    chosen.pp = MAX(chosen.pp, 1);
-    take_sizes(&chosen, &file);
-    *tp = chosen.tp;
-    *pp = file.partition.size;
+    *tp = hinted_tp(&file.hints, MAX(chosen.pp, 1)).size;
+    *pp = file.hints.pp.size;
     arena_free(&memory);
     return status_of(ok, error);
 }

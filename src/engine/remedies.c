@@ -103,10 +103,8 @@ static bool try_shorter_steps(adviser *a) {
 
 static bool try_larger_cap(adviser *a) {
     budget_request *request = &start_trial(a)->request;
-    if (!request->kv_memory && !request->kv_tokens)
+    if (!request->kv_memory)
         return true;
-    request->kv_tokens = 0;
-    request->kv_fraction = 0;
     request->kv_memory = 0;
     for (int rank = 0; rank < a->plan->plan.ranks; rank++)
         request->kv_memory = MAX(request->kv_memory, a->fit->ranks[rank].kv_bytes);

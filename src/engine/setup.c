@@ -33,17 +33,13 @@ bool setup_read_options(infer_engine_options *to, const infer_engine_options *op
                  INFER_MAX_SAVED_STATES, o->saved_states));
 }
 
-/* The plan's file fills in what the options leave open. */
 static budget_request make_request(const infer_engine_options *o, const infer_plan *plan) {
-    const run_settings *file = &plan->request.file->run;
-    int context = o->max_context ? o->max_context : file->max_context;
+    int context = o->max_context;
     return (budget_request){.max_context = context ? context : plan->model->model.max_context,
                             .context_is_firm = context > 0,
                             .max_sequences = o->max_sequences,
-                            .step_tokens = o->step_tokens ? o->step_tokens : file->step_tokens,
+                            .step_tokens = o->step_tokens,
                             .kv_memory = o->kv_memory,
-                            .kv_tokens = o->kv_memory ? 0 : file->kv_tokens,
-                            .kv_fraction = o->kv_memory ? 0 : file->kv_fraction,
                             .saved_states = o->no_prefix_cache ? 0 : (int)o->saved_states};
 }
 

@@ -6,10 +6,9 @@
 
 #include "base/edit_distance.h"
 
-enum { MAX_HEAD_DIM = 1 << 24, MAX_STAGE_LAYERS = 1 << 20 };
+enum { MAX_HEAD_DIM = 1 << 24 };
 
-/* Flags and counts may be in quotes. */
-static bool read_flag(const reader *r, const json *node, bool wanted, bool *is_wanted) {
+bool read_switch(const reader *r, const json *node, bool wanted, bool *is_wanted) {
     const char *word = json_text(node) ? node->text : "";
     bool is_true = json_is(node, JSON_BOOL) ? node->boolean : word_is(word, "true");
     if (!json_is(node, JSON_BOOL) && !is_true && !word_is(word, "false"))
@@ -63,15 +62,6 @@ static bool read_sources(reader *r, const json *node) {
     return read_choices(r, node, sources, &r->plan->sources_off);
 }
 
-/* What AutoDeploy had before sharding_source. */
-static bool read_use_factory(reader *r, const json *node) {
-    bool off;
-    if (!read_flag(r, node, false, &off))
-        return false;
-    r->plan->sources_off |= (unsigned)off << SOURCE_FACTORY;
-    return true;
-}
-
 static bool read_dims(reader *r, const json *node) {
     static const choice dims[] = {{"tp", HEURISTIC_TP},
                                   {"ep", HEURISTIC_EP},
@@ -83,22 +73,26 @@ static bool read_dims(reader *r, const json *node) {
 }
 
 static bool read_partial(reader *r, const json *node) {
-    return read_flag(r, node, false, &r->plan->needs_every_projection);
+    return read_switch(r, node, false, &r->plan->needs_every_projection);
 }
 
 static bool read_simple(reader *r, const json *node) {
-    return read_flag(r, node, true, &r->plan->gather_only);
+    return read_switch(r, node, true, &r->plan->gather_only);
 }
 
 static bool read_head_dim(reader *r, const json *node) {
     return read_count(r, node, MAX_HEAD_DIM, &r->plan->head_dim);
 }
 
-static bool read_grid(reader *r, const json *node, const char *tp_key, const char *ep_key) {
+/* A hint gives way to a grid that is none. */
+bool read_grid(reader *r, const json *node, const char *tp_key, const char *ep_key) {
+    if (r->in_hints && r->plan->grid_file && !r->plan->grid_is_hint)
+        return true;
     if (!json_is(node, JSON_OBJECT))
         return REFUSE(r, node, "%s must be a map, such as {%s: 2, %s: 4}", node->key, tp_key,
                       ep_key);
     r->plan->moe_tp = r->plan->moe_ep = 0;
+    r->plan->grid_is_hint = r->in_hints;
     r->plan->grid_file = r->file;
     r->plan->grid_line = node->line;
     JSON_EACH (member, node) {
@@ -115,50 +109,7 @@ static bool read_grid(reader *r, const json *node, const char *tp_key, const cha
 }
 
 static bool read_dist_mapping(reader *r, const json *node) {
-    r->plan->grid_is_hint = r->in_hints;
     return read_grid(r, node, "moe_tp", "moe_ep");
-}
-
-/* What AutoDeploy had before dist_mapping. It skipped a grid of the wrong size. */
-static bool read_process_grid(reader *r, const json *node) {
-    r->plan->grid_is_hint = true;
-    return read_grid(r, node, "tp", "ep");
-}
-
-/* pp_partition's length wins over it. */
-static bool read_stage_count(reader *r, const json *node) {
-    stage_partition *to = &r->plan->partition;
-    int size;
-    if (!read_count(r, node, INFER_MAX_RANKS, &size))
-        return false;
-    if (!to->stages)
-        *to = (stage_partition){r->file, node->line, .size = size};
-    return true;
-}
-
-static bool read_partition(reader *r, const json *node) {
-    if (!json_is(node, JSON_ARRAY) || node->count == 0 || node->count > INFER_MAX_RANKS)
-        return REFUSE(r, node, "%s must list the layers of up to %d stages, such as [17, 13]",
-                      node->key, INFER_MAX_RANKS);
-    stage_partition *to = &r->plan->partition;
-    *to = (stage_partition){r->file, node->line, .size = (int)node->count};
-    JSON_EACH (item, node) {
-        json count = *item;
-        count.key = "each entry of pp_partition";
-        if (!read_count(r, &count, MAX_STAGE_LAYERS, &to->layers[to->stages++]))
-            return false;
-    }
-    return true;
-}
-
-/* A layout that we do not have. The answer is the same without it. */
-static bool skip_layout(reader *r, const json *node) {
-    if (!json_is(node, JSON_BOOL) || node->boolean)
-        log_line(r->callbacks, INFER_LOG_NOTE,
-                 "%s:%d: skipping \"%s\", which is not available; tp_plan can choose each "
-                 "module's layout",
-                 r->file, node->line, node->key);
-    return true;
 }
 
 static bool read_strategy(reader *r, const json *node) {
@@ -186,15 +137,7 @@ const setting PLAN_OPTIONS[] = {
     {"sharding_dims", read_dims},
     {"support_partial_config", read_partial},
     {"simple_shard_only", read_simple},
-    {"use_sharding_from_factory", read_use_factory},
     {"dist_mapping", read_dist_mapping},
-    {"process_grid", read_process_grid},
-    {"pipeline_parallel_size", read_stage_count},
-    {"pipeline-parallel-size", read_stage_count},
-    {"pp_partition", read_partition},
-    {"enable_attention_dp", skip_layout},
-    {"shard_layers", skip_layout},
-    {"simple_shard_filter", skip_layout},
     {"allreduce_strategy", read_strategy},
     {NULL, NULL},
 };

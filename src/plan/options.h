@@ -9,7 +9,7 @@ typedef struct {
     const char *file;
     bool included;   /* another file named this one */
     bool understood; /* the file has something that we know */
-    bool in_hints;   /* under apply_sharding_hints */
+    bool in_hints;   /* what is wrong here is skipped, not refused */
     const infer_callbacks *callbacks;
     infer_error *error;
 } reader;
@@ -23,7 +23,10 @@ typedef struct {
 } setting;
 
 /* Ends with a row that has no key. */
-extern const setting PLAN_OPTIONS[], RUN_SETTINGS[];
+extern const setting PLAN_OPTIONS[], PLAN_HINTS[];
 
 /* From 1 to `most`, perhaps in quotes. */
 bool read_count(const reader *r, const json *node, int most, int *count);
+/* True or false, perhaps in quotes. */
+bool read_switch(const reader *r, const json *node, bool wanted, bool *is_wanted);
+bool read_grid(reader *r, const json *node, const char *tp_key, const char *ep_key);

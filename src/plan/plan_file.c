@@ -39,6 +39,8 @@ static bool contains_rules(const json *node) {
 }
 
 static bool add_rule(const reader *r, const json *member) {
+    if (r->in_hints)
+        return REFUSE(r, member, "rules belong under detect_sharding");
     return rule_list_add(&r->plan->manual, r->memory, r->file, member, r->error);
 }
 
@@ -69,6 +71,30 @@ static bool read_args(reader *r, const json *node) {
     return read_section(r, node, true);
 }
 
+/* A hint that cannot be read leaves the plan as it was. None adds rules, or a demand that could
+ * fail. */
+static bool read_hint(reader *r, bool (*read)(reader *r, const json *node), const json *node) {
+    plan_file tried = *r->plan;
+    infer_error fault;
+    reader inner = *r;
+    inner.plan = &tried;
+    inner.error = &fault;
+    inner.in_hints = true;
+    if (read(&inner, node)) {
+        tried.model = r->plan->model;
+        tried.needs_every_projection = r->plan->needs_every_projection;
+        tried.oneshot &= r->plan->oneshot; /* AUTO takes it wherever it can run */
+        *r->plan = tried;
+        r->understood = inner.understood;
+        return true;
+    }
+    if (fault.status == INFER_ERROR_MEMORY)
+        return FAIL_MEMORY(r->error);
+    log_line(r->callbacks, INFER_LOG_WARNING, "%s; skipping \"%s\"", fault.message, node->key);
+    r->understood = true;
+    return true;
+}
+
 static bool read_transform(reader *r, const json *node) {
     r->understood |= node != NULL;
     if (!json_is_set(node))
@@ -84,22 +110,20 @@ static bool read_transform(reader *r, const json *node) {
 }
 
 /* The transforms that have sharded models in some version of AutoDeploy. Where two set the same
- * option, the later in this list wins. */
+ * option, the later in the list wins, and the usual one over all. */
 static bool read_transforms(reader *r, const json *node) {
-    static const char hints[] = "apply_sharding_hints", usual[] = "detect_sharding";
-    static const char *const keys[] = {"detect_column_row_shard", "detect_ep_shard",
-                                       "detect_dp_bmm_shard", hints, usual};
+    static const char usual[] = "detect_sharding";
+    static const char *const others[] = {"detect_column_row_shard", "detect_ep_shard",
+                                         "detect_dp_bmm_shard", "apply_sharding_hints"};
     const json *sharding = member_named(node, usual);
     JSON_EACH (member, node)
         if (member != sharding && member->key && edit_distance(member->key, usual) <= TYPO_EDITS)
             return REFUSE(r, member, "unknown transform \"%s\"; did you mean \"%s\"?", member->key,
                           usual);
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        r->in_hints = keys[i] == hints;
-        if (!read_transform(r, member_named(node, keys[i])))
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (!read_hint(r, read_transform, member_named(node, others[i])))
             return false;
-    }
-    return true;
+    return read_transform(r, sharding);
 }
 
 /* A relative path is looked for beside the file that names it, then in the working folder. */
@@ -135,14 +159,28 @@ static const setting SECTIONS[] = {
     {NULL, NULL},
 };
 
-static const setting *const SETTINGS[] = {SECTIONS, PLAN_OPTIONS, RUN_SETTINGS};
+static const setting *const SETTINGS[] = {SECTIONS, PLAN_OPTIONS, PLAN_HINTS};
+
+static const setting *find_in(const setting *table, const char *key) {
+    while (table->key && strcasecmp(key, table->key) != 0)
+        table++;
+    return table->key ? table : NULL;
+}
 
 static const setting *find_setting(const json *member) {
-    for (size_t i = 0; i < COUNT_OF(SETTINGS); i++)
-        for (const setting *known = SETTINGS[i]; known->key; known++)
-            if (strcasecmp(member->key, known->key) == 0)
-                return known;
-    return NULL;
+    const setting *known = NULL;
+    for (size_t i = 0; !known && i < COUNT_OF(SETTINGS); i++)
+        known = find_in(SETTINGS[i], member->key);
+    return known;
+}
+
+static bool is_hint(const char *key) {
+    return find_in(PLAN_HINTS, key);
+}
+
+static bool read_setting(reader *r, const setting *known, const json *member) {
+    return !json_is_set(member) ||
+           (is_hint(known->key) ? read_hint(r, known->read, member) : known->read(r, member));
 }
 
 /* The key of ours that the member has, or was meant to have; or NULL. */
@@ -160,7 +198,7 @@ static bool skip_unknown(const reader *r, const json *member, bool foreign) {
     const char *meant = nearest_setting(member, foreign);
     if (!foreign && names_action(member))
         return REFUSE(r, member, "the rule \"%s\" is outside tp_plan; indent it", member->key);
-    if ((!foreign || meant) && contains_rules(member))
+    if ((!foreign || (meant && !is_hint(meant))) && contains_rules(member))
         return REFUSE(r, member, "unknown section \"%s\"; did you mean \"%s\"?", member->key,
                       meant ? meant : "tp_plan");
     if (meant)
@@ -201,12 +239,12 @@ static bool read_section(reader *r, const json *section, bool foreign) {
     JSON_EACH (member, section) {
         const setting *known = find_setting(member);
         bool is_rule = bare && (names_action(member) || !nearest_setting(member, false));
-        if (known && member != member_named(section, member->key))
+        if (known && !is_hint(known->key) && member != member_named(section, member->key))
             return REFUSE(r, member, "the key \"%s\" is repeated", member->key);
         r->understood |=
             is_rule || (known && known->read != read_args && known->read != read_transforms);
         bool ok = is_rule ? add_rule(r, member)
-                  : known ? !json_is_set(member) || known->read(r, member)
+                  : known ? read_setting(r, known, member)
                           : skip_unknown(r, member, foreign);
         if (!ok)
             return false;

@@ -116,20 +116,27 @@ static bool balance(const partitioner *d, int *counts, arena *scratch, infer_err
     return true;
 }
 
-static bool take_partition(const partitioner *d, const plan_file *file, int *counts,
-                           infer_error *error) {
+/* False if the file has none that suits. */
+static bool take_partition(const partitioner *d, const plan_request *request, int *counts) {
+    const run_hints *hints = &request->file->hints;
+    if (!hints->has_partition || hints->pp.size != d->stages)
+        return false;
     int layers = 0;
     for (int stage = 0; stage < d->stages; stage++)
-        layers += counts[stage] = file->partition.layers[stage];
-    return layers == d->layers ||
-           FAIL(error, INFER_ERROR_FILE, "%s:%d: pp_partition has %d layers, and the model has %d",
-                file->partition.file, file->partition.line, layers, d->layers);
+        layers += hints->stage_layers[stage];
+    if (layers == d->layers)
+        memcpy(counts, hints->stage_layers, sizeof hints->stage_layers);
+    else
+        log_line(request->callbacks, INFER_LOG_WARNING,
+                 "%s:%d: pp_partition has %d layers, and the model has %d; skipping it",
+                 hints->pp.file, hints->pp.line, layers, d->layers);
+    return layers == d->layers;
 }
 
 static bool count_stages_layers(const partitioner *d, const plan_request *request, int *counts,
                                 arena *scratch, infer_error *error) {
-    if (request->file->partition.stages == d->stages)
-        return take_partition(d, request->file, counts, error);
+    if (take_partition(d, request, counts))
+        return true;
     if (d->stages <= d->layers)
         return balance(d, counts, scratch, error);
     log_line(request->callbacks, INFER_LOG_NOTE,
@@ -140,20 +147,10 @@ static bool count_stages_layers(const partitioner *d, const plan_request *reques
     return true;
 }
 
-/* The number of stages is the caller's, as that of a stage's ranks is. */
-static void note_other_size(const stage_partition *given, const plan_request *request) {
-    if (given->file && given->size != request->pp)
-        log_line(request->callbacks, INFER_LOG_NOTE,
-                 "%s:%d: the plan is for %d stage%s, and --pp is %d%s", given->file, given->line,
-                 given->size, given->size > 1 ? "s" : "", request->pp,
-                 given->stages ? "; skipping pp_partition" : "");
-}
-
 bool plan_stages(sharding *self, arena *memory, const plan_request *request, infer_error *error) {
     const program *p = &self->program;
     partitioner d = {.layers = count_layers(p), .stages = self->pp};
     add_up_shares(&d, self, request->shares);
-    note_other_size(&request->file->partition, request);
     int counts[INFER_MAX_RANKS] = {0};
     arena scratch = {0};
     self->stages = ARENA_NEW(memory, pipeline_stage, (size_t)self->pp, error);

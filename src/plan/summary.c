@@ -30,22 +30,38 @@ static const op *typical_attention(const program *p, infer_range ops) {
     return typical;
 }
 
-static void describe_attention(const op_shard *shard, infer_rank_info *info) {
-    if (shard->op->kind == OP_MLA) {
-        info->q_heads = info->kv_heads = shard->weights[MLA_KEYS].experts;
-        return;
-    }
+typedef struct {
+    infer_range queries, keys;
+} head_ranges;
+
+static head_ranges heads_of(const op_shard *shard) {
+    if (shard->op->kind == OP_MLA)
+        return (head_ranges){shard->weights[MLA_KEYS].experts, shard->weights[MLA_KEYS].experts};
     int head_size = shard->program->axes[shard->op->axis].unit;
-    info->q_heads = in_units(shard->in[ATTENTION_Q], head_size);
-    info->kv_heads = in_units(shard->in[ATTENTION_K], head_size);
+    return (head_ranges){in_units(shard->in[ATTENTION_Q], head_size),
+                         in_units(shard->in[ATTENTION_K], head_size)};
 }
 
-static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *lasting_kv_bytes) {
-    const program *p = &s->plan->program;
+static head_ranges typical_heads(const sharding *plan, int rank) {
+    const op *typical = typical_attention(&plan->program, plan_stage(plan, rank)->ops);
+    if (!typical)
+        return (head_ranges){0};
+    op_shard shard = plan_shard(plan, (value)(typical - plan->program.ops), rank);
+    return heads_of(&shard);
+}
+
+static void keep_wider(infer_range *widest, infer_range range) {
+    if (range_size(range) > range_size(*widest))
+        *widest = range;
+}
+
+static infer_rank_info describe_rank(const summarizer *s, int rank, head_ranges typical,
+                                     uint64_t *lasting_kv_bytes) {
     const pipeline_stage *stage = plan_stage(s->plan, rank);
     infer_rank_info info = {.sent_bytes_per_token =
-                                sizeof(float) * (uint64_t)plan_sent_width(s->plan, stage)};
-    const op *typical = typical_attention(p, stage->ops);
+                                sizeof(float) * (uint64_t)plan_sent_width(s->plan, stage),
+                            .q_heads = typical.queries,
+                            .kv_heads = typical.keys};
     for (value x = stage->ops.first; x < stage->ops.end; x++) {
         op_shard shard = plan_shard(s->plan, x, rank);
         const op_traits *traits = &OP_TABLE[shard.op->kind];
@@ -56,8 +72,11 @@ static infer_rank_info describe_rank(const summarizer *s, int rank, uint64_t *la
                                         : &info.kv_bytes_per_token) +=
             state_bytes(&state, DTYPE_BF16);
         *lasting_kv_bytes += state.kind == STATE_PAGED ? state_bytes(&state, DTYPE_BF16) : 0;
-        if (typical && shard.op == typical)
-            describe_attention(&shard, &info);
+        if (shard.op->kind == OP_ATTENTION || shard.op->kind == OP_MLA) {
+            head_ranges heads = heads_of(&shard);
+            keep_wider(&info.q_heads, heads.queries);
+            keep_wider(&info.kv_heads, heads.keys);
+        }
     }
     return info;
 }
@@ -164,10 +183,11 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
     summarizer s = {self, memory, error};
     infer_rank_info *ranks = ARENA_NEW(memory, infer_rank_info, (size_t)self->ranks, error);
     uint64_t *lasting = ARENA_NEW(memory, uint64_t, (size_t)self->ranks, error);
+    infer_range *heads = ARENA_NEW(memory, infer_range, 2 * (size_t)self->ranks, error);
     infer_module_info *modules = ARENA_NEW(memory, infer_module_info, p->module_count, error);
     infer_collective_info *collectives =
         ARENA_NEW(memory, infer_collective_info, p->op_count, error);
-    if (!ranks || !lasting || !modules || !collectives)
+    if (!ranks || !lasting || !heads || !modules || !collectives)
         return false;
     *info = (infer_plan_info){
         .tp = self->tp,
@@ -181,9 +201,15 @@ bool plan_summarize(const sharding *self, arena *memory, infer_plan_info *info,
         .nccl = self->nccl,
         .lasting_kv_bytes = lasting,
         .whole_cache = cache_is_whole(self),
+        .layer_q_heads = heads,
+        .layer_kv_heads = heads + self->ranks,
     };
-    for (int rank = 0; rank < self->ranks; rank++)
-        ranks[rank] = describe_rank(&s, rank, &lasting[rank]);
+    for (int rank = 0; rank < self->ranks; rank++) {
+        head_ranges typical = typical_heads(self, rank);
+        heads[rank] = typical.queries;
+        heads[self->ranks + rank] = typical.keys;
+        ranks[rank] = describe_rank(&s, rank, typical, &lasting[rank]);
+    }
     for (module_id id = 0; id < p->module_count; id++)
         modules[id] = describe_module(&p->modules[id], &self->decisions[id]);
 

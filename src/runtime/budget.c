@@ -157,7 +157,7 @@ int budget_states_on(const budget *self, int rank, const device_facts *facts) {
 
 /* In host memory the pool competes with requests and connections, and a limit on the process counts
  * all of it from the start. So by default it leaves them half of what the model left, up to a cap.
- * That, and a GPU's kv_fraction, give way to a context that was asked for. */
+ * That gives way to a context that was asked for. */
 uint64_t budget_pages_on(const budget *self, int rank, const device_facts *facts,
                          int saved_states) {
     const budget_request *request = self->request;
@@ -167,8 +167,6 @@ uint64_t budget_pages_on(const budget *self, int rank, const device_facts *facts
     uint64_t left = bytes_left(facts->free_bytes, total.fixed);
     if (facts->host_memory && !request->kv_memory)
         spare = MIN(left / 2, MAX_RESERVE);
-    else if (!facts->host_memory && request->kv_fraction > 0)
-        spare = (uint64_t)((double)left * (1 - request->kv_fraction));
     uint64_t wanted = MAX(pages_within(facts->free_bytes - spare, total), self->least_pages);
     return MIN(wanted, pages_within(usable, total));
 }
@@ -186,9 +184,7 @@ static void add_saved_states(budget *self, runtime_spec *spec) {
 
 static void find_room(budget *self) {
     const budget_request *request = self->request;
-    uint64_t capped_pages =
-        (uint64_t)DIVIDE_UP(request->kv_tokens, PAGE_TOKENS) * (uint64_t)self->spec->tables.count;
-    self->room = capped_pages ? MIN(capped_pages, MAX_PAGES) : MAX_PAGES;
+    self->room = MAX_PAGES;
     for (int rank = 0; rank < self->spec->plan->ranks; rank++) {
         const device_facts *facts = &self->devices[rank];
         uint64_t pages = budget_pages_on(self, rank, facts, self->spec->saved_states);

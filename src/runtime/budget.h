@@ -9,8 +9,6 @@ typedef struct {
     int max_sequences;
     int step_tokens;
     uint64_t kv_memory; /* a cap for each rank; 0 for none */
-    int64_t kv_tokens;  /* a cap too; 0 for none */
-    double kv_fraction; /* of what the model leaves of a GPU, for the pool; 0 for all of it */
     int saved_states;   /* -1 to choose */
     /* What a draft model takes of each rank's memory: once, and for each page of the pool. */
     uint64_t extra_bytes[INFER_MAX_RANKS], extra_page_bytes[INFER_MAX_RANKS];

@@ -144,10 +144,8 @@ static void say_cap(const budget *self, int rank, uint64_t pages, infer_error *w
                   show_bytes(bytes).text, show_bytes(request->kv_memory).text);
     else
         error_set(words, INFER_OK,
-                  "%s, the KV cache needs room for %" PRId64 " tokens, and %s is %" PRId64,
-                  words->message, budget_tokens(self, pages),
-                  request->kv_tokens ? "the plan's kv_cache_config.max_tokens" : "its limit",
-                  budget_tokens(self, self->room));
+                  "%s, the KV cache needs room for %" PRId64 " tokens, and its limit is %" PRId64,
+                  words->message, budget_tokens(self, pages), budget_tokens(self, self->room));
 }
 
 static void say_shortage(const budget *self, int sequences, infer_fit *fit) {

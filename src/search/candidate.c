@@ -151,7 +151,6 @@ bool candidate_prepare(candidate *self, const search_space *space, layout chosen
                         .fits = false};
     self->plan.tp = chosen.tp;
     self->plan.pp = chosen.pp;
-    self->plan.tp_from_file = self->plan.pp_from_file = false;
     self->plan.moe_ep = chosen.moe_ep ? chosen.moe_ep : self->plan.moe_ep;
     if (!self->plan.tensor_split)
         choose_gpus(self, space->hardware, ranks);

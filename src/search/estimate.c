@@ -228,7 +228,7 @@ infer_estimate estimate_plan(const infer_plan *plan, const hardware_spec *hardwa
                              const infer_workload *work) {
     bool on_gpu = hardware_has_gpus(hardware);
     const backend *api = on_gpu ? described_gpu_backend() : cpu_backend();
-    int asked = options->step_tokens ? options->step_tokens : plan->request.file->run.step_tokens;
+    int asked = options->step_tokens;
     int step_tokens = asked ? asked : api->default_step_tokens, stages = plan->plan.pp;
     int prompt_rows = scheduler_prompt_rows((int64_t)work->batch * work->prompt_tokens, stages,
                                             api->mixed_step_tokens, step_tokens);

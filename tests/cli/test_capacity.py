@@ -199,41 +199,33 @@ class Loading(CapacityCase):
 
 
 class TensorRtSettings(CapacityCase):
-    SETTINGS = "world_size: 2\nmax_batch_size: 6\nmax_seq_len: 4096\nmax_num_tokens: 512\n"
-
-    def test_they_are_defaults_under_the_flags(self):
+    def test_the_limits_count_in_the_verdict_under_the_flags(self):
         card = (*QWEN, "--memory", "24GB")
-        sizes = ("--tp", 2, "--max-sequences", 6, "--max-context", 4096, "--step-tokens", 512)
-        file = self.file(self.SETTINGS)
+        sizes = ("--max-sequences", 6, "--max-context", 4096)
+        file = self.file("max_batch_size: 6\nmax_seq_len: 4096")
         self.assertEqual(fit(*card, *file), fit(*card, *sizes))
-        others = ("--tp", 3, "--max-sequences", 2, "--max-context", 100, "--step-tokens", 64)
+        others = ("--max-sequences", 2, "--max-context", 100)
         self.assertEqual(fit(*card, *file, *others), fit(*card, *others))
         exported = self.scratch / "exported.yaml"
-        plan(*card, *file, "--export", exported)
-        self.assertEqual(fit(*card, "--tp", 2, "--sharding", exported), fit(*card, *sizes))
+        report = INFER.run("plan", *card, *file, "--export", exported).stdout
+        self.assertRegex(report, "max_batch_size .* --max-sequences 6, .* --max-context 4096")
+        self.assertEqual(fit(*card, "--sharding", exported), fit(*card, *sizes))
 
-    def test_stages_and_expert_groups(self):
+    def test_only_flags_and_hardware_set_the_ranks(self):
         file = self.file("world_size: 8\npipeline_parallel_size: 2\nmoe_expert_parallel_size: 2")
-        found = plan(*MOE, *file)
-        self.assertEqual((found["tp"], found["pp"], found["moe_ep"]), (4, 2, 2))
+        said = INFER.run("plan", *MOE, *file).stderr
+        self.assertIn(":1: the plan is for --tp 4, and --tp is 1", said)
+        self.assertIn(":2: the plan is for --pp 2, and --pp is 1", said)
+        for cards, sizes in ("16xH100", (4, 2, 2)), ("2xH100", (2, 1, 2)):
+            found = plan(*MOE, *file, "--hardware", cards)
+            self.assertEqual((found["tp"], found["pp"], found["moe_ep"]), sizes)
 
-    def test_the_cache_config(self):
-        card = (*QWEN, "--memory", "80GB")
-        half = self.file("kv_cache_config: {free_gpu_memory_fraction: 0.5, dtype: fp8}")
-        ratio = fit(*card, *half)["kv_tokens"] / fit(*card)["kv_tokens"]
-        self.assertAlmostEqual(ratio, 0.5, delta=0.03)
-        self.assertIn('skipping "dtype"', INFER.run("plan", *card, *half).stderr)
-        capped = self.file("kv_cache_config: {max_tokens: 1000}")
-        found = fit(*card, *capped, "--max-context", 2000)
-        self.assertIn("kv_cache_config.max_tokens is 1008", found["shortage"])
-        self.assertTrue(fit(*card, *capped, "--max-context", 2000, "--kv-memory", "1GB")["fits"])
-
-    def test_a_run_obeys_them(self):
+    def test_a_run_names_their_flags(self):
+        file = self.file("max_seq_len: 4\nmax_num_tokens: 1\nkv_cache_config: {max_tokens: 1}")
         model = ("--model", FIXTURE.folder, "--device", "cpu", "--json")
-        file = self.file("tensor_parallel_size: 2\nmax_seq_len: 4")
-        done = INFER.run(*model, *file, "--tokens", "1,2", "--max-tokens", 9, "--ignore-eos")
-        self.assertIn("at --tp 2, with a context of 4 tokens", done.stderr)
-        INFER.run(*model, *file, "--tokens", "1,2,3,4,5", "--max-context", 8)
+        said = INFER.run(*model, *file, "--tokens", "1,2,3,4,5", "--max-tokens", 1).stderr
+        for flag in "--max-context 4", "--step-tokens", "--kv-memory":
+            self.assertIn(flag, said)
 
     def test_values_that_we_cannot_obey_leave_the_plan_usable(self):
         file = self.file(

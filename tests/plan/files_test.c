@@ -19,7 +19,7 @@ TEST(every_form_gives_the_same_plan) {
         AUTO_DEPLOY("custom_sharding_config: '', manual_config: " RULES),
         AUTO_DEPLOY("manual_config: {}, custom_sharding_config: " RULES),
         "args: {" AUTO_DEPLOY("manual_config: " RULES) "}",
-        "world_size: 2\nmode: graph\ntransforms:\n  compile_model: {backend: x}\n"
+        "world_size: 1\nmode: graph\ntransforms:\n  compile_model: {backend: x}\n"
         "  detect_sharding: {stage: sharding, manual_config: " RULES "}",
         "{\"tp_plan\": {\"down\": \"gather\"}}",
         "{\n\t\"tp_plan\": {\n\t\t\"down\":\t\"gather\"}}",

@@ -40,15 +40,15 @@ TEST(heads_and_widths_are_dealt_at_every_size) {
         int heads = shapes[i][0], group = heads / shapes[i][1];
         for (int tp = 1; tp <= INFER_MAX_RANKS; tp++) {
             plan_text(with_heads(heads, shapes[i][1]), tp, NULL);
-            infer_range queries[INFER_MAX_RANKS] = {0};
+            const infer_range *queries = last.info->layer_q_heads,
+                              *keys = last.info->layer_kv_heads;
             for (int rank = 0; rank < tp; rank++) {
                 const infer_rank_info *r = &last.info->ranks[rank];
-                queries[rank] = r->q_heads;
-                if (size_of(r->q_heads) > 0)
-                    assert_range(r->kv_heads, r->q_heads.first / group,
-                                 (r->q_heads.end - 1) / group + 1);
+                if (size_of(queries[rank]) > 0)
+                    assert_range(keys[rank], queries[rank].first / group,
+                                 (queries[rank].end - 1) / group + 1);
                 else
-                    assert_int_equal(size_of(r->kv_heads), 0);
+                    assert_int_equal(size_of(keys[rank]), 0);
                 assert_true(size_of(r->q_heads) <= MAX(DIVIDE_UP(heads, tp), heads * 5 / 4 / tp));
                 int cached =
                     tp == 1 ? 2 * shapes[i][1]
@@ -72,9 +72,16 @@ TEST(kv_heads_follow_their_queries) {
     for (int rank = 0; rank < 8; rank++)
         assert_range(last.info->ranks[rank].kv_heads, rank / 2, rank / 2 + 1);
     plan_text(with_heads(9, 3), 2, NULL);
-    assert_range(last.info->ranks[0].q_heads, 0, 5);
-    assert_range(last.info->ranks[0].kv_heads, 0, 2);
+    assert_range(last.info->layer_q_heads[0], 0, 5);
+    assert_range(last.info->layer_kv_heads[0], 0, 2);
+    assert_range(last.info->layer_kv_heads[1], 1, 3);
+}
+
+TEST(a_ranks_heads_are_the_most_in_any_layer) {
+    plan_text(TWO_LAYERS("llama", ", \"num_attention_heads\": 3, \"hidden_size\": 48"), 2, NULL);
+    assert_range(last.info->ranks[0].q_heads, 0, 2);
     assert_range(last.info->ranks[1].kv_heads, 1, 3);
+    assert_int_equal(last.info->layer_q_heads[0].end, last.info->layer_q_heads[1].first);
 }
 
 TEST(no_rank_collects_every_remainder) {
@@ -342,6 +349,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(heads_and_widths_are_dealt_at_every_size),
         cmocka_unit_test(kv_heads_follow_their_queries),
+        cmocka_unit_test(a_ranks_heads_are_the_most_in_any_layer),
         cmocka_unit_test(no_rank_collects_every_remainder),
         cmocka_unit_test(a_tensor_split_sets_each_ranks_share),
         cmocka_unit_test(bad_options_are_refused),

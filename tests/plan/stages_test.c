@@ -85,14 +85,18 @@ TEST(a_plan_file_may_deal_the_layers) {
     assert_quiet();
     make_plan(config, OPTIONS(.tp = 1, .pp = 3, .text = text));
     assert_string_equal(partition(), "4 4 4");
-    assert_logged("plan:2: the plan is for 2 stages, and --pp is 3; skipping pp_partition");
+    assert_logged("plan:2: the plan is for --pp 2, and --pp is 3; skipping pp_partition");
     make_plan(config, OPTIONS(.tp = 1, .text = "pipeline-parallel-size: 4"));
-    assert_logged("plan:1: the plan is for 4 stages, and --pp is 1");
-    assert_refused(config, OPTIONS(.tp = 1, .pp = 2, .text = "pp_partition: [6, 7]"),
-                   "pp_partition has 13 layers, and the model has 12");
-    assert_refused(config, OPTIONS(.tp = 1, .pp = 2, .text = "pp_partition: [12, 0]"),
-                   "each entry of pp_partition must be a whole number from 1");
-    assert_refused(config, OPTIONS(.tp = 1, .text = "pp_partition: 6,6"), "such as [17, 13]");
+    assert_logged("plan:1: the plan is for --pp 4, and --pp is 1");
+    static const char *const skipped[][2] = {
+        {"pp_partition: [6, 7]", "pp_partition has 13 layers, and the model has 12; skipping"},
+        {"pp_partition: [12, 0]", "each entry of pp_partition must be a whole number from 1"},
+        {"pp_partition: 6,6", "such as [17, 13]; skipping"}};
+    for (size_t i = 0; i < COUNT_OF(skipped); i++) {
+        make_plan(config, OPTIONS(.tp = 1, .pp = 2, .text = skipped[i][0]));
+        assert_logged(skipped[i][1]);
+        assert_string_equal(partition(), "6 6");
+    }
 }
 
 int main(void) {

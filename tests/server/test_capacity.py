@@ -10,9 +10,7 @@ from command import IN_FLOAT32
 class Capacity(ServerCase):
     def test_the_log_has_the_plans_figures(self):
         model = self.long_model()
-        settings = model / "trtllm.yaml"
-        settings.write_text("max_batch_size: 3\nmax_seq_len: 100")
-        flags = ("--sharding", settings, "--tp", 2, "--kv-memory", "1MB")
+        flags = ("--max-sequences", 3, "--max-context", 100, "--tp", 2, "--kv-memory", "1MB")
         report = IN_FLOAT32.run("plan", "--model", model, *flags).stdout
         (room,) = re.findall(r"There is (room for \d+ KV tokens .* of 100 tokens at once)", report)
         with serving(model, *flags) as server:

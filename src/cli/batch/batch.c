@@ -141,7 +141,7 @@ static bool open_engine(batch *file, infer_error *error) {
         return false;
     llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
-    int most = loader_max_sequences(llm, DEFAULT_SEQUENCES);
+    int most = given_or(llm->args->max_sequences, DEFAULT_SEQUENCES);
     options.max_sequences = given_or(llm->args->max_sequences, count_sequences(file->lines, most));
     file->most_sequences = (size_t)options.max_sequences * QUEUE_DEPTH;
     file->capacity = MIN(file->total, file->most_sequences);

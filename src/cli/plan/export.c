@@ -105,19 +105,11 @@ static void put_partition(const infer_plan_info *plan, buffer *out) {
     buffer_append_text(out, "]");
 }
 
-static void put_run_settings(const infer_plan_info *plan, buffer *out) {
+static void put_limits(const infer_plan_info *plan, buffer *out) {
     if (plan->max_sequences)
         buffer_format(out, "\nmax_batch_size: %d", plan->max_sequences);
     if (plan->max_context)
         buffer_format(out, "\nmax_seq_len: %d", plan->max_context);
-    if (plan->step_tokens)
-        buffer_format(out, "\nmax_num_tokens: %d", plan->step_tokens);
-    if (plan->kv_tokens || plan->kv_fraction > 0)
-        buffer_append_text(out, "\nkv_cache_config:");
-    if (plan->kv_tokens)
-        buffer_format(out, "\n  max_tokens: %d", plan->kv_tokens);
-    if (plan->kv_fraction > 0)
-        buffer_format(out, "\n  free_gpu_memory_fraction: %.15g", plan->kv_fraction);
 }
 
 static void put_heading(const plan_view *view, buffer *out) {
@@ -141,7 +133,7 @@ static void put_heading(const plan_view *view, buffer *out) {
     if (view->speed && view->speed->search && !args->tensor_split.items && !args->gpus.items)
         buffer_format(out, "\ntensor_parallel_size: %d", view->plan->tp);
     put_partition(view->plan, out);
-    put_run_settings(view->plan, out);
+    put_limits(view->plan, out);
     buffer_append_text(out, "\ntp_plan:\n");
 }
 

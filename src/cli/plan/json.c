@@ -21,8 +21,9 @@ static void put_ranks(const infer_plan_info *plan, buffer *out) {
                       ", \"q_heads\": [%d, %d], \"kv_heads\": [%d, %d]}",
                       i ? "," : "", rank->weight_bytes, rank->kv_bytes_per_token,
                       plan->lasting_kv_bytes[i], rank->state_bytes_per_sequence,
-                      rank->sent_bytes_per_token, rank->q_heads.first, rank->q_heads.end,
-                      rank->kv_heads.first, rank->kv_heads.end);
+                      rank->sent_bytes_per_token, plan->layer_q_heads[i].first,
+                      plan->layer_q_heads[i].end, plan->layer_kv_heads[i].first,
+                      plan->layer_kv_heads[i].end);
     }
     buffer_append_text(out, "],\n");
 }

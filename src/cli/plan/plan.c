@@ -43,7 +43,8 @@ static bool wants_verdict(const settings *args) {
     return args->rank_memory.items || args->device || args->gpus.items;
 }
 
-static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) {
+static bool judge(loader *llm, const plan_view *view, bool advise, infer_fit *fit,
+                  infer_error *error) {
     const settings *args = llm->args;
     int longest = infer_model_describe(llm->model)->max_context;
     if (args->max_context > longest)
@@ -62,7 +63,8 @@ static bool judge(loader *llm, bool advise, infer_fit *fit, infer_error *error) 
 
     llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
-    options.max_sequences = loader_max_sequences(llm, 1);
+    options.max_sequences = view->sequences;
+    options.max_context = given_or(args->max_context, view->plan->max_context);
     infer_fit_options how = {
         .size = sizeof how, .rank_bytes = given ? sizes : NULL, .advise = advise};
     *fit = (infer_fit){.size = sizeof *fit};
@@ -84,14 +86,16 @@ static bool open_view(loader *llm, bool advise, plan_view *view, infer_error *er
     llm->speculates = true;
     if (!loader_open_plan(llm, error))
         return false;
-    *view = (plan_view){.args = llm->args,
-                        .model_name = llm->name,
-                        .model = infer_model_describe(llm->model),
-                        .plan = infer_plan_describe(llm->plan),
-                        .sequences = loader_max_sequences(llm, 1)};
+    const infer_plan_info *plan = infer_plan_describe(llm->plan);
+    *view =
+        (plan_view){.args = llm->args,
+                    .model_name = llm->name,
+                    .model = infer_model_describe(llm->model),
+                    .plan = plan,
+                    .sequences = given_or(llm->args->max_sequences, MAX(plan->max_sequences, 1))};
     if (llm->hardware || wants_verdict(llm->args)) {
         infer_fit *fit = ARENA_NEW(&llm->memory, infer_fit, 1, error);
-        if (!fit || !judge(llm, advise, fit, error))
+        if (!fit || !judge(llm, view, advise, fit, error))
             return false;
         view->fit = fit;
     }

@@ -109,10 +109,10 @@ static void put_slices(const plan_view *view, int rank, bool has_cache, table *r
         table_text(rows, "layers", show_range(plan->stages[stage].layers).text);
     }
     if (view->model->latent_size > 0) {
-        table_text(rows, "MLA heads", show_range(plan->ranks[rank].q_heads).text);
+        table_text(rows, "MLA heads", show_range(plan->layer_q_heads[rank]).text);
     } else if (has_cache) {
-        table_text(rows, "query heads", show_range(plan->ranks[rank].q_heads).text);
-        table_text(rows, "KV heads", show_range(plan->ranks[rank].kv_heads).text);
+        table_text(rows, "query heads", show_range(plan->layer_q_heads[rank]).text);
+        table_text(rows, "KV heads", show_range(plan->layer_kv_heads[rank]).text);
     }
     const infer_module_info *delta = find_module(plan, rank, is_delta);
     plan_axes axes = delta ? plan_axes_of(delta) : (plan_axes){0};

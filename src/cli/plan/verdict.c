@@ -51,8 +51,21 @@ static void put_miss(const plan_view *view, buffer *out) {
                                 "makes it fit.\n");
 }
 
+static void put_file_limits(const plan_view *view, buffer *out) {
+    int sequences = view->args->max_sequences == UNSET ? view->plan->max_sequences : 0;
+    int context = view->args->max_context == UNSET ? view->plan->max_context : 0;
+    if (!sequences && !context)
+        return;
+    buffer_append_text(out, "The plan's");
+    buffer_format(out, sequences ? " max_batch_size stands for --max-sequences %d" : "", sequences);
+    buffer_append_text(out, sequences && context ? ", and its" : "");
+    buffer_format(out, context ? " max_seq_len stands for --max-context %d" : "", context);
+    buffer_append_text(out, ".\n");
+}
+
 void plan_format_verdict(const plan_view *view, buffer *out) {
     const infer_fit *fit = view->fit;
+    put_file_limits(view, out);
     (fit->fits ? put_fitting : put_miss)(view, out);
     for (const infer_remedy *r = fit->remedies; r < fit->remedies + fit->remedy_count; r++) {
         buffer_format(out, "With %s, %s fits", r->change, r->flags);
