@@ -198,6 +198,13 @@ class Loading(CapacityCase):
             self.assertEqual(fit(*job, "--memory", "4GiB"), there, name)
 
 
+class Machines(CapacityCase):
+    def test_each_brings_its_own_memory(self):
+        job = (*QWEN, "--device", "cpu", "--tp", 4)
+        alone, two = (fit(*job, "--machines", count)["rank_bytes"][0] for count in (1, 2))
+        self.assertGreater(two, 1.3 * alone)
+
+
 class TensorRtSettings(CapacityCase):
     def test_the_limits_count_in_the_verdict_under_the_flags(self):
         card = (*QWEN, "--memory", "24GB")

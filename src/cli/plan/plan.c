@@ -43,6 +43,21 @@ static bool wants_verdict(const settings *args) {
     return args->rank_memory.items || args->device || args->gpus.items;
 }
 
+/* The other machines are taken to be like this one. */
+static bool judge_machines(const loader *llm, const infer_engine_options *engine,
+                           const infer_fit_options *how, infer_fit *fit, infer_error *error) {
+    infer_hardware_options here;
+    infer_hardware_options_init(&here, sizeof here);
+    here.engine = engine;
+    here.machines = llm->args->machines;
+    here.untimed = true;
+    infer_hardware *hardware = NULL;
+    bool ok = infer_hardware_open(&here, &hardware, error) == INFER_OK &&
+              infer_hardware_capacity(hardware, llm->plan, engine, how, fit, error) == INFER_OK;
+    infer_hardware_close(hardware);
+    return ok;
+}
+
 static bool judge(loader *llm, const plan_view *view, bool advise, infer_fit *fit,
                   infer_error *error) {
     const settings *args = llm->args;
@@ -71,6 +86,8 @@ static bool judge(loader *llm, const plan_view *view, bool advise, infer_fit *fi
     if (is_described)
         return infer_hardware_capacity(llm->hardware, llm->plan, &options, &how, fit, error) ==
                INFER_OK;
+    if (!given && args->machines > 1)
+        return judge_machines(llm, &options, &how, fit, error);
     return infer_plan_capacity(llm->plan, &options, &how, fit, error) == INFER_OK;
 }
 
@@ -87,6 +104,10 @@ static bool open_view(loader *llm, bool advise, plan_view *view, infer_error *er
     if (!loader_open_plan(llm, error))
         return false;
     const infer_plan_info *plan = infer_plan_describe(llm->plan);
+    if (llm->args->machines > plan_rank_count(plan))
+        return FAIL(error, INFER_ERROR_ARGUMENT,
+                    "%d machines need a rank each, and the plan has %d; give --tp or --pp",
+                    llm->args->machines, plan_rank_count(plan));
     *view =
         (plan_view){.args = llm->args,
                     .model_name = llm->name,
