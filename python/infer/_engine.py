@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _structs as c
 from ._files import VOCABULARIES
-from ._hardware import choose_here
+from ._hardware import check_objective, choose_here
 from ._machines import follow, is_follower, meeting
 from ._model import Model, add_draft_model
 from ._native import CALLBACKS, call, lib, logger, string, take_text, take_tokens
@@ -19,7 +19,7 @@ from ._progress import ProgressBar
 from ._prompts import Prompt
 from ._scope import Scope
 from ._values import c_array, c_string, utf8
-from .errors import ArgumentError, Error, FileError, UnsupportedError
+from .errors import Error, FileError, UnsupportedError
 
 
 class Engine(Scope):
@@ -40,6 +40,7 @@ class Engine(Scope):
 
     def lead(self, name: object, settings: Mapping[str, Any], machines: c_void_p) -> None:
         """Whatever can be refused without the weights is, before they are downloaded."""
+        check_objective(settings)
         options = engine_options(settings)
         options.machines = machines
         seed = settings.get("seed")
@@ -50,8 +51,6 @@ class Engine(Scope):
         if settings.get("tp") == "auto":
             settings = {**settings, **choose_here(model, options, settings)}
             choose_gpus(options, settings)
-        elif "objective" in settings:
-            raise ArgumentError('objective needs tp="auto"')
         self.plan = model.plan(plan_options(settings))
         options.max_sequences = settings.get("max_sequences", DEFAULT_SEQUENCES)
         self.open_tokenizer()

@@ -12,7 +12,8 @@ from ._values import assign, c_enum, c_string, to_json
 from .errors import ArgumentError
 from .plans import Candidate, Estimate, Search, copied
 
-# Without max_context, tp="auto" wants room for this context, and times a short exchange.
+# These are the command's, in src/cli/hardware.c. Without max_context, tp="auto" wants room for
+# this context, and times a short exchange.
 ROOMY_CONTEXT, PROMPT_TOKENS, NEW_TOKENS = 8192, 512, 64
 ALIKE = 1.05  # memories that are this close get equal shares
 
@@ -39,15 +40,19 @@ class Hardware:
             raise ArgumentError(f"device is {device!r}, and the hardware has {gpus}")
 
     def all_devices(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings for a rank on each device, with shares that follow their memory."""
+        """A rank on each device, unless sizes are given, with shares that follow their memory."""
         if "tensor_split" in settings:
             return {}
         info, plan = self.info, plan_options(settings)
         count = self.engine.gpu_count * info.machines or info.device_count
-        tp = plan.tp if "tp" in settings else max(count // max(plan.pp, 1), 1)
-        if not (tp > 0 and 0 < tp * plan.pp <= c.MAX_RANKS):
+        files_tp, files_pp = c_int(), c_int()
+        plan.callbacks = c.infer_callbacks()  # planning repeats the file's warnings
+        call(lib.infer_plan_file_sizes, byref(plan), byref(files_tp), byref(files_pp))
+        pp = plan.pp if "pp" in settings else files_pp.value or 1
+        tp = plan.tp if "tp" in settings else files_tp.value or max(count // max(pp, 1), 1)
+        if not (tp > 0 and 0 < tp * pp <= c.MAX_RANKS):
             return {"tp": tp}  # for the planner to refuse
-        places = (c_int * (tp * plan.pp))()
+        places = (c_int * (tp * pp))()
         call(lib.infer_hardware_place, self.handle, len(places), byref(self.engine), places)
         sizes = [info.devices[place].memory_bytes / 2**30 for place in places]
         if not info.on_gpu or max(sizes) <= ALIKE * min(sizes):
@@ -95,6 +100,11 @@ class Hardware:
         return chosen.settings
 
 
+def check_objective(settings: Mapping[str, Any]) -> None:
+    if "objective" in settings and settings.get("tp") != "auto":
+        raise ArgumentError('objective needs tp="auto"')
+
+
 def choose_here(model: Model, engine: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that tp="auto" stands for on this machine."""
     roomy, work = type(engine).from_buffer_copy(engine), c.infer_workload()
@@ -103,7 +113,9 @@ def choose_here(model: Model, engine: Any, settings: Mapping[str, Any]) -> dict[
         roomy.max_context = context
         work.prompt_tokens, work.new_tokens = PROMPT_TOKENS, NEW_TOKENS
     here = Hardware(model, roomy, "here", machines=settings.get("machines", 1), untimed=True)
-    return here.choose(settings, work)
+    chosen = here.choose(settings, work)
+    chosen.pop("max_sequences", None)  # the batch that was judged, and not one to load for
+    return chosen
 
 
 def read_estimate(estimate: Any) -> Estimate:
@@ -137,6 +149,8 @@ def read_candidate(candidate: Any) -> Candidate:
         settings.pop("sharding_text", None)
     if engine.gpu_count:
         settings["gpus"] = engine.gpus[: engine.gpu_count]
+    if engine.max_sequences > 1:
+        settings["max_sequences"] = engine.max_sequences
     if candidate.machines > 1:
         settings["machines"] = candidate.machines
     estimate = read_estimate(candidate.estimate.contents)

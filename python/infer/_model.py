@@ -74,7 +74,12 @@ class Model:
 
 def add_draft_model(scope: Scope, engine: Any, settings: Mapping[str, Any]) -> Model | None:
     """Plans it for an engine's options, if they use one. It shares only two of the plan's."""
-    if "draft_model" not in settings or ENUMS["INFER_SPECULATE_"][engine.speculate] != "auto":
+    if "draft_model" not in settings:
+        if "draft_tp" in settings or "draft_gpus" in settings:
+            raise ArgumentError("draft_tp and draft_gpus need draft_model")
+        return None
+    if (mode := ENUMS["INFER_SPECULATE_"][engine.speculate]) != "auto":
+        logger.warning("draft_model has no effect, as speculation is %r", mode)
         return None
     access = same_names(settings, "download_dir", "hf_token", "local_files_only")
     draft = Model(scope, settings["draft_model"], access, samples=False)

@@ -43,6 +43,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "infer_plan_close": (None, P),
     "infer_plan_describe": (POINTER(c.infer_plan_info), P),
     "infer_plan_model_name": (c_int, P, P, P),
+    "infer_plan_file_sizes": (c_int, P, P, P, P),
     "infer_fit_options_init": (None, P, c_size_t),
     "infer_plan_capacity": (c_int, P, P, P, P, P),
     "infer_hardware_options_init": (None, P, c_size_t),

@@ -7,7 +7,7 @@ from ctypes import byref, c_uint64, c_void_p, sizeof
 from typing import TYPE_CHECKING, Any
 
 from . import _structs as c
-from ._hardware import Hardware
+from ._hardware import Hardware, check_objective
 from ._model import Model, add_draft_model
 from ._native import call, lib, options
 from ._options import choose_gpus, engine_options, plan_options
@@ -100,6 +100,7 @@ def plan(
     with contextlib.closing(Scope()) as scope:
         asked = Question(scope, model, settings)
         known, is_automatic = asked.settings, asked.settings.get("tp") == "auto"
+        check_objective(known)
         if memory is not None and (hardware is not None or is_automatic):
             raise ArgumentError("memory gives no speeds; give hardware alone, as in '8xH100:70GB'")
         sizes = [] if memory is None else read_memory(memory, known)

@@ -76,6 +76,15 @@ class Plans(unittest.TestCase):
         rate = wanted["estimate"]["decode_tokens_per_s"]
         self.assertAlmostEqual(plan.estimate.decode_tokens_per_s / rate, 1, 3)
 
+    def test_a_plan_files_sizes_hold_on_described_hardware(self):
+        for sizes, settings, wanted in (
+            ({"tensor_parallel_size": 2}, {}, (2, 2)),
+            ({"pipeline_parallel_size": 2}, {}, (4, 8)),
+            ({"pipeline_parallel_size": 2}, {"pp": 4}, (2, 8)),
+        ):
+            plan = infer.plan(SHAPE, hardware="8xH100", sharding=sizes, **settings)
+            self.assertEqual((plan.tp, len(plan.ranks)), wanted)
+
     def test_the_search_is_the_commands(self):
         found = infer.search(SHAPE, hardware="4xRTX3060", objective="throughput")
         wanted = planned("--hardware", "4xRTX3060", "--search", "--objective", "throughput")
@@ -85,6 +94,11 @@ class Plans(unittest.TestCase):
         )
         automatic = infer.plan(SHAPE, hardware="4xRTX3060", tp="auto", objective="throughput")
         self.assertEqual(automatic.ranks, plan.ranks)
+        best = found.candidates[0]
+        self.assertEqual(best.settings["max_sequences"], best.estimate.batch)
+        self.assertEqual(automatic.estimate, best.estimate)
+        self.assertEqual(automatic.fit.kv_tokens, wanted["fit"]["kv_tokens"])
+        self.assertRaises(infer.ArgumentError, infer.plan, SHAPE, objective="throughput")
         missed = infer.search(SHAPE, hardware="RTX3060")
         self.assertEqual((missed.candidates, missed.nearest.settings["tp"]), ([], 1))
 

@@ -238,6 +238,7 @@ class Settings(unittest.TestCase):
             (infer.ArgumentError, "one share for each", {"tp": 3, "tensor_split": [1, 2]}),
             (infer.ArgumentError, "one of 'auto', 'cpu'", {"device": "tpu"}),
             (infer.ArgumentError, "is not quantized", {"quantization": "awq"}),
+            (infer.ArgumentError, "need draft_model", {"draft_tp": 2}),
             (infer.UnsupportedError, "enable_lora=True", {"enable_lora": True}),
             (infer.FileError, "no-such.yaml", {"sharding": Path("no-such.yaml")}),
             (infer.FileError, "no model folder", {"model": Path("owner/name")}),
