@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _structs as c
-from ._files import VOCABULARIES
+from ._files import TEMPLATE, VOCABULARIES
 from ._hardware import check_objective, choose_here
 from ._machines import follow, is_follower, meeting
 from ._model import Model, add_draft_model
@@ -96,10 +96,16 @@ class Engine(Scope):
                 raise
             self.no_chat = copy.copy(failure)
         if not self.chat and not self.no_chat:
-            self.no_chat = UnsupportedError(
-                f"{self.model.files.name} has no chat template; use generate(), or give the LLM "
-                "one as chat_template"
+            self.no_chat = self.explain_no_template()
+
+    def explain_no_template(self) -> Error:
+        files, advice = self.model.files, "or give the LLM one as chat_template"
+        if TEMPLATE in files.unanswered:
+            return FileError(
+                f"the cache has no chat template for {files.name}, and the hub has not said that "
+                f"there is none; fetch it with `infer pull`, {advice}"
             )
+        return UnsupportedError(f"{files.name} has no chat template; use generate(), {advice}")
 
     def open_engine(self, options: Any, progress: bool | None) -> c_void_p:
         bar = ProgressBar(progress, desc="loading", unit="B", unit_scale=True, leave=False)

@@ -1,4 +1,7 @@
-"""A model's files: a folder, or those of a model on the hub that the command would fetch."""
+"""A model's files: a folder, or those of a model on the hub that the command would fetch.
+
+The choice of files follows src/hub/hub.c, and a test compares the two.
+"""
 
 import json
 import os
@@ -13,6 +16,7 @@ from ._values import c_string, wrong_type
 from .errors import ArgumentError, FileError
 
 CONFIG = "config.json"
+TEMPLATE = "chat_template.jinja"
 TOKENIZER = "tokenizer.json"
 VOCABULARIES = (TOKENIZER, "tiktoken.model", "tekken.json")
 WEIGHTS = "model.safetensors"
@@ -26,6 +30,7 @@ class Folder:
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
         self.path = path
+        self.unanswered: set[str] = set()  # files that the model may have, though they are not here
 
     def has(self, *files: str) -> bool:
         return any((self.path / file).exists() for file in files)
@@ -134,6 +139,7 @@ class HubModel(Folder):
         self.warn_without(file, why)
 
     def warn_without(self, file: str, why: str) -> None:
+        self.unanswered.add(file)
         logger.warning("going on without %s, which %s may have: %s", file, self.name, why)
 
     def read(self, file: str) -> dict[str, Any]:
@@ -165,7 +171,7 @@ class HubModel(Folder):
         self.fetch("tokenizer_config.json")
         config = self.read("tokenizer_config.json")
         has_template = "chat_template" in config or self.has("chat_template.json")
-        if self.fetch("chat_template.jinja", dispensable=cached and has_template):
+        if self.fetch(TEMPLATE, dispensable=cached and has_template):
             self.fetch("additional_chat_templates/tool_use.jinja", dispensable=cached)
         else:
             self.fetch("chat_template.json", dispensable=cached)

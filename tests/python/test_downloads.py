@@ -89,6 +89,11 @@ class Downloads(HubCase):
         done = self.python(f"refusal({NAME!r}, local_files_only=True)")
         self.assertRegex(done.stdout, "^FileError .*template.jinja")
 
+    def test_a_template_that_may_exist_is_not_said_to_be_absent(self):
+        self.hub.file_refusals["chat_template.jinja"] = (404, {})
+        done = self.python(f"print({LOAD}._engine.no_chat)")
+        self.assertIn("the hub has not said that there is none", done.stdout)
+
     def test_refusals(self):
         self.hub.files[INDEX] = b'{"weight_map": {"a": "../../a.safetensors"}}'
         lines = [
