@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
-from ._values import known_keywords, to_json, wrong_type
+from ._values import to_json, wrong_type
 from .errors import ArgumentError
-from .sampling_params import ALIASES, Sampling, SamplingParams, Template
+from .sampling_params import Sampling, SamplingParams, Template, read_options
 
 CONSTRAINTS = ("json_schema", "regex", "choice", "response_format", "structured_outputs")
 NO_LIMIT = 2**31 - 1
@@ -67,7 +67,7 @@ def is_list(value: object) -> bool:
 def merged(fields: Fields, options: Mapping[str, object], is_chat: bool) -> Fields:
     if not options:
         return fields
-    return Fields({**fields.options, **known_keywords(options, KEYWORDS[is_chat], ALIASES)})
+    return Fields({**fields.options, **read_options(options, KEYWORDS[is_chat])})
 
 
 def read_prompt(item: object, fields: Fields, is_chat: bool) -> Prompt:
@@ -104,7 +104,7 @@ class Batch:
         self, prompts: object, params: object, options: Mapping[str, object], is_chat: bool
     ) -> None:
         self.is_chat = is_chat
-        self.keywords = known_keywords(options, KEYWORDS[is_chat], ALIASES)
+        self.keywords = read_options(options, KEYWORDS[is_chat])
         prompts = as_list(prompts)
         self.is_single = isinstance(prompts, str | bytes | Mapping) or not isinstance(
             prompts, Iterable
@@ -122,7 +122,7 @@ class Batch:
         own = vars(params) if isinstance(params, SamplingParams) else params or {}
         if not isinstance(own, Mapping):
             raise wrong_type("sampling_params", "a SamplingParams, a dict or a list of them", own)
-        return Fields({**known_keywords(own, KEYWORDS[self.is_chat], ALIASES), **self.keywords})
+        return Fields({**read_options(own, KEYWORDS[self.is_chat]), **self.keywords})
 
     def all_fields(self, params: Any) -> Iterator[Fields]:
         if not is_list(params):

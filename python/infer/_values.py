@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ._native import lib
 from ._structs import ENUMS
-from .errors import ArgumentError
+from .errors import ArgumentError, UnsupportedError
 
 
 def wrong_type(name: str, wanted: str, value: object) -> TypeError:
@@ -34,6 +34,14 @@ def known_keywords(
             raise TypeError(f"{own!r} is given twice, under two of its names")
         renamed[own] = value
     return renamed
+
+
+def check_granted(given: Mapping[str, object], only: Mapping[str, tuple[object, ...]]) -> None:
+    """For keywords of other libraries, of which infer grants only some values."""
+    for name, values in only.items():
+        if given.get(name) not in (None, *values):
+            advice = f", or give {' or '.join(map(repr, values))}" if values else ""
+            raise UnsupportedError(f"{name}={given[name]!r} is not supported; leave it out{advice}")
 
 
 def utf8(name: str, text: str) -> bytes:

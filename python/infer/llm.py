@@ -191,9 +191,7 @@ class LLM:
         stream: bool,
         is_chat: bool,
     ) -> object:
-        progress = options.pop("progress", self._progress)
-        if not options.pop("use_tqdm", True):
-            progress = False
+        progress = options.pop("progress", options.pop("use_tqdm", self._progress))
         raise_errors = options.pop("raise_errors", True)
         batch = Batch(prompts, params, options, is_chat)
         self._engine.check_health()

@@ -1,10 +1,10 @@
 """The options of a request. They are the fields of a line of `infer --prompts`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from ._values import known_keywords
+from ._values import check_granted, known_keywords
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,6 +49,7 @@ class Sampling(TypedDict, total=False):
     num_return_sequences: int | None
     schema: Mapping[str, Any] | str | type | None
     choices: Sequence[str] | None
+    stop_strings: str | Sequence[str] | None
 
 
 class Template(TypedDict, total=False):
@@ -81,11 +82,33 @@ ALIASES = {
     "num_return_sequences": "n",
     "schema": "json_schema",
     "choices": "choice",
+    "stop_strings": "stop",
 }
+# vLLM's and transformers' options that change nothing here.
+WITHOUT_EFFECT = ("pad_token_id", "use_cache", "detokenize", "spaces_between_special_tokens")
+# And those of which only None and these values are granted.
+ONLY: dict[str, tuple[object, ...]] = {
+    "best_of": (1,),
+    "num_beams": (1,),
+    "no_repeat_ngram_size": (0,),
+    "include_stop_str_in_output": (False,),
+    "bad_words": ([],),
+    "logits_processors": ([],),
+    "allowed_token_ids": (),
+    "truncate_prompt_tokens": (),
+    "lora_request": (),
+}
+
+
+def read_options(given: Mapping[str, object], known: Collection[str]) -> dict[str, Any]:
+    """Those that are `known`, under our own names."""
+    options = known_keywords(given, {*known, *WITHOUT_EFFECT, *ONLY}, ALIASES)
+    check_granted(options, ONLY)
+    return {name: value for name, value in options.items() if name in known}
 
 
 class SamplingParams(SimpleNamespace):
     """vLLM's way to give the same options. It has only the attributes that were set."""
 
     def __init__(self, **options: "Unpack[Sampling]") -> None:
-        super().__init__(**known_keywords(options, Sampling.__annotations__, ALIASES))
+        super().__init__(**read_options(options, Sampling.__annotations__))

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from ._native import logger
-from ._values import known_keywords, wrong_type
-from .errors import UnsupportedError
+from ._values import check_granted, known_keywords, wrong_type
 
 StrPath = str | os.PathLike[str]
 
@@ -84,6 +83,7 @@ ALIASES = {
     "enforce_eager": "gpu_plain",
     "cache_dir": "download_dir",
     "token": "hf_token",
+    "torch_dtype": "dtype",
 }
 # vLLM's keywords that ask for what infer does anyway, or tune a part that it does not have.
 WITHOUT_EFFECT = (
@@ -106,6 +106,7 @@ ONLY = {
     "cpu_offload_gb": (0,),
     "enable_lora": (False,),
     "skip_tokenizer_init": (False,),
+    "device_map": ("auto",),
 }
 
 
@@ -131,12 +132,7 @@ def read_settings(model: object, given: Mapping[str, object]) -> dict[str, Any]:
     if "speculative_config" in settings:
         mapped = read_speculative_config(settings["speculative_config"])
         settings = {name: value for name, value in mapped.items() if value is not None} | settings
-    for name in only.keys() & settings.keys():
-        if settings[name] not in only[name]:
-            granted = " or ".join(map(repr, only[name]))
-            raise UnsupportedError(
-                f"{name}={settings[name]!r} is not supported; leave it out, or give {granted}"
-            )
+    check_granted(settings, only)
     if settings.get("load_format") == "dummy":
         settings["random_weights"] = True
     if settings.get("disable_custom_all_reduce"):

@@ -129,6 +129,16 @@ class Replies(unittest.TestCase):
             short, endless = llm.generate(["a", [5] * 700], each)
             self.assertEqual((len(short.tokens), endless.finish_reason), (2, "context"))
 
+    def test_other_libraries_options_that_ask_for_nothing(self):
+        params = infer.SamplingParams(best_of=1, bad_words=[], include_stop_str_in_output=False)
+        idle = {"pad_token_id": 0, "num_beams": 1, "lora_request": None}
+        self.assertEqual(
+            self.llm.generate("a", params, **idle, **GREEDY).tokens,
+            self.llm.generate("a", **GREEDY).tokens,
+        )
+        reply = self.llm.generate("a", choice=["ab"], stop_strings=["b"])
+        self.assertEqual((reply.text, reply.stop_reason), ("a", "b"))
+
     def test_the_llms_seed_repeats_a_run(self):
         def run():
             with infer.LLM(MODEL, device="cpu", seed=4, deterministic=True) as llm:
@@ -208,6 +218,8 @@ class Replies(unittest.TestCase):
             (TypeError, "did you mean 'temperature'", "a", {"temprature": 0}),
             (TypeError, "'tools' is not a keyword", "a", {"tools": []}),
             (TypeError, "given twice", "a", {"max_tokens": 1, "max_new_tokens": 2}),
+            (infer.UnsupportedError, "num_beams=4", "a", {"num_beams": 4}),
+            (infer.UnsupportedError, "lora_request", "a", {"lora_request": object()}),
             (TypeError, "not bytes", b"a", {}),
             (TypeError, "for chat", QUESTION[0], {}),
             (infer.ArgumentError, "lone surrogate", "a\ud800", {}),
