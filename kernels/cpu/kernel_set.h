@@ -60,7 +60,7 @@ enum {
 enum {
     FILTER_CHANNELS = 256, /* in one call of `convolve` */
     SCAN_ROWS = 4,         /* in one call of `scan` */
-    DELTA_ROWS = 6,        /* in one call of `delta` */
+    DELTA_ROWS = 16,       /* in one call of `delta` */
 };
 
 /* Some channels of a convolution. */
@@ -142,7 +142,6 @@ typedef struct {
     /* One row, with its SiLU. `inputs` has a row for each tap. */
     void (*convolve)(float *out, const float *const *inputs, const filter *block);
     void (*scan)(const scan_head *head, const scan_row *rows, int count);
-    /* The exception to the rule on bits: DELTA_ROWS rows may round otherwise than fewer do. */
     void (*delta)(const delta_head *head, const delta_row *rows, int count);
 } kernel_set;
 

@@ -1,5 +1,4 @@
 /* What models with windows or recurrent layers take from the cache, and how much a pool holds. */
-#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -32,8 +31,7 @@ static infer_request_options request_for(int length, int reply) {
     return request;
 }
 
-/* The answer must be, bit for bit, that of an engine which has seen nothing before. But
- * DeltaNet's last bits depend on where its steps begin. */
+/* The answer must be, bit for bit, that of an engine which has seen nothing before. */
 static answer ask(const test_engine *llm, const char *model, int length) {
     infer_request_options request = request_for(length, REPLY);
     answer got = test_engine_run(llm, &request);
@@ -43,8 +41,7 @@ static answer ask(const test_engine *llm, const char *model, int length) {
     answer wanted = test_engine_run(&fresh, &request);
     test_engine_close(&fresh);
     assert_same_tokens(&got, &wanted);
-    for (int i = 0; i < REPLY; i++)
-        assert_true(fabsf(got.logprobs[i] - wanted.logprobs[i]) <= (model == DELTANET ? 1e-5F : 0));
+    assert_memory_equal(got.logprobs, wanted.logprobs, REPLY * sizeof *got.logprobs);
     return got;
 }
 

@@ -48,7 +48,6 @@ static device_group *open_group(const group_options *options, infer_error *error
         .own = own,
         .peers = others,
         .threads = threads,
-        .deterministic = options->switches.deterministic,
         .spin = threads <= cores,
     };
     for (int first = 0; first < group->ranks; first += group->stage_ranks) {

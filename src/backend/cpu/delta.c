@@ -1,5 +1,5 @@
 /* Gated DeltaNet in two passes over each sequence's rows: the convolutions, and then each value
- * head, a chunk of rows at a time. */
+ * head, a few rows at a time. */
 #include "backend/cpu/mixer.h"
 
 enum { Q, K, V };
@@ -57,17 +57,13 @@ static void norm_and_gate(const delta_job *job, int head, int row) {
 
 static void run_rows(const delta_job *job, const mixer_task *task, const delta_head *head,
                      int first, int end) {
-    /* A row's bits depend on its place in a chunk, and so on where its step began. */
-    bool one_by_one =
-        job->self->group->deterministic || batch_decodes(&job->self->step, task->sequence);
-    int chunk = one_by_one ? 1 : DELTA_ROWS;
     float rate = expf(job->args->a_log[task->index]);
-    for (; first < end; first += chunk) {
+    for (; first < end; first += DELTA_ROWS) {
         delta_row rows[DELTA_ROWS];
-        int count = MIN(chunk, end - first);
+        int count = MIN(DELTA_ROWS, end - first);
         for (int i = 0; i < count; i++)
             rows[i] = prepare_row(job, task, rate, first + i);
-        for (int row = result_row(task, first + chunk); row < MIN(first + 2 * chunk, end); row++)
+        for (int row = result_row(task, first + count); row < MIN(first + 2 * count, end); row++)
             prefetch_row(job, task, row);
         job->self->kernels->delta(head, rows, count);
         for (int row = result_row(task, first); row < first + count; row++)

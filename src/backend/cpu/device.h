@@ -28,7 +28,6 @@ typedef struct {
     infer_range own; /* the ranks on this machine, which share `threads` */
     int threads;
     peers *peers;
-    bool deterministic;
     bool spin; /* as for event_wait */
     atomic_bool aborted;
     cpu_stage stages[INFER_MAX_RANKS];
