@@ -22,7 +22,7 @@ static const bound FLOAT32_BOUND = {2e-4, 1, 1e-4, 0x1p-18};
 static const bound ROUNDED_BOUND = {0x1p-4, 0.85, 8 * 0x1p-8, 0x1p-7};
 
 /* As the fixtures' worst row is held to twice that of transformers in bfloat16. */
-enum { NOISY_RUNS = 32, NOISE_ALLOWANCE = 2 };
+enum { NOISY_RUNS = 64, NOISE_ALLOWANCE = 2 };
 
 static double rms_of(const float *values, int count) {
     double squares = 0;
@@ -88,7 +88,8 @@ static bool find_spread(review *r, infer_error *error) {
     static transcript noisy;
     bool ok = true;
     for (int run = 0; ok && !r->has_spread && run < NOISY_RUNS; run++) {
-        noise_set(r->limit->noise, run);
+        /* Norms give only half of the matmuls' inputs, so the later runs stand for the rest too. */
+        noise_set(r->limit->noise * (run < NOISY_RUNS / 2 ? 1 : M_SQRT2), run);
         ok = run_scoring(r->plain, r->got, &noisy, error);
         for (int at = 0; at < noisy.logit_rows; at++) {
             const float *row = noisy.logits[at], *exact = r->scored->logits[at];
