@@ -65,8 +65,8 @@ static void put_file_limits(const plan_view *view, buffer *out) {
 
 void plan_format_verdict(const plan_view *view, buffer *out) {
     const infer_fit *fit = view->fit;
-    put_file_limits(view, out);
     (fit->fits ? put_fitting : put_miss)(view, out);
+    put_file_limits(view, out);
     for (const infer_remedy *r = fit->remedies; r < fit->remedies + fit->remedy_count; r++) {
         buffer_format(out, "With %s, %s fits", r->change, r->flags);
         if (r->kv_tokens >= 0)
