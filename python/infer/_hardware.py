@@ -48,16 +48,19 @@ class Hardware:
         files_tp, files_pp = c_int(), c_int()
         plan.callbacks = c.infer_callbacks()  # planning repeats the file's warnings
         call(lib.infer_plan_file_sizes, byref(plan), byref(files_tp), byref(files_pp))
+        if info.on_gpu and max(files_tp.value, 1) * max(files_pp.value, 1) > count:
+            files_tp.value = files_pp.value = 0  # planning then says what the file asked for
         pp = plan.pp if "pp" in settings else files_pp.value or 1
         tp = plan.tp if "tp" in settings else files_tp.value or max(count // max(pp, 1), 1)
+        sizes = {"tp": tp, "pp": pp}
         if not (tp > 0 and 0 < tp * pp <= c.MAX_RANKS):
-            return {"tp": tp}  # for the planner to refuse
+            return sizes  # for the planner to refuse
         places = (c_int * (tp * pp))()
         call(lib.infer_hardware_place, self.handle, len(places), byref(self.engine), places)
-        sizes = [info.devices[place].memory_bytes / 2**30 for place in places]
-        if not info.on_gpu or max(sizes) <= ALIKE * min(sizes):
-            return {"tp": tp}
-        return {"tp": tp, "tensor_split": [round(size) if size >= 8 else size for size in sizes]}
+        shares = [info.devices[place].memory_bytes / 2**30 for place in places]
+        if not info.on_gpu or max(shares) <= ALIKE * min(shares):
+            return sizes
+        return {**sizes, "tensor_split": [round(each) if each >= 8 else each for each in shares]}
 
     def estimate(self, plan: object, work: Any) -> Estimate:
         found = c.infer_estimate(size=sizeof(c.infer_estimate))

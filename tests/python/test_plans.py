@@ -81,6 +81,7 @@ class Plans(unittest.TestCase):
             ({"tensor_parallel_size": 2}, {}, (2, 2)),
             ({"pipeline_parallel_size": 2}, {}, (4, 8)),
             ({"pipeline_parallel_size": 2}, {"pp": 4}, (2, 8)),
+            ({"tensor_parallel_size": 16}, {}, (8, 8)),
         ):
             plan = infer.plan(SHAPE, hardware="8xH100", sharding=sizes, **settings)
             self.assertEqual((plan.tp, len(plan.ranks)), wanted)
