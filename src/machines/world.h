@@ -8,7 +8,8 @@
 #include "backend/peers.h"
 #include "machines/mailbox.h"
 
-enum { CHANNEL_ORDERS = PEER_CHANNELS, CHANNEL_REPLIES };
+/* A trial's counts go to the caller's thread, while the engine's may be waiting for a reply. */
+enum { CHANNEL_ORDERS = PEER_CHANNELS, CHANNEL_REPLIES, CHANNEL_COUNTS };
 
 /* Meeting the others may take this many times the timeout. */
 enum { MEETING_TIMEOUTS = 6 };

@@ -207,6 +207,36 @@ TEST(a_trial_counts_the_work_of_every_machine) {
     test_engine_close(&llm);
 }
 
+/* The caller then waits for the counts, while the loop waits for a step's results. */
+static bool end_trials_early(infer_engine *engine, void *context, infer_error *error) {
+    scenario *self = context;
+    self->trial.size = sizeof self->trial;
+    bool ok = true;
+    for (int i = 0; ok && i < REQUESTS; i++) {
+        int32_t prompt[LONG_PROMPT];
+        infer_request_options options = make_request(i, prompt);
+        infer_request *request = NULL;
+        const infer_output *first;
+        infer_engine_begin_trial(engine, 1, false);
+        ok = infer_request_submit(engine, &options, &request, error) == INFER_OK &&
+             infer_request_next(request, -1, &first, error) == INFER_OK;
+        infer_engine_end_trial(engine, &self->trial);
+        ok = ok && collect(request, &self->answers[i], error);
+        infer_request_close(request);
+    }
+    return ok;
+}
+
+TEST(a_trial_may_end_with_steps_in_flight) {
+    test_engine llm = open_plan(DENSE, 1, 2, false);
+    scenario early = scenario_of(&llm);
+    early.use = end_trials_early;
+    run_well(&early, 2);
+    for (int i = 0; i < REQUESTS; i++)
+        assert_int_equal(early.answers[i].count, NEW_TOKENS - 1);
+    test_engine_close(&llm);
+}
+
 /* ---- Agreement ---- */
 
 TEST(the_machine_with_least_memory_sets_the_pool) {
@@ -285,6 +315,7 @@ int main(void) {
         cmocka_unit_test(a_deterministic_plan_gives_one_machines_bits),
         cmocka_unit_test(sums_across_machines_give_one_machines_answers),
         cmocka_unit_test(a_trial_counts_the_work_of_every_machine),
+        cmocka_unit_test(a_trial_may_end_with_steps_in_flight),
         cmocka_unit_test(the_machine_with_least_memory_sets_the_pool),
         cmocka_unit_test(a_difference_is_named_on_every_machine),
         cmocka_unit_test(followers_that_lose_each_other_end_all),

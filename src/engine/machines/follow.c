@@ -246,7 +246,8 @@ static bool send_counts(follower *self, infer_error *error) {
             *work = (infer_op_work){0};
         }
     }
-    return reply(self, &(message_part){&counted, sizeof counted}, 1, error);
+    message_part whole = {&counted, sizeof counted};
+    return world_send(self->world, 0, CHANNEL_COUNTS, &whole, 1, error);
 }
 
 static bool obey(follower *self, message got, bool *closed, infer_error *error) {

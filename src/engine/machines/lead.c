@@ -47,7 +47,8 @@ static bool refuse_reply(followers *self, int from, message got, infer_error *er
 
 static bool take_reply(followers *self, int from, message_kind kind, size_t least_bytes,
                        message *got, infer_error *error) {
-    return world_receive(self->world, from, CHANNEL_REPLIES, (wait_manner){0}, got, error) &&
+    int channel = kind == REPLY_COUNTED ? CHANNEL_COUNTS : CHANNEL_REPLIES;
+    return world_receive(self->world, from, channel, (wait_manner){0}, got, error) &&
            (message_is(*got, kind, least_bytes) || refuse_reply(self, from, *got, error));
 }
 

@@ -30,7 +30,7 @@ void followers_discard_pages(followers *self, runtime *own, infer_range pages);
 /* They count the work of the steps that follow, if those are `in_trial`. */
 void followers_set_timing(followers *self, runtime *own, timing what, bool in_trial);
 
-/* While the engine is idle: adds what they have counted to this machine's counts. */
+/* From any thread: adds what they have counted to this machine's counts. */
 void followers_add_work(followers *self, infer_trial *trial);
 
 /* ---- The end ---- */

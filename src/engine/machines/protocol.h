@@ -7,7 +7,7 @@
  *     ORDER_START, with a batch     REPLY_OBSERVED for each block, if there is an observer
  *     ORDER_FINISH                  REPLY_FINISHED, if it has the results or there is an observer
  *     ORDER_DISCARD
- *     ORDER_COUNT                   REPLY_COUNTED
+ *     ORDER_COUNT                   REPLY_COUNTED, on a channel of its own
  *     ORDER_CLOSE                   REPLY_CLOSED
  *
  * Orders to start, finish and discard are the first's own calls of its runtime, in their order. So
