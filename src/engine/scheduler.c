@@ -155,8 +155,9 @@ static void admit_waiting(scheduler *self) {
 
 /* ---- Steps ---- */
 
+/* None while an earlier step of it runs, as that step's commit would roll them back. */
 int scheduler_most_drafts(const scheduler *self, const sequence *s) {
-    if (!s->replying || s->length - s->computed != 1 || scheduler_in_flight(self, s))
+    if (!s->replying || s->length - s->computed != 1 || s->committed < s->computed)
         return 0;
     if (!self->limits.recurrent)
         return MAX_DRAFTS;

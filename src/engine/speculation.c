@@ -115,10 +115,13 @@ static bool gather_offers(infer_engine *self, int coming) {
 
 /* ---- Before a step ---- */
 
-static void set_drafts(sequence *s, const int32_t *tokens, int count) {
+/* A draft model's guesses may be from before a preemption, when there was more room. */
+static void set_drafts(const draft_candidate *c, const int32_t *tokens, int count) {
+    sequence *s = &c->request->sequence;
     infer_error ignored; /* the buffer keeps it, for the request's next token */
     s->drafts = 0;
-    while (s->drafts < count && sequence_put(s, s->length + s->drafts, tokens[s->drafts], &ignored))
+    while (s->drafts < MIN(count, c->most) &&
+           sequence_put(s, s->length + s->drafts, tokens[s->drafts], &ignored))
         s->drafts++;
 }
 
@@ -131,7 +134,7 @@ static void take_given_drafts(infer_engine *self) {
         history past = {sequence_tokens(s), s->length, c->request->prompt_length};
         int32_t tokens[MAX_DRAFTS];
         if (c->most > 0)
-            set_drafts(s, tokens, self->draft(self->draft_user, past, tokens, c->most));
+            set_drafts(c, tokens, self->draft(self->draft_user, past, tokens, c->most));
     }
 }
 
@@ -145,7 +148,7 @@ bool speculation_propose(infer_engine *self, infer_error *error) {
         return false;
     tuner_choose(&spec->choice, spec->lengths);
     for (int i = 0; i < spec->choice.sequences; i++)
-        set_drafts(&spec->candidates[i].request->sequence, spec->offers[i].tokens,
+        set_drafts(&spec->candidates[i], spec->offers[i].tokens,
                    spec->fixed_tokens ? spec->offers[i].count : spec->lengths[i]);
     return true;
 }

@@ -244,6 +244,19 @@ TEST(a_twin_does_not_wait_for_a_prompt_that_left) {
     assert_true(twin->running);
 }
 
+/* On a GPU, the next step may be scheduled before this one is committed. */
+TEST(a_resumed_reply_takes_no_drafts_while_its_earlier_rows_run) {
+    start(ROWS, PLENTY);
+    sequence *s = add(ROWS + 1, 1);
+    s->replying = true;
+    scheduler_next_step(&schedule);
+    scheduler_advance(&schedule);
+    assert_int_equal(s->length - s->computed, 1);
+    assert_int_equal(scheduler_most_drafts(&schedule, s), 0);
+    scheduler_commit(&schedule, s, s->computed);
+    assert_int_equal(scheduler_most_drafts(&schedule, s), MAX_DRAFTS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lone_prompt_gets_whole_steps_at_any_depth),
@@ -261,6 +274,7 @@ int main(void) {
         cmocka_unit_test(a_page_that_was_given_to_another_is_not_shared),
         cmocka_unit_test(prompts_that_arrive_together_compute_their_common_start_once),
         cmocka_unit_test(a_twin_does_not_wait_for_a_prompt_that_left),
+        cmocka_unit_test(a_resumed_reply_takes_no_drafts_while_its_earlier_rows_run),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     arena_free(&memory);
