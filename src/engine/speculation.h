@@ -81,6 +81,10 @@ void speculation_forget(infer_engine *self, infer_request *request);
 
 /* ---- text_drafts.c ---- */
 
+/* Of all running requests' lookups. The KV pool does not bound them, as requests may share pages.
+ */
+enum { MOST_LOOKUP_TOKENS = 1 << 21 };
+
 /* Reads what is new in the running sequences' texts, and learns from it. */
 void text_drafts_read(infer_engine *self);
 guesses text_drafts_guess(infer_request *request, int most);

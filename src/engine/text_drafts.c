@@ -28,21 +28,26 @@ hit_rate drafts_learn(open_guesses *self, const infer_request *request) {
 }
 
 void text_drafts_read(infer_engine *self) {
-    int allowance = MOST_READ_AT_ONCE;
+    int allowance = MOST_READ_AT_ONCE, room = MOST_LOOKUP_TOKENS;
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
         infer_request *request = request_of(s);
         if (!request->drafts && request_room(request, s->length) > 1)
             request->drafts = calloc(1, sizeof *request->drafts);
         if (!request->drafts)
             continue;
+        drafts_learn(&request->drafts->from_text, request);
         lookup *text = &request->drafts->text;
+        if (s->length > room) {
+            lookup_free(text);
+            continue;
+        }
+        room -= s->length;
         int known = s->length - (sequence_tokens(s)[s->length - 1] < 0);
         int count = MIN(known, text->text.length + MAX(allowance, 1 + MAX_DRAFTS));
         allowance -= MIN(count - text->text.length, allowance);
         infer_error ignored;
         if (!lookup_read(text, sequence_tokens(s), count, request->prompt_length, &ignored))
             lookup_free(text);
-        drafts_learn(&request->drafts->from_text, request);
     }
 }
 

@@ -1,5 +1,6 @@
 /* Draft tokens, from a source that knows the plain reply and spoils some of it. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "engine/engine.h"
@@ -208,6 +209,31 @@ TEST(a_request_that_fails_among_right_drafts_leaves_once) {
     test_engine_close(&llm);
 }
 
+TEST(the_oldest_texts_that_fit_have_lookups) {
+    static const int lengths[] = {MOST_LOOKUP_TOKENS - PROMPT - 1, 2 * PROMPT, PROMPT};
+    static infer_engine engine = {.info.max_context = 2 * MOST_LOOKUP_TOKENS};
+    static infer_request requests[COUNT_OF(lengths)];
+    void *zeros = calloc(MOST_LOOKUP_TOKENS, sizeof(int32_t));
+    assert_non_null(zeros);
+    TAILQ_INIT(&engine.scheduler.running);
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        requests[i] = (infer_request){.sequence = {.tokens.data = zeros, .length = lengths[i]},
+                                      .engine = &engine,
+                                      .options.max_tokens = -1};
+        TAILQ_INSERT_TAIL(&engine.scheduler.running, &requests[i].sequence, link);
+    }
+    text_drafts_read(&engine);
+    assert_int_equal(requests[1].drafts->text.text.length, 0);
+    assert_int_equal(requests[2].drafts->text.text.length, PROMPT);
+    requests[0].sequence.length += 2;
+    text_drafts_read(&engine);
+    assert_true(requests[0].drafts->text.text.length > 0);
+    assert_int_equal(requests[2].drafts->text.text.length, 0);
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        speculation_forget(&engine, &requests[i]);
+    free(zeros);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(drafts_change_the_number_of_steps_and_no_token),
@@ -217,6 +243,7 @@ int main(void) {
         cmocka_unit_test(an_end_token_among_right_drafts_ends_the_reply),
         cmocka_unit_test(a_page_with_a_rejected_token_is_never_shared),
         cmocka_unit_test(a_request_that_fails_among_right_drafts_leaves_once),
+        cmocka_unit_test(the_oldest_texts_that_fit_have_lookups),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
