@@ -178,6 +178,7 @@ void engine_accept(infer_engine *self, const engine_step *step, const step_entry
     size_t row = (size_t)entry->first_output, width = (size_t)self->model->info.vocab_size;
     const infer_request_options *o = &request->options;
     request->draft_tokens += (size_t)entry->drafts;
+    bool has_masks = !request->matcher || !matcher_refuses_drafts(request->matcher);
     for (int position = entry->end - entry->outputs; position < entry->end; position++, row++) {
         infer_error error;
         bool ok = results.tokens[row] != SAMPLE_NOT_FINITE ||
@@ -190,7 +191,7 @@ void engine_accept(infer_engine *self, const engine_step *step, const step_entry
         int32_t draft = position + 1 < entry->end ? sequence_tokens(s)[position + 1] : -1;
         if (ok && o->max_tokens != 0)
             ok = append_token(request, position, &output, &error);
-        bool was_drafted = ok && draft >= 0 && output.token == draft;
+        bool was_drafted = ok && has_masks && draft >= 0 && output.token == draft;
         bool goes_on = was_drafted && output.finish == INFER_FINISH_NONE;
         if (was_drafted)
             count_right_draft(self, step, goes_on);

@@ -79,7 +79,7 @@ static bool leads_to_live_term(search *self, int32_t index) {
     return false;
 }
 
-/* It settles the whole path that it finds, or else every term that it saw. */
+/* It settles the whole path that it finds, or else every term that it saw, unless it fails. */
 static term_life search_from(term_store *s, term_id id) {
     search self = {.store = s, .number = ++s->searches};
     enqueue(&self, (visit){id, -1});
@@ -90,7 +90,7 @@ static term_life search_from(term_store *s, term_id id) {
     }
     for (int32_t at = found; at >= 0; at = visit_at(&self, at).parent)
         s->terms[visit_at(&self, at).id].life = LIFE_LIVE;
-    for (size_t at = 0; found < 0 && at < self.visits.length / sizeof(visit); at++)
+    for (size_t at = 0; found < 0 && !s->failed && at < self.visits.length / sizeof(visit); at++)
         s->terms[visit_at(&self, (int32_t)at).id].life = LIFE_DEAD;
     buffer_free(&self.visits);
     buffer_free(&self.queue);
@@ -125,6 +125,8 @@ bool term_is_live(term_store *s, term_id id) {
             term_id top = s->stack[s->stack_count - 1], part = NOTHING;
             term_life life = s->terms[top].life;
             life = life == LIFE_UNKNOWN ? settle(s, top, &part) : life;
+            if (s->failed)
+                break; /* the verdict may be wrong, and a copy of the store would keep it */
             s->terms[top].life = (uint8_t)life;
             if (life == LIFE_UNKNOWN)
                 store_push(s, part);

@@ -28,7 +28,7 @@ struct matcher {
     state_id plain_character; /* matches one character of a plain token */
     int32_t first_terms;
     bool drops_space; /* the next token is the first of a text */
-    bool done;
+    bool done, refuses_drafts;
     buffer text;     /* the reply so far, for its keys */
     uint32_t *masks; /* [KEPT_MASKS + 1][mask_words]; the last is scratch */
     state_id mask_states[KEPT_MASKS];
@@ -53,21 +53,28 @@ static term_id allow_for_dropped_space(term_store *store, term_id whole) {
     return grammar_either(store, unspaced, grammar_then(store, space, whole));
 }
 
-static void start_machine(matcher *self, const term_store *from, term_id id) {
+static void start_machine(matcher *self, const term_store *from, term_id id, bool drops_space) {
     automaton *machine = &self->machine;
     memset(self->mask_states, 0, sizeof self->mask_states);
     if (!automaton_init(machine, from, &id, &self->failure))
         return;
-    id = self->drops_space ? allow_for_dropped_space(&machine->store, id) : id;
+    id = drops_space ? allow_for_dropped_space(&machine->store, id) : id;
     self->state = automaton_state(machine, id);
     self->plain_character = automaton_state(machine, plain_character(&machine->store));
     self->first_terms = machine->store.count;
 }
 
+/* From the current term alone. */
+static void restart_machine(matcher *self) {
+    automaton old = self->machine;
+    start_machine(self, &old.store, old.states[self->state].id, false);
+    automaton_free(&old);
+}
+
 /* Not before it is needed, so that requests in a queue share their constraint. */
 static bool is_ready(matcher *self) {
     if (self->unstarted) {
-        start_machine(self, &self->unstarted->store, self->unstarted->whole);
+        start_machine(self, &self->unstarted->store, self->unstarted->whole, self->drops_space);
         infer_constraint_close(self->unstarted);
         self->unstarted = NULL;
         self->masks = malloc((KEPT_MASKS + 1) * self->vocabulary->mask_words * sizeof *self->masks);
@@ -103,6 +110,16 @@ static state_id follow_drafts(matcher *self, token_ids drafts) {
     for (int i = 0; i < drafts.count; i++)
         state = follow(self, state, vocabulary_text(self->vocabulary, drafts.ids[i]));
     return state;
+}
+
+/* Takes the text back to `length`. The reply may never go where its drafts did, so a failure there
+ * ends only the drafts. */
+static void leave_drafts(matcher *self, size_t length) {
+    buffer_truncate(&self->text, length);
+    if (self->machine.store.failed) {
+        self->refuses_drafts = true;
+        restart_machine(self);
+    }
 }
 
 static state_id try_token(matcher *self, state_id state, int32_t token) {
@@ -256,7 +273,7 @@ void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *m
     const token_vocabulary *vocabulary = self->vocabulary;
     term_store *store = &self->machine.store;
     size_t words = vocabulary->mask_words, length = self->text.length;
-    if (!is_ready(self))
+    if (!is_ready(self) || (drafts.count > 0 && self->refuses_drafts))
         return;
     state_id state = follow_drafts(self, drafts);
     uint32_t *allowed = self->masks + KEPT_MASKS * words;
@@ -270,7 +287,8 @@ void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *m
         if (!store->failed)
             intersect(mask, allowed, words);
     }
-    buffer_truncate(&self->text, length);
+    if (drafts.count > 0)
+        leave_drafts(self, length);
 }
 
 /* ---- The reply's own course ---- */
@@ -306,11 +324,10 @@ static bool can_go_on(automaton *machine, state_id state) {
 }
 
 static void forget_old_states(matcher *self) {
-    automaton old = self->machine;
-    if (old.count < MAX_KEPT_STATES && old.store.count < self->first_terms + MAX_NEW_TERMS)
-        return;
-    start_machine(self, &old.store, old.states[self->state].id);
-    automaton_free(&old);
+    const automaton *machine = &self->machine;
+    if (machine->count >= MAX_KEPT_STATES ||
+        machine->store.count >= self->first_terms + MAX_NEW_TERMS)
+        restart_machine(self);
 }
 
 bool matcher_advance(matcher *self, int32_t token, infer_error *error) {
@@ -336,11 +353,18 @@ bool matcher_is_done(const matcher *self) {
 
 /* ---- Drafts ---- */
 
+bool matcher_refuses_drafts(const matcher *self) {
+    return self->refuses_drafts;
+}
+
 bool matcher_goes_on(matcher *self, token_ids drafts) {
+    if (self->refuses_drafts || !is_ready(self))
+        return false;
     size_t length = self->text.length;
-    state_id state = is_ready(self) ? follow_drafts(self, drafts) : DEAD_STATE;
-    buffer_truncate(&self->text, length);
-    return state != DEAD_STATE && can_go_on(&self->machine, state);
+    state_id state = follow_drafts(self, drafts);
+    bool goes_on = state != DEAD_STATE && can_go_on(&self->machine, state);
+    leave_drafts(self, length);
+    return goes_on;
 }
 
 /* Where white space may come before `next`. Indented text gets a guess only after a colon. */
@@ -392,15 +416,17 @@ static size_t follow_forced(matcher *self, state_id state) {
 }
 
 forced_token matcher_find_forced(matcher *self, token_ids drafts) {
-    size_t length = self->text.length;
-    state_id state = is_ready(self) ? follow_drafts(self, drafts) : DEAD_STATE;
-    size_t start = self->text.length, sure = follow_forced(self, state);
     forced_token found = {.token = -1};
+    if (self->refuses_drafts || !is_ready(self))
+        return found;
+    size_t length = self->text.length;
+    state_id state = follow_drafts(self, drafts);
+    size_t start = self->text.length, sure = follow_forced(self, state);
     if (self->text.length > start) {
         span text = span_part(span_of_buffer(&self->text), start, self->text.length);
         found.token = vocabulary_longest_token(self->vocabulary, text);
         found.is_sure = vocabulary_text(self->vocabulary, found.token).length < sure;
     }
-    buffer_truncate(&self->text, length);
+    leave_drafts(self, length);
     return found;
 }

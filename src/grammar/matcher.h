@@ -18,8 +18,12 @@ void matcher_close(matcher *self);
 
 /* Clears the bit of each token that cannot follow the reply so far and the drafts. One of `ends`
  * can only follow a complete reply, or complete it as a special token. After a failure, or a draft
- * that is not allowed, the mask stays as it is; matcher_advance reports the failure. */
+ * that is not allowed, the mask stays as it is; matcher_advance reports a failure that had no
+ * drafts. */
 void matcher_narrow(matcher *self, token_ids drafts, token_ids ends, uint32_t *mask);
+
+/* True once it has failed on some drafts. No mask after a draft can be relied on then. */
+bool matcher_refuses_drafts(const matcher *self);
 
 /* Whether the drafts may follow the reply so far, and something may follow them. */
 bool matcher_goes_on(matcher *self, token_ids drafts);

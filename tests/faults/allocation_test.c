@@ -244,7 +244,7 @@ static int close_tokenizer(void **state __attribute__((unused))) {
     return 0;
 }
 
-/* Each token is the first that is allowed. */
+/* Each token is the first that is allowed. A failure on a draft must change no mask. */
 static bool follow_constraint(scenario_data *self) {
     static const char schema[] =
         "{\"$defs\": {\"a\": {\"$id\": \"a\", \"pattern\": \"^(?!b)[a-c]\", \"maxLength\": 2}},"
@@ -267,6 +267,11 @@ static bool follow_constraint(scenario_data *self) {
         while (!mask_allows(mask, token))
             token++;
         note(self, mask, sizeof mask);
+        int32_t last = VOCABULARY - 1;
+        while (!mask_allows(mask, last))
+            last--;
+        matcher_narrow(m, (token_ids){&last, 1}, (token_ids){0}, mask);
+        matcher_find_forced(m, (token_ids){&token, 1});
         ok = matcher_advance(m, token, error);
     }
     matcher_close(m);

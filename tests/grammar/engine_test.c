@@ -121,6 +121,55 @@ TEST(the_tokens_that_a_constraint_forces_are_drafts) {
     infer_constraint_close(constraint);
 }
 
+static int32_t token_of(char byte) {
+    int32_t *tokens;
+    size_t count;
+    infer_error error;
+    assert_ok(!infer_tokenize_bare(bytes, &byte, 1, &tokens, &count, &error), &error);
+    int32_t token = tokens[count - 1];
+    infer_free(tokens);
+    return token;
+}
+
+static int draft_one_token(void *user, history past, int32_t *drafts, int most) {
+    (void)past;
+    (void)most;
+    drafts[0] = *(const int32_t *)user;
+    return 1;
+}
+
+/* It is past the limit on work to find out that no "d" can follow a "c". */
+TEST(a_limit_that_only_drafts_reach_ends_no_reply) {
+    static const char schema[] = "{\"type\": \"string\", \"maxLength\": 999999, "
+                                 "\"pattern\": \"^(bbb|c|cd(a{1000}){1000})$\"}";
+    infer_constraint_options options;
+    infer_constraint_options_init(&options, sizeof options);
+    options.json_schema = schema;
+    options.json_schema_length = sizeof schema - 1;
+    infer_constraint *constraint;
+    infer_error error;
+    assert_ok(!infer_constraint_create(&options, &constraint, &error), &error);
+    int32_t c = token_of('c');
+    infer_request_options request = constrained(constraint, 0);
+    request.logit_bias = (infer_logit_bias[]){{token_of('b'), 100}, {token_of('"'), 50}};
+    request.logit_bias_count = 2;
+    test_engine llm = open_engine(1, exact_options());
+    answer wanted = test_engine_run(&llm, &request);
+    assert_int_equal(wanted.finish, INFER_FINISH_COMPLETE);
+    llm.engine->draft = draft_one_token;
+    llm.engine->draft_user = &c;
+    answer got = test_engine_run(&llm, &request);
+    assert_same_tokens(&got, &wanted);
+    assert_int_equal(got.finish, INFER_FINISH_COMPLETE);
+
+    /* A reply that goes there itself fails, although its draft was right. */
+    request.logit_bias = (infer_logit_bias[]){{c, 100}, {token_of('"'), 50}};
+    assert_int_equal(infer_generate(llm.engine, &request, NULL, NULL, &error),
+                     INFER_ERROR_UNSUPPORTED);
+    infer_constraint_close(constraint);
+    test_engine_close(&llm);
+}
+
 static void assert_forced(matcher *m, const char *text, const char *next, bool is_sure) {
     int32_t *tokens, *wanted;
     size_t count, one;
@@ -234,6 +283,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_batch_rank_draft_or_preemption_changes_a_reply),
         cmocka_unit_test(the_tokens_that_a_constraint_forces_are_drafts),
+        cmocka_unit_test(a_limit_that_only_drafts_reach_ends_no_reply),
         cmocka_unit_test(optional_space_is_guessed_as_json_has_it),
         cmocka_unit_test(a_reply_ends_only_when_it_is_complete),
         cmocka_unit_test(markup_may_have_special_tokens_and_end_with_an_end_token),
