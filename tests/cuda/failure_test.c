@@ -35,16 +35,16 @@ static bool all_succeed(trial *run, bool succeeded, const infer_error *error) {
     return !failed;
 }
 
-static bool queue_step(trial *run, device *self, comm *peers, float *values, infer_error *error) {
+static bool queue_step(trial *run, device *self, comm *ranks, float *values, infer_error *error) {
     static const infer_range held[RANKS] = {{0, 1}, {1, 2}};
     const float ones[FLOATS] = {1, 1, 1, 1, 1, 1, 1, 1};
     if (!run->cuda->write(self, values, ones, sizeof ones, error))
         return false;
     for (int i = 0; i < run->reductions; i++)
-        if (!peers->all_reduce(peers, values, 1, false, error))
+        if (!ranks->all_reduce(ranks, values, 1, false, error))
             return false;
     gather_args args = {{values, 1, 1}, {values + 1, RANKS, RANKS}, held};
-    return peers->all_gather(peers, &args, 1, error);
+    return ranks->all_gather(ranks, &args, 1, error);
 }
 
 static bool check_step(trial *run, device *self, const float *values, infer_error *error) {
@@ -54,19 +54,19 @@ static bool check_step(trial *run, device *self, const float *values, infer_erro
             FAIL(error, INFER_ERROR_NUMERIC, "a wrong sum: %g", got[RANKS]));
 }
 
-static void run_step(trial *run, device *self, comm *peers, float *values) {
+static void run_step(trial *run, device *self, comm *ranks, float *values) {
     infer_error error;
     if (run->loses_messages) {
-        oneshot_links *links = &run->group->ranks[peers->rank]->oneshot;
+        oneshot_links *links = &run->group->ranks[ranks->rank]->oneshot;
         links->timeout_nanoseconds = 1000000;
-        if (peers->rank == 1)
+        if (ranks->rank == 1)
             links->inboxes[0] = links->inbox;
     }
     uint64_t allocations = sim_get_trace().allocations;
-    if (!all_succeed(run, queue_step(run, self, peers, values, &error), &error))
+    if (!all_succeed(run, queue_step(run, self, ranks, values, &error), &error))
         return;
     all_succeed(run, check_step(run, self, values, &error), &error);
-    if (peers->rank == 0)
+    if (ranks->rank == 0)
         run->step_allocations = sim_get_trace().allocations - allocations;
 }
 
@@ -78,9 +78,9 @@ static void *run_rank(void *argument) {
     device *self = run->cuda->attach(run->group, rank, &limits, &error);
     float *values = self ? run->cuda->allocate(self, FLOATS * sizeof(float), &error) : NULL;
     if (all_succeed(run, values, &error)) {
-        comm *peers = run->cuda->connect(self, &error);
-        if (all_succeed(run, peers, &error) && peers)
-            run_step(run, self, peers, values);
+        comm *ranks = run->cuda->connect(self, &error);
+        if (all_succeed(run, ranks, &error) && ranks)
+            run_step(run, self, ranks, values);
     }
     if (self)
         run->cuda->detach(self);

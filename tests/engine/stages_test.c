@@ -35,10 +35,10 @@ bool __wrap_runtime_finish(runtime *self, step_results *results, infer_error *er
     return __real_runtime_finish(self, results, error);
 }
 
-bool __wrap_cpu_receive(comm *self, const stage_message *message, int rows, infer_error *error) {
+bool __wrap_cpu_receive(comm *self, const stage_message *sent, int rows, infer_error *error) {
     if (atomic_fetch_sub(&messages_until_failure, 1) == 1)
         return FAIL(error, INFER_ERROR_DEVICE, "planted");
-    return __real_cpu_receive(self, message, rows, error);
+    return __real_cpu_receive(self, sent, rows, error);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
