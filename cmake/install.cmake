@@ -2,7 +2,7 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-set(summary "Tensor-parallel inference for Hugging Face models, in one process")
+set(summary "Tensor-parallel inference for Hugging Face models")
 
 # The command is linked again for installing. To make room for an edit at install time, CMake would
 # pad the search path of build/infer with empty entries, which load libraries from the working folder.

@@ -17,7 +17,7 @@ const command commands[] = {
      "  infer run-batch -i requests.jsonl -o results.jsonl --resume\n"},
     {"pull", PULL, run_pull, "Download a model or bring it up to date, and print its folder",
      "  infer pull HuggingFaceTB/SmolLM2-360M-Instruct\n"},
-    {"serve", SERVE, run_serve, "Answer OpenAI's HTTP API",
+    {"serve", SERVE, run_serve, "Answer OpenAI's and Anthropic's HTTP APIs",
      "  infer serve --tp 2\n"
      "  INFER_API_KEY=secret infer serve ./my-model --host 0.0.0.0 --port 8080\n"},
     {"plan", PLAN, run_plan, "Show what each rank holds, from config.json alone",

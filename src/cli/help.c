@@ -6,7 +6,7 @@
 enum { HELP_COLUMN = 30 };
 
 static void print_commands(void) {
-    puts("infer runs a Hugging Face model across several GPUs or CPU cores, in one process.\n\n"
+    puts("infer runs a Hugging Face model across GPUs or CPU cores, on one machine or several.\n\n"
          "Usage: infer [COMMAND] [MODEL] [FLAGS]\n\n"
          "Commands (each has its own --help):");
     for (const command *each = commands; each->name; each++)

@@ -12,7 +12,8 @@ static const char opening[] =
     "[\\fICOMMAND\\fR] [\\fIMODEL\\fR] [\\fIFLAGS\\fR]\n"
     ".SH DESCRIPTION\n"
     ".B infer\n"
-    "splits a model's weights between ranks, as a plan directs, and runs them in one process.\n"
+    "splits a model's weights between ranks, as a plan directs, and runs them on GPUs or CPU "
+    "cores.\n"
     "With no command it generates, and on a terminal with no prompt it chats.\n"
     "Results go to standard output; notes, progress and errors go to standard error.\n";
 
