@@ -139,7 +139,7 @@ static bool copies_all_gather(gpu_rank *self, int count, infer_error *error) {
 /* Kernels that start early would take room that the other ranks on a shared GPU need. */
 gpu_queue oneshot_queue(const gpu_rank *self) {
     gpu_queue queue = self->queue;
-    if (ranks_per_gpu(self->group) > 1)
+    if (self->group->ranks_per_gpu > 1)
         queue.fast &= ~PATH_BIT(FAST_PDL);
     return queue;
 }

@@ -1,5 +1,5 @@
-/* Finds the GPUs of one engine, and holds what the ranks of each stage share. backend.h has the
- * contracts of the cuda_* functions in this folder. */
+/* What the ranks of each stage share. backend.h has the contracts of the cuda_* functions in this
+ * folder. */
 #pragma once
 
 #include <pthread.h>
@@ -8,20 +8,11 @@
 #include "base/handoff.h"
 #include "base/numbers.h"
 #include "cuda/fast_paths.h"
+#include "gpus.h"
 #include "libraries.h"
 
 #define ONESHOT_REMEDY "; use --allreduce nccl"
 #define FALLBACK_NOTE "all collectives go through NCCL: "
-
-typedef struct {
-    int number; /* CUDA's */
-    int major, minor;
-    char model[100], bus[16];
-    size_t free_bytes, total_bytes; /* 0 until it is measured */
-} gpu_facts;
-
-/* CUDA's versions are 1000 * major + 10 * minor. */
-#define VERSION_PARTS(code) (code) / 1000, (code) % 1000 / 10
 
 /* What the self-check found on one GPU. */
 typedef struct {
@@ -44,12 +35,12 @@ typedef struct {
 typedef struct {
     int stage, stages;
     int world; /* its ranks, which are numbered from 0 here */
-    infer_range
-        own; /* those on this machine, which may be none; arrays have entries only for them */
+    /* Those on this machine, which may be none. The arrays have entries only for them. */
+    infer_range own;
     peers *peers;
-    int sharers;    /* the most ranks, of all stages, on one GPU */
-    int gpu_count;  /* in use */
-    int first_used; /* how many of those no earlier stage has */
+    int ranks_per_gpu; /* the most, of all stages */
+    int gpu_count;     /* in use */
+    int first_used;    /* how many of those no earlier stage has */
     gpu_facts gpus[INFER_MAX_RANKS];
     gpu_switches switches;
     fast_paths fast; /* as chosen; launch code tests each rank's copy, in its gpu_queue */
@@ -74,20 +65,6 @@ typedef struct {
     uint32_t *abort_flag; /* oneshot_links.abort_flag, for as long as rank 0 has one */
 } gpu_group;
 
-enum { OLDEST_MAJOR = 8 };
-
-/* Runs a query on all the subjects, of `bytes` each, in parallel and with a deadline. It reports
- * the first error. */
-typedef bool query(void *subject, infer_error *error);
-bool query_driver(const char *task, query *ask, void *subjects, size_t bytes, int count,
-                  infer_error *error);
-
-/* Those with these numbers, or with none, all that are usable. Returns how many; 0 on failure. */
-int find_all_gpus(const int *numbers, int count, gpu_facts *gpus, infer_error *error);
-
-/* Fails, with the reason, unless the driver works and some GPU is new enough. */
-bool any_gpu_is_usable(infer_error *error);
-
 static inline const gpu_facts *gpu_of(const gpu_group *group, int rank) {
     return &group->gpus[rank % group->gpu_count];
 }
@@ -111,14 +88,10 @@ static inline bool is_first_here(const gpu_group *group) {
     return group->stage == 0 || group[-1].own.first == group[-1].own.end;
 }
 
-static inline int ranks_per_gpu(const gpu_group *group) {
-    return group->sharers;
-}
-
 static inline gpu_setup setup_of(const gpu_group *group) {
     return (gpu_setup){.world = group->world,
                        .stages = group->stages,
-                       .ranks_per_gpu = ranks_per_gpu(group),
+                       .ranks_per_gpu = group->ranks_per_gpu,
                        .nccl = group->nccl.loaded,
                        .oneshot = group->switches.oneshot,
                        .deterministic = group->switches.deterministic,

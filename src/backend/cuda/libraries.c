@@ -52,7 +52,7 @@ bool watch_gives_up(call_watch *self, double elapsed, double timeout) {
 #define OLDEST_VERSION NCCL_VERSION(2, 18, 0)
 
 #define VERSION_FORMAT "%d.%d.%d"
-#define VERSION_PARTS(code) (code) / 10000, (code) / 100 % 100, (code) % 100
+#define NCCL_VERSION_PARTS(code) (code) / 10000, (code) / 100 % 100, (code) % 100
 #define INSTALL_ADVICE                                                                             \
     "install NCCL 2.18 or later (libnccl2, or the Python package's cuda extra), add its folder "   \
     "to LD_LIBRARY_PATH, or use one GPU"
@@ -75,9 +75,9 @@ bool nccl_load(nccl_library *nccl, const infer_callbacks *callbacks, infer_error
     nccl->path = dladdr(nccl->GetVersion, &place) ? place.dli_fname : "libnccl.so.2";
     if (nccl->GetVersion(&nccl->version) != ncclSuccess || nccl->version < OLDEST_VERSION)
         return FAIL(error, INFER_ERROR_DEVICE, "%s is NCCL " VERSION_FORMAT "; " INSTALL_ADVICE,
-                    nccl->path, VERSION_PARTS(nccl->version));
+                    nccl->path, NCCL_VERSION_PARTS(nccl->version));
     log_line(callbacks, INFER_LOG_DETAIL, "NCCL " VERSION_FORMAT " from %s",
-             VERSION_PARTS(nccl->version), nccl->path);
+             NCCL_VERSION_PARTS(nccl->version), nccl->path);
     nccl->loaded = true;
     return true;
 }
@@ -92,6 +92,6 @@ bool nccl_succeeded(const nccl_library *nccl, int gpu, ncclResult_t result, infe
     const char *detail = nccl->GetLastError(NULL);
     return FAIL(error, INFER_ERROR_DEVICE,
                 "GPU %d: NCCL " VERSION_FORMAT " (%s) failed: %s%s%.300s; %s" NVLS_ADVICE, gpu,
-                VERSION_PARTS(nccl->version), nccl->path, nccl->GetErrorString(result),
+                NCCL_VERSION_PARTS(nccl->version), nccl->path, nccl->GetErrorString(result),
                 *detail ? ": " : "", detail, advice);
 }

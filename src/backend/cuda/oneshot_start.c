@@ -14,7 +14,7 @@ static bool count_blocks(gpu_rank *self, infer_error *error) {
     int processors = 0;
     if (!RANK_OK(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, self->gpu)))
         return false;
-    int sharers = ranks_per_gpu(self->group);
+    int sharers = self->group->ranks_per_gpu;
     self->oneshot.blocks = MIN(DIVIDE_UP(processors / 2, sharers), ONESHOT_MOST_BLOCKS);
     return processors >= MAX(sharers, 2) ||
            FAIL(error, INFER_ERROR_UNSUPPORTED,

@@ -113,7 +113,7 @@ static bool oneshot_is_healthy(const gpu_rank *self, infer_error *error) {
     const oneshot_links *links = &self->oneshot;
     if (!links->abort_flag || !__atomic_load_n(links->abort_flag, __ATOMIC_SEQ_CST))
         return true;
-    const char *cause = ranks_per_gpu(self->group) > 1
+    const char *cause = self->group->ranks_per_gpu > 1
                             ? "ranks share a GPU, and CUDA need not run their kernels at once"
                             : "peer access may be broken, or the ranks cannot run at once";
     bool is_in_use = self->oneshot_most.two_shot > 0;

@@ -2,9 +2,13 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+#include "gpus.h"
+#include "libraries.h"
+#include "query.h"
+
 typedef struct {
-    int count;
-    gpu_facts gpus[INFER_MAX_RANKS];
+    gpu_list taken;
     gpu_survey found[INFER_MAX_RANKS];
 } survey_list;
 
@@ -46,15 +50,15 @@ static bool survey_rates(const gpu_facts *gpu, gpu_survey *found, infer_error *e
 /* CUDA does not name a link. NVLink carries native atomics, and PCIe does not. */
 static bool survey_all(void *subject, infer_error *error) {
     survey_list *list = subject;
-    for (int i = 0; i < list->count; i++) {
-        int own = list->gpus[i].number;
-        if (!survey_rates(&list->gpus[i], &list->found[i], error))
+    for (int i = 0; i < list->taken.count; i++) {
+        int own = list->taken.gpus[i].number;
+        if (!survey_rates(&list->taken.gpus[i], &list->found[i], error))
             return false;
-        for (int j = 0, atomics = 1; j < list->count; j++) {
+        for (int j = 0, atomics = 1; j < list->taken.count; j++) {
             if (j != i &&
                 !CUDA_OK(own,
                          cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported,
-                                                   own, list->gpus[j].number),
+                                                   own, list->taken.gpus[j].number),
                          error))
                 return false;
             list->found[i].has_nvlink &= atomics != 0;
@@ -65,10 +69,10 @@ static bool survey_all(void *subject, infer_error *error) {
 
 int cuda_survey(const int *gpus, int gpu_count, gpu_survey *found, infer_error *error) {
     survey_list list = {0};
-    list.count = find_all_gpus(gpus, gpu_count, list.gpus, error);
-    if (list.count == 0 ||
+    group_options all = {.ranks = INFER_MAX_RANKS, .gpus = gpus, .gpu_count = gpu_count};
+    if (!choose_gpus(&list.taken, &all, error) ||
         !query_driver("CUDA's query of the GPUs' rates", survey_all, &list, sizeof list, 1, error))
         return 0;
-    memcpy(found, list.found, (size_t)list.count * sizeof *found);
-    return list.count;
+    memcpy(found, list.found, (size_t)list.taken.count * sizeof *found);
+    return list.taken.count;
 }

@@ -1,6 +1,6 @@
 /* What the driver says of the GPUs' speed and links, for estimates. */
 #pragma once
 
-#include "group.h"
+#include "backend/backend.h"
 
 int cuda_survey(const int *gpus, int gpu_count, gpu_survey *found, infer_error *error);
