@@ -11,7 +11,6 @@
 #include "base/clock.h"
 #include "base/edit_distance.h"
 #include "base/file.h"
-#include "base/numbers.h"
 #include "base/vocabulary_files.h"
 #include "cli/console.h"
 #include "cli/hardware.h"
@@ -20,70 +19,7 @@
 
 enum { MAX_FOLDER_TYPOS = 3 };
 
-infer_plan_options loader_plan_options(const loader *llm) {
-    const settings *args = llm->args;
-    infer_plan_options options;
-    infer_plan_options_init(&options, sizeof options);
-    options.pp = given_or(args->pp, 1);
-    int listed = (int)args->tensor_split.count / options.pp;
-    options.tp = args->tp > AUTOMATIC ? args->tp : listed ? listed : 1;
-    options.path = args->sharding;
-    options.text = args->plan_text;
-    options.tensor_split = args->tensor_split.items;
-    options.moe_ep = given_or(args->moe_ep, args->expert_parallel ? options.tp : 0);
-    options.deterministic = args->deterministic;
-    if (args->quantize)
-        options.quantize =
-            strcmp(args->quantize, "int8") == 0 ? INFER_QUANTIZE_INT8 : INFER_QUANTIZE_INT4;
-    if (!llm->quiet)
-        options.callbacks = console_callbacks();
-    return options;
-}
-
-static infer_speculate choose_speculation(const loader *llm) {
-    const settings *args = llm->args;
-    const char *mode = args->speculate ? args->speculate : "";
-    if (!llm->speculates || args->draft_tokens == 0 || strcmp(mode, "off") == 0)
-        return INFER_SPECULATE_OFF;
-    return strcmp(mode, "ngram") == 0 ? INFER_SPECULATE_NGRAM : INFER_SPECULATE_AUTO;
-}
-
-infer_engine_options loader_engine_options(const loader *llm) {
-    const settings *args = llm->args;
-    infer_engine_options options;
-    infer_engine_options_init(&options, sizeof options);
-    options.tokenizer = llm->tokenizer;
-    if (args->device && strcmp(args->device, "auto") != 0)
-        options.device = strcmp(args->device, "cpu") == 0 ? INFER_DEVICE_CPU : INFER_DEVICE_CUDA;
-    options.gpus = args->gpus.items;
-    options.gpu_count = (int)args->gpus.count;
-    options.threads = given_or(args->threads, options.threads);
-    options.cpu_kernels = args->cpu_kernels;
-    options.float32 = args->dtype && strcmp(args->dtype, "float32") == 0;
-    options.max_context = given_or(args->max_context, options.max_context);
-    options.max_sequences = given_or(args->max_sequences, options.max_sequences);
-    options.step_tokens = given_or(args->step_tokens, options.step_tokens);
-    options.kv_memory = args->kv_memory;
-    options.saved_states =
-        given_or(args->saved_states, llm->reuses_prompts ? (int)options.saved_states : 0);
-    options.gpu_memory_share = MAX(args->gpu_memory_share, 0);
-    options.no_prefix_cache = args->no_prefix_cache;
-    if (args->allreduce)
-        options.allreduce = strcmp(args->allreduce, "auto") == 0   ? INFER_ALLREDUCE_AUTO
-                            : strcmp(args->allreduce, "nccl") == 0 ? INFER_ALLREDUCE_NCCL
-                                                                   : INFER_ALLREDUCE_ONESHOT;
-    options.gpu_plain = args->gpu_plain;
-    options.gpu_tiles = given_or(args->gpu_tiles, options.gpu_tiles);
-    options.random_weights = args->random_weights;
-    options.speculate = choose_speculation(llm);
-    options.draft_tokens = given_or(args->draft_tokens, 0);
-    options.draft_model = llm->draft ? llm->draft->plan : NULL;
-    options.draft_gpus = args->draft_gpus.items;
-    options.draft_gpu_count = (int)args->draft_gpus.count;
-    options.machines = args->world;
-    options.callbacks = console_callbacks();
-    return options;
-}
+/* ---- Finding the files ---- */
 
 static bool choose_model(loader *llm, infer_error *error) {
     llm->name = llm->args->model;
@@ -167,6 +103,8 @@ static bool fetch(loader *llm, hub_part part, infer_error *error) {
     return llm->folder != NULL;
 }
 
+/* ---- The tokenizer and the chat template ---- */
+
 bool loader_open_tokenizer(loader *llm, bool required, infer_error *error) {
     if (llm->tokenizer)
         return true;
@@ -220,11 +158,12 @@ bool loader_open_for_turns(loader *llm, infer_error *error) {
     return llm->chat || !llm->hub || !hub_may_have_template(llm->hub) ||
            FAIL(error, INFER_ERROR_FILE,
                 "the cache has no chat template for %s, and the hub has not said that there is "
-                "none; "
-                "fetch it with `infer pull`, give --chat-template FILE, or continue plain text "
-                "with --raw",
+                "none; fetch it with `infer pull`, give --chat-template FILE, or continue plain "
+                "text with --raw",
                 llm->name);
 }
+
+/* ---- The model and its plan ---- */
 
 static bool open_model(loader *llm, infer_callbacks callbacks, infer_error *error) {
     infer_model_options options;
@@ -242,8 +181,8 @@ static bool open_model(loader *llm, infer_callbacks callbacks, infer_error *erro
                 wanted, llm->name, found ? found : "not quantized");
 }
 
-/* Of the model's plan, it takes only --deterministic, and --quantize if it is not quantized yet. */
-static bool plan_draft(loader *llm, const infer_plan_options *models, infer_error *error) {
+/* It takes only --deterministic from the target's plan, and --quantize unless it is quantized. */
+static bool plan_draft(loader *llm, const infer_plan_options *target, infer_error *error) {
     loader *draft = llm->draft = ARENA_NEW(&llm->memory, loader, 1, error);
     settings *named = ARENA_NEW(&llm->memory, settings, 1, error);
     if (!draft || !named)
@@ -251,29 +190,29 @@ static bool plan_draft(loader *llm, const infer_plan_options *models, infer_erro
     named->model = llm->args->draft_model;
     draft->args = named;
     if (!fetch(draft, HUB_CONFIG, error) ||
-        infer_model_open(draft->folder, &models->callbacks, &draft->model, error) != INFER_OK)
+        infer_model_open(draft->folder, &target->callbacks, &draft->model, error) != INFER_OK)
         return false;
     infer_plan_options options;
     infer_plan_options_init(&options, sizeof options);
     options.tp = given_or(llm->args->draft_tp, 1);
-    options.deterministic = models->deterministic;
-    options.callbacks = models->callbacks;
+    options.deterministic = target->deterministic;
+    options.callbacks = target->callbacks;
     if (!infer_model_describe(draft->model)->quantization)
-        options.quantize = models->quantize;
+        options.quantize = target->quantize;
     return infer_plan_create(draft->model, &options, &draft->plan, error) == INFER_OK;
 }
 
-static bool open_draft(loader *llm, const infer_plan_options *models, infer_error *error) {
+static bool open_draft(loader *llm, const infer_plan_options *target, infer_error *error) {
     const settings *args = llm->args;
     if (!llm->speculates)
         return true;
     if (!args->draft_model)
         return (args->draft_tp == UNSET && !args->draft_gpus.items) ||
                FAIL(error, INFER_ERROR_ARGUMENT, "--draft-tp and --draft-gpus need --draft-model");
-    if (choose_speculation(llm) == INFER_SPECULATE_AUTO)
-        return plan_draft(llm, models, error) ||
+    if (loader_engine_options(llm).speculate == INFER_SPECULATE_AUTO)
+        return plan_draft(llm, target, error) ||
                FAIL(error, error->status, "--draft-model: %s", error->message);
-    log_line(&models->callbacks, INFER_LOG_WARNING, "--draft-model has no effect with --%s %s",
+    log_line(&target->callbacks, INFER_LOG_WARNING, "--draft-model has no effect with --%s %s",
              args->draft_tokens == 0 ? "draft-tokens" : "speculate",
              args->draft_tokens == 0 ? "0" : args->speculate);
     return true;
@@ -317,6 +256,8 @@ const char *loader_served_name(const loader *llm) {
     const char *const *names = llm->args->served_names.items;
     return names ? names[0] : llm->name;
 }
+
+/* ---- The engine ---- */
 
 bool loader_fetch_weights(loader *llm, infer_error *error) {
     return fetch(llm, HUB_CONFIG, error) &&

@@ -109,6 +109,11 @@ struct infer_request {
     char *failure_message;
 };
 
+/* describe.c. The last two fill in `info`. */
+void engine_note_choices(const setup *s, const infer_model *model);
+bool engine_describe_fit(infer_engine *self, const setup *s, infer_error *error);
+bool engine_describe_ranks(infer_engine *self, const setup *s, infer_error *error);
+
 /* loop.c: the thread function. */
 void *engine_loop(void *engine);
 /* Gives back the memory of the idle pages that are past their limit. */

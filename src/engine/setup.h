@@ -43,6 +43,14 @@ runtime_options setup_runtime_options(const setup *self);
 /* Also closes the group, unless the caller has taken it and left NULL. */
 void setup_end(setup *self);
 
+static inline int setup_held_sequences(const setup *self) {
+    return self->holds_all ? self->request.max_sequences : 1;
+}
+
+static inline bool setup_fits(const setup *self) {
+    return budget_holds(&self->budget, setup_held_sequences(self));
+}
+
 /* ---- draft_setup.c. All but the first two need a `draft`. ---- */
 
 /* Says that the error is the draft model's, and returns false. */
@@ -55,10 +63,3 @@ bool draft_describe_devices(setup *self, infer_error *error);
 /* Before the model's budget, and after it. The first leaves `draft` as it is. */
 bool draft_set_aside(setup *self, infer_error *error);
 bool draft_size_pool(setup *self, infer_error *error);
-static inline int setup_held_sequences(const setup *self) {
-    return self->holds_all ? self->request.max_sequences : 1;
-}
-
-static inline bool setup_fits(const setup *self) {
-    return budget_holds(&self->budget, setup_held_sequences(self));
-}
