@@ -20,7 +20,7 @@ bool fit_describe(const setup *s, infer_fit *fit, infer_error *error) {
     at_once.holds_all = at_once.request.context_is_firm = true;
     at_once.request.max_context = fit->context;
     int most = MIN(s->request.step_tokens, INFER_MAX_SEQUENCES);
-    return trials_most_sequences(&at_once, most, &fit->sequences, error);
+    return fit_most_sequences(&at_once, most, &fit->sequences, error);
 }
 
 bool fit_refuse(const setup *s, const infer_plan *plan, infer_error *error) {
@@ -28,7 +28,7 @@ bool fit_refuse(const setup *s, const infer_plan *plan, infer_error *error) {
     if (!fit)
         return FAIL_MEMORY(error);
     capacity_describe(&s->budget, 1, fit);
-    if (trials_longest_context(s, s->request.max_context, &fit->longest_context, error) &&
+    if (fit_longest_context(s, s->request.max_context, &fit->longest_context, error) &&
         remedies_find(s, plan, fit, error)) {
         error_set(error, INFER_ERROR_MEMORY, "the model does not fit: %s", fit->shortage);
         for (const infer_remedy *r = fit->remedies; r < fit->remedies + fit->remedy_count; r++)
@@ -43,15 +43,14 @@ bool fit_refuse(const setup *s, const infer_plan *plan, infer_error *error) {
     return false;
 }
 
-/* An engine gives up the workspace that is only for speed, rather than fail to hold one sequence.
- */
+/* To hold one sequence, an engine would give up the workspace that is only for speed. */
 static bool find_context_of_one(setup *s, int most, int *context, infer_error *error) {
     const backend *api = s->spec.backend;
     if (api->shrink_workspace)
         api->shrink_workspace(s->spec.group, NULL);
     setup alone = *s;
     alone.holds_all = false;
-    return trials_longest_context(&alone, most, context, error);
+    return fit_longest_context(&alone, most, context, error);
 }
 
 static bool find_contexts(setup *s, const infer_plan *plan, bool advise, infer_fit *fit,
@@ -60,7 +59,7 @@ static bool find_contexts(setup *s, const infer_plan *plan, bool advise, infer_f
     bool several = s->request.max_sequences > 1;
     if (advise && fit->fits && !remedies_find(s, plan, fit, error))
         return false;
-    if (!(several ? trials_longest_context(s, most, &fit->longest_context, error)
+    if (!(several ? fit_longest_context(s, most, &fit->longest_context, error)
                   : find_context_of_one(s, most, &fit->longest_context, error)))
         return false;
     if (fit->fits && s->request.context_is_firm)
@@ -75,7 +74,7 @@ static bool judge(setup *s, const infer_plan *plan, const infer_fit_options *how
                   infer_error *error) {
     s->rank_bytes = how->rank_bytes;
     s->memory_ids = how->memory_ids;
-    s->holds_all = s->request.is_trial = true;
+    s->holds_all = s->request.dry_run = true;
     if (!setup_choose_devices(s, plan, error) || !setup_budget(s, error))
         return false;
     if (!how->quick)

@@ -28,7 +28,7 @@ typedef struct {
 static setup *start_trial(adviser *a) {
     arena_free(&a->variant.memory);
     a->trial = *a->asked;
-    a->trial.request.is_trial = true;
+    a->trial.request.dry_run = true;
     a->found.fits = false;
     return &a->trial;
 }
@@ -76,7 +76,7 @@ static bool try_shorter_context(adviser *a) {
 
 static bool try_fewer_sequences(adviser *a) {
     int *sequences = &start_trial(a)->request.max_sequences;
-    return trials_most_sequences(a->asked, *sequences - 1, sequences, a->error) &&
+    return fit_most_sequences(a->asked, *sequences - 1, sequences, a->error) &&
            (*sequences == 0 ||
             offer_if_it_fits(a, "fewer sequences", "--max-sequences", *sequences));
 }
@@ -243,7 +243,7 @@ static bool try_devices(adviser *a, const plan_request *request, const uint64_t 
     trial->spec.sources = a->asked->spec.sources;
     trial->rank_bytes = rank_bytes;
     trial->holds_all = a->asked->holds_all;
-    trial->request.is_trial = true;
+    trial->request.dry_run = true;
     ok = ok && setup_choose_devices(trial, &a->variant, a->error);
     *exhausted = request->tp > a->plan->plan.tp && (!ok || has_shared_memory(trial));
     ok = ok &&

@@ -66,7 +66,7 @@ static void pause_briefly(world *self, bool spin, double waited) {
 }
 
 /* In an exchange, it also waits for what it has sent, which would stop short once it left. */
-static bool wait_for_message(world *self, int from, int channel, wait_manner manner, message *got,
+static bool wait_for_message(world *self, int from, int channel, wait_options how, message *got,
                              infer_error *error) {
     double start = clock_seconds(), quiet_since = start;
     for (;;) {
@@ -82,21 +82,21 @@ static bool wait_for_message(world *self, int from, int channel, wait_manner man
         if (sending || mailbox_is_receiving(&self->mail, from, channel))
             quiet_since = now;
         else if (self->members[from].closed)
-            return manner.may_close || FAIL(error, INFER_ERROR_DEVICE, "%s has closed too soon",
-                                            self->members[from].label);
+            return how.may_close || FAIL(error, INFER_ERROR_DEVICE, "%s has closed too soon",
+                                         self->members[from].label);
         if (channel < PEER_CHANNELS && atomic_load(&self->cancelled))
             return FAIL(error, INFER_CANCELLED, "cancelled");
-        if (manner.seconds > 0 && now - start > manner.seconds)
+        if (how.seconds > 0 && now - start > how.seconds)
             return FAIL(error, INFER_TIMEOUT, "%s has not answered", self->members[from].label);
-        pause_briefly(self, manner.spin, now - quiet_since);
+        pause_briefly(self, how.spin, now - quiet_since);
     }
 }
 
-bool world_receive(world *self, int from, int channel, wait_manner manner, message *got,
+bool world_receive(world *self, int from, int channel, wait_options how, message *got,
                    infer_error *error) {
     *got = (message){0};
     pthread_mutex_lock(&self->lock);
-    bool ok = wait_for_message(self, from, channel, manner, got, error);
+    bool ok = wait_for_message(self, from, channel, how, got, error);
     pthread_mutex_unlock(&self->lock);
     return ok;
 }
@@ -119,7 +119,7 @@ static bool send_bytes(peers *handle, int to, int channel, const void *data, siz
 static void *receive_bytes(peers *handle, int from, int channel, size_t bytes, infer_error *error) {
     world *self = (world *)handle;
     message got;
-    if (world_receive(self, from, channel, (wait_manner){.spin = true}, &got, error) &&
+    if (world_receive(self, from, channel, (wait_options){.spin = true}, &got, error) &&
         (got.bytes == message_padded(bytes) || world_refuse(self, from, "a step's data", error)))
         return got.data;
     free(got.data);

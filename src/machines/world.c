@@ -107,7 +107,7 @@ static bool wait_for_start(world *self, const host_facts *ours, infer_error *err
 
 static bool meet(world *self, int machine, const host_facts *ours, infer_error *error) {
     message got;
-    if (!world_receive(self, machine, CHANNEL_GREETINGS, (wait_manner){0}, &got, error))
+    if (!world_receive(self, machine, CHANNEL_GREETINGS, (wait_options){0}, &got, error))
         return false;
     pthread_mutex_lock(&self->lock);
     member *them = &self->members[machine];

@@ -38,9 +38,9 @@ typedef struct {
     bool spin;      /* as for event_wait; otherwise it only polls between sleeps */
     double seconds; /* then it fails with INFER_TIMEOUT, and may be tried again; 0 for ever */
     bool may_close; /* if the sender closes instead, it succeeds with no data */
-} wait_manner;
+} wait_options;
 
-bool world_receive(world *self, int from, int channel, wait_manner manner, message *got,
+bool world_receive(world *self, int from, int channel, wait_options how, message *got,
                    infer_error *error);
 
 /* For a message that is not what it must be. Returns false. */

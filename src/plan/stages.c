@@ -77,7 +77,7 @@ static double eighth_power(double x) {
 /* High powers of the loads: the largest counts for nearly all, and the rest still even out.
  * Decoding counts twice, as each of its batches reads the weights. A few weights too many matter
  * little, but many may not fit, so theirs starts lower and grows faster. */
-static double strain(const partitioner *d, int stage, int first, int end) {
+static double imbalance(const partitioner *d, int stage, int first, int end) {
     const double *after = stage == d->stages - 1 ? d->total : d->boundaries[end].before;
     double of[LOADS];
     for (int load = 0; load < LOADS; load++)
@@ -89,7 +89,7 @@ static double strain(const partitioner *d, int stage, int first, int end) {
 
 /* The best way for the stages up to one to end at some boundary. */
 typedef struct {
-    double strain;
+    double imbalance;
     int first; /* that stage's first layer */
 } best_run;
 
@@ -100,13 +100,13 @@ static bool balance(const partitioner *d, int *counts, arena *scratch, infer_err
     if (!runs)
         return false;
     for (int end = 1; end <= d->layers; end++)
-        runs[end].strain = strain(d, 0, 0, end);
+        runs[end].imbalance = imbalance(d, 0, 0, end);
     for (int stage = 1; stage < d->stages; stage++) {
         best_run *own = runs + (size_t)stage * stride, *earlier = own - stride;
         for (int end = stage + 1; end <= d->layers; end++) {
             for (int first = stage; first < end; first++) {
-                double sum = earlier[first].strain + strain(d, stage, first, end);
-                if (first == stage || sum < own[end].strain)
+                double sum = earlier[first].imbalance + imbalance(d, stage, first, end);
+                if (first == stage || sum < own[end].imbalance)
                     own[end] = (best_run){sum, first};
             }
         }

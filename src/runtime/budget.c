@@ -101,7 +101,7 @@ static bool measure_ranks(budget *self, runtime_spec *spec, infer_error *error) 
     const budget_request *request = self->request;
     for (int rank = 0; rank < spec->plan->ranks; rank++) {
         footprint *held = &self->ranks[rank];
-        int alike = request->is_trial ? spec->plan->first_alike[rank] : rank;
+        int alike = request->dry_run ? spec->plan->first_alike[rank] : rank;
         *held = self->ranks[alike];
         if (alike == rank && !bind_measure(held, &spec->limits.quantized, spec, rank, error))
             return false;

@@ -12,7 +12,7 @@ typedef struct {
     int saved_states;   /* -1 to choose */
     /* What a draft model takes of each rank's memory: once, and for each page of the pool. */
     uint64_t extra_bytes[INFER_MAX_RANKS], extra_page_bytes[INFER_MAX_RANKS];
-    bool is_trial; /* nothing will be allocated, so ranks that are alike are measured once */
+    bool dry_run; /* nothing will be allocated, so ranks that are alike are measured once */
 } budget_request;
 
 /* What a rank, or all the ranks on one memory, need. */

@@ -60,14 +60,14 @@ typedef struct {
     figure *rate;
     call *calls; /* [copies]; they never change, as idle threads may prefetch from them */
     double seconds[CORE_COUNTS][MOST_ROUNDS];
-} trial;
+} probe;
 
 typedef struct {
     lone_rank ranks[CORE_COUNTS];
     float *in, *out; /* [PROMPT_ROWS][OUTPUTS] */
-    char *weights;   /* a part for each kind of matmul, and one for the other trials */
+    char *weights;   /* a part for each kind of matmul, and one for the other probes */
     size_t part_bytes;
-    trial trials[2 * MATMUL_KINDS + 3];
+    probe probes[2 * MATMUL_KINDS + 3];
     int count;
     infer_error *error;
 } kernel_timer;
@@ -77,7 +77,7 @@ static activation rows_of(float *data, int width) {
 }
 
 /* The time of one call, on the rows of one sequence. */
-static bool time_trial(const lone_rank *on, const trial *t, double *seconds, infer_error *error) {
+static bool time_probe(const lone_rank *on, const probe *t, double *seconds, infer_error *error) {
     int32_t positions[PROMPT_ROWS], pages[CACHED_TOKENS], zeros[PROMPT_ROWS] = {0};
     for (int i = 0; i < PROMPT_ROWS; i++)
         positions[i] = CACHED_TOKENS + i;
@@ -106,14 +106,14 @@ static bool time_trial(const lone_rank *on, const trial *t, double *seconds, inf
 
 static void copy_matrix(const void *context, int copy, int thread) {
     (void)thread;
-    const trial *t = context;
+    const probe *t = context;
     char *first = t->timed.linear.weight.data;
     memcpy(first + (size_t)(copy + 1) * t->stride, first, t->stride);
 }
 
 /* A matmul of one row, by a matrix at `data`. Quantized rows repeat, which is quicker to make. */
 static bool make_matmul(const kernel_timer *t, weight_format format, int rows, void *data,
-                        trial *made) {
+                        probe *made) {
     const lone_rank *on = &t->ranks[ALL_CORES];
     matrix held = on->api->choose_format(rows, COLUMNS, format, USE_DENSE);
     held.data = data;
@@ -129,7 +129,7 @@ static bool make_matmul(const kernel_timer *t, weight_format format, int rows, v
                       : on->api->load_rows(on->device, &held, run, &view, t->error);
     }
     free(memory.data);
-    *made = (trial){{OP_LINEAR, .linear = {rows_of(t->in, COLUMNS), rows_of(t->out, rows), held}},
+    *made = (probe){{OP_LINEAR, .linear = {rows_of(t->in, COLUMNS), rows_of(t->out, rows), held}},
                     .rows = 1,
                     .copies = MOST_CALLS,
                     .work = (double)format_bytes(format, (size_t)rows, COLUMNS)};
@@ -152,7 +152,7 @@ static weight_format usual_format(kernel_kind kind) {
 static bool add_matmuls(kernel_timer *t, device_spec *cpu) {
     const lone_rank *on = &t->ranks[ALL_CORES];
     for (kernel_kind kind = 0; kind <= KERNEL_FP4; kind++) {
-        trial *reading = &t->trials[kind], *computing = &t->trials[MATMUL_KINDS + kind];
+        probe *reading = &t->probes[kind], *computing = &t->probes[MATMUL_KINDS + kind];
         if (!make_matmul(t, usual_format(kind), OUTPUTS, t->weights + kind * t->part_bytes,
                          reading))
             return false;
@@ -187,17 +187,17 @@ static bool add_other_ops(kernel_timer *t, device_spec *cpu, figure *tiny) {
                                 GROUP_SIZE,
                                 .cache = {cache, cache + lane, DTYPE_BF16, {0, 2 * lane}}};
     double pairs = PROMPT_ROWS * (CACHED_TOKENS + (PROMPT_ROWS + 1) / 2.0);
-    t->trials[t->count++] = (trial){{OP_ATTENTION, .attention = attention},
+    t->probes[t->count++] = (probe){{OP_ATTENTION, .attention = attention},
                                     PROMPT_ROWS,
                                     1,
                                     .work = 4 * pairs * OUTPUTS,
                                     .rate = &cpu->rates[KERNEL_ATTENTION].flops};
-    t->trials[t->count++] = (trial){{OP_POINTWISE, .pointwise = {in, in, out, FN_SWIGLU}},
+    t->probes[t->count++] = (probe){{OP_POINTWISE, .pointwise = {in, in, out, FN_SWIGLU}},
                                     PROMPT_ROWS,
                                     2,
                                     .work = 3.0 * sizeof(float) * PROMPT_ROWS * OUTPUTS,
                                     .rate = &cpu->rates[KERNEL_ELEMENTWISE].bandwidth};
-    trial *last = &t->trials[t->count++];
+    probe *last = &t->probes[t->count++];
     bool ok = make_matmul(t, usual_format(KERNEL_INT8), MAX_READ_ROWS, end, last);
     last->work = 1;
     last->rate = tiny;
@@ -206,7 +206,7 @@ static bool add_other_ops(kernel_timer *t, device_spec *cpu, figure *tiny) {
 
 static bool write_calls(kernel_timer *t) {
     const lone_rank *on = &t->ranks[ALL_CORES];
-    for (trial *each = t->trials; each < t->trials + t->count; each++) {
+    for (probe *each = t->probes; each < t->probes + t->count; each++) {
         each->calls = on->api->allocate(on->device, (size_t)each->copies * sizeof(call), t->error);
         if (!each->calls)
             return false;
@@ -220,24 +220,24 @@ static bool write_calls(kernel_timer *t) {
     return true;
 }
 
-static bool run_trials(kernel_timer *t) {
+static bool run_probes(kernel_timer *t) {
     int rounds = 0, counts = t->ranks[ONE_CORE].device ? CORE_COUNTS : 1;
     for (double start = clock_seconds();
          rounds < MOST_ROUNDS && clock_seconds() - start < TIMING_SECONDS; rounds++)
         for (int cores = 0; cores < counts; cores++)
-            for (trial *each = t->trials; each < t->trials + t->count; each++)
-                if (!time_trial(&t->ranks[cores], each, &each->seconds[cores][rounds], t->error))
+            for (probe *each = t->probes; each < t->probes + t->count; each++)
+                if (!time_probe(&t->ranks[cores], each, &each->seconds[cores][rounds], t->error))
                     return false;
-    for (trial *each = t->trials; each < t->trials + t->count; each++)
+    for (probe *each = t->probes; each < t->probes + t->count; each++)
         *each->rate = (figure){each->work / usual_seconds(each->seconds[counts - 1], rounds),
                                each->work / usual_seconds(each->seconds[ALL_CORES], rounds)};
     return true;
 }
 
-/* The cost model adds up reading, arithmetic and the op's own time. This parts the three, from the
+/* The cost model adds up reading, arithmetic and the op's own time. This separates them, from the
  * rates of one row and of many. */
-static void part_rates(const trial *one, const trial *many, double op_seconds, double *bandwidth,
-                       double *flops) {
+static void separate_rates(const probe *one, const probe *many, double op_seconds,
+                           double *bandwidth, double *flops) {
     double short_seconds = one->work / *bandwidth, long_seconds = many->work / *flops;
     double row_seconds = MAX(long_seconds - short_seconds, long_seconds / 2) / (PROMPT_ROWS - 1);
     *flops = many->work / PROMPT_ROWS / row_seconds;
@@ -247,9 +247,9 @@ static void part_rates(const trial *one, const trial *many, double op_seconds, d
 static void finish_rates(const kernel_timer *t, device_spec *cpu, figure tiny) {
     cpu->op_seconds = 1 / tiny.many;
     for (kernel_kind kind = 0; kind <= KERNEL_FP4; kind++) {
-        const trial *one = &t->trials[kind], *many = &t->trials[MATMUL_KINDS + kind];
-        part_rates(one, many, cpu->op_seconds, &one->rate->few, &many->rate->few);
-        part_rates(one, many, cpu->op_seconds, &one->rate->many, &many->rate->many);
+        const probe *one = &t->probes[kind], *many = &t->probes[MATMUL_KINDS + kind];
+        separate_rates(one, many, cpu->op_seconds, &one->rate->few, &many->rate->few);
+        separate_rates(one, many, cpu->op_seconds, &one->rate->many, &many->rate->many);
     }
     /* A cache streams from memory as plain weights do. */
     cpu->rates[KERNEL_ATTENTION].bandwidth = cpu->rates[KERNEL_F32].bandwidth;
@@ -297,7 +297,7 @@ static bool time_kernels(device_spec *cpu, group_options options, infer_error *e
     bool ok = open_lone_rank(&t.ranks[ALL_CORES], options, cpu->cores, error) &&
               (cpu->cores == 1 || open_lone_rank(&t.ranks[ONE_CORE], options, 1, error)) &&
               allocate_operands(&t, cpu) && add_matmuls(&t, cpu) && add_other_ops(&t, cpu, &tiny) &&
-              write_calls(&t) && run_trials(&t);
+              write_calls(&t) && run_probes(&t);
     if (ok)
         finish_rates(&t, cpu, tiny);
     close_lone_rank(&t.ranks[ONE_CORE]);
@@ -332,7 +332,7 @@ static bool time_sums(comm *link, float *values, size_t count, double *seconds,
     return true;
 }
 
-/* New threads often start on one core, and this is over before the system would part them. */
+/* New threads often start on one core, and this is over before the system would spread them. */
 static void keep_to_own_half(int rank) {
     cpu_set_t own;
     if (sched_getaffinity(0, sizeof own, &own) != 0)

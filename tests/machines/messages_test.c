@@ -77,7 +77,7 @@ static bool send_a_stray_order(infer_machines *machines, void *context, infer_er
     message reply;
     return world_send(machines->world, 1, CHANNEL_ORDERS, &(message_part){&order, sizeof order}, 1,
                       error) &&
-           world_receive(machines->world, 1, CHANNEL_REPLIES, (wait_manner){0}, &reply, error);
+           world_receive(machines->world, 1, CHANNEL_REPLIES, (wait_options){0}, &reply, error);
 }
 
 static void assert_both_fail(int asked_for, const char *cause) {

@@ -10,6 +10,10 @@
 
 /* ---- The verdict ---- */
 
+static uint64_t greatest_common_divisor(uint64_t a, uint64_t b) {
+    return b ? greatest_common_divisor(b, a % b) : a;
+}
+
 /* Several sizes give the number of ranks; and their shares, unless --tensor-split does. */
 static bool follow_memory(settings *args, arena *memory, infer_error *error) {
     const uint64_t *sizes = args->rank_memory.items;
@@ -22,8 +26,7 @@ static bool follow_memory(settings *args, arena *memory, infer_error *error) {
     bool equal = true;
     for (size_t i = 0; i < count; i++) {
         equal &= sizes[i] == sizes[0];
-        for (uint64_t other = sizes[i], rest; other; unit = other, other = rest)
-            rest = unit % other;
+        unit = greatest_common_divisor(unit, sizes[i]);
     }
     if (count != (size_t)args->tp * (size_t)args->pp)
         return FAIL(error, INFER_ERROR_ARGUMENT,

@@ -61,7 +61,7 @@ static bool wait_for_opening(infer_machines *self, infer_error *error) {
     if (self->next.data)
         return true;
     message got;
-    if (!world_receive(self->world, 0, CHANNEL_ORDERS, (wait_manner){.may_close = true}, &got,
+    if (!world_receive(self->world, 0, CHANNEL_ORDERS, (wait_options){.may_close = true}, &got,
                        error))
         return false;
     if (got.data && !is_open_order(got)) {
@@ -157,7 +157,7 @@ static bool adopt_budget(follower *self, const load_order *order, infer_error *e
 
 static bool take_budget(follower *self, infer_error *error) {
     message got;
-    if (!world_receive(self->world, 0, CHANNEL_ORDERS, (wait_manner){0}, &got, error))
+    if (!world_receive(self->world, 0, CHANNEL_ORDERS, (wait_options){0}, &got, error))
         return false;
     bool ok = message_is(got, ORDER_LOAD, sizeof(load_order)) ? adopt_budget(self, got.data, error)
                                                               : refuse_order(self->world, error);
@@ -275,9 +275,8 @@ static bool obey_until_closed(follower *self, infer_error *error) {
     bool ok = true;
     for (bool closed = false; ok && !closed;) {
         message got;
-        wait_manner manner = {.spin =
-                                  may_spin(self->runtime, &self->setup.spec, &self->unfinished)};
-        ok = world_receive(self->world, 0, CHANNEL_ORDERS, manner, &got, error) &&
+        wait_options how = {.spin = may_spin(self->runtime, &self->setup.spec, &self->unfinished)};
+        ok = world_receive(self->world, 0, CHANNEL_ORDERS, how, &got, error) &&
              obey(self, got, &closed, error);
         free(got.data);
     }

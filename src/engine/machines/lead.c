@@ -48,7 +48,7 @@ static bool refuse_reply(followers *self, int from, message got, infer_error *er
 static bool take_reply(followers *self, int from, message_kind kind, size_t least_bytes,
                        message *got, infer_error *error) {
     int channel = kind == REPLY_COUNTED ? CHANNEL_COUNTS : CHANNEL_REPLIES;
-    return world_receive(self->world, from, channel, (wait_manner){0}, got, error) &&
+    return world_receive(self->world, from, channel, (wait_options){0}, got, error) &&
            (message_is(*got, kind, least_bytes) || refuse_reply(self, from, *got, error));
 }
 
@@ -57,7 +57,7 @@ static bool take_reply(followers *self, int from, message_kind kind, size_t leas
 /* A follower may have a download or a slow disk to wait for. The caller can cancel meanwhile. */
 static bool wait_for_reply(followers *self, int machine, message_kind kind, size_t least_bytes,
                            const infer_callbacks *callbacks, message *got, infer_error *error) {
-    wait_manner briefly = {.seconds = PROGRESS_SECONDS};
+    wait_options briefly = {.seconds = PROGRESS_SECONDS};
     bool loaded = kind == REPLY_LOADED;
     for (int polls = 1; !world_receive(self->world, machine, CHANNEL_REPLIES, briefly, got, error);
          polls++) {
@@ -235,10 +235,10 @@ static bool pass_to_observer(const followers *self, message got) {
 }
 
 /* Hands on what the machine has observed, up to its word that the step has finished. */
-static bool wait_for_finish(followers *self, int machine, wait_manner manner, message *got,
+static bool wait_for_finish(followers *self, int machine, wait_options how, message *got,
                             infer_error *error) {
     for (;; free(got->data)) {
-        if (!world_receive(self->world, machine, CHANNEL_REPLIES, manner, got, error))
+        if (!world_receive(self->world, machine, CHANNEL_REPLIES, how, got, error))
             return false;
         if (message_is(*got, REPLY_FINISHED, sizeof(finished_reply)))
             return true;
@@ -271,12 +271,12 @@ bool followers_finish(followers *self, runtime *own, bool is_prefill, step_resul
     if (!order_step(self, order_in_phase(self, ORDER_FINISH, is_prefill), error) ||
         !runtime_finish(own, results, error))
         return false;
-    wait_manner manner = {.spin = may_spin(own, &self->spec, &self->unfinished)};
+    wait_options how = {.spin = may_spin(own, &self->spec, &self->unfinished)};
     int source = machine_with_results(self->spec.plan, self->count);
     for (int machine = 1; machine < self->count; machine++) {
         message got = {0};
         if ((machine == source || self->observe) &&
-            !wait_for_finish(self, machine, manner, &got, error))
+            !wait_for_finish(self, machine, how, &got, error))
             return false;
         if (machine == source) {
             if (!read_results(got, counts, results))

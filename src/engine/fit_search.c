@@ -1,4 +1,4 @@
-#include "engine/trials.h"
+#include "engine/fit_search.h"
 
 #include "base/numbers.h"
 
@@ -23,7 +23,7 @@ static bool find_most(setup *trial, setter *set, int most, int *found, infer_err
     for (int too_many = most + 1, next = most; too_many - *found > 1;
          next = *found ? *found + (too_many - *found) / 2 : 1) {
         trial->request = asked;
-        trial->request.is_trial = true;
+        trial->request.dry_run = true;
         set(&trial->request, next);
         if (!setup_lay_out(trial, error))
             return false;
@@ -32,7 +32,7 @@ static bool find_most(setup *trial, setter *set, int most, int *found, infer_err
     return true;
 }
 
-bool trials_longest_context(const setup *s, int most, int *context, infer_error *error) {
+bool fit_longest_context(const setup *s, int most, int *context, infer_error *error) {
     setup trial = *s;
     trial.request.max_context = most;
     int all = DIVIDE_UP(most, PAGE_TOKENS), pages;
@@ -44,7 +44,7 @@ bool trials_longest_context(const setup *s, int most, int *context, infer_error 
     return true;
 }
 
-bool trials_most_sequences(const setup *s, int most, int *sequences, infer_error *error) {
+bool fit_most_sequences(const setup *s, int most, int *sequences, infer_error *error) {
     setup trial = *s;
     return find_most(&trial, set_sequences, most, sequences, error);
 }
