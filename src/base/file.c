@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 
 enum { CHUNK_BYTES = 32 << 10 };
 
@@ -61,5 +62,5 @@ bool file_refuse_lfs_pointer(const char *path, const void *bytes, size_t length,
 
 const char *skip_byte_order_mark(const char *text) {
     static const char mark[] = "\xef\xbb\xbf";
-    return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
+    return starts_with(text, mark) ? text + strlen(mark) : text;
 }

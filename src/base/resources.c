@@ -10,6 +10,7 @@
 
 #include "base/map.h"
 #include "base/numbers.h"
+#include "base/strings.h"
 
 #define UNLIMITED UINT64_MAX
 
@@ -34,7 +35,7 @@ static void read_field(const char *folder, const char *name, const char *key,
         return;
     char line[LINE_BYTES];
     while (!value[0] && fgets(line, sizeof line, file)) {
-        if (strncmp(line, key, strlen(key)) != 0)
+        if (!starts_with(line, key))
             continue;
         const char *rest = line + strlen(key);
         rest += strspn(rest, " \t:");

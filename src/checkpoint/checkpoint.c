@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "checkpoint/weight_files.h"
 
 /* Data parallelism and torch.compile wrap a model in either order. */
@@ -11,7 +12,7 @@ static const char *without_prefixes(const char *name) {
     static const char *const prefixes[] = {"module.", "_orig_mod.", "module.", "model.",
                                            "backbone."};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+        if (starts_with(name, prefixes[i]))
             name += strlen(prefixes[i]);
     return name;
 }

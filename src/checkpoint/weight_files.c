@@ -14,7 +14,7 @@ enum { MAX_SHARDS = 4096 };
 static bool is_name_in_folder(const json *node) {
     const char *name = json_text(node);
     return name && *name && strlen(name) == node->count && name[0] != '/' &&
-           strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
+           !starts_with(name, "../") && !strstr(name, "/../");
 }
 
 bool weight_files_from_config(arena *memory, const char *folder, const char **name,

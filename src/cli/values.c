@@ -165,12 +165,3 @@ phrase show_room(const infer_fit *fit) {
              plural((size_t)fit->sequences), fit->context);
     return shown;
 }
-
-static int compare_reals(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
-void sort_reals(double *numbers, size_t count) {
-    qsort(numbers, count, sizeof *numbers, compare_reals);
-}

@@ -30,8 +30,6 @@ typedef struct {
 /* "room for 4096 KV tokens in all, and for 2 sequences of 2048 tokens at once". */
 phrase show_room(const infer_fit *fit);
 
-void sort_reals(double *numbers, size_t count);
-
 static inline const char *plural(size_t count) {
     return count == 1 ? "" : "s";
 }

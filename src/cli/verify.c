@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/sort.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/prompt.h"

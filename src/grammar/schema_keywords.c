@@ -111,10 +111,6 @@ static void bound_count(count_range *counts, bool is_lower, number_bound bound) 
         counts->most = (int32_t)MIN(counts->most, count);
 }
 
-static bool is_true(const json *node) {
-    return json_is(node, JSON_BOOL) && node->boolean;
-}
-
 unsigned shape_apply_bound(schema_compiler *c, shape *s, const json *schema, const json *keyword,
                            bool opposite) {
     const bound_rule *rule = BOUNDS;
@@ -131,7 +127,7 @@ unsigned shape_apply_bound(schema_compiler *c, shape *s, const json *schema, con
         return 0;
     /* Draft 4 says so with a boolean beside the bound. */
     const json *flag = json_get(schema, rule->is_lower ? "exclusiveMinimum" : "exclusiveMaximum");
-    bool exclusive = rule->exclusive || (!is_count && is_true(flag));
+    bool exclusive = rule->exclusive || (!is_count && json_is_true(flag));
     number_bound bound = {number_value(keyword), exclusive != opposite};
     bool is_lower = rule->is_lower != opposite;
     if (!is_count)
@@ -198,7 +194,7 @@ static void apply_arrays(schema_compiler *c, shape *s, const json *schema) {
     for (uint32_t i = 0; tuple && i < tuple->count; i++)
         add_items(c, s, i, (int32_t)i, (claim){&tuple->items[i], CLAIM_IS});
     add_items(c, s, tuple && skips_tuple ? tuple->count : 0, UNBOUNDED, (claim){rest, CLAIM_IS});
-    if (is_true(expect(c, schema, "uniqueItems", JSON_BOOL)))
+    if (json_is_true(expect(c, schema, "uniqueItems", JSON_BOOL)))
         add_keyword(c, s, FACT_UNIQUE, json_get(schema, "uniqueItems"));
 
     /* The items that it asks for are put first. */
@@ -235,7 +231,8 @@ static void apply_objects(schema_compiler *c, shape *s, const json *schema, bool
         fact about_key = {.kind = FACT_KEY, .key = key_of(property), .about = {property, CLAIM_IS}};
         shape_add_fact(c, s, about_key);
         /* Draft 3's way. */
-        if (!loose && schema_spend_on_keys(c, property) && is_true(json_get(property, "required")))
+        if (!loose && schema_spend_on_keys(c, property) &&
+            json_is_true(json_get(property, "required")))
             shape_add_fact(c, s, (fact){.kind = FACT_REQUIRED, .key = key_of(property)});
     }
     const json *required = json_is(json_get(schema, "required"), JSON_BOOL)
@@ -267,11 +264,11 @@ static void refuse_unsupported(schema_compiler *c, const shape *s, const json *s
                 {"unevaluatedItems", TYPE_ARRAY}};
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const json *keyword = schema_get(schema, rows[i].keyword);
-        if (keyword && !is_true(keyword) && s->types & rows[i].types)
+        if (keyword && !json_is_true(keyword) && s->types & rows[i].types)
             schema_refuse(c, keyword, "this keyword is not supported");
     }
     const json *others = schema_other_keys(schema);
-    if (others && others == json_get(schema, "unevaluatedProperties") && !is_true(others) &&
+    if (others && others == json_get(schema, "unevaluatedProperties") && !json_is_true(others) &&
         has_subschemas(schema))
         schema_refuse(c, others, "it is not supported beside \"$ref\", \"allOf\" and their like");
 }

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/quantity.h"
+#include "base/strings.h"
 
 enum { DEFAULT_HEAD_SECONDS = 10, DEFAULT_GET_SECONDS = 20 };
 
@@ -161,8 +162,7 @@ static long seconds_or(const char *variable, long fallback) {
 
 bool hub_configure_client(arena *memory, http_client *client, infer_error *error) {
     const char *endpoint = variable_or("HF_ENDPOINT", "https://huggingface.co");
-    if (strncmp(endpoint, "https://", strlen("https://")) != 0 &&
-        strncmp(endpoint, "http://", strlen("http://")) != 0)
+    if (!starts_with(endpoint, "https://") && !starts_with(endpoint, "http://"))
         return FAIL(error, INFER_ERROR_FILE, "HF_ENDPOINT must start with https:// or http://");
     size_t length = strlen(endpoint);
     while (endpoint[length - 1] == '/')

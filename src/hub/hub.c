@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "base/vocabulary_files.h"
 #include "checkpoint/weight_files.h"
 #include "hub/environment.h"
@@ -156,7 +157,7 @@ static bool fetch_tokenizer(hub_model *hub, file_need need, infer_error *error) 
 static bool check_weights_name(const hub_model *hub, const char *name, infer_error *error) {
     const char *suffix = strrchr(name, '.');
     if (suffix && (strcmp(suffix, ".safetensors") == 0 || strcmp(suffix, ".json") == 0) &&
-        strncmp(name, "./", 2) != 0 && !strstr(name, "/./") && !strstr(name, "//"))
+        !starts_with(name, "./") && !strstr(name, "/./") && !strstr(name, "//"))
         return true;
     return FAIL(error, INFER_ERROR_FILE,
                 "%s lists %s as weights, which is not the plain path of a safetensors file",

@@ -1,6 +1,7 @@
 /* GPTQ, with P numbers in a word: `qweight` [K/P, N], `qzeros` [K/G, N/P], `scales` [K/G, N], and
  * `g_idx` [K], which gives each column's group. */
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "checkpoint/weight_files.h"
 #include "readers/scheme.h"
 
@@ -48,8 +49,8 @@ static void read_dynamic(declaration *d, const config *c, weight_format usual) {
     static const char key[] = "dynamic";
     quantization *q = d->result;
     JSON_EACH (entry, declared_object(c, key).root) {
-        bool skips = strncmp(entry->key, "-:", 2) == 0;
-        const char *pattern = entry->key + (skips || strncmp(entry->key, "+:", 2) == 0 ? 2 : 0);
+        bool skips = starts_with(entry->key, "-:");
+        const char *pattern = entry->key + (skips || starts_with(entry->key, "+:") ? 2 : 0);
         config changes = config_within(c, entry);
         int group = skips ? 0 : declare_group(d, (module_group){read_settings(&changes, usual), 0});
         module_list_add(skips ? &q->skipped : &q->targets, d->memory, c, key, pattern,

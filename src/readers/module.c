@@ -49,8 +49,7 @@ static tensor_name part_name(const module_tensors *m, const char *part) {
     if (ends_with(plain, "." WEIGHT))
         return joined(plain, strlen(plain) - strlen(WEIGHT), "", part);
     tensor_name in_full = joined(plain, strlen(plain), "_", part);
-    if (strncmp(part, WEIGHT, strlen(WEIGHT)) != 0 ||
-        find_tensor(m->finder, in_full.text) != MAP_ABSENT)
+    if (!starts_with(part, WEIGHT) || find_tensor(m->finder, in_full.text) != MAP_ABSENT)
         return in_full;
     return joined(plain, strlen(plain), "", part + strlen(WEIGHT));
 }

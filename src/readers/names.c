@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 
 /* The fuzzers lower it. */
 #ifndef MAX_NAME_STEPS
@@ -94,7 +95,7 @@ void module_list_add(module_list *self, arena *memory, const config *c, const ch
         return;
     const char *experts = strstr(text, "experts");
     self->tells_experts_apart |= experts && strpbrk(experts, "0123456789");
-    bool marked = strncmp(text, marker, strlen(marker)) == 0;
+    bool marked = starts_with(text, marker);
     bool special = strpbrk(text, syntax == NAMES_OR_GLOBS ? "*?[" : "*?[\\(|+^$");
     name_rule rule = {text, strlen(text), .result = result};
     if (marked || syntax == NAMES_AS_REGEXES ||

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/resources.h"
+#include "base/sort.h"
 #include "readers/quantizer.h"
 #include "readers/random.h"
 #include "runtime/rank_threads.h"
@@ -31,13 +32,9 @@ static const step_limits LIMITS = {.rows = PROMPT_ROWS,
                                    .query_width = OUTPUTS,
                                    .head_size = HEAD_SIZE};
 
-static int compare_seconds(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Disturbances only ever add time, so this is the lower quartile. */
 static double usual_seconds(double *samples, int count) {
-    qsort(samples, (size_t)count, sizeof *samples, compare_seconds);
+    sort_reals(samples, (size_t)count);
     return MAX(samples[count / 4], SHORTEST_SECONDS);
 }
 

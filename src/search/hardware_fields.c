@@ -8,6 +8,7 @@
 
 #include "base/edit_distance.h"
 #include "base/quantity.h"
+#include "base/strings.h"
 #include "search/units.h"
 
 enum { MAX_NAME_BYTES = 160, MAX_NODES = 64, MOST_TYPOS = 3 };
@@ -127,7 +128,7 @@ static bare_name strip(const char *name) {
         if (!strchr(" -_", *name))
             bare.text[length++] = (char)tolower((unsigned char)*name);
     for (const char *const *brand = brands; *brand; brand++)
-        if (strncmp(bare.text, *brand, strlen(*brand)) == 0)
+        if (starts_with(bare.text, *brand))
             memmove(bare.text, bare.text + strlen(*brand), sizeof bare.text - strlen(*brand));
     return bare;
 }

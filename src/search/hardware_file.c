@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/strings.h"
 #include "plan/yaml_tree.h"
 #include "search/hardware_fields.h"
 #include "search/units.h"
@@ -59,7 +60,7 @@ static long take_count(char **item) {
     long count = *rest >= '0' && *rest <= '9' ? strtol(*item, &rest, DECIMAL) : -1;
     rest += strspn(rest, " ");
     for (size_t i = 0; count >= 0 && i < COUNT_OF(signs); i++) {
-        if (strncmp(rest, signs[i], strlen(signs[i])) == 0) {
+        if (starts_with(rest, signs[i])) {
             *item = rest + strlen(signs[i]);
             return count;
         }

@@ -1,6 +1,7 @@
 /* A request of Anthropic's Messages API, as one of chat completions. */
 #include <string.h>
 
+#include "base/strings.h"
 #include "server/api.h"
 
 #define MESSAGES "messages"
@@ -20,8 +21,7 @@ static bool add_text_block(conversation *out, const char *field, const json *blo
         return conversation_refuse_type(out, field, "a block", block);
     if (!conversation_need_text(out, field, block, "text", &text))
         return false;
-    if (strcmp(field, "system") != 0 ||
-        strncmp(text->text, BILLING_HEADER, strlen(BILLING_HEADER)) != 0)
+    if (strcmp(field, "system") != 0 || !starts_with(text->text, BILLING_HEADER))
         conversation_add_text(out, text);
     return true;
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/strings.h"
+
 #define REQUEST_NAME "request" /* in errors */
 
 static bool check_model(const request_body *self) {
@@ -51,7 +53,7 @@ bool body_read_switch(const request_body *self, const json *object, const char *
 static void drop_prefix(infer_error *error, const char *name, const char *separator) {
     size_t length = strlen(name);
     if (strncmp(error->message, name, length) == 0 &&
-        strncmp(error->message + length, separator, strlen(separator)) == 0)
+        starts_with(error->message + length, separator))
         error_set(error, error->status, "%s", error->message + length + strlen(separator));
 }
 

@@ -11,7 +11,8 @@ typedef enum { A_LOG, DT_BIAS, GAIN } parameter_kind;
 enum { TAP_SEED = 100, PARAMETER_SEED = 110, SHARP = 120, SATURATED = 12 };
 #define EPSILON 1e-5F
 
-static float input(const delta_case *test, role kind, int sequence, int position, int channel) {
+static float input(const void *context, int kind, int sequence, int position, int channel) {
+    const delta_case *test = context;
     uint32_t seed = (uint32_t)(sequence * ROLES + kind);
     float value = 2 * noise(seed, position, channel);
     if (test->keyless && kind <= K)
@@ -92,18 +93,6 @@ static delta_args make_layer(test_device *dev, const delta_case *test) {
     };
 }
 
-static activation make_input(test_device *dev, const delta_case *test, role kind,
-                             const batch *step) {
-    tensor made = tensor_new(dev, step->rows, width_of(test, kind), test->ragged);
-    int first = channels_of(test, kind).first;
-    for (int row = 0; row < step->rows; row++)
-        for (int i = 0; i < made.on_device.width; i++)
-            *tensor_at(&made, row, i) =
-                input(test, kind, step->tokens[row], step->positions[row], first + i);
-    tensor_write(dev, &made);
-    return made.on_device;
-}
-
 const float *delta_run(test_device *dev, const delta_case *test, const step_schedule *schedule) {
     int width = width_of(test, V);
     float *results = schedule_results(dev, schedule, width);
@@ -115,7 +104,8 @@ const float *delta_run(test_device *dev, const delta_case *test, const step_sche
             continue;
         tensor out = tensor_new(dev, step.rows, width, test->ragged);
         for (role kind = Q; kind < ROLES; kind++)
-            *inputs[kind] = make_input(dev, test, kind, &step);
+            *inputs[kind] = schedule_input(dev, &step, channels_of(test, kind), test->ragged, input,
+                                           test, kind);
         args.out = out.on_device;
         test_device_step(dev, &step, &(call){OP_DELTA, .delta = args}, 1);
         schedule_collect(dev, schedule, &step, &out, results);

@@ -9,7 +9,8 @@ typedef enum { A_LOG, SKIP, DT_BIAS } head_parameter;
 
 enum { TAP_SEED = 100, BIAS_SEED = 110, HEAD_SEED = 120 };
 
-static float input(const scan_case *test, role kind, int sequence, int position, int channel) {
+static float input(const void *context, int kind, int sequence, int position, int channel) {
+    const scan_case *test = context;
     if (test->poisoned && kind == X && sequence == 1 && position == 5 && channel == 1)
         return NAN;
     float scale = kind == DT && test->sharp ? 120 : 2;
@@ -101,32 +102,19 @@ static scan_args make_layer(test_device *dev, const scan_case *test) {
     };
 }
 
-static activation make_input(test_device *dev, const scan_case *test, role kind,
-                             const batch *step) {
-    tensor made = tensor_new(dev, step->rows, width_of(test, kind), test->ragged);
-    int first = channels_of(test, kind).first;
-    for (int row = 0; row < step->rows; row++)
-        for (int i = 0; i < made.on_device.width; i++)
-            *tensor_at(&made, row, i) =
-                input(test, kind, step->tokens[row], step->positions[row], first + i);
-    tensor_write(dev, &made);
-    return made.on_device;
-}
-
 const float *scan_run(test_device *dev, const scan_case *test, const step_schedule *schedule) {
     int width = width_of(test, X);
     float *results = schedule_results(dev, schedule, width);
     scan_args args = make_layer(dev, test);
+    activation *inputs[ROLES] = {&args.x.in, &args.b.in, &args.c.in, &args.z, &args.dt};
     for (int index = 0; index < SCHEDULE_STEPS; index++) {
         batch step = schedule_batch(dev, schedule, index);
         if (step.rows == 0)
             continue;
         tensor out = tensor_new(dev, step.rows, width, test->ragged);
-        args.x.in = make_input(dev, test, X, &step);
-        args.b.in = make_input(dev, test, B, &step);
-        args.c.in = make_input(dev, test, C, &step);
-        args.z = make_input(dev, test, Z, &step);
-        args.dt = make_input(dev, test, DT, &step);
+        for (role kind = X; kind < ROLES; kind++)
+            *inputs[kind] = schedule_input(dev, &step, channels_of(test, kind), test->ragged, input,
+                                           test, kind);
         args.out = out.on_device;
         test_device_step(dev, &step, &(call){OP_SCAN, .scan = args}, 1);
         schedule_collect(dev, schedule, &step, &out, results);

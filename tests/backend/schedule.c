@@ -56,6 +56,17 @@ batch schedule_batch(test_device *dev, const step_schedule *schedule, int step) 
     return made;
 }
 
+activation schedule_input(test_device *dev, const batch *step, infer_range channels, bool ragged,
+                          input_value *value, const void *test, int input) {
+    tensor made = tensor_new(dev, step->rows, channels.end - channels.first, ragged);
+    for (int row = 0; row < step->rows; row++)
+        for (int i = 0; i < made.on_device.width; i++)
+            *tensor_at(&made, row, i) =
+                value(test, input, step->tokens[row], step->positions[row], channels.first + i);
+    tensor_write(dev, &made);
+    return made.on_device;
+}
+
 float *schedule_results(test_device *dev, const step_schedule *schedule, int width) {
     return test_device_host(dev, schedule_first_result(schedule, SCHEDULE_SEQUENCES) * width,
                             sizeof(float));

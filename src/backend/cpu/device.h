@@ -202,9 +202,6 @@ bool cpu_post(device *handle, const int32_t *results, int count, infer_error *er
 bool cpu_collect(device *handle, int32_t *results, int count, infer_error *error);
 
 /* stages.c */
-/* Between a message's values and its packed form. */
-void cpu_pack(const stage_message *message, int rows);
-void cpu_unpack(const stage_message *message, const float *packed, int rows);
 bool cpu_send(comm *handle, const stage_message *message, int rows, infer_error *error);
 bool cpu_receive(comm *handle, const stage_message *message, int rows, infer_error *error);
 

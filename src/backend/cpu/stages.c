@@ -2,14 +2,14 @@
  * packed, and goes on with its next step until it has another. */
 #include "backend/cpu/device.h"
 
-void cpu_pack(const stage_message *message, int rows) {
+static void pack(const stage_message *message, int rows) {
     float *to = message->packed;
     for (const activation *x = message->values; x < message->values + message->count; x++)
         for (int row = 0; row < rows; row++, to += x->width)
             memcpy(to, row_of(*x, row), (size_t)x->width * sizeof *to);
 }
 
-void cpu_unpack(const stage_message *message, const float *packed, int rows) {
+static void unpack(const stage_message *message, const float *packed, int rows) {
     for (const activation *x = message->values; x < message->values + message->count; x++) {
         size_t floats = (size_t)rows * (size_t)x->width;
         memcpy(x->data, packed, floats * sizeof *packed);
@@ -24,7 +24,7 @@ static size_t packed_bytes(const stage_message *message, int rows) {
 static bool send_to_machine(const cpu_group *group, int rank, const stage_message *message,
                             int rows, infer_error *error) {
     peers *others = group->peers;
-    cpu_pack(message, rows);
+    pack(message, rows);
     return others->send(others, machine_of_rank(group->ranks, others->machines, rank),
                         CHANNEL_TO_RANK + rank, message->packed, packed_bytes(message, rows),
                         error);
@@ -38,7 +38,7 @@ static bool receive_from_machine(const cpu_device *self, const stage_message *me
                                     packed_bytes(message, rows), error);
     if (!packed)
         return false;
-    cpu_unpack(message, packed, rows);
+    unpack(message, packed, rows);
     free(packed);
     return true;
 }
@@ -50,7 +50,7 @@ bool cpu_send(comm *handle, const stage_message *message, int rows, infer_error 
     handoff *sent = &self->group->sent[self->rank];
     if (!handoff_wait_empty(sent, self->group->spin))
         return cpu_still_running(self->group, error);
-    cpu_pack(message, rows);
+    pack(message, rows);
     handoff_put(sent, message->packed);
     return true;
 }
@@ -63,7 +63,7 @@ bool cpu_receive(comm *handle, const stage_message *message, int rows, infer_err
     const float *packed = handoff_wait(sent, self->group->spin);
     if (!packed)
         return cpu_still_running(self->group, error);
-    cpu_unpack(message, packed, rows);
+    unpack(message, packed, rows);
     handoff_release(sent);
     return true;
 }

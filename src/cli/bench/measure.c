@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/numbers.h"
+#include "base/sort.h"
 #include "cli/bench/bench.h"
 #include "cli/console.h"
 #include "cli/prompt.h"

@@ -5,7 +5,7 @@
 #include "cli/plan/view.h"
 #include "frontend/format.h"
 
-static void put_text(buffer *out, const char *before, const char *text) {
+void put_json_text(buffer *out, const char *before, const char *text) {
     buffer_append_text(out, before);
     format_json_text(out, text);
 }
@@ -37,7 +37,7 @@ static void put_ranges(const char *key, const infer_range *ranges, int tp, buffe
 
 static void put_part(const infer_part_info *part, int tp, buffer *out) {
     buffer_format(out, "{\"shape\": [%d, %d]", part->rows, part->columns);
-    put_text(out, ", \"axis\": ", part->axis);
+    put_json_text(out, ", \"axis\": ", part->axis);
     if (part->ranges) {
         buffer_format(out, ", \"units\": %d", part->units);
         put_ranges("ranges", part->ranges, tp, out);
@@ -53,10 +53,10 @@ static void put_modules(const infer_plan_info *plan, buffer *out) {
     buffer_append_text(out, " \"modules\": [");
     for (size_t i = 0; i < plan->module_count; i++) {
         const infer_module_info *module = &plan->modules[i];
-        put_text(out, i ? ",\n  {\"name\": " : "\n  {\"name\": ", module->name);
-        put_text(out, ", \"action\": ", module->action);
-        put_text(out, ", \"source\": ", module->source);
-        put_text(out, ", \"rule\": ", module->rule);
+        put_json_text(out, i ? ",\n  {\"name\": " : "\n  {\"name\": ", module->name);
+        put_json_text(out, ", \"action\": ", module->action);
+        put_json_text(out, ", \"source\": ", module->source);
+        put_json_text(out, ", \"rule\": ", module->rule);
         if (module->line)
             buffer_format(out, ", \"line\": %d", module->line);
         buffer_append_text(out, ", \"parts\": [");
@@ -104,7 +104,7 @@ static void put_needs(const infer_fit *fit, int ranks, buffer *out) {
 
 static void put_fit(const infer_fit *fit, int ranks, buffer *out) {
     buffer_format(out, " \"fit\": {\"fits\": %s", fit->fits ? "true" : "false");
-    put_text(out, ", \"device\": ", fit->on_gpu ? "cuda" : "cpu");
+    put_json_text(out, ", \"device\": ", fit->on_gpu ? "cuda" : "cpu");
     put_count(out, "max_context", fit->longest_context);
     put_count(out, "kv_tokens", fit->kv_tokens);
     put_count(out, "context", fit->context);
@@ -113,13 +113,13 @@ static void put_fit(const infer_fit *fit, int ranks, buffer *out) {
     put_count(out, "tight_rank", fit->tight_rank);
     put_needs(fit, ranks, out);
     if (!fit->fits) {
-        put_text(out, ",\n  \"shortage\": ", fit->shortage);
+        put_json_text(out, ",\n  \"shortage\": ", fit->shortage);
         put_count(out, "smallest_tp", fit->smallest_tp ? fit->smallest_tp : -1);
     }
     buffer_append_text(out, ", \"remedies\": [");
     for (int i = 0; i < fit->remedy_count; i++) {
-        put_text(out, i ? ",\n  {\"change\": " : "\n  {\"change\": ", fit->remedies[i].change);
-        put_text(out, ", \"flags\": ", fit->remedies[i].flags);
+        put_json_text(out, i ? ",\n  {\"change\": " : "\n  {\"change\": ", fit->remedies[i].change);
+        put_json_text(out, ", \"flags\": ", fit->remedies[i].flags);
         put_count(out, "kv_tokens", fit->remedies[i].kv_tokens);
         buffer_append_text(out, "}");
     }
@@ -129,7 +129,7 @@ static void put_fit(const infer_fit *fit, int ranks, buffer *out) {
 static void put_choices(const settings *args, buffer *out) {
     const double *shares = args->tensor_split.items;
     if (args->sharding) {
-        put_text(out, " \"sharding\": ", args->sharding);
+        put_json_text(out, " \"sharding\": ", args->sharding);
         buffer_append_text(out, ",\n");
     }
     for (size_t i = 0; i < args->tensor_split.count; i++)
@@ -140,8 +140,8 @@ static void put_choices(const settings *args, buffer *out) {
 
 void plan_format_json(const plan_view *view, buffer *out) {
     const infer_plan_info *plan = view->plan;
-    put_text(out, "{\"model\": ", view->model_name);
-    put_text(out, ", \"family\": ", view->model->family);
+    put_json_text(out, "{\"model\": ", view->model_name);
+    put_json_text(out, ", \"family\": ", view->model->family);
     buffer_format(out, ", \"parameters\": %" PRIu64 ", \"tp\": %d, \"pp\": %d,\n",
                   view->model->parameters, plan->tp, plan->pp);
     put_choices(view->args, out);
@@ -153,7 +153,7 @@ void plan_format_json(const plan_view *view, buffer *out) {
                       model->latent_size, model->rope_key_size, model->index_top_k);
     buffer_format(out, " \"whole_cache\": %s,\n", plan->whole_cache ? "true" : "false");
     if (plan_cache_remark(view)) {
-        put_text(out, " \"cache_remark\": ", plan_cache_remark(view));
+        put_json_text(out, " \"cache_remark\": ", plan_cache_remark(view));
         buffer_append_text(out, ",\n");
     }
     put_stages(plan, out);

@@ -3,12 +3,7 @@
 
 #include "cli/hardware.h"
 #include "cli/plan/speed.h"
-#include "frontend/format.h"
-
-static void put_text(buffer *out, const char *before, const char *text) {
-    buffer_append_text(out, before);
-    format_json_text(out, text);
-}
+#include "cli/plan/view.h"
 
 static void put_parts(const char *key, const double *parts, buffer *out) {
     buffer_format(out, ", \"%s\": ", key);
@@ -38,7 +33,7 @@ static void put_candidate_json(const infer_candidate *c, bool fits, buffer *out)
         "{\"tp\": %d, \"pp\": %d, \"machines\": %d, \"devices\": %d, \"moe_ep\": %d, \"flags\": \"",
         c->plan->tp, (int)c->plan->pp, c->machines, c->device_count, c->plan->moe_ep);
     hardware_format_candidate(c, out);
-    put_text(out, "\", \"replicated\": ", c->replicated);
+    put_json_text(out, "\", \"replicated\": ", c->replicated);
     buffer_append_text(out, ", ");
     put_estimate_json(c->estimate, fits, out);
     buffer_append_text(out, "}");
@@ -48,8 +43,8 @@ static void put_search_json(const speed_view *view, buffer *out) {
     const infer_search_info *found = view->search;
     buffer_format(out, " \"search\": {\"objective\": \"%s\", \"tried\": %d, \"too_large\": %d",
                   view->objective, found->tried, found->too_large);
-    put_text(out, ", \"reason\": ", found->reason);
-    put_text(out, ", \"command\": ", view->command);
+    put_json_text(out, ", \"reason\": ", found->reason);
+    put_json_text(out, ", \"command\": ", view->command);
     buffer_append_text(out, ", \"candidates\": [");
     for (size_t i = 0; i < found->count; i++) {
         buffer_append_text(out, i ? ",\n  " : "\n  ");
@@ -63,11 +58,11 @@ static void put_search_json(const speed_view *view, buffer *out) {
 
 void speed_format_json(const speed_view *view, buffer *out) {
     const infer_hardware_info *hardware = view->hardware;
-    put_text(out, " \"hardware\": {\"summary\": ", hardware->summary);
+    put_json_text(out, " \"hardware\": {\"summary\": ", hardware->summary);
     buffer_format(out, ", \"machines\": %d, \"devices\": [", hardware->machines);
     for (int i = 0; i < hardware->device_count; i++) {
         const infer_hardware_device *each = &hardware->devices[i];
-        put_text(out, i ? ",\n  {\"name\": " : "\n  {\"name\": ", each->name);
+        put_json_text(out, i ? ",\n  {\"name\": " : "\n  {\"name\": ", each->name);
         buffer_format(out, ", \"machine\": %d, \"cores\": %d, \"memory_bytes\": %" PRIu64 "}",
                       each->machine, each->cores, each->memory_bytes);
     }

@@ -84,6 +84,9 @@ void plan_format_sizes(const plan_view *view, buffer *out);
 /* The plan's row in a table of several. */
 void plan_add_row(const plan_view *view, table *rows);
 
+/* Appends `before` as it is, and then the text as a JSON string, or null for NULL. */
+void put_json_text(buffer *out, const char *before, const char *text);
+
 void plan_format_report(const plan_view *view, buffer *out);
 void plan_format_json(const plan_view *view, buffer *out);
 void plan_format_svg(const plan_view *view, buffer *out);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/strings.h"
 
 enum { MAX_NUMBER_BYTES = 64 };
 
@@ -37,7 +38,7 @@ static token *add_token(lexer *l, token_kind kind, string text) {
 }
 
 static bool skip(lexer *l, const char *text) {
-    bool found = strncmp(l->cursor, text, strlen(text)) == 0;
+    bool found = starts_with(l->cursor, text);
     if (found)
         l->cursor += strlen(text);
     return found;
