@@ -247,11 +247,7 @@ int cuda_exact_rows(const device *handle) {
     return MIN(gpu_router_exact_rows(), gpu_experts_exact_rows(self->limits.expert_columns, queue));
 }
 
-bool launch_calls(gpu_rank *self, const call *calls, int count, infer_error *error) {
-    return resume_calls(self, calls, count, (calls_done){0}, error);
-}
-
-bool resume_calls(gpu_rank *self, const call *calls, int count, calls_done done,
+bool launch_calls(gpu_rank *self, const call *calls, int count, calls_done done,
                   infer_error *error) {
     cursor at = {.next = calls + done.count, .end = calls + count};
     if (done.is_rounded)

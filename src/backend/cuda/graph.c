@@ -30,7 +30,7 @@ bool launch_tasks(gpu_rank *self, const task *first, const task *end, infer_erro
     for (const task *work = first; launched && work < end; work++) {
         switch (work->kind) {
         case TASK_CALLS:
-            launched = resume_calls(self, work->calls, work->call_count, fused, error);
+            launched = launch_calls(self, work->calls, work->call_count, fused, error);
             fused = (calls_done){0};
             break;
         case TASK_ALL_REDUCE:
