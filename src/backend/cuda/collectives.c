@@ -188,7 +188,9 @@ static bool oneshot_all_gather(gpu_rank *self, const gather_blocks *blocks, acti
 bool connect_ranks(gpu_rank *self, infer_error *error) {
     bool has_nccl = self->group->nccl.loaded;
     self->comm.transport = has_nccl ? "NCCL" : "copies";
-    return (has_nccl && self->comm.world > 1 ? nccl_connect : host_barrier)(self, error);
+    /* A stage of one rank has NCCL only to send. Without stages, a test gives it to one rank. */
+    bool only_sends = self->comm.world == 1 && self->group->stages > 1;
+    return (has_nccl && !only_sends ? nccl_connect : host_barrier)(self, error);
 }
 
 bool host_all_reduce(gpu_rank *self, void *values, size_t count, dtype type, infer_error *error) {
