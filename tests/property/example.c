@@ -104,8 +104,7 @@ static void draw_plan(dice *d, example *e) {
     if (!one_in(d, 3))
         draw_rules(d, &e->rules);
     if (e->small_pool)
-        buffer_format(&e->rules, "kv_cache_config: {max_tokens: %d}\n",
-                      e->engine.max_context + PAGE * one_in(d, 3));
+        e->pool_tokens = e->engine.max_context + PAGE * one_in(d, 3);
     plan->text = e->rules.data;
 }
 

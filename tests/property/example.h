@@ -39,6 +39,7 @@ typedef struct {
     infer_engine_options engine;
     int draft_tp; /* 0 with no draft model */
     bool small_pool, poisoned;
+    int pool_tokens;     /* of a small pool */
     job jobs[MOST_JOBS]; /* the first turns, and then the later ones */
     int first_turns, job_count;
 } example;

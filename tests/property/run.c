@@ -26,13 +26,31 @@ static void refuse_self_check_warnings(void *user, infer_log_level level, const 
         fail_test(line, __FILE__, __LINE__);
 }
 
-static bool load_model(const example *e, const infer_plan_options *plan,
+/* Caps the pool at what one sequence of so many tokens needs. */
+static bool cap_pool(const infer_plan *plan, int tokens, infer_engine_options *options,
+                     infer_error *error) {
+    infer_engine_options one = *options;
+    one.max_context = tokens;
+    one.max_sequences = 1;
+    one.draft_model = NULL;
+    infer_fit fit = {.size = sizeof fit};
+    if (infer_plan_capacity(plan, &one,
+                            &(infer_fit_options){sizeof(infer_fit_options), .quick = true}, &fit,
+                            error))
+        return false;
+    for (int rank = 0; rank < INFER_MAX_RANKS; rank++)
+        options->kv_memory = MAX(options->kv_memory, fit.ranks[rank].kv_bytes);
+    return true;
+}
+
+static bool load_model(const example *e, const infer_plan_options *plan, int pool_tokens,
                        infer_engine_options options, loaded *self, infer_error *error) {
     options.tokenizer = e->has_text ? byte_tokenizer() : NULL;
     options.draft_model = self->draft_plan;
     options.callbacks.log = refuse_self_check_warnings;
     return !infer_model_open(e->model.folder, NULL, &self->model, error) &&
            !infer_plan_create(self->model, plan, &self->plan, error) &&
+           (!pool_tokens || cap_pool(self->plan, pool_tokens, &options, error)) &&
            !infer_engine_open(self->plan, &options, &self->engine, error);
 }
 
@@ -59,7 +77,7 @@ bool load_plain(const example *e, bool same_bits, loaded *plain, infer_error *er
     o.no_prefix_cache = true;
     o.speculate = INFER_SPECULATE_OFF;
     *plain = (loaded){0};
-    return load_model(e, &plan, o, plain, error);
+    return load_model(e, &plan, 0, o, plain, error);
 }
 
 void unload(loaded *self) {
@@ -242,7 +260,8 @@ static bool has_all_back(infer_engine *engine, infer_error *error) {
 bool run_together(const example *e, outcome *got, infer_error *error) {
     memset(got, 0, sizeof *got);
     loaded llm = {0};
-    bool ok = plan_draft(e, &llm, error) && load_model(e, &e->plan, e->engine, &llm, error);
+    bool ok = plan_draft(e, &llm, error) &&
+              load_model(e, &e->plan, e->pool_tokens, e->engine, &llm, error);
     watched = ok ? &llm.engine->scheduler : NULL;
     seen = got;
     poison_watch(e->poisoned ? llm.engine : NULL);
