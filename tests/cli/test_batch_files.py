@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import resource
 import subprocess
 
@@ -172,6 +173,19 @@ class Resuming(BatchCase):
             self.assertEqual(self.output.read_bytes(), before)
         self.assert_fails(self.attempt(self.OWN[:1], "-o", self.input, "--resume"), 1, "its line 1")
         self.assertIn("tokens", self.input.read_text())
+
+    def test_a_long_result_is_kept(self):
+        requests = [{**self.OWN[0], "id": "a" * 20_000}, *self.OWN[1:]]
+        self.attempt(requests[:2], "-o", self.output)
+        self.assertIn("4 requests in", self.resume(requests).stderr)
+
+    def test_a_line_that_cannot_be_read_is_refused_with_its_cause(self):
+        self.output.write_text("\n" + "[" * 65 + "\n")
+        self.assert_fails(self.resume(self.OWN), 1, "its line 2", "64 levels")
+        self.output.write_text("")
+        os.truncate(self.output, 2**32)
+        self.assert_fails(self.resume(self.OWN), 1, "its line 1 is longer than 256 MiB")
+        self.assertEqual(self.output.stat().st_size, 2**32)
 
     def test_wrong_usage(self):
         self.assert_fails(self.attempt(self.OWN, "--resume"), 2, "--output")

@@ -1,7 +1,6 @@
 #include "cli/batch/results.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -10,6 +9,9 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "cli/console.h"
+#include "cli/values.h"
+
+#define MAX_RESULT_BYTES (256 * MEBIBYTE)
 
 /* ---- Going on from an earlier run ---- */
 
@@ -20,17 +22,25 @@ static bool refuse_line(const results_file *self, size_t number, infer_error *er
                 self->name, number, self->count + 1);
 }
 
-static bool take_result(results_file *self, const char *text, size_t length,
-                        const line_format *format, line_reader *requests) {
+static bool answers_next(const json *result, const line_format *format, line_reader *requests,
+                         arena *scratch) {
     if (!lines_next(requests))
         return false;
-    arena scratch = {0};
     infer_error ignored; /* a request that cannot be read has a result too */
-    const json *result = json_parse(&scratch, self->name, text, length, &ignored);
-    const json *asked = json_get(lines_parse(requests, &scratch, &ignored), format->id_key);
+    const json *asked = json_get(lines_parse(requests, scratch, &ignored), format->id_key);
     const json *given = json_get(result, format->id_key);
-    bool ok = (json_is_set(asked) ? json_same(asked, given) : !json_is_set(given)) &&
-              format->answers(result, requests->number, lines_hash(requests));
+    return (json_is_set(asked) ? json_same(asked, given) : !json_is_set(given)) &&
+           format->answers(result, requests->number, lines_hash(requests));
+}
+
+static bool take_result(results_file *self, const buffer *line, size_t number,
+                        const line_format *format, line_reader *requests, infer_error *error) {
+    arena scratch = {0};
+    const json *result = json_parse(&scratch, "JSON", line->data, line->length, error);
+    bool ok = result ? answers_next(result, format, requests, &scratch) ||
+                           refuse_line(self, number, error)
+                     : FAIL(error, error->status, "cannot go on from %s: its line %zu: %s",
+                            self->name, number, error->message);
     self->count += ok;
     self->failures += ok && json_is_set(json_get(result, "error"));
     arena_free(&scratch);
@@ -48,23 +58,40 @@ static bool drop_last_line(results_file *self, const char *text, size_t length, 
            file_fail("write", self->name, error);
 }
 
+/* With its end, if it has one. It is empty at the end of the file. */
+static bool read_line(const results_file *self, size_t number, buffer *line, infer_error *error) {
+    buffer_truncate(line, 0);
+    for (int next = 0; next != EOF && next != '\n';) {
+        char piece[BUFSIZ];
+        size_t length = 0;
+        while (length < sizeof piece && next != '\n' && (next = getc_unlocked(self->stream)) != EOF)
+            piece[length++] = (char)next;
+        if (line->length + length > MAX_RESULT_BYTES)
+            return FAIL(error, INFER_ERROR_FILE,
+                        "cannot go on from %s: its line %zu is longer than %s", self->name, number,
+                        show_bytes(MAX_RESULT_BYTES).text);
+        buffer_append(line, piece, length);
+        if (!buffer_check(line, error))
+            return false;
+    }
+    return !ferror(self->stream) || file_fail("read", self->name, error);
+}
+
 static bool read_results(results_file *self, const line_format *format, line_reader *requests,
                          infer_error *error) {
-    char *text = NULL;
-    size_t capacity = 0, number = 0;
+    buffer line = {0};
     bool ok = true;
-    for (ssize_t got; ok && (got = getline(&text, &capacity, self->stream)) > 0;) {
-        size_t length = (size_t)got;
-        number++;
-        if (text[length - 1] != '\n')
-            ok = drop_last_line(self, text, length, number, format, error);
-        else if (strspn(text, " \t\r\n") < length)
-            ok = take_result(self, text, length, format, requests) ||
-                 refuse_line(self, number, error);
+    for (size_t number = 1; ok && !feof(self->stream); number++) {
+        ok = read_line(self, number, &line, error);
+        if (!ok || line.length == 0)
+            break;
+        if (line.data[line.length - 1] != '\n')
+            ok = drop_last_line(self, line.data, line.length, number, format, error);
+        else if (strspn(line.data, " \t\r\n") < line.length)
+            ok = take_result(self, &line, number, format, requests, error);
     }
-    free(text);
-    return ok && ((feof(self->stream) && fseeko(self->stream, 0, SEEK_END) == 0) ||
-                  file_fail("read", self->name, error));
+    buffer_free(&line);
+    return ok && (fseeko(self->stream, 0, SEEK_END) == 0 || file_fail("read", self->name, error));
 }
 
 /* ---- The file ---- */
