@@ -18,11 +18,11 @@ set(readers
   engine/tokenizer_api server/api_error server/fields server/guards server/protocol
   server/blocks server/choice server/completions_reply server/conversation server/logprobs
   server/messages_reply server/messages_request server/request_body server/responses_reply
-  server/responses_request
+  server/metrics server/responses_request
   engine/constraint_api engine/markup_api engine/reply engine/token_bans runtime/sources
   search/hardware search/hardware_fields search/hardware_file search/hardware_write search/units
   cli/arguments cli/config_file cli/flags cli/input cli/operands cli/parser cli/values
-  cli/vllm/flags cli/vllm/translate
+  cli/batch/lines cli/batch/results cli/generate/chat_commands cli/vllm/flags cli/vllm/translate
   engine/machines/check_batch engine/machines/compare machines/host)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers} ${PROJECT_BINARY_DIR}/src/search/common_cards.c)

@@ -1,5 +1,6 @@
 """Each fuzzer's first inputs and its dictionary, made from the project's own files."""
 
+import base64
 import json
 import re
 import runpy
@@ -132,6 +133,7 @@ def arguments_seeds() -> Seeds:
     yield file, "serve", "a/b", "--max_model_len=25.6k", "--served-model-name", "a", "b", "-O3"
     yield "", "--hf-overrides.a.b", "[1]", "--override-generation-config", '{"top_k": -1}'
     yield "", "bench", "--tp", "1,2", "--limit-mm-per-prompt", "image=0,video=0", "--no-json"
+    yield ('/system "a"\n/set parameter top_k=3\n/set --stop "b"\n/set\n/set defaults\n/reset\n/?',)
 
 
 def plan_seeds() -> Seeds:
@@ -173,6 +175,23 @@ def tokenizer_seeds() -> Seeds:
         tokenizer = next(texts(f"tests/text/tokenizers/{case['base']}/tokenizer.json"))
         beside = (json.dumps(case["files"][n]) if n in case["files"] else "" for n in names)
         yield recorded["text"], tokenizer, *beside
+    tokens = [bytes([byte]) for byte in range(256)] + [b"ll", b"llo"]
+    ranked = list(enumerate(base64.b64encode(token).decode() for token in tokens))
+    added = {str(len(tokens)): {"content": "<s>", "special": True}}
+    kimi = json.dumps({"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": added})
+    yield TEXT, "", kimi, "", "", "", "".join(f"{token} {rank}\n" for rank, token in ranked)
+    tekken = {
+        "config": {
+            "pattern": r"\p{L}+|\P{L}+",
+            "default_num_special_tokens": 4,
+            "default_vocab_size": 262,
+        },
+        "special_tokens": [
+            {"rank": rank, "token_str": text} for rank, text in enumerate(["<unk>", "<s>", "</s>"])
+        ],
+        "vocab": [{"rank": rank, "token_bytes": token} for rank, token in ranked],
+    }
+    yield TEXT, *[""] * 6, json.dumps(tekken)
 
 
 def jinja_seeds() -> Seeds:
@@ -189,6 +208,8 @@ def request_seeds() -> Seeds:
     odd = ("[::1]:80", "null", "bearer  secret ", "Application/JSON; charset=utf-8", "1" * 21)
     yield json.dumps({**CHAT, **options, "logprobs": True, "top_logprobs": 2}), *good
     yield "", "box.example"
+    results = '{"line": 1, "id": [1]}\n\n{"line": 3, "error": "a"}\r\n{"line": 4'
+    yield '{"id": [1], "prompt": "a"}\n\n {\r\n{}', *good, results
     idle = {"tool_choice": "none", "response_format": {"type": "text"}, "modalities": ["text"]}
     yield (json.dumps({**CHAT, **idle}),)
     call = {"name": "f", "call_id": "1", "id": "1", "tool_use_id": "1", "arguments": "{}"}
@@ -267,7 +288,10 @@ class Target:
 
 
 TARGETS = {
-    "arguments": Target(arguments_seeds, ("src/cli/flags.c", "src/cli/vllm/flags.c")),
+    "arguments": Target(
+        arguments_seeds,
+        ("src/cli/flags.c", "src/cli/vllm/flags.c", "src/cli/generate/chat_commands.c"),
+    ),
     "safetensors": Target(
         safetensors_seeds, ("src/checkpoint/*.c", "src/base/dtype.h", "src/readers/*.c")
     ),

@@ -1,9 +1,12 @@
 /* Input: the body of a request to the server, for each API; its Host, Origin, Authorization,
- * Content-Type and Content-Length, each empty if absent. */
+ * Content-Type and Content-Length, each empty if absent. The rest is a file of results, which
+ * --resume reads with the body as its file of requests. */
 #include <regex.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/batch/results.h"
+#include "cli/console.h"
 #include "engine/api.h"
 #include "harness.h"
 #include "server/protocol.h"
@@ -17,12 +20,30 @@ enum { CONTEXT = 512, CAPACITY = 16, MAX_BODY = 9999 };
 static server service = {.options = {.model_name = "tiny", .template_folder = ""},
                          .capacity = CAPACITY};
 
-/* ---- In place of an engine ---- */
+/* ---- In place of an engine and the command ---- */
+
+bool console_print(buffer *text, infer_error *error) {
+    (void)error;
+    buffer_free(text);
+    return true;
+}
+
+static bool answers(const json *result, size_t line, line_hash hash) {
+    (void)hash;
+    return json_integer(json_get(result, "line"), (int64_t)line, (int64_t)line, &(int64_t){0});
+}
+
+static const line_format BATCH_FORMAT = {"id", "{\"line\": ", .answers = answers};
 
 const infer_engine_info *infer_engine_describe(const infer_engine *engine) {
     static const infer_engine_info info = {.max_context = CONTEXT};
     (void)engine;
     return &info;
+}
+
+void infer_engine_read_stats(infer_engine *engine, infer_engine_stats *stats) {
+    (void)engine;
+    (void)stats;
 }
 
 void infer_request_options_init(infer_request_options *options, size_t size,
@@ -121,10 +142,30 @@ static void read_request(span text, const http_api *api) {
     buffer_free(&body);
 }
 
+static bool count_results(const char *path, line_reader requests, size_t *count) {
+    results_file results;
+    infer_error error = {0};
+    bool ok = results_open(&results, path, true, &BATCH_FORMAT, &requests, &error);
+    *count = results.count;
+    return accepted(results_close(&results, ok, &error), &error);
+}
+
+static void resume(span requests, span results) {
+    arena memory = {0};
+    const char *text = arena_copy(&memory, requests.data, requests.length, &(infer_error){0});
+    line_reader lines = {.next = text, .end = text + requests.length};
+    const char *path = write_part("results.jsonl", results);
+    size_t kept, again;
+    if (count_results(path, lines, &kept))
+        require(count_results(path, lines, &again) && again == kept, "no whole result is dropped");
+    arena_free(&memory);
+}
+
 void fuzz(span input) {
     span body = take_part(&input);
     const http_api *apis[] = {&COMPLETIONS_API, &CHAT_API, &RESPONSES_API, &MESSAGES_API};
     for (size_t i = 0; i < COUNT_OF(apis); i++)
         read_request(body, apis[i]);
     read_headers(&input);
+    resume(body, input);
 }

@@ -1,5 +1,5 @@
 /* Input: a text, tokenizer.json and the files beside it. The text is encoded and decoded, and its
- * bytes are decoded as ids too. */
+ * bytes are decoded as ids too. Without tokenizer.json, tiktoken.model or tekken.json is read. */
 #include <stdio.h>
 
 #include "base/buffer.h"
@@ -42,9 +42,9 @@ static void use(const infer_tokenizer *tokenizer, span text) {
 
 void fuzz(span input) {
     span text = take_part(&input);
-    write_part("tokenizer.json", take_part(&input));
-    static const char *const optional[] = {"tokenizer_config.json", "config.json",
-                                           "special_tokens_map.json", "added_tokens.json"};
+    static const char *const optional[] = {
+        "tokenizer.json",    "tokenizer_config.json", "config.json", "special_tokens_map.json",
+        "added_tokens.json", "tiktoken.model",        "tekken.json"};
     for (size_t i = 0; i < COUNT_OF(optional); i++) {
         span part = take_part(&input);
         const char *path = write_part(optional[i], part);
