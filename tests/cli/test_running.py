@@ -121,6 +121,30 @@ class Generation(CommandCase):
         self.assert_fails(done, 1, "no/x.npy")
 
 
+class MemoryLimit(CommandCase):
+    def test_stages_and_a_draft_model_run_or_are_refused(self):
+        words = (*MODEL, "--tokens", "1", "--max-tokens", 4, "--device", "cpu", "--threads", 2)
+        for more in (("--pp", 2), ("--draft-model", MODEL[1], "--draft-tokens", 2)):
+            statuses = set()
+            for mebibytes in (8, 16, 24, 32, 48, 64, 256):
+                done = subprocess.run(
+                    [
+                        "prlimit",
+                        f"--data={mebibytes << 20}",
+                        INFER.program,
+                        *map(str, words + more),
+                    ],
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    check=False,
+                )
+                statuses.add(done.returncode)
+                if done.returncode:
+                    self.assert_fails(done, 1, "does not fit")
+            self.assertEqual(statuses, {0, 1})
+
+
 class Output(CommandCase):
     def test_a_failed_write_is_a_failure(self):
         for words in (["--help"], ["plan"], ["tokenize", "-p", "a"], ["--tokens", "1"]):
@@ -135,6 +159,25 @@ class Output(CommandCase):
             self.assertIn(b"cannot write to standard output", done.stderr)
         done = ON_CPU.attempt("logits", *MODEL, "--tokens", "1", "--output", "/dev/full")
         self.assert_fails(done, 1, "/dev/full")
+
+    def test_a_full_disk_keeps_the_old_file(self):
+        path = self.scratch / "file"
+        path.write_text("old")
+        for words in (
+            ["plan", "--export"],
+            ["plan", "--svg"],
+            ["plan", "--hardware", "2xH100", "--save-hardware"],
+            ["logits", "--tokens", "1", "--output"],
+        ):
+            done = subprocess.run(
+                ["prlimit", "--fsize=20", INFER.program, *words, path, *MODEL],
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            self.assertEqual(done.returncode, 1, words)
+            self.assertIn(f"cannot write {path}", done.stderr)
+            self.assertEqual((list(self.scratch.iterdir()), path.read_text()), ([path], "old"))
 
     def test_a_failure_keeps_the_old_file(self):
         path = self.scratch / "logits.npy"

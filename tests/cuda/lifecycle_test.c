@@ -16,8 +16,9 @@ enum { RANKS = 2, NEW_TOKENS = 4, SAMPLE_STRIDE = 37, ENOUGH_MISSES = 64 };
 enum { START_UP_SUMS = 4, START_UP_COLLECTIVES = START_UP_SUMS + 2 };
 #define SHORT_SECONDS 0.05
 
-static const char CONFIG[] =
-    "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"vocab_size\": 64, \"hidden_size\": 32,"
+static const char CONFIG[] = /* with a layer for each stage */
+    "{\"model_type\": \"llama\", \"num_hidden_layers\": %d, \"vocab_size\": 64, \"hidden_size\": "
+    "32,"
     "\"intermediate_size\": 32, \"head_dim\": 64, \"num_attention_heads\": 2,"
     "\"max_position_embeddings\": 32}";
 static const int32_t PROMPT[17] = {5, 50, 17, 9, 3}; /* long enough for cuBLAS */
@@ -26,13 +27,17 @@ static const int GPUS[RANKS] = {3, 1};
 typedef struct {
     int tp, gpus;
     infer_allreduce allreduce;
+    bool staged, drafts_itself;
 } layout;
 
-static const layout ALONE = {1, 1, INFER_ALLREDUCE_NCCL};
-static const layout NCCL = {RANKS, RANKS, INFER_ALLREDUCE_NCCL};
-static const layout SHARED = {RANKS, 1, INFER_ALLREDUCE_NCCL};
-static const layout AUTO = {RANKS, RANKS, INFER_ALLREDUCE_AUTO};
-static const layout ONESHOT = {RANKS, RANKS, INFER_ALLREDUCE_ONESHOT};
+static const layout ALONE = {1, 1, .allreduce = INFER_ALLREDUCE_NCCL};
+static const layout NCCL = {RANKS, RANKS, .allreduce = INFER_ALLREDUCE_NCCL};
+static const layout SHARED = {RANKS, 1, .allreduce = INFER_ALLREDUCE_NCCL};
+static const layout AUTO = {RANKS, RANKS, .allreduce = INFER_ALLREDUCE_AUTO};
+static const layout ONESHOT = {RANKS, RANKS, .allreduce = INFER_ALLREDUCE_ONESHOT};
+static const layout STAGED = {1, RANKS, .staged = true};
+static const layout STAGED_ON_ONE = {1, 1, .staged = true};
+static const layout DRAFTING = {1, 1, .drafts_itself = true};
 
 typedef struct {
     infer_status status;
@@ -121,6 +126,11 @@ static void run_engine(outcome *self, const infer_plan *plan, layout ranks) {
     options.gpus = GPUS;
     options.gpu_count = ranks.gpus;
     options.allreduce = ranks.allreduce;
+    if (ranks.drafts_itself) {
+        options.speculate = INFER_SPECULATE_AUTO;
+        options.draft_model = plan;
+        options.draft_tokens = 1;
+    }
     options.callbacks = (infer_callbacks){keep_report, goes_on, self};
     infer_engine *engine;
     self->status = infer_engine_open(plan, &options, &engine, &self->error);
@@ -144,7 +154,10 @@ static outcome run_lifecycle(layout ranks) {
     infer_plan_options sharding;
     infer_plan_options_init(&sharding, sizeof sharding);
     sharding.tp = ranks.tp;
-    scratch_write("config.json", CONFIG, strlen(CONFIG));
+    sharding.pp = ranks.staged ? 2 : 1;
+    char config[sizeof CONFIG];
+    snprintf(config, sizeof config, CONFIG, (int)sharding.pp);
+    scratch_write("config.json", config, strlen(config));
     assert_ok(!infer_model_open(scratch_folder(), NULL, &model, &self.error), &self.error);
     assert_ok(!infer_plan_create(model, &sharding, &plan, &self.error), &self.error);
 
@@ -202,6 +215,15 @@ TEST(any_call_may_fail_on_a_shared_gpu) {
 
 TEST(any_call_may_fail_with_oneshot) {
     fail_each_call(ONESHOT);
+}
+
+TEST(any_call_may_fail_with_stages) {
+    fail_each_call(STAGED);
+    fail_each_call(STAGED_ON_ONE);
+}
+
+TEST(any_call_may_fail_with_a_draft_model) {
+    fail_each_call(DRAFTING);
 }
 
 TEST(a_gpu_that_is_lost_in_a_step_stops_the_other) {
@@ -355,6 +377,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(any_call_may_fail_over_nccl),
         cmocka_unit_test(any_call_may_fail_on_a_shared_gpu),
         cmocka_unit_test(any_call_may_fail_with_oneshot),
+        cmocka_unit_test(any_call_may_fail_with_stages),
+        cmocka_unit_test(any_call_may_fail_with_a_draft_model),
         cmocka_unit_test(a_gpu_that_is_lost_in_a_step_stops_the_other),
         cmocka_unit_test(idle_ranks_neither_spin_nor_poll),
         cmocka_unit_test(the_log_has_the_transport_and_its_times),

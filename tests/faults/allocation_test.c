@@ -18,6 +18,7 @@
 #define CONFIGS SOURCE_ROOT "/configs/"
 
 enum { NEW_TOKENS = 6, SEED = 7 };
+enum { SAMPLE_STRIDE = 23 }; /* where thousands of allocations are alike */
 
 static const char TEXT[] = "Cafe\xcc\x81 1234, <|im_end|> \xe4\xb8\x96\xe7\x95\x8c!";
 static const char CONVERSATION[] =
@@ -29,6 +30,7 @@ static infer_tokenizer *byte_tokenizer;
 /* What a scenario starts from, and what it gives. */
 typedef struct {
     const char *folder, *plan_path;
+    infer_hardware_options hardware;
     bool random_weights, drafts_itself;
     int stages; /* 0 for one */
     infer_model *model;
@@ -62,16 +64,20 @@ static bool survives(scenario_data *self, scenario *run, long granted, bool last
     return was_short;
 }
 
-static void fail_each_allocation(scenario_data *self, scenario *run) {
+static void fail_some_allocations(scenario_data *self, scenario *run, long stride) {
     /* This run also fills the C library's caches, which would look like leaks. */
     self->answer = 0;
     assert_ok(run(self), &self->error);
     uint64_t usual = self->answer;
     long count = 0;
-    while (survives(self, run, count, false, usual))
-        survives(self, run, count++, true, usual);
+    for (; survives(self, run, count, false, usual); count += stride)
+        survives(self, run, count, true, usual);
     assert_true(count > 0);
-    print_message("%ld allocations\n", count);
+    print_message("%ld allocations failed in turn\n", count / stride);
+}
+
+static void fail_each_allocation(scenario_data *self, scenario *run) {
+    fail_some_allocations(self, run, 1);
 }
 
 /* ---- Scenarios ---- */
@@ -105,6 +111,25 @@ static bool render_chat(scenario_data *self) {
     if (ok)
         note(self, tokens, count * sizeof *tokens);
     infer_free(tokens);
+    infer_chat_close(chat);
+    return ok;
+}
+
+static bool show_chat(scenario_data *self) {
+    infer_error *error = &self->error;
+    infer_chat *chat = NULL;
+    char *text = NULL, *bytes = NULL;
+    size_t length, byte_count;
+    bool ok = infer_chat_open(self->folder, TEMPLATE, NULL, &chat, error) == INFER_OK &&
+              infer_chat_render(chat, "request", CONVERSATION, strlen(CONVERSATION), &text, &length,
+                                error) == INFER_OK &&
+              infer_token_bytes(byte_tokenizer, 'a', &bytes, &byte_count, error) == INFER_OK;
+    if (ok) {
+        note(self, text, length);
+        note(self, bytes, byte_count);
+    }
+    infer_free(bytes);
+    infer_free(text);
     infer_chat_close(chat);
     return ok;
 }
@@ -304,8 +329,37 @@ TEST(the_files_beside_a_tokenizer) {
     fail_each_allocation(&(scenario_data){.folder = scratch_folder()}, encode_and_decode);
 }
 
+TEST(a_vocabulary_of_ranks) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    static const char kimi[] = "{\"tokenizer_class\": \"TikTokenTokenizer\"}";
+    buffer lines = {0}, tekken = {0};
+    buffer_append_text(
+        &tekken, "{\"config\": {\"pattern\": \".\", \"default_vocab_size\": 259,"
+                 "\"default_num_special_tokens\": 3}, \"special_tokens\": ["
+                 "{\"rank\": 0, \"token_str\": \"<unk>\"}, {\"rank\": 1, \"token_str\": \"<s>\"},"
+                 "{\"rank\": 2, \"token_str\": \"</s>\"}], \"vocab\": [");
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        char base64[] = {digits[byte / 4], digits[(byte & 3) << 4], 0};
+        buffer_format(&lines, "%s== %d\n", base64, byte);
+        buffer_format(&tekken, "{\"rank\": %d, \"token_bytes\": \"%s==\"}%s", byte, base64,
+                      byte < UINT8_MAX ? "," : "]}");
+    }
+    scenario_data self = {.folder = scratch_folder()};
+    scratch_write("tekken.json", tekken.data, tekken.length);
+    fail_some_allocations(&self, encode_and_decode, SAMPLE_STRIDE);
+    remove(scratch_write("tekken.json", "", 0));
+    scratch_write("tiktoken.model", lines.data, lines.length);
+    scratch_write("tokenizer_config.json", kimi, strlen(kimi));
+    fail_some_allocations(&self, encode_and_decode, SAMPLE_STRIDE);
+    remove(scratch_write("tiktoken.model", "", 0));
+    remove(scratch_write("tokenizer_config.json", "", 0));
+    buffer_free(&lines);
+    buffer_free(&tekken);
+}
+
 TEST(a_chat_template) {
     fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, render_chat);
+    fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, show_chat);
     fail_each_allocation(&(scenario_data){.folder = DENSE_FOLDER}, parse_reply);
 }
 
@@ -379,6 +433,66 @@ TEST(a_search) {
     infer_model_close(self.model);
 }
 
+/* What is free here changes from one run to the next. */
+static bool judge_on_hardware(scenario_data *self) {
+    infer_error *error = &self->error;
+    infer_hardware *hardware = NULL;
+    infer_fit fit = {.size = sizeof fit};
+    infer_estimate estimate = {.size = sizeof estimate};
+    bool ok = infer_hardware_open(&self->hardware, &hardware, error) == INFER_OK &&
+              infer_hardware_capacity(hardware, self->plan, NULL, NULL, &fit, error) == INFER_OK &&
+              infer_plan_estimate(self->plan, hardware, NULL, NULL, &estimate, error) == INFER_OK;
+    if (ok) {
+        note(self, &fit.fits, sizeof fit.fits);
+        note(self, &infer_hardware_describe(hardware)->device_count, sizeof(int));
+    }
+    infer_hardware_close(hardware);
+    return ok;
+}
+
+static bool judge_here(scenario_data *self) {
+    infer_fit fit = {.size = sizeof fit};
+    if (infer_plan_fit(self->plan, self->hardware.engine, 0, &fit, &self->error) != INFER_OK)
+        return false;
+    note(self, &fit.ranks->weight_bytes, sizeof fit.ranks->weight_bytes);
+    return true;
+}
+
+TEST(hardware_of_each_kind) {
+    infer_engine_options on_cpu = exact_options();
+    scenario_data self = {.folder = DENSE_FOLDER, .stages = 2};
+    assert_ok(open_plan(&self), &self.error);
+    self.hardware = (infer_hardware_options){sizeof self.hardware, .name = "3xH100,A100:40GiB"};
+    fail_each_allocation(&self, judge_on_hardware);
+    self.hardware = (infer_hardware_options){sizeof self.hardware, .machines = 2, .engine = &on_cpu,
+                                             .untimed = true};
+    fail_some_allocations(&self, judge_on_hardware, SAMPLE_STRIDE);
+    self.hardware.text = "{machines: [{cpu: here, count: 2}], network: ethernet-1g}";
+    fail_some_allocations(&self, judge_on_hardware, SAMPLE_STRIDE);
+    fail_each_allocation(&self, judge_here);
+    close_plan(&self);
+}
+
+static bool peek_at_plan(scenario_data *self) {
+    infer_plan_options options;
+    infer_plan_options_init(&options, sizeof options);
+    options.text = "{model: a/b, tensor_parallel_size: 2, pipeline_parallel_size: 3}";
+    int sizes[2];
+    char *name = NULL;
+    bool ok = infer_plan_file_sizes(&options, &sizes[0], &sizes[1], &self->error) == INFER_OK &&
+              infer_plan_model_name(&options, &name, &self->error) == INFER_OK;
+    if (ok) {
+        note(self, sizes, sizeof sizes);
+        note(self, name, strlen(name));
+    }
+    infer_free(name);
+    return ok;
+}
+
+TEST(a_plan_without_its_model) {
+    fail_each_allocation(&(scenario_data){0}, peek_at_plan);
+}
+
 TEST(a_hybrid) {
     with_random_weights(HYBRID, CONFIGS "nemotron_hybrid.yaml");
 }
@@ -438,6 +552,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(constraints),
         cmocka_unit_test(tokenizers),
+        cmocka_unit_test(a_vocabulary_of_ranks),
         cmocka_unit_test(the_files_beside_a_tokenizer),
         cmocka_unit_test(a_chat_template),
         cmocka_unit_test(a_verdict),
@@ -446,6 +561,8 @@ int main(void) {
         cmocka_unit_test(a_mixture_of_experts),
         cmocka_unit_test(a_hybrid),
         cmocka_unit_test(a_search),
+        cmocka_unit_test(hardware_of_each_kind),
+        cmocka_unit_test(a_plan_without_its_model),
         cmocka_unit_test(stages),
         cmocka_unit_test(a_quantized_model),
     };
