@@ -50,20 +50,21 @@ typedef struct {
  * prefetches the next strip, so that memory stays busy in a decode step. */
 SPECIALIZED void pass_strip(delta_strip *strip, bool updates, const delta_row *last, float decay,
                             bool reads, const delta_row *next) {
-    int width = strip->width;
+    int width = strip->width, next_strip = strip->key_size * width;
     float *cells = strip->cells;
     const float *added = last->k, *k = next->k, *q = next->q;
     vector by_k[STRIP_VECTORS] = {0}, by_q[STRIP_VECTORS] = {0};
     for (int i = 0; i < strip->key_size; i++, cells += width) {
         for (int line = 0; !reads && line < STRIP; line += LINE_FLOATS)
-            __builtin_prefetch(cells + strip->key_size * width + line);
+            __builtin_prefetch(cells + next_strip + line);
         vector added_i = broadcast(added[i]), k_i = broadcast(k[i]), q_i = broadcast(q[i]);
         UNROLLED
         for (int half = 0; half < STRIP_VECTORS; half++) {
-            vector cell = load_some(cells + half * LANES, width - half * LANES);
+            int first = half * LANES;
+            vector cell = load_some(cells + first, width - first);
             if (updates) {
                 cell = accumulate(cell * decay, strip->w[half], added_i);
-                store_some(cells + half * LANES, cell, width - half * LANES);
+                store_some(cells + first, cell, width - first);
             }
             if (reads) {
                 by_k[half] = accumulate(by_k[half], cell, k_i);
