@@ -85,6 +85,7 @@ bool cpu_post(device *handle, const int32_t *results, int count, infer_error *er
 
 bool cpu_collect(device *handle, int32_t *results, int count, infer_error *error) {
     const cpu_device *self = handle;
-    memcpy(results, self->posted, (size_t)count * sizeof *results);
+    if (count > 0) /* an earlier stage has no results to point at */
+        memcpy(results, self->posted, (size_t)count * sizeof *results);
     return cpu_still_running(self->group, error);
 }
