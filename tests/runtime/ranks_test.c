@@ -17,6 +17,9 @@ typedef struct {
     infer_error error;
 } host;
 
+/* The hosts share one group of devices, in which no rank may leave while another still runs. */
+static pthread_barrier_t all_finished;
+
 static flat_batch *make_prompt(const step_limits *limits, arena *memory, infer_error *error) {
     batch_header counts = {PROMPT, 1, 1, 1, limits->page_stride, .tables = 1, .page_words = 1};
     flat_batch *step = arena_array(memory, 1, flat_batch_bytes(counts), error);
@@ -48,6 +51,7 @@ static void *run_host(void *argument) {
         memcpy(self->logits, results.logits, sizeof self->logits);
         self->token = results.tokens[0];
     }
+    pthread_barrier_wait(&all_finished);
     runtime_close(ranks);
     arena_free(&memory);
     return NULL;
@@ -62,17 +66,21 @@ static void run_hosts(const char *model, infer_plan_options plan, const int *bor
     assert_ok(setup_begin(&s, llm.plan, &options, &error), &error);
     assert_ok(setup_choose_devices(&s, llm.plan, &error) && setup_budget(&s, &error), &error);
     int count = 0;
-    for (; borders[count] < plan.tp * plan.pp; count++) {
-        hosts[count].options = (runtime_options){s.spec,
-                                                 {borders[count], borders[count + 1]},
-                                                 .footprints = s.budget.ranks,
-                                                 .callbacks = &options.callbacks};
-        assert_int_equal(pthread_create(&hosts[count].thread, NULL, run_host, &hosts[count]), 0);
+    while (borders[count] < plan.tp * plan.pp)
+        count++;
+    assert_int_equal(pthread_barrier_init(&all_finished, NULL, (unsigned)count), 0);
+    for (int i = 0; i < count; i++) {
+        hosts[i].options = (runtime_options){s.spec,
+                                             {borders[i], borders[i + 1]},
+                                             .footprints = s.budget.ranks,
+                                             .callbacks = &options.callbacks};
+        assert_int_equal(pthread_create(&hosts[i].thread, NULL, run_host, &hosts[i]), 0);
     }
     for (host *each = hosts; each < hosts + count; each++) {
         pthread_join(each->thread, NULL);
         assert_ok(each->ok, &each->error);
     }
+    pthread_barrier_destroy(&all_finished);
     setup_end(&s);
     test_engine_close(&llm);
 }
