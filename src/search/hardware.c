@@ -55,7 +55,8 @@ static void summarize_machine(const hardware_spec *self, const machine_spec *mac
         while (next < end && devices_are_alike(run, next))
             next++;
         buffer_append_text(out, run > first ? " + " : "");
-        buffer_format(out, next - run > 1 ? "%dx" : "", (int)(next - run));
+        if (next - run > 1)
+            buffer_format(out, "%dx", (int)(next - run));
         buffer_append_text(out, run->name);
     }
     if (end - first > 1)
