@@ -5,6 +5,8 @@
 
 #define DEFAULT_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+enum { DEFAULT_SEQUENCES = 32 }; /* of the commands that take many requests */
+
 enum { UNSET = -1, AUTOMATIC = 0 };
 
 typedef struct {

@@ -15,11 +15,8 @@
 
 #define MAX_FILE_BYTES (1024 * MEBIBYTE)
 
-enum {
-    DEFAULT_SEQUENCES = 32,
-    /* Sequences submitted for each that runs, so that the batch stays full behind a long reply. */
-    QUEUE_DEPTH = 16,
-};
+/* Sequences submitted for each that runs, so that the batch stays full behind a long reply. */
+enum { QUEUE_DEPTH = 16 };
 
 typedef struct {
     batch_context shared;
@@ -118,19 +115,19 @@ static const line_format *choose_format(line_reader lines) {
 }
 
 /* A short file needs memory for fewer sequences than the default. */
-static int count_sequences(line_reader lines, int most) {
+static int count_sequences(line_reader lines) {
     int total = 0;
-    while (total < most && lines_next(&lines)) {
+    while (total < DEFAULT_SEQUENCES && lines_next(&lines)) {
         arena scratch = {0};
         infer_error ignored;
         const json *request = lines_parse(&lines, &scratch, &ignored);
         const json *body = json_get(request, "body");
         int count;
         request_read_choice_count(body ? body : request, &count, &ignored);
-        total += json_is(json_get(body, "prompt"), JSON_ARRAY) ? most : count;
+        total += json_is(json_get(body, "prompt"), JSON_ARRAY) ? DEFAULT_SEQUENCES : count;
         arena_free(&scratch);
     }
-    return MIN(total, most);
+    return MIN(total, DEFAULT_SEQUENCES);
 }
 
 static bool open_engine(batch *file, infer_error *error) {
@@ -141,8 +138,7 @@ static bool open_engine(batch *file, infer_error *error) {
         return false;
     llm->reuses_prompts = true;
     infer_engine_options options = loader_engine_options(llm);
-    int most = given_or(llm->args->max_sequences, DEFAULT_SEQUENCES);
-    options.max_sequences = given_or(llm->args->max_sequences, count_sequences(file->lines, most));
+    options.max_sequences = given_or(llm->args->max_sequences, count_sequences(file->lines));
     file->most_sequences = (size_t)options.max_sequences * QUEUE_DEPTH;
     file->capacity = MIN(file->total, file->most_sequences);
     file->queue = ARENA_NEW(&llm->memory, batch_job, file->capacity, error);

@@ -99,10 +99,12 @@ static const flag *find_setting(const char *word, size_t length) {
 }
 
 static bool change_setting(conversation *chat, const char *text, infer_error *error) {
-    const char *word = text += strspn(text, "-");
-    size_t length = take_word(&text, SPACE "=");
-    if (word_is(word, length, "parameter")) /* as in Ollama */
-        return change_setting(chat, text, error);
+    const char *word;
+    size_t length;
+    do {
+        word = text += strspn(text, "-");
+        length = take_word(&text, SPACE "=");
+    } while (word_is(word, length, "parameter")); /* which Ollama has before the name */
     const flag *option = find_setting(word, length);
     if (!option)
         return FAIL(error, INFER_ERROR_ARGUMENT, "there is no setting \"%.*s\"; /set lists them",

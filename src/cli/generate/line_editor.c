@@ -147,7 +147,7 @@ bool line_editor_read(line_editor *editor, buffer *line) {
             return false;
         }
         size_t length = strlen(text);
-        while (length > 0 && strchr(" \t\r\n", text[length - 1]))
+        while (length > 0 && strchr(" \t\n", text[length - 1]))
             length--;
         if (length == 0)
             continue;
