@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "machines/notice.h"
 #include "machines/state.h"
 
 #define HEARTBEAT_SECONDS 0.2
@@ -14,13 +15,6 @@
 /* A longer gap between polls means that this process was suspended, and does not count. */
 #define LONGEST_GAP_SECONDS 0.25
 enum { FAREWELL_NAPS = 200 };
-
-typedef enum { NOTICE_ALIVE, NOTICE_CLOSED, NOTICE_FAILED } notice_kind;
-
-/* A failure's text follows it. */
-typedef struct {
-    int32_t kind, status;
-} notice;
 
 /* One machine that cannot be told does not keep the others from it. */
 static bool tell_all(world *self, notice head, const char *text, infer_error *error) {
@@ -74,17 +68,13 @@ void world_fail_here(world *self, const infer_error *why) {
 /* ---- Notices from the others ---- */
 
 static void read_notice(world *self, int from, message got) {
-    notice head = {.kind = -1};
-    memcpy(&head, got.data, MIN(got.bytes, sizeof head));
     infer_error why;
-    if (head.kind == NOTICE_CLOSED) {
+    notice_kind kind = notice_read(got.data, got.bytes, &why);
+    if (kind == NOTICE_CLOSED) {
         self->members[from].closed = true;
-    } else if (head.kind == NOTICE_FAILED && head.status > INFER_OK &&
-               head.status <= INFER_TIMEOUT) {
-        int length = (int)MIN(got.bytes - sizeof head, sizeof why.message);
-        error_set(&why, (infer_status)head.status, "%.*s", length, (char *)got.data + sizeof head);
+    } else if (kind == NOTICE_FAILED) {
         record_failure(self, &why);
-    } else if (head.kind != NOTICE_ALIVE) {
+    } else if (kind == NOTICE_INVALID) {
         error_set(&why, INFER_ERROR_DEVICE, "%s sent a notice that is not valid",
                   self->members[from].label);
         world_fail_with(self, &why);

@@ -23,7 +23,8 @@ set(readers
   search/hardware search/hardware_fields search/hardware_file search/hardware_write search/units
   cli/arguments cli/config_file cli/flags cli/input cli/operands cli/parser cli/values
   cli/batch/lines cli/batch/results cli/generate/chat_commands cli/vllm/flags cli/vllm/translate
-  engine/machines/check_batch engine/machines/compare machines/host)
+  engine/machines/check_batch engine/machines/check_messages engine/machines/compare
+  machines/host machines/notice)
 list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_library(fuzz_readers STATIC ${readers} ${PROJECT_BINARY_DIR}/src/search/common_cards.c)
 target_link_libraries(fuzz_readers PUBLIC infer_frontend infer_models infer_plan infer_markup infer_grammar

@@ -254,13 +254,26 @@ def reply_seeds() -> Seeds:
 
 
 def machines_seeds() -> Seeds:
-    """A fingerprint; and a batch of two rows and one output, as src/backend/batch.h lays it out."""
+    """A fingerprint, a list of kernels, a notice, and the messages of engine/machines/protocol.h."""
     yield ("the plan's tp", "2", "config.json's vocab_size", "#1f", "")
+    yield ("avx2, reference", "")
     header = [2, 1, 1, 0, 1, 2, 2, 2, 0, 2, 0, 0]
     rows_and_sequences = [5, -1, 3, 4, 0, 0, 0, 2, 1, 0, 0]
     outputs = [1, 1, *[0] * 9, 0, 2, *[0] * 8]
-    words = [*header, *rows_and_sequences, *outputs, 0, 1, 6, 7, 4, 1]
-    yield (struct.pack(f"<{len(words)}i", *words).decode(errors="surrogateescape"),)
+    batch = [*header, *rows_and_sequences, *outputs, 0, 1, 6, 7, 4, 1]  # see src/backend/batch.h
+    for layout, *fields in (
+        ("2i8s", 2, 1, b"failed"),
+        ("12q512x8s", 0, 64, 1, 32, 0, 0, 0, 0, 2, 1, 0, 0, b"tp: 2"),
+        ("4q", 1, 8, 2, 64),
+        (f"q4i{len(batch)}i", 2, 2, 0, 0, 0, *batch),
+        *(("q4i", kind, 0, 0, 1, 3) for kind in (3, 4, 5, 6)),
+        ("q160sq3Qi", 7, b"cpu", 0, 1 << 30, 0, 0, 2),
+        ("2q", 8, 16),
+        ("q2i256s2f", 9, 1, 2, b"layer", 0.5, 1.5),
+        ("q6i", 10, 2, 2, 1, 64, 5, -1),
+        ("2q3d", 11, 1, 0.5, 64, 128),
+    ):
+        yield (struct.pack(f"<{layout}", *fields).decode(errors="surrogateescape"),)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,6 @@ typedef struct {
     int vocabulary, earlier_outputs;
 } checker;
 
-static bool within(int64_t number, int64_t least, int64_t most) {
-    return number >= least && number <= most;
-}
-
 static bool header_fits(batch_header h, const step_limits *limits) {
     batch_header most = largest_batch(limits);
     return within(h.rows, 1, most.rows) && within(h.sequences, 1, MIN(h.rows, most.sequences)) &&

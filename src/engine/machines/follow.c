@@ -3,9 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/machines/check_batch.h"
+#include "engine/machines/check_messages.h"
 #include "engine/machines/fingerprint.h"
-#include "engine/machines/protocol.h"
 
 typedef struct {
     infer_machines *machines;
@@ -31,20 +30,6 @@ static bool refuse_order(world *all, infer_error *error) {
 
 /* ---- The next engine ---- */
 
-static bool is_open_order(message got) {
-    const open_order *order = got.data;
-    if (!message_is(got, ORDER_OPEN, sizeof *order + 1))
-        return false;
-    const int64_t counts[] = {order->max_context, order->max_sequences, order->step_tokens,
-                              order->gpu_tiles,   order->moe_ep,        order->tp,
-                              order->pp};
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (counts[i] < INT32_MIN || counts[i] > INT32_MAX)
-            return false;
-    return order->tp > 0 && order->pp > 0 && order->tp * order->pp <= INFER_MAX_RANKS &&
-           ((const char *)got.data)[got.bytes - 1] == '\0';
-}
-
 static void describe_plan(infer_machines *self) {
     const open_order *order = self->next.data;
     const char *text = (const char *)(order + 1);
@@ -64,7 +49,7 @@ static bool wait_for_opening(infer_machines *self, infer_error *error) {
     if (!world_receive(self->world, 0, CHANNEL_ORDERS, (wait_options){.may_close = true}, &got,
                        error))
         return false;
-    if (got.data && !is_open_order(got)) {
+    if (got.data && !open_order_is_valid(got)) {
         free(got.data);
         return refuse_order(self->world, error);
     }
@@ -137,10 +122,6 @@ static bool describe_devices(follower *self, const checkpoint *files, infer_erro
 
 static bool adopt_budget(follower *self, const load_order *order, infer_error *error) {
     runtime_spec *spec = &self->setup.spec;
-    if (order->pages < 1 || order->pages > INT32_MAX || order->saved_states < 0 ||
-        order->saved_states > INFER_MAX_SAVED_STATES || order->counted_tokens < 0 ||
-        order->counted_tokens > spec->limits.counted_tokens)
-        return refuse_order(self->world, error);
     spec->pages = (int)order->pages;
     spec->saved_states = (int)order->saved_states;
     spec->limits.counted_tokens = (int)order->counted_tokens;
@@ -159,8 +140,9 @@ static bool take_budget(follower *self, infer_error *error) {
     message got;
     if (!world_receive(self->world, 0, CHANNEL_ORDERS, (wait_options){0}, &got, error))
         return false;
-    bool ok = message_is(got, ORDER_LOAD, sizeof(load_order)) ? adopt_budget(self, got.data, error)
-                                                              : refuse_order(self->world, error);
+    bool ok = load_order_is_valid(got, &self->setup.spec.limits)
+                  ? adopt_budget(self, got.data, error)
+                  : refuse_order(self->world, error);
     free(got.data);
     return ok;
 }
@@ -210,12 +192,8 @@ static bool finish(follower *self, const step_order *order, infer_error *error) 
     return !self->setup.options.observe || reply(self, parts, 1, error);
 }
 
-static bool start(follower *self, const step_order *order, size_t bytes, infer_error *error) {
-    const runtime_spec *spec = &self->setup.spec;
+static bool start(follower *self, const step_order *order, infer_error *error) {
     const flat_batch *step = (const flat_batch *)(order + 1);
-    if (step_queue_length(&self->unfinished) == runtime_most_steps(spec->plan) ||
-        !batch_is_valid(step, bytes - sizeof *order, spec, self->last_outputs))
-        return world_refuse(self->world, 0, "a batch", error);
     step_queue_add(&self->unfinished, step, self->plan->model->info.vocab_size);
     self->last_outputs = step->header.outputs;
     runtime_set_timing(self->runtime, (timing)order->timing);
@@ -225,15 +203,6 @@ static bool start(follower *self, const step_order *order, size_t bytes, infer_e
     if (order->phase != NO_PHASE)
         runtime_count_work(self->runtime, &view, self->work[order->phase]);
     return !runtime_is_synchronous(self->runtime) || finish(self, order, error);
-}
-
-static bool discard(follower *self, infer_range pages, infer_error *error) {
-    const runtime_spec *spec = &self->setup.spec;
-    if (!spec->backend->discard || pages.first < 0 || pages.first > pages.end ||
-        pages.end > spec->pages)
-        return refuse_order(self->world, error);
-    runtime_discard_pages(self->runtime, pages);
-    return true;
 }
 
 static bool send_counts(follower *self, infer_error *error) {
@@ -252,22 +221,21 @@ static bool send_counts(follower *self, infer_error *error) {
 
 static bool obey(follower *self, message got, bool *closed, infer_error *error) {
     const step_order *order = got.data;
-    if (got.bytes < sizeof *order || (uint32_t)order->phase > NO_PHASE ||
-        (uint32_t)order->timing > TIME_OPS)
+    if (!step_order_is_valid(got, &self->setup.spec, step_queue_length(&self->unfinished),
+                             self->last_outputs))
         return refuse_order(self->world, error);
     switch (order->kind) {
     case ORDER_START:
-        return start(self, order, got.bytes, error);
+        return start(self, order, error);
     case ORDER_FINISH:
         return runtime_is_synchronous(self->runtime) || finish(self, order, error);
     case ORDER_DISCARD:
-        return discard(self, order->pages, error);
+        runtime_discard_pages(self->runtime, order->pages);
+        return true;
     case ORDER_COUNT:
         return send_counts(self, error);
-    case ORDER_CLOSE:
+    default: /* ORDER_CLOSE */
         return *closed = true;
-    default:
-        return refuse_order(self->world, error);
     }
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/machines/check_messages.h"
 #include "engine/machines/fingerprint.h"
 #include "runtime/profile.h"
 
@@ -16,6 +17,7 @@ struct followers {
     infer_machines *machines;
     world *world;
     int count; /* with the first */
+    int ranks;
     runtime_spec spec;
     int vocabulary, exact_rows;
     uint64_t own_bytes; /* of this machine's weights, for reports of progress */
@@ -45,20 +47,18 @@ static bool refuse_reply(followers *self, int from, message got, infer_error *er
     return false;
 }
 
-static bool take_reply(followers *self, int from, message_kind kind, size_t least_bytes,
+static bool take_reply(followers *self, int from, int channel, bool (*is_valid)(message),
                        message *got, infer_error *error) {
-    int channel = kind == REPLY_COUNTED ? CHANNEL_COUNTS : CHANNEL_REPLIES;
     return world_receive(self->world, from, channel, (wait_options){0}, got, error) &&
-           (message_is(*got, kind, least_bytes) || refuse_reply(self, from, *got, error));
+           (is_valid(*got) || refuse_reply(self, from, *got, error));
 }
 
 /* ---- Opening ---- */
 
 /* A follower may have a download or a slow disk to wait for. The caller can cancel meanwhile. */
-static bool wait_for_reply(followers *self, int machine, message_kind kind, size_t least_bytes,
+static bool wait_for_reply(followers *self, int machine, bool loaded,
                            const infer_callbacks *callbacks, message *got, infer_error *error) {
     wait_options briefly = {.seconds = PROGRESS_SECONDS};
-    bool loaded = kind == REPLY_LOADED;
     for (int polls = 1; !world_receive(self->world, machine, CHANNEL_REPLIES, briefly, got, error);
          polls++) {
         if (error->status != INFER_TIMEOUT)
@@ -71,7 +71,9 @@ static bool wait_for_reply(followers *self, int machine, message_kind kind, size
             !callbacks->progress(callbacks->user, loaded ? self->own_bytes : 0, self->own_bytes))
             return FAIL(error, INFER_CANCELLED, "loading was cancelled");
     }
-    return message_is(*got, kind, least_bytes) || refuse_reply(self, machine, *got, error);
+    infer_range ranks = ranks_of_machine(self->ranks, self->count, machine);
+    return (loaded ? loaded_reply_is_valid(*got) : devices_reply_is_valid(*got, ranks)) ||
+           refuse_reply(self, machine, *got, error);
 }
 
 static bool order_opening(followers *self, const setup *s, const infer_plan *plan,
@@ -112,6 +114,7 @@ bool followers_open(followers **opened, setup *s, const infer_plan *plan, infer_
     *self = (followers){.machines = machines,
                         .world = machines->world,
                         .count = machines->info.count,
+                        .ranks = plan->plan.ranks,
                         .vocabulary = plan->model->info.vocab_size,
                         .exact_rows = INT_MAX,
                         .observe = s->options.observe,
@@ -124,26 +127,25 @@ bool followers_open(followers **opened, setup *s, const infer_plan *plan, infer_
 }
 
 static void name_with_host(device_facts *facts, const char *host) {
-    size_t length = strnlen(facts->name, sizeof facts->name - 1);
+    size_t length = strlen(facts->name);
     snprintf(facts->name + length, sizeof facts->name - length, " at %s", host);
 }
 
 static bool compare_one(followers *self, int machine, setup *s, fingerprint ours,
                         infer_error *error) {
     message got;
-    if (!wait_for_reply(self, machine, REPLY_DEVICES, sizeof(devices_reply), &s->options.callbacks,
-                        &got, error))
+    if (!wait_for_reply(self, machine, false, &s->options.callbacks, &got, error))
         return false;
     const devices_reply *reply = got.data;
     fingerprint theirs = {(const char *)(reply + 1), got.bytes - sizeof *reply,
                           world_label(self->world, machine)};
     bool alike = fingerprint_compare(ours, theirs, error);
-    infer_range ranks = ranks_of_machine(s->spec.plan->ranks, self->count, machine);
+    infer_range ranks = ranks_of_machine(self->ranks, self->count, machine);
     for (int rank = ranks.first; alike && rank < ranks.end; rank++) {
         device_facts *facts = &s->devices[rank];
         *facts = reply->devices[rank];
         facts->host_memory = s->devices[0].host_memory;
-        facts->threads = MIN(MAX(facts->threads, 0), INFER_MAX_THREADS);
+        facts->threads = MIN(facts->threads, INFER_MAX_THREADS);
         facts->memory_id = machine * MEMORY_IDS + (int)((unsigned)facts->memory_id % MEMORY_IDS);
         name_with_host(facts, world_host(self->world, machine));
     }
@@ -188,8 +190,7 @@ bool followers_wait_until_loaded(followers *self, const infer_callbacks *callbac
                                  infer_error *error) {
     for (int machine = 1; self && machine < self->count; machine++) {
         message got;
-        if (!wait_for_reply(self, machine, REPLY_LOADED, sizeof(loaded_reply), callbacks, &got,
-                            error))
+        if (!wait_for_reply(self, machine, true, callbacks, &got, error))
             return false;
         self->exact_rows =
             (int)MIN(self->exact_rows, MAX(((loaded_reply *)got.data)->exact_rows, 1));
@@ -221,19 +222,6 @@ bool followers_start(followers *self, runtime *own, const flat_batch *step, bool
     return runtime_start(own, step, error);
 }
 
-static bool pass_to_observer(const followers *self, message got) {
-    observed_reply *reply = got.data;
-    reply->name[sizeof reply->name - 1] = '\0';
-    bool valid =
-        self->observe && reply->rows > 0 && reply->rows <= self->spec.limits.rows &&
-        reply->width > 0 &&
-        got.bytes - sizeof *reply >= (size_t)reply->rows * (size_t)reply->width * sizeof(float);
-    if (valid)
-        self->observe(self->observe_user, reply->name, (const float *)(reply + 1), reply->rows,
-                      reply->width);
-    return valid;
-}
-
 /* Hands on what the machine has observed, up to its word that the step has finished. */
 static bool wait_for_finish(followers *self, int machine, wait_options how, message *got,
                             infer_error *error) {
@@ -242,25 +230,12 @@ static bool wait_for_finish(followers *self, int machine, wait_options how, mess
             return false;
         if (message_is(*got, REPLY_FINISHED, sizeof(finished_reply)))
             return true;
-        if (!message_is(*got, REPLY_OBSERVED, sizeof(observed_reply)) ||
-            !pass_to_observer(self, *got))
+        if (!self->observe || !observed_reply_is_valid(*got, &self->spec.limits))
             return refuse_reply(self, machine, *got, error);
+        const observed_reply *reply = got->data;
+        self->observe(self->observe_user, reply->name, (const float *)(reply + 1), reply->rows,
+                      reply->width);
     }
-}
-
-static bool read_results(message got, result_counts counts, step_results *results) {
-    const finished_reply *reply = got.data;
-    if (memcmp(&reply->counts, &counts, sizeof counts) != 0 ||
-        got.bytes <
-            sizeof *reply + token_bytes(counts) + scored_bytes(counts) + logit_bytes(counts))
-        return false;
-    results->tokens = (const int32_t *)(reply + 1);
-    results->scored = (const scored_token *)(results->tokens + counts.outputs);
-    results->logits = (const float *)(results->scored + counts.scored);
-    for (int i = 0; i < counts.outputs; i++)
-        if (results->tokens[i] < SAMPLE_ALL_MASKED || results->tokens[i] >= counts.vocabulary)
-            return false;
-    return true;
 }
 
 bool followers_finish(followers *self, runtime *own, bool is_prefill, step_results *results,
@@ -279,7 +254,7 @@ bool followers_finish(followers *self, runtime *own, bool is_prefill, step_resul
             !wait_for_finish(self, machine, how, &got, error))
             return false;
         if (machine == source) {
-            if (!read_results(got, counts, results))
+            if (!finished_reply_read(got, counts, results))
                 return refuse_reply(self, machine, got, error);
             message earlier = self->results;
             self->results = got;
@@ -310,8 +285,7 @@ void followers_set_timing(followers *self, runtime *own, timing what, bool in_tr
 
 /* Each machine's seconds are the mean of its own ranks. */
 static double share_of_ranks(const followers *self, int machine) {
-    int ranks = self->spec.plan->ranks;
-    return (double)range_size(ranks_of_machine(ranks, self->count, machine)) / ranks;
+    return (double)range_size(ranks_of_machine(self->ranks, self->count, machine)) / self->ranks;
 }
 
 static void add_ops(infer_op_work *ops, const counted_op *theirs, double share) {
@@ -334,7 +308,7 @@ void followers_add_work(followers *self, infer_trial *trial) {
             phases[phase]->ops[slot].seconds *= share_of_ranks(self, 0);
     for (int machine = 1; machine < self->count; machine++) {
         message got;
-        if (!take_reply(self, machine, REPLY_COUNTED, sizeof(counted_reply), &got, &ignored))
+        if (!take_reply(self, machine, CHANNEL_COUNTS, counted_reply_is_valid, &got, &ignored))
             return;
         for (step_phase phase = 0; phase < PHASES; phase++)
             add_ops(phases[phase]->ops, ((counted_reply *)got.data)->ops[phase],
@@ -356,6 +330,10 @@ bool followers_check(followers *self, infer_error *error) {
     return !self || world_check(self->world, error);
 }
 
+static bool says_closed(message got) {
+    return message_is(got, REPLY_CLOSED, 0);
+}
+
 void followers_close(followers *self) {
     if (!self)
         return;
@@ -363,7 +341,7 @@ void followers_close(followers *self) {
     bool ok = order_step(self, (step_order){.kind = ORDER_CLOSE}, &ignored);
     for (int machine = 1; ok && machine < self->count; machine++) {
         message got;
-        ok = take_reply(self, machine, REPLY_CLOSED, 0, &got, &ignored);
+        ok = take_reply(self, machine, CHANNEL_REPLIES, says_closed, &got, &ignored);
         if (ok)
             free(got.data);
     }

@@ -6,6 +6,7 @@
 
 #include "base/launcher.h"
 #include "engine/api.h"
+#include "engine/machines/check_messages.h"
 
 #define LEAST_TIMEOUT_SECONDS 0.5
 #define MOST_TIMEOUT_SECONDS 86400.0
@@ -15,16 +16,6 @@ static const infer_machines_options DEFAULT_OPTIONS = {.size = sizeof(infer_mach
 
 void infer_machines_options_init(infer_machines_options *options, size_t size) {
     sized_init(options, size, &DEFAULT_OPTIONS);
-}
-
-static bool list_has(const char *names, const char *name) {
-    for (size_t length = strlen(name); *names; names += strspn(names, ", ")) {
-        size_t next = strcspn(names, ", ");
-        if (next == length && memcmp(names, name, length) == 0)
-            return true;
-        names += next;
-    }
-    return false;
 }
 
 /* Every machine's list is in one order, and ends with the reference set. */
@@ -37,10 +28,8 @@ static bool agree_on_kernels(infer_machines *self, infer_error *error) {
     char *rest = own;
     for (char *name; (name = strtok_r(rest, ", ", &rest));) {
         int have = 0;
-        for (int machine = 0; machine < all->machines; machine++) {
-            lists[machine][KERNEL_NAMES_BYTES - 1] = '\0';
-            have += list_has(lists[machine], name);
-        }
+        for (int machine = 0; machine < all->machines; machine++)
+            have += kernel_list_has(lists[machine], name);
         snprintf(self->kernels, sizeof self->kernels, "%s", name);
         self->kernels_are_fastest = name == own;
         if (have == all->machines)

@@ -1,5 +1,5 @@
 /* What the first machine and its followers say to each other about one engine. All are of one
- * build, so structs travel as they are. Each is checked before it is used.
+ * build, so structs travel as they are. check_messages.h checks each.
  *
  *     first                         each follower
  *     ORDER_OPEN                    REPLY_DEVICES, with its fingerprint
