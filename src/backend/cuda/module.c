@@ -1,5 +1,4 @@
-/* The back end's table of functions, and the set-up and clean-up of a rank. Every other file in
- * this folder lies below this one; docs/gpu.md has their order. */
+/* The back end's table of functions, and the set-up and clean-up of a rank. */
 #include "backend/cuda_loader/module.h"
 
 #include <nvtx3/nvToolsExt.h>
