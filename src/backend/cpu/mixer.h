@@ -44,3 +44,28 @@ static inline float softplus(float x) {
 /* Convolves the step's rows into the workspace, and moves each sequence's past on. */
 void cpu_convolve(const cpu_device *self, const conv_args *const convolutions[CONVOLUTIONS],
                   int taps, activation convolved[CONVOLUTIONS]);
+
+typedef struct mixer_job mixer_job;
+
+/* Takes the task's head through some rows, from `state`, which it updates. */
+typedef void head_function(const mixer_job *job, const mixer_task *task, float *state,
+                           infer_range rows);
+
+struct mixer_job {
+    const cpu_device *self;
+    const void *args;
+    head_function *run_head;
+    const conv_args *convolutions[CONVOLUTIONS];
+    int taps, heads;
+    float *state; /* [slots][heads][head_floats] */
+    size_t head_floats;
+    /* The inputs that have one channel for each head. The second may be left out. */
+    struct {
+        activation in;
+        float *logged;
+    } gates[2];
+    activation convolved[CONVOLUTIONS]; /* cpu_run_mixer sets these */
+};
+
+/* Two passes over each sequence's rows: the convolutions, and then each head. */
+void cpu_run_mixer(mixer_job *job);

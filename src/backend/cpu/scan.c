@@ -1,19 +1,11 @@
-/* A Mamba-2 mixer in two passes over each sequence's rows: blocks of channels are convolved, and
- * then each head is scanned while its state stays in the L1 cache. */
+/* A Mamba-2 mixer. Each head is scanned while its state stays in the L1 cache. */
 #include <float.h>
 
 #include "backend/cpu/mixer.h"
 
 enum { X, B, C };
 
-typedef struct {
-    const cpu_device *self;
-    const scan_args *args;
-    activation convolved[CONVOLUTIONS];
-    int heads;
-} scan_job;
-
-static scan_row prepare_row(const scan_job *job, const mixer_task *task, float rate, int row) {
+static scan_row prepare_row(const mixer_job *job, const mixer_task *task, float rate, int row) {
     const scan_args *args = job->args;
     int head = task->index, channel = head * args->head_size;
     int group_start = (head + args->group_offset) / args->group_size * args->state_size;
@@ -35,44 +27,35 @@ static scan_row prepare_row(const scan_job *job, const mixer_task *task, float r
     };
 }
 
-static void scan_rows(const scan_job *job, const mixer_task *task, const scan_head *head, int first,
-                      int end) {
-    float rate = expf(job->args->a_log[task->index]);
-    for (; first < end; first += SCAN_ROWS) {
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes to it
+static void scan_rows(const mixer_job *job, const mixer_task *task, float *state,
+                      infer_range range) {
+    const scan_args *args = job->args;
+    scan_head head = {.state = state,
+                      .head_size = args->head_size,
+                      .state_size = args->state_size,
+                      .skip = args->skip[task->index]};
+    float rate = expf(args->a_log[task->index]);
+    for (int first = range.first; first < range.end; first += SCAN_ROWS) {
         scan_row rows[SCAN_ROWS];
-        int count = MIN(SCAN_ROWS, end - first);
+        int count = MIN(SCAN_ROWS, range.end - first);
         for (int i = 0; i < count; i++)
             rows[i] = prepare_row(job, task, rate, first + i);
-        job->self->kernels->scan(head, rows, count);
+        job->self->kernels->scan(&head, rows, count);
     }
 }
 
-static void scan_one_head(const void *context, int number, int thread) {
-    const scan_job *job = context;
-    const scan_args *args = job->args;
-    mixer_task task = find_mixer_task(&job->self->step, number);
-    sequence_rows rows = task.rows;
-    size_t floats = (size_t)args->head_size * (size_t)args->state_size;
-    scan_head head = {
-        .state =
-            args->state + ((size_t)rows.slot * (size_t)job->heads + (size_t)task.index) * floats,
-        .head_size = args->head_size,
-        .state_size = args->state_size,
-        .skip = args->skip[task.index],
-    };
-    if (task.fresh)
-        memset(head.state, 0, floats * sizeof(float));
-    scan_rows(job, &task, &head, rows.begin, rows.first_draft);
-    if (rows.first_draft == rows.end)
-        return;
-    head.state = memcpy(cpu_scratch(job->self, thread), head.state, floats * sizeof(float));
-    scan_rows(job, &task, &head, rows.first_draft, rows.end);
-    log_drafts(args->dt, args->logged_dt, rows, task.index, 1);
-}
-
 void cpu_scan(const cpu_device *self, const scan_args *args) {
-    scan_job job = {self, args, .heads = args->out.width / args->head_size};
-    cpu_convolve(self, (const conv_args *[]){&args->x, &args->b, &args->c}, args->taps,
-                 job.convolved);
-    pool_run(self->workers, scan_one_head, &job, job.heads * self->step.sequences);
+    mixer_job job = {
+        .self = self,
+        .args = args,
+        .run_head = scan_rows,
+        .convolutions = {&args->x, &args->b, &args->c},
+        .taps = args->taps,
+        .heads = args->out.width / args->head_size,
+        .state = args->state,
+        .head_floats = (size_t)args->head_size * (size_t)args->state_size,
+        .gates = {{args->dt, args->logged_dt}},
+    };
+    cpu_run_mixer(&job);
 }
