@@ -4,6 +4,9 @@
 
 #include "base/block_limits.h"
 
+/* Far above any real model, and low enough that an int counts a head's state. */
+enum { MAX_MAMBA_HEAD_SIZE = 1 << 16 };
+
 /* NaN if it is no number. transformers 5 writes infinity as {"__float__": "Infinity"}. */
 static float read_bound(const json *node) {
     if (json_text_is(json_get(node, "__float__"), "Infinity"))
@@ -28,7 +31,8 @@ scan_shape mamba_read(builder *b, const config *c) {
         config_refuse(c, INFER_ERROR_FILE, groups_key,
                       "mamba_num_heads (%d) is not a multiple of %s (%d)", heads, groups_key,
                       groups);
-    scan_shape s = scan_axes(b, heads, config_size(c, "mamba_head_dim"), groups,
+    int head_size = config_integer(c, "mamba_head_dim", 1, MAX_MAMBA_HEAD_SIZE);
+    scan_shape s = scan_axes(b, heads, head_size, groups,
                              config_integer(c, "ssm_state_size", 1, MAX_STATE_SIZE));
     s.taps = config_integer(c, config_either(c, "conv_kernel", "mamba_d_conv"), 2, MAX_TAPS);
     s.conv_bias = config_flag(c, config_either(c, "use_conv_bias", "mamba_conv_bias"));

@@ -99,6 +99,7 @@ TEST(experts_and_mixers_that_cannot_be_are_named) {
         {HYBRID("M", ", \"n_groups\": 3"), "not a multiple of n_groups"},
         {HYBRID("M", ", \"time_step_limit\": [1, 0]"), "the lower first"},
         {HYBRID("M", ", \"conv_kernel\": 9"), "conv_kernel must be"},
+        {HYBRID("M", ", \"mamba_head_dim\": 65537"), "mamba_head_dim must be"},
         {HYBRID("E", ", \"n_group\": 3"), "equal groups"},
         {HYBRID("E", ", \"topk_group\": 2"), "topk_group must be"},
         {HYBRID("-", ", \"mlp_hidden_act\": \"gelu\""), "\"gelu\" is not supported"},
