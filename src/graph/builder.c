@@ -51,7 +51,8 @@ weight_id constant(builder *b, const float *values, int count) {
     return builder_add_weight(b, fresh);
 }
 
-weight_id uniform_constant(builder *b, axis_id channels, float number) {
+/* A constant with the same number in each channel of an axis that is never cut. Layers share it. */
+static weight_id uniform_constant(builder *b, axis_id channels, float number) {
     static const char name[] = "uniform";
     for (weight_id id = 0; id < b->program.weight_count; id++) {
         const weight *w = &b->program.weights[id];

@@ -49,8 +49,6 @@ typedef struct {
 #define NO_ROPE ((rope){NONE, .scale = 1, .score_factor = 1})
 
 weight_id constant(builder *b, const float *values, int count);
-/* A constant with the same number in each channel of an axis that is never cut. Layers share it. */
-weight_id uniform_constant(builder *b, axis_id channels, float number);
 
 typedef struct {
     value q, k, v;

@@ -1,4 +1,4 @@
-/* What the builder's files make ops from. Models do not use these.
+/* What the builder's files make ops from. Models use these only to give tensors other names.
  *
  * After a failure, ids mean nothing, so all these give harmless answers. */
 #pragma once

@@ -84,7 +84,7 @@ static bool read_head_dim(reader *r, const json *node) {
     return read_count(r, node, MAX_HEAD_DIM, &r->plan->head_dim);
 }
 
-/* A hint gives way to a grid that is none. */
+/* A hint gives way to a grid that was not given as a hint. */
 bool read_grid(reader *r, const json *node, const char *tp_key, const char *ep_key) {
     if (r->in_hints && r->plan->grid_file && !r->plan->grid_is_hint)
         return true;
