@@ -116,7 +116,7 @@ class GpuCheck(InScratch):
         self.assertIn("## Failed: nccl_alone", report)
 
     def test_batches_agree_with_the_cpu(self):
-        status, report = self.dry_run("--sections", "batches")
+        status, report = self.dry_run("--only", "^batches of (qwen3-|nemo|llama|mistral)")
         self.assertEqual(status, 0, report)
         self.assertIn("5 passed, 0 failed, 0 skipped", report)
 
@@ -126,7 +126,7 @@ class GpuCheck(InScratch):
         self.assertIn("1 passed, 0 failed, 0 skipped", report)
 
     def test_deterministic_runs_have_the_same_bits(self):
-        status, report = self.dry_run("--only", "same bits of")
+        status, report = self.dry_run("--only", "same bits of (mistral|qwen3-moe|nemotron)")
         self.assertEqual(status, 0, report)
         self.assertIn("3 passed, 0 failed, 0 skipped", report)
 

@@ -43,9 +43,18 @@ def logits(machine: Machine, model: fixtures.Fixture, tp: int, flags: str) -> st
     return f"{route}; error {median:.1e}, transformers' {model.bfloat16_median_error:.1e}"
 
 
+def models_by_family() -> list[fixtures.Fixture]:
+    """One model of each family comes first, even if it is only a variant of another's weights."""
+    models = fixtures.models()
+    firsts: dict[str, fixtures.Fixture] = {}
+    for model in (*models, *fixtures.variants()):
+        firsts.setdefault(model.config["model_type"], model)
+    return list(dict.fromkeys((*firsts.values(), *models)))
+
+
 def model_checks(machine: Machine) -> Checks:
     """Each round gives each model another way to run, so that a cut leaves a fair sample."""
-    models = fixtures.models()
+    models = models_by_family()
     ways = (
         (1, ""),
         (2, "--step-tokens 1"),

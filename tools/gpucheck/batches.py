@@ -75,11 +75,12 @@ def decode_together(
     folder: Path,
     flags: str,
     *,
-    random_weights: bool = False,
+    weights: str = "",
     routed: bool = False,
 ) -> str:
+    """`flags` are for the GPUs, and the flags in `weights` for the CPU too."""
     config = json.loads((folder / "config.json").read_text())
-    model = ["--model", folder, *["--random-weights"] * random_weights]
+    model = ["--model", folder, *weights.split()]
     sampled: dict[str, list[tuple[Tokens, int]]] = {}  # of each reply: what came before, the token
     for batch in BATCHES:
         requests = make_requests(batch, config["vocab_size"])
@@ -114,6 +115,9 @@ def batch_checks(machine: Machine) -> Checks:
         ("qwen3-mixed", "--tp 1"),
         ("qwen3-moe", "--tp 1"),
         ("nemotron-hybrid", "--tp 1"),
+        ("qwen3.5", "--tp 1"),
+        ("deepseek-v3", "--tp 1"),
+        ("gpt-oss", "--tp 1"),
         ("llama-odd-heads", "--tp 2"),
         ("mistral-window", "--tp 2 --allreduce oneshot"),
     ):

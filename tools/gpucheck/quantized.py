@@ -70,7 +70,7 @@ def verify(machine: Machine, shape: str, scheme: str, flags: str) -> str:
 
 def decode(machine: Machine, shape: str, scheme: str) -> str:
     with model_folder(machine, shape, scheme) as folder:
-        return decode_together(machine, folder, "", random_weights=True)
+        return decode_together(machine, folder, "", weights="--random-weights")
 
 
 def has_same_bits(machine: Machine, shape: str, scheme: str) -> str:
@@ -85,6 +85,9 @@ def has_same_bits(machine: Machine, shape: str, scheme: str) -> str:
 def answer_checks(machine: Machine) -> Checks:
     """Every scheme gets the first kind of check before any gets the next, in case time runs out."""
     yield "quantized kernels", partial(machine.succeeds, machine.suites, "quantized")
+    folder = fixtures.named("qwen3-mixed").folder
+    for flag in ("--quantize int4", "--quantize int8"):
+        yield f"{flag}, batches", partial(decode_together, machine, folder, "", weights=flag)
     shapes = (TINY,) if machine.simulated else SHAPES
     pairs = [(shape, scheme) for shape in shapes for scheme in SCHEMES]
     for shape, scheme in pairs:

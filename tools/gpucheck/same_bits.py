@@ -12,7 +12,7 @@ from gpucheck import widths
 from gpucheck.batches import answer, make_requests
 from gpucheck.machine import Checks, Machine
 
-MODELS = ("mistral-window", "qwen3-moe", "nemotron-hybrid")
+MODELS = ("mistral-window", "qwen3-moe", "nemotron-hybrid", "qwen3.5", "deepseek-sparse")
 WAYS = (
     "--tp 2 --step-tokens 19",
     "--tp 3 --tensor-split 5,1,3 --gpu-plain",

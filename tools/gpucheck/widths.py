@@ -78,7 +78,7 @@ def decode(machine: Machine, shape: str) -> str:
     config = shallow_config(shape)
     config |= {key: config["num_experts_per_tok"] for key in EXPERT_COUNTS if key in config}
     with model_folder(machine, shape, config) as folder:
-        return decode_together(machine, folder, "", random_weights=True)
+        return decode_together(machine, folder, "", weights="--random-weights")
 
 
 def width_checks(machine: Machine) -> Checks:
