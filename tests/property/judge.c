@@ -88,8 +88,7 @@ static bool find_spread(review *r, infer_error *error) {
     static transcript noisy;
     bool ok = true;
     for (int run = 0; ok && !r->has_spread && run < NOISY_RUNS; run++) {
-        /* Norms give only half of the matmuls' inputs, so the later runs stand for the rest too. */
-        noise_set(r->limit->noise * (run < NOISY_RUNS / 2 ? 1 : M_SQRT2), run);
+        noise_set(r->limit->noise, run);
         ok = run_scoring(r->plain, r->got, &noisy, error);
         for (int at = 0; at < noisy.logit_rows; at++) {
             const float *row = noisy.logits[at], *exact = r->scored->logits[at];

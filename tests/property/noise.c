@@ -1,12 +1,16 @@
 #include "noise.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "cpu/kernel_set.h"
 #include "dice.h"
 
+enum { WIDEST_INPUT = 1 << 14 };
+
 static bool equips;
-static kernel_set exact;
+static const matmul_kernels *exact;
+static matmul_kernels noisy_matmul;
 static double most;
 static dice source;
 
@@ -19,15 +23,16 @@ void noise_set(double amplitude, int seed) {
     source = dice_of(seed);
 }
 
-static void noisy_norm(float *out, const float *in, const float *weight, int count, float epsilon) {
-    exact.norm(out, in, weight, count, epsilon);
-    if (most == 0)
-        return;
+static void pack_noisy_input(const matmul *work, int row, const float *from) {
+    static float noisy[WIDEST_INPUT];
+    assert(work->columns <= WIDEST_INPUT);
     double squares = 0;
-    for (int i = 0; i < count; i++)
-        squares += (double)out[i] * out[i];
-    for (int i = 0; i < count; i++)
-        out[i] += (float)(most * sqrt(squares / count) * (2 * erand48(source.state) - 1));
+    for (int i = 0; i < work->columns; i++)
+        squares += (double)from[i] * from[i];
+    double reach = most * sqrt(squares / work->columns);
+    for (int i = 0; i < work->columns; i++)
+        noisy[i] = from[i] + (float)(reach * (2 * erand48(source.state) - 1));
+    exact->pack_input(work, row, noisy);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
@@ -36,8 +41,10 @@ __typeof__(supported_kernel_set) __real_supported_kernel_set, __wrap_supported_k
 bool __wrap_supported_kernel_set(int index, kernel_set *found) {
     bool exists = __real_supported_kernel_set(index, found);
     if (exists && equips) {
-        exact = *found;
-        found->norm = noisy_norm;
+        exact = found->float_matmul;
+        noisy_matmul = *exact;
+        noisy_matmul.pack_input = pack_noisy_input;
+        found->float_matmul = &noisy_matmul;
     }
     return exists;
 }

@@ -1,5 +1,5 @@
 /* Shows how far rounding can move a model's logits, with no use of the kernels that round: it adds
- * noise to each result of a norm, which is what the matmuls read. The linker wraps
+ * noise to each matmul's input, which is what those kernels round. The linker wraps
  * supported_kernel_set for it. */
 #pragma once
 
