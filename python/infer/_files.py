@@ -13,8 +13,9 @@ from typing import Any
 
 from ._native import logger
 from ._values import c_string, wrong_type
-from .errors import ArgumentError, FileError
+from .errors import ArgumentError, FileError, UnsupportedError
 
+ADAPTER = "adapter_config.json"
 CONFIG = "config.json"
 TEMPLATE = "chat_template.jinja"
 TOKENIZER = "tokenizer.json"
@@ -22,6 +23,13 @@ VOCABULARIES = (TOKENIZER, "tiktoken.model", "tekken.json")
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 NAMES_BYTES = 256 << 10  # of a header or an index: those of many layers
+
+
+def is_weights_name(file: object) -> bool:
+    """The model chooses these names, and they become paths in the cache."""
+    path = PurePosixPath(str(file))
+    is_plain = str(path) == file and not path.is_absolute() and ".." not in path.parts
+    return is_plain and path.suffix in (".safetensors", ".json")
 
 
 class Folder:
@@ -150,10 +158,17 @@ class HubModel(Folder):
             return {}
         return content if isinstance(content, dict) else {}
 
+    def cached_weights(self) -> Path | None:
+        """The safetensors file or the index that the library will choose."""
+        first = self.read(CONFIG).get("transformers_weights")
+        if first is None:
+            first = WEIGHTS if self.has(WEIGHTS) else INDEX
+        return self.path / first if is_weights_name(first) and self.has(first) else None
+
     def fetch_quantizer_files(self) -> None:
         """Some releases name their quantization only beside config.json."""
-        for file in filter(self.has, (WEIGHTS, INDEX)):
-            with (self.path / file).open("rb") as weights:
+        if path := self.cached_weights():
+            with path.open("rb") as weights:
                 if not re.search(b"weight_scale|qweight", weights.read(NAMES_BYTES)):
                     return
         settings = self.read(CONFIG).get("quantization_config")
@@ -170,19 +185,28 @@ class HubModel(Folder):
         cached = self.has(*VOCABULARIES)
         self.fetch("tokenizer_config.json")
         config = self.read("tokenizer_config.json")
-        has_template = "chat_template" in config or self.has("chat_template.json")
+        has_template = config.get("chat_template") is not None or self.has("chat_template.json")
         if self.fetch(TEMPLATE, dispensable=cached and has_template):
             self.fetch("additional_chat_templates/tool_use.jinja", dispensable=cached)
         else:
             self.fetch("chat_template.json", dispensable=cached)
         if config.get("added_tokens_decoder") is None:
-            self.fetch("special_tokens_map.json", dispensable=cached and "eos_token" in config)
+            has_end_token = config.get("eos_token") is not None
+            self.fetch("special_tokens_map.json", dispensable=cached and has_end_token)
             self.fetch("added_tokens.json", dispensable=cached)
         is_kimi = config.get("tokenizer_class") == "TikTokenTokenizer"
-        if not cached and not self.fetch(TOKENIZER) and (is_kimi or not config):
+        if self.has("tokenizer_config.json") and not is_kimi:
+            self.fetch(TOKENIZER)
+        elif not cached and not self.fetch(TOKENIZER):
             self.fetch("tiktoken.model" if is_kimi else "tekken.json")
 
     def fetch_weights(self) -> None:
+        if not self.cached_weights() and self.fetch(ADAPTER):
+            raise UnsupportedError(
+                f"{self.name} has an adapter, which is not supported; merge it into the weights, "
+                "or to run them as they are, fetch them with `hf download` and remove "
+                f"{self.path / ADAPTER}"
+            )
         first = self.read(CONFIG).get("transformers_weights")
         if first is None:
             single = self.fetch(WEIGHTS, dispensable=self.has(INDEX))
@@ -193,11 +217,8 @@ class HubModel(Folder):
             self.fetch_listed(dict.fromkeys(map(str, shards.values())))
 
     def fetch_listed(self, files: Iterable[object]) -> None:
-        """The model chooses these names, and they become paths in the cache."""
         for file in files:
-            path = PurePosixPath(str(file))
-            is_plain = str(path) == file and not path.is_absolute() and ".." not in path.parts
-            if not is_plain or path.suffix not in (".safetensors", ".json"):
+            if not is_weights_name(file):
                 raise FileError(
                     f"{self.name} lists {file} as weights, which is not the plain path of a "
                     "safetensors file"

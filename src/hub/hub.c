@@ -19,6 +19,7 @@
 #define TEMPLATE "chat_template.jinja"
 #define TOOLS_TEMPLATE "additional_chat_templates/tool_use.jinja"
 #define JSON_TEMPLATE "chat_template.json"
+#define ADAPTER "adapter_config.json"
 #define MAX_CONFIG_BYTES (128 * MEBIBYTE)
 enum { NAMES_BYTES = 256 << 10 }; /* of a header or an index: those of many layers */
 
@@ -186,6 +187,32 @@ static const char *fetch_first_weights_file(hub_model *hub, infer_error *error) 
                : NULL;
 }
 
+/* The path of the safetensors file or the index that checkpoint_open will choose, if it is cached.
+ */
+static const char *find_cached_weights(const hub_cache *cache, arena *memory) {
+    infer_error ignored = {0};
+    const char *name;
+    if (!weight_files_from_config(memory, cache->snapshot, &name, &ignored))
+        return NULL;
+    if (!name)
+        name = cache_has(cache, SINGLE_WEIGHTS_FILE) ? SINGLE_WEIGHTS_FILE : WEIGHTS_INDEX_FILE;
+    return cache_has(cache, name) ? arena_format(memory, &ignored, "%s/%s", cache->snapshot, name)
+                                  : NULL;
+}
+
+/* As checkpoint_open would, but before the weights come. Weights that are cached already must start
+ * with no network, so only an update asks again. */
+static bool refuse_adapter(hub_model *hub, infer_error *error) {
+    if (!hub->earlier_commit && find_cached_weights(&hub->cache, &hub->memory))
+        return true;
+    return fetch_file(hub, ADAPTER, FILE_EXPECTED, error) &&
+           (!cache_has(&hub->cache, ADAPTER) ||
+            FAIL(error, INFER_ERROR_UNSUPPORTED,
+                 "%s has an adapter, which is not supported; merge it into the weights, or to run "
+                 "them as they are, fetch them with `hf download` and remove %s/" ADAPTER,
+                 hub->name, hub->cache.snapshot));
+}
+
 static bool fetch_weights(hub_model *hub, infer_error *error) {
     const char *name = fetch_first_weights_file(hub, error);
     file_list files;
@@ -198,24 +225,13 @@ static bool fetch_weights(hub_model *hub, infer_error *error) {
     return true;
 }
 
-/* The safetensors file or the index that checkpoint_open will choose; NULL if it is not cached. */
-static FILE *open_cached_weights(const hub_cache *cache, arena *scratch) {
-    infer_error ignored = {0};
-    const char *name;
-    if (!weight_files_from_config(scratch, cache->snapshot, &name, &ignored))
-        return NULL;
-    if (!name)
-        name = cache_has(cache, SINGLE_WEIGHTS_FILE) ? SINGLE_WEIGHTS_FILE : WEIGHTS_INDEX_FILE;
-    const char *path = arena_format(scratch, &ignored, "%s/%s", cache->snapshot, name);
-    return path && cache_has(cache, name) ? fopen(path, "rbe") : NULL;
-}
-
 /* The names of a cached model's tensors tell, so that it starts without a word to the hub. */
 static bool is_known_to_be_plain(const hub_cache *cache, arena *scratch) {
     static const char *const marks[] = {"weight_scale", "qweight"};
     infer_error ignored;
     char *start = ARENA_NEW(scratch, char, NAMES_BYTES, &ignored);
-    FILE *file = start ? open_cached_weights(cache, scratch) : NULL;
+    const char *path = start ? find_cached_weights(cache, scratch) : NULL;
+    FILE *file = path ? fopen(path, "rbe") : NULL;
     if (!file)
         return false;
     size_t length = fread(start, 1, NAMES_BYTES, file);
@@ -268,7 +284,7 @@ static bool fetch_part(hub_model *hub, hub_part part, infer_error *error) {
     case HUB_GENERATION_CONFIG:
         return fetch_file(hub, "generation_config.json", FILE_EXPECTED, error);
     case HUB_WEIGHTS:
-        return fetch_weights(hub, error);
+        return refuse_adapter(hub, error) && fetch_weights(hub, error);
     default:
         return fetch_tokenizer(hub, part == HUB_TOKENIZER ? FILE_REQUIRED : FILE_EXPECTED, error);
     }

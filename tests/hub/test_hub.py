@@ -111,6 +111,22 @@ class Cache(HubCase):
         self.assert_fails(self.attempt(*GENERATE), 1, "W4A8_AWQ")
         self.assertNotIn(WEIGHTS, {request.file for request in self.hub.requests})
 
+    def test_an_adapter_is_refused_before_the_weights_come(self):
+        self.hub.files["adapter_config.json"] = b"{}"
+        for words in (GENERATE, ("pull",)):
+            self.assert_fails(self.attempt(*words), 1, "has an adapter", "merge")
+        self.assertNotIn(WEIGHTS, {request.file for request in self.hub.requests})
+
+    def test_cached_weights_run_until_an_update_finds_an_adapter(self):
+        self.succeed(*GENERATE)
+        (self.root / ".no_exist" / COMMIT / "adapter_config.json").unlink()
+        self.hub.files["adapter_config.json"] = b"{}"
+        self.succeed(*GENERATE)
+        for words in (("pull",), GENERATE):
+            self.assert_fails(self.attempt(*words), 1, "adapter_config.json", "merge")
+        (self.snapshot / "adapter_config.json").unlink()
+        self.succeed(*GENERATE)
+
     def test_revisions(self):
         self.hub.revisions.add("refs/pr/1")
         self.succeed("plan", "--revision", COMMIT)

@@ -8,6 +8,8 @@ from mock_hub import COMMIT, NAME
 from python_case import run_script, use_dependencies
 
 import fixtures
+from infer import UnsupportedError
+from infer._files import HubModel
 
 LOAD = f"infer.LLM({NAME!r}, device='cpu', threads=1)"
 REFUSED = """
@@ -109,3 +111,54 @@ class Downloads(HubCase):
             r".*\nUnsupportedError .*bert.*\nFileError .*not the plain path",
         )
         self.assertFalse([file for file in self.hub.downloaded() if file.endswith(".safetensors")])
+
+
+class CopiedModel(HubModel):
+    """It takes its files from a dict, and notes each that it asks for."""
+
+    listed = None
+
+    def __init__(self, files, folder):
+        self.files, self.folder, self.asked = files, folder, set()
+        super().__init__(NAME, None)
+
+    def cached(self, _file):
+        return None
+
+    def download(self, file, **_):
+        self.asked.add(file)
+        if file not in self.files:
+            return None
+        (self.folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / file).write_bytes(self.files[file])
+        return str(self.folder / file)
+
+
+class ChoiceOfFiles(HubCase):
+    def test_it_is_the_commands(self):
+        usual = self.hub.files
+        renamed = json.dumps(self.fixture.config | {"transformers_weights": "a.safetensors"})
+        kimi = b'{"tokenizer_class": "TikTokenTokenizer"}'
+        changes = (
+            {},
+            {"chat_template.jinja": b"a", "tokenizer_config.json": b'{"added_tokens_decoder": {}}'},
+            {"tokenizer.json": None, "tokenizer_config.json": kimi, "tiktoken.model": b"a"},
+            {"tokenizer.json": None, "tokenizer_config.json": None, "tekken.json": b"a"},
+            {"config.json": renamed.encode(), "a.safetensors": usual[WEIGHTS]},
+            {"adapter_config.json": b"{}"},
+        )
+        for number, change in enumerate(changes):
+            self.hub.files = {file: data for file, data in (usual | change).items() if data}
+            shutil.rmtree(self.root, ignore_errors=True)
+            self.hub.requests.clear()
+            refused = self.attempt("pull").returncode != 0
+            self.assertEqual(refused, "adapter_config.json" in change)
+            model = CopiedModel(self.hub.files, self.scratch / str(number))
+            model.fetch_sampling_defaults()
+            model.fetch_tokenizer()
+            if refused:
+                self.assertRaisesRegex(UnsupportedError, "has an adapter", model.fetch_weights)
+            else:
+                model.fetch_weights()
+            asked = {request.file for request in self.hub.requests if request.method == "HEAD"}
+            self.assertEqual(model.asked, asked, list(change))
