@@ -74,7 +74,7 @@ static bool watch_logits(gathered *self, const json *fields, infer_request_optio
 static bool open_reply(gathered *self, const prompt_encoder *encoder, token_list prompt,
                        infer_request_options *options, infer_error *error) {
     self->content_only = request_shows_only_content(options, prompt);
-    if (!markup_for_chat(encoder, prompt.fields, prompt, options, &self->markup, error) ||
+    if (!markup_for_chat(encoder, prompt, options, &self->markup, error) ||
         infer_reply_open(self->markup, &self->reply, error) != INFER_OK)
         return false;
     self->view.reply = infer_reply_describe(self->reply);

@@ -252,9 +252,9 @@ bool loader_pull(loader *llm, infer_error *error) {
            fetch(llm, HUB_WEIGHTS, error) && (!llm->hub || hub_finish_update(llm->hub, error));
 }
 
-const char *loader_served_name(const loader *llm) {
-    const char *const *names = llm->args->served_names.items;
-    return names ? names[0] : llm->name;
+name_list loader_served_names(const loader *llm) {
+    value_list given = llm->args->served_names;
+    return given.count ? (name_list){given.items, given.count} : (name_list){&llm->name, 1};
 }
 
 /* ---- The engine ---- */

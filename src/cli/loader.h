@@ -10,6 +10,7 @@
 #include "cli/settings.h"
 #include "frontend/prompt_encoder.h"
 #include "hub/hub.h"
+#include "server/guards.h"
 
 #define ANY_CONTEXT SIZE_MAX
 
@@ -76,8 +77,8 @@ bool loader_open_engine(loader *llm, infer_engine_options *options, size_t conte
 /* Says where the model runs, and how long each phase of the start took. */
 void loader_note_load(const loader *llm);
 
-/* What replies call the model. */
-const char *loader_served_name(const loader *llm);
+/* What requests may call the model. They last as long as the loader. */
+name_list loader_served_names(const loader *llm);
 
 /* The longest sequence that the settings, or else the model, allows. */
 int loader_context_limit(const loader *llm);

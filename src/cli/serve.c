@@ -117,13 +117,10 @@ static bool prepare(loader *llm, const guards *rules, listener *listening, infer
 
 static bool serve(loader *llm, guards rules, const listener *listening, infer_error *error) {
     const settings *args = llm->args;
-    const char *const *names = args->served_names.items;
     server_options options = {
         .engine = llm->engine,
         .model = llm->model,
-        .model_name = loader_served_name(llm),
-        .other_names =
-            names ? (name_list){names + 1, args->served_names.count - 1} : (name_list){0},
+        .names = loader_served_names(llm),
         .encoder = llm->encoder,
         .template_folder = template_folder(llm, error),
         .defaults = sampling_defaults(llm),

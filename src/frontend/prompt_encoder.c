@@ -157,16 +157,16 @@ bool encode_chat(const prompt_encoder *self, const char *name, const json *messa
     return ok;
 }
 
-bool markup_for_chat(const prompt_encoder *self, const json *fields, token_list prompt,
-                     infer_request_options *options, infer_markup **markup, infer_error *error) {
+bool markup_for_chat(const prompt_encoder *self, token_list prompt, infer_request_options *options,
+                     infer_markup **markup, infer_error *error) {
     static const char *const keys[] = {"tools", "tool_choice", "parallel_tool_calls",
                                        "continue_final_message"};
     buffer request = {0};
     const char *separator = "";
     buffer_append_text(&request, "{");
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        if (json_get(fields, keys[i]))
-            format_json_member(&request, &separator, json_get(fields, keys[i]));
+        if (json_get(prompt.fields, keys[i]))
+            format_json_member(&request, &separator, json_get(prompt.fields, keys[i]));
     buffer_append_text(&request, "}");
     infer_markup_options wanted;
     infer_markup_options_init(&wanted, sizeof wanted);

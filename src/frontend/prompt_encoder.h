@@ -30,10 +30,10 @@ bool encode_bare_text(const prompt_encoder *self, const char *text, size_t lengt
 bool encode_chat(const prompt_encoder *self, const char *name, const json *messages,
                  const json *fields, arena *memory, token_list *prompt, infer_error *error);
 
-/* Makes the markup of the replies to a chat's prompt, from the `fields` of its request, and puts
+/* Makes the markup of the replies to a chat's prompt, from the fields of its request, and puts
  * it in `options`. It takes over their constraint, as the format of the content. */
-bool markup_for_chat(const prompt_encoder *self, const json *fields, token_list prompt,
-                     infer_request_options *options, infer_markup **markup, infer_error *error);
+bool markup_for_chat(const prompt_encoder *self, token_list prompt, infer_request_options *options,
+                     infer_markup **markup, infer_error *error);
 
 enum { MESSAGE_MEMBERS = 2 };
 

@@ -81,7 +81,7 @@ static bool enqueue(completion *self, api_error *why) {
     return ok;
 }
 
-bool completion_start(completion *self, server *service, const http_api *api, const buffer *body,
+bool completion_start(completion *self, server *service, const http_api *api, body_source body,
                       size_t key_index, api_error *why) {
     *self = (completion){.service = service,
                          .key_index = key_index,

@@ -18,8 +18,8 @@ typedef struct completion {
     int events; /* sent so far, where the API counts them */
 } completion;
 
-/* Parses the request and queues it. Close the completion whether or not this fails. */
-bool completion_start(completion *self, server *service, const http_api *api, const buffer *body,
+/* Reads the request and queues it. Close the completion whether or not this fails. */
+bool completion_start(completion *self, server *service, const http_api *api, body_source body,
                       size_t key_index, api_error *why);
 
 /* Takes the outputs that are ready. If none is, it waits up to `timeout_ms` for one. */

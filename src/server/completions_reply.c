@@ -122,7 +122,7 @@ static void format_head(buffer *out, const completion *self) {
                   request->is_chat ? "chatcmpl" : "cmpl", self->id,
                   request->is_chat ? chat_object : "text_completion", (long long)self->created);
     buffer_append_text(out, "\"model\":");
-    format_json_text(out, self->service->options.model_name);
+    format_json_text(out, self->service->options.names.names[0]);
     buffer_append_text(out, ",");
     if (request->is_chat)
         format_prompt_scores(out, self, self->choices);

@@ -73,7 +73,7 @@ static void format_head(buffer *out, const completion *self) {
     buffer_format(out, "{\"id\":\"msg_%016" PRIx64 "\",\"type\":\"message\",\"role\":\"assistant\"",
                   self->id);
     buffer_append_text(out, ",\"model\":");
-    format_json_text(out, self->service->options.model_name);
+    format_json_text(out, self->service->options.names.names[0]);
     format_usage(out, self->usage);
     buffer_append_text(out, ",\"content\":[");
 }

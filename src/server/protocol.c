@@ -4,7 +4,6 @@
 
 #include "base/numbers.h"
 #include "frontend/request_json.h"
-#include "server/request_body.h"
 
 enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* OpenAI's; a chat has no limit */
 
@@ -159,18 +158,17 @@ static bool read_conversation(const request_reader *in) {
     token_list prompt;
     if (!make_prompts(in, 1) || !body_encode_conversation(in->body, &prompt) ||
         !keep_tokens(in, self->prompts, prompt) ||
-        !markup_for_chat(in->encoder, in->fields, prompt, &self->options, &self->markup,
-                         &in->why->error))
+        !markup_for_chat(in->encoder, prompt, &self->options, &self->markup, &in->why->error))
         return false;
     self->options.new_text = !prompt.continues;
     return true;
 }
 
 bool completion_request_read(completion_request *self, server *service, const http_api *api,
-                             const buffer *text, arena *memory, api_error *why) {
+                             body_source source, arena *memory, api_error *why) {
     *self = (completion_request){api, .is_chat = api->endpoint != ENDPOINT_COMPLETIONS};
     request_body body;
-    bool ok = body_open(&body, service, api, text, why);
+    bool ok = body_open(&body, service, api, source, why);
     request_reader in = {self, service, &service->options.encoder, &body, body.fields, memory, why};
     ok = ok && read_response_options(&in) && keep_settings(&in) && read_sampling(&in) &&
          read_format(&in) && (self->is_chat ? read_conversation(&in) : read_prompts(&in));

@@ -1,8 +1,7 @@
 /* What a request for a completion asks for, read from its body and checked. */
 #pragma once
 
-#include "server/api.h"
-#include "server/state.h"
+#include "server/request_body.h"
 
 typedef struct {
     const int32_t *tokens;
@@ -27,5 +26,5 @@ typedef struct {
 
 /* The request lives in `memory`, and does not borrow the body. Close it even if this fails. */
 bool completion_request_read(completion_request *self, server *service, const http_api *api,
-                             const buffer *text, arena *memory, api_error *why);
+                             body_source source, arena *memory, api_error *why);
 void completion_request_close(completion_request *self);

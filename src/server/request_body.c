@@ -8,14 +8,12 @@
 
 static bool check_model(const request_body *self) {
     const json *model = json_get(self->given, "model");
-    const char *served = self->service->options.model_name;
-    name_list others = self->service->options.other_names;
-    for (size_t i = 0; i < others.count; i++)
-        if (json_text_is(model, others.names[i]))
-            return true;
-    return !json_is_set(model) || json_text_is(model, served) ||
+    const server_options *options = &self->service->options;
+    return !json_is_set(model) ||
+           (json_is_c_string(model) && server_has_name(options, model->text)) ||
            REFUSE_AS(self->why, HTTP_NOT_FOUND, "model_not_found",
-                     "\"model\" names a model that is not here; this server has %s", served);
+                     "\"model\" names a model that is not here; this server has %s",
+                     options->names.names[0]);
 }
 
 static bool translate(request_body *self) {
@@ -28,12 +26,14 @@ static bool translate(request_body *self) {
     return self->fields;
 }
 
-bool body_open(request_body *self, server *service, const http_api *api, const buffer *text,
+bool body_open(request_body *self, server *service, const http_api *api, body_source source,
                api_error *why) {
     *self = (request_body){service, api, .why = why};
     while (sem_wait(&service->parsers) != 0)
         continue; /* a signal came */
-    self->given = json_parse(&self->memory, REQUEST_NAME, text->data, text->length, &why->error);
+    self->given = source.tree ? source.tree
+                              : json_parse(&self->memory, REQUEST_NAME, source.text->data,
+                                           source.text->length, &why->error);
     if (!self->given && why->error.status != INFER_ERROR_MEMORY)
         why->status = HTTP_BAD_REQUEST;
     return self->given &&

@@ -5,6 +5,12 @@
 #include "server/api.h"
 #include "server/state.h"
 
+/* One of the two: an HTTP request has text, and a line of a batch is parsed already. */
+typedef struct {
+    const buffer *text;
+    const json *tree;
+} body_source;
+
 typedef struct {
     server *service;
     const http_api *api;
@@ -14,8 +20,8 @@ typedef struct {
     const json *fields; /* the same, in the form of OpenAI's completions or chat completions */
 } request_body;
 
-/* Parses the text, and checks its model and its fields' names. Close it even if this fails. */
-bool body_open(request_body *self, server *service, const http_api *api, const buffer *text,
+/* Parses any text, and checks its model and its fields' names. Close it even if this fails. */
+bool body_open(request_body *self, server *service, const http_api *api, body_source source,
                api_error *why);
 
 /* The prompt of its conversation, which lasts until the body is closed. */

@@ -117,7 +117,7 @@ static void format_response(buffer *out, const completion *self, bool done) {
                   done ? final_status(self) : "in_progress",
                   done && choice_was_cut(self->choices) ? "{\"reason\":\"max_output_tokens\"}"
                                                         : "null");
-    format_json_text(out, self->service->options.model_name);
+    format_json_text(out, self->service->options.names.names[0]);
     buffer_format(out, ",\"store\":false,\"temperature\":%g,\"top_p\":%g", options->temperature,
                   options->top_p);
     buffer_append_text(out, self->request.settings);

@@ -29,8 +29,8 @@ static bool complete(http_exchange *http) {
     }
     completion *running = &http->completion;
     bool ok = buffer_check(&http->body, &http->why.error) &&
-              completion_start(running, http->service, http->route->api, &http->body,
-                               http->key_index, &http->why);
+              completion_start(running, http->service, http->route->api,
+                               (body_source){.text = &http->body}, http->key_index, &http->why);
     buffer_free(&http->body);
     if (ok && running->request.streamed) {
         http->content_type = "text/event-stream";
@@ -85,11 +85,10 @@ static void format_model(buffer *out, const server *service, const char *name) {
 
 static bool list_models(http_exchange *http) {
     buffer_append_text(&http->reply, "{\"object\":\"list\",\"data\":[");
-    const server_options *options = &http->service->options;
-    format_model(&http->reply, http->service, options->model_name);
-    for (size_t i = 0; i < options->other_names.count; i++) {
-        buffer_append_text(&http->reply, ",");
-        format_model(&http->reply, http->service, options->other_names.names[i]);
+    name_list served = http->service->options.names;
+    for (size_t i = 0; i < served.count; i++) {
+        buffer_append_text(&http->reply, i ? "," : "");
+        format_model(&http->reply, http->service, served.names[i]);
     }
     buffer_append_text(&http->reply, "]}");
     return true;
@@ -97,12 +96,9 @@ static bool list_models(http_exchange *http) {
 
 static bool show_model(http_exchange *http) {
     const server_options *options = &http->service->options;
-    bool known = strcmp(http->rest, options->model_name) == 0;
-    for (size_t i = 0; i < options->other_names.count; i++)
-        known |= strcmp(http->rest, options->other_names.names[i]) == 0;
-    if (!known)
+    if (!server_has_name(options, http->rest))
         return REFUSE_AS(&http->why, HTTP_NOT_FOUND, "model_not_found",
-                         "there is no such model; this server has %s", options->model_name);
+                         "there is no such model; this server has %s", options->names.names[0]);
     format_model(&http->reply, http->service, http->rest);
     return true;
 }

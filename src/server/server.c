@@ -27,7 +27,8 @@ static bool serve(server *self, const listener *listening, infer_error *error) {
     struct MHD_Daemon *daemon = http_start(self, listening, error);
     if (!daemon)
         return false;
-    log_line(log, INFER_LOG_NOTE, "serving %s at %s/v1", self->options.model_name, listening->url);
+    log_line(log, INFER_LOG_NOTE, "serving %s at %s/v1", self->options.names.names[0],
+             listening->url);
     wait_for_stop(self);
     self->stopping = true;
     MHD_quiesce_daemon(daemon); /* accepts no more, and leaves the socket to the listener */

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "frontend/prompt_encoder.h"
 #include "server/guards.h"
@@ -14,8 +15,7 @@
 typedef struct {
     infer_engine *engine;
     const infer_model *model;
-    const char *model_name; /* in replies */
-    name_list other_names;  /* that requests may use too */
+    name_list names; /* that requests may use; replies have the first */
     prompt_encoder encoder;
     const char *template_folder; /* kept out of the errors that clients see */
     infer_request_options defaults;
@@ -25,6 +25,13 @@ typedef struct {
     const atomic_bool *stop;   /* once it is set, the running requests finish and no more start */
     bool stops_on_failure; /* of the engine; otherwise it stays up, so that /health can say so */
 } server_options;
+
+static inline bool server_has_name(const server_options *options, const char *name) {
+    for (size_t i = 0; i < options->names.count; i++)
+        if (strcmp(name, options->names.names[i]) == 0)
+            return true;
+    return false;
+}
 
 /* Serves on an open listener until it is stopped. Fails if the engine failed on the way. */
 bool server_run(const server_options *options, const listener *listening, infer_error *error);

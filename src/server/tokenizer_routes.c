@@ -12,7 +12,8 @@ static bool answer(http_exchange *http, bool (*write)(request_body *body, buffer
     if (!buffer_check(&http->body, &http->why.error))
         return false;
     request_body body;
-    bool ok = body_open(&body, http->service, http->route->api, &http->body, &http->why) &&
+    bool ok = body_open(&body, http->service, http->route->api, (body_source){.text = &http->body},
+                        &http->why) &&
               write(&body, &http->reply);
     return body_close(&body, ok);
 }

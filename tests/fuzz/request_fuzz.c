@@ -17,8 +17,9 @@
 
 enum { CONTEXT = 512, CAPACITY = 16, MAX_BODY = 9999 };
 
-static server service = {.options = {.model_name = "tiny", .template_folder = ""},
-                         .capacity = CAPACITY};
+static server service = {
+    .options = {.names = {.names = (const char *[]){"tiny"}, .count = 1}, .template_folder = ""},
+    .capacity = CAPACITY};
 
 /* ---- In place of an engine and the command ---- */
 
@@ -134,7 +135,9 @@ static void read_request(span text, const http_api *api) {
     arena memory = {0};
     completion_request wanted;
     api_error why = {0};
-    if (passed(completion_request_read(&wanted, &service, api, &body, &memory, &why), &why))
+    if (passed(completion_request_read(&wanted, &service, api, (body_source){.text = &body},
+                                       &memory, &why),
+               &why))
         require(wanted.prompt_count * wanted.n <= CAPACITY && wanted.prompts->count <= CONTEXT,
                 "a request is within the limits");
     completion_request_close(&wanted);

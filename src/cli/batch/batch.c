@@ -156,7 +156,7 @@ static bool run_remaining(batch *file, infer_error *error) {
     loader_note_load(llm);
     server_options options = {.engine = llm->engine,
                               .model = llm->model,
-                              .model_name = loader_served_name(llm),
+                              .names = loader_served_names(llm),
                               .encoder = llm->encoder,
                               .template_folder = llm->folder,
                               .defaults = sampling_defaults(llm),

@@ -7,7 +7,6 @@
 #include "base/strings.h"
 #include "cli/batch/line_format.h"
 #include "cli/console.h"
-#include "frontend/format.h"
 #include "server/completion.h"
 #include "server/routes.h"
 
@@ -45,28 +44,25 @@ static const http_api *find_api(const json *request, api_error *why) {
 /* A file is often written for one model and run on another. Each result names the one that ran. */
 static void check_model(batch_context *shared, const json *body) {
     const char *named = json_text(json_get(body, "model"));
-    const char *running = shared->service.options.model_name;
-    if (!named || shared->warned_of_model || strcmp(named, running) == 0)
+    const server_options *options = &shared->service.options;
+    if (!named || shared->warned_of_model || server_has_name(options, named))
         return;
-    const value_list *served = &shared->llm->args->served_names;
-    for (size_t i = 0; i < served->count; i++)
-        if (strcmp(named, ((const char *const *)served->items)[i]) == 0)
-            return;
-    note("warning: the file asks for the model %.200s, and %s answers it", named, running);
+    note("warning: the file asks for the model %.200s, and %s answers it", named,
+         options->names.names[0]);
     shared->warned_of_model = true;
 }
 
-static void format_body(buffer *out, const json *body) {
-    const char *separator = "";
-    buffer_append_text(out, "{");
+/* A batch runs on any model, and never streams. */
+static bool trim_body(const json *body, json *trimmed, arena *memory, infer_error *error) {
+    json *members = ARENA_NEW(memory, json, body->count, error);
+    *trimmed = (json){.kind = JSON_OBJECT, .items = members};
     JSON_EACH (field, body)
-        if (strcmp(field->key, "model") != 0 && strcmp(field->key, "stream") != 0)
-            format_json_member(out, &separator, field);
-    buffer_append_text(out, "}");
+        if (members && strcmp(field->key, "model") != 0 && strcmp(field->key, "stream") != 0)
+            members[trimmed->count++] = *field;
+    return members;
 }
 
 static bool submit(batch_job *job, batch_context *shared, const json *request, arena *scratch) {
-    (void)scratch;
     const http_api *api = find_api(request, &job->why);
     if (!api)
         return false;
@@ -74,12 +70,11 @@ static bool submit(batch_job *job, batch_context *shared, const json *request, a
     if (!running)
         return FAIL_MEMORY(&job->why.error);
     job->state = running;
-    buffer body = {0};
+    json body;
     check_model(shared, json_get(request, "body"));
-    format_body(&body, json_get(request, "body"));
-    bool ok = buffer_check(&body, &job->why.error) &&
-              completion_start(running, &shared->service, api, &body, 0, &job->why);
-    buffer_free(&body);
+    bool ok = trim_body(json_get(request, "body"), &body, scratch, &job->why.error) &&
+              completion_start(running, &shared->service, api, (body_source){.tree = &body}, 0,
+                               &job->why);
     job->sequences = running->count;
     return ok;
 }

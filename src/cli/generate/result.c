@@ -47,7 +47,7 @@ bool result_prepare(request_result *self, const loader *llm, token_list prompt,
     if (!prompt.is_chat)
         return true;
     self->content_only = request_shows_only_content(options, prompt);
-    return markup_for_chat(&llm->encoder, prompt.fields, prompt, options, &self->markup, error) &&
+    return markup_for_chat(&llm->encoder, prompt, options, &self->markup, error) &&
            infer_reply_open(self->markup, &self->parsed, error) == INFER_OK;
 }
 
