@@ -78,6 +78,11 @@ class Formats(BatchCase):
         self.assertEqual(bodies[1]["choices"][0]["text"], text["text"])
         self.assertEqual(bodies[2]["output"][0]["content"][0]["text"], wanted[0])
 
+    def test_a_chats_field_is_refused_where_no_template_would_read_it(self):
+        lines = [{"prompt": "a", "reasoning_effort": "none"}, {"tokens": [1], "documents": [{}]}]
+        done = self.attempt(lines, "--raw")
+        self.assertEqual((done.returncode, done.stdout.count("needs a chat template")), (1, 2))
+
     def test_azures_url_and_a_second_name_of_the_model(self):
         request = call("a", "/chat/completions", model="second", messages=MESSAGES)
         done = self.attempt([request], "--served-model-name", "first", "second")

@@ -20,6 +20,24 @@ typedef struct {
     own_choice choices[]; /* [sequences] */
 } own_job;
 
+// clang-format off
+#define CHAT_FIELDS                                                                                \
+    "tools", "tool_choice", "parallel_tool_calls", "documents", "chat_template_kwargs",            \
+    "add_generation_prompt", "continue_final_message", "reasoning_effort"
+
+static const char *const OWN_FIELDS[] = {
+    "id", "n", "prompt", "tokens", "messages", "prompt_logprobs", "json_schema", "regex", "choice",
+    "response_format", "structured_outputs", CHAT_FIELDS, NULL};
+// clang-format on
+
+static bool refuse_chat_fields(const json *request, infer_error *error) {
+    for (const char *const *name = (const char *[]){CHAT_FIELDS, NULL}; *name; name++)
+        if (json_is_set(json_get(request, *name)))
+            return FAIL(error, INFER_ERROR_ARGUMENT,
+                        "\"%s\" needs a chat template, and this request uses none", *name);
+    return true;
+}
+
 static bool encode_prompt(loader *llm, const json *request, arena *memory, token_list *prompt,
                           infer_error *error) {
     const json *text = json_get(request, "prompt"), *tokens = json_get(request, "tokens");
@@ -92,33 +110,14 @@ static bool submit_choices(batch_job *job, const loader *llm, const json *reques
 }
 
 static bool submit(batch_job *job, batch_context *shared, const json *request, arena *scratch) {
-    static const char *const own_fields[] = {"id",
-                                             "n",
-                                             "prompt",
-                                             "tokens",
-                                             "messages",
-                                             "tools",
-                                             "tool_choice",
-                                             "parallel_tool_calls",
-                                             "documents",
-                                             "chat_template_kwargs",
-                                             "add_generation_prompt",
-                                             "continue_final_message",
-                                             "reasoning_effort",
-                                             "prompt_logprobs",
-                                             "json_schema",
-                                             "regex",
-                                             "choice",
-                                             "response_format",
-                                             "structured_outputs",
-                                             NULL};
     infer_error *error = &job->why.error;
     infer_request_options options = shared->service.options.defaults;
     token_list prompt;
-    return request_refuse_unknown(request, own_fields, error) &&
+    return request_refuse_unknown(request, OWN_FIELDS, error) &&
            request_read_options(request, scratch, &options, error) &&
            make_choices(job, request, error) &&
            encode_prompt(shared->llm, request, scratch, &prompt, error) &&
+           (prompt.is_chat || refuse_chat_fields(request, error)) &&
            prepare_scores(job, shared->llm, request, prompt, error) &&
            submit_choices(job, shared->llm, request, scratch, prompt,
                           request_for_prompt(&options, prompt), error);
