@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/quantity.h"
 #include "cli/console.h"
+#include "cli/values.h"
 
 /* Without --max-context, --tp auto wants room for this context, and times a short exchange. */
 enum { ROOMY_CONTEXT = 8192, PROMPT_TOKENS = 512, NEW_TOKENS = 64 };
@@ -138,9 +139,7 @@ static bool run_search(loader *llm, infer_error *error) {
 
 void hardware_format_candidate(const infer_candidate *shown, buffer *out) {
     const infer_plan_options *plan = shown->plan;
-    buffer_format(out, "--tp %d", plan->tp);
-    buffer_format(out, plan->pp > 1 ? " --pp %d" : "", (int)plan->pp);
-    buffer_format(out, shown->machines > 1 ? " --machines %d" : "", shown->machines);
+    buffer_append_text(out, show_sizes(plan->tp, (int)plan->pp, shown->machines).text);
     buffer_format(out, plan->moe_ep ? " --moe-ep %d" : "", plan->moe_ep);
     for (int i = 0; plan->tensor_split && i < plan->tp * plan->pp; i++)
         buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", plan->tensor_split[i]);

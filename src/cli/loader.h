@@ -43,6 +43,9 @@ typedef struct loader {
     double tokenizer_seconds, plan_seconds, load_seconds; /* downloads are in none of these */
 } loader;
 
+/* Finds the model, and makes sure that `folder` holds this part of it. */
+bool loader_fetch(loader *llm, hub_part part, infer_error *error);
+
 /* Unless it is `required`, a model with no tokenizer.json leaves `tokenizer` NULL. */
 bool loader_open_tokenizer(loader *llm, bool required, infer_error *error);
 
@@ -60,6 +63,9 @@ bool loader_open_for_turns(loader *llm, infer_error *error);
 /* Opens the model and any draft model, and plans them. With hardware, `args` then has the sizes
  * that were chosen. */
 bool loader_open_plan(loader *llm, infer_error *error);
+
+/* A step of that: sets `draft`, if the flags use one. */
+bool loader_open_draft(loader *llm, const infer_plan_options *target, infer_error *error);
 
 /* Fetches all that any command reads, from the commit that the hub's revision names now. */
 bool loader_pull(loader *llm, infer_error *error);

@@ -154,6 +154,16 @@ short_text show_range(infer_range range) {
     return shown;
 }
 
+phrase show_sizes(int tp, int pp, int machines) {
+    phrase shown;
+    char *end = shown.text + sprintf(shown.text, "--tp %d", tp);
+    if (pp > 1)
+        end += sprintf(end, " --pp %d", pp);
+    if (machines > 1)
+        sprintf(end, " --machines %d", machines);
+    return shown;
+}
+
 phrase show_room(const infer_fit *fit) {
     phrase shown;
     int used = 0;

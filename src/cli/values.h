@@ -27,6 +27,8 @@ typedef struct {
     char text[128];
 } phrase;
 
+/* "--tp 2 --pp 2 --machines 2", without the last two unless they are above 1. */
+phrase show_sizes(int tp, int pp, int machines);
 /* "room for 4096 KV tokens in all, and for 2 sequences of 2048 tokens at once". */
 phrase show_room(const infer_fit *fit);
 

@@ -214,7 +214,7 @@ static void format_report(const comparison *both, const block_trace *departed, b
     int width = 0;
     for (size_t i = 0; i < both->count; i++)
         width = MAX(width, (int)strlen(both->blocks[i].name));
-    buffer_format(out, both->pp > 1 ? "--tp %d --pp %d" : "--tp %d", both->tp, both->pp);
+    buffer_append_text(out, show_sizes(both->tp, both->pp, 1).text);
     buffer_format(out, " on %s against one float32 CPU rank, over %zu token%s\n", both->device,
                   both->tokens, plural(both->tokens));
     buffer_format(out, "%.0f%% of a block's rows must be within a relative error of %g\n\n",

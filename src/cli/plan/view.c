@@ -249,9 +249,7 @@ void plan_format_model(const plan_view *view, buffer *out) {
 
 void plan_format_sizes(const plan_view *view, buffer *out) {
     const value_list *shares = &view->args->tensor_split;
-    buffer_format(out, " --tp %d", view->plan->tp);
-    if (view->plan->pp > 1)
-        buffer_format(out, " --pp %d", view->plan->pp);
+    buffer_format(out, " %s", show_sizes(view->plan->tp, view->plan->pp, 1).text);
     for (size_t i = 0; i < shares->count; i++)
         buffer_format(out, "%s%.15g", i ? "," : " --tensor-split ", ((double *)shares->items)[i]);
 }
