@@ -70,6 +70,20 @@ class Figures(CapacityCase):
         self.assertIn(f"It fits, with a context of up to {each} tokens in each of 8", report)
         self.assertFalse(fit(*eight, "--max-context", each + 1)["fits"])
 
+    def test_a_context_past_the_kv_tokens_must_be_asked_for(self):
+        cpu = (*QWEN, "--device", "cpu", "--memory", "22GB")
+        for flags in ((), ("--max-context", 4096)):
+            report = INFER.run("plan", *cpu, *flags).stdout
+            self.assertRegex(report, "if --max-context asks for that.\nA run with these flags")
+        longest = fit(*cpu)["max_context"]
+        report = INFER.run("plan", *cpu, "--max-context", longest).stdout
+        self.assertIn(f"up to {longest} tokens.\nThere is room for {longest} KV tokens", report)
+
+    def test_the_command_for_a_winner_keeps_its_share_of_memory(self):
+        share = "--gpu-memory-utilization 0.5"
+        found = plan(*QWEN, "--hardware", "H100", "--search", *share.split())
+        self.assertIn(share, found["search"]["command"])
+
     def test_the_sequences_count_their_state_and_workspace(self):
         for model in (QWEN, HYBRID):
             flags = (*model, "--memory", "80GB", "--max-context", 2048)

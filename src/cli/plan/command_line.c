@@ -36,6 +36,10 @@ static void put_flag(buffer *out, const flag *option, const void *field) {
         buffer_format(out, *(const int *)field != UNSET ? " %s %d" : "", option->name,
                       *(const int *)field);
         break;
+    case FLAG_REAL:
+        buffer_format(out, *(const double *)field != UNSET ? " %s %.15g" : "", option->name,
+                      *(const double *)field);
+        break;
     case FLAG_SIZE:
         buffer_format(out, *(const uint64_t *)field ? " %s %" PRIu64 : "", option->name,
                       *(const uint64_t *)field);

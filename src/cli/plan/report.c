@@ -246,7 +246,7 @@ void plan_add_row(const plan_view *view, table *rows) {
     if (fit) {
         table_text(rows, "fits", fit->fits ? "yes" : "no");
         table_number(rows, "KV tokens", "%.0f", fit->kv_tokens < 0 ? NAN : (double)fit->kv_tokens);
-        table_number(rows, "longest context", "%.0f", fit->longest_context);
+        table_number(rows, "longest --max-context", "%.0f", fit->longest_context);
         table_numbers(rows, "sequences", fit->context ? "%.0f of %.0f" : "0", fit->sequences,
                       fit->context);
         put_bytes(rows, "short by", fit->ranks[fit->tight_rank].short_bytes);
