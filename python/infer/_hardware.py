@@ -12,10 +12,10 @@ from ._values import assign, c_enum, c_string, to_json
 from .errors import ArgumentError
 from .plans import Candidate, Estimate, Search, copied
 
-# These are the command's, in src/cli/hardware.c. Without max_context, tp="auto" wants room for
+# These are the command's, in src/cli/hardware.h. Without max_context, tp="auto" wants room for
 # this context, and times a short exchange.
 ROOMY_CONTEXT, PROMPT_TOKENS, NEW_TOKENS = 8192, 512, 64
-ALIKE = 1.05  # memories that are this close get equal shares
+ALIKE_PERCENT = 5  # memories that are this close get equal shares
 
 
 class Hardware:
@@ -58,9 +58,10 @@ class Hardware:
         places = (c_int * (tp * pp))()
         call(lib.infer_hardware_place, self.handle, len(places), byref(self.engine), places)
         shares = [info.devices[place].memory_bytes / 2**30 for place in places]
-        if not info.on_gpu or max(shares) <= ALIKE * min(shares):
+        if not info.on_gpu or max(shares) <= (1 + ALIKE_PERCENT / 100) * min(shares):
             return sizes
-        return {**sizes, "tensor_split": [round(each) if each >= 8 else each for each in shares]}
+        rounded = [int(each + 0.5) if each >= 8 else each for each in shares]
+        return {**sizes, "tensor_split": rounded}
 
     def estimate(self, plan: object, work: Any) -> Estimate:
         found = c.infer_estimate(size=sizeof(c.infer_estimate))
@@ -95,12 +96,16 @@ class Hardware:
         )
 
     def choose(self, settings: Mapping[str, Any], work: Any) -> dict[str, Any]:
-        """The settings of the best plan; or, if none fits, of the nearest."""
+        """The settings of the best plan; or of the nearest, with the context that it misses."""
         found = self.search(settings, work)
         chosen = found.candidates[0] if found.candidates else found.nearest
         assert chosen is not None
         logger.info('tp="auto" chose %s, on %s', chosen.settings, found.hardware)
-        return chosen.settings
+        if found.candidates or self.engine.max_context:
+            return chosen.settings
+        judged = chosen.estimate
+        context = judged.depth + judged.prompt_tokens + judged.new_tokens
+        return {**chosen.settings, "max_context": context}
 
 
 def check_objective(settings: Mapping[str, Any]) -> None:
@@ -117,8 +122,8 @@ def choose_here(model: Model, engine: Any, settings: Mapping[str, Any]) -> dict[
         work.prompt_tokens, work.new_tokens = PROMPT_TOKENS, NEW_TOKENS
     here = Hardware(model, roomy, "here", machines=settings.get("machines", 1), untimed=True)
     chosen = here.choose(settings, work)
-    chosen.pop("max_sequences", None)  # the batch that was judged, and not one to load for
-    return chosen
+    judged = "max_sequences", "max_context"  # and not those to load for
+    return {name: value for name, value in chosen.items() if name not in judged}
 
 
 def read_estimate(estimate: Any) -> Estimate:

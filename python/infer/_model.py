@@ -1,6 +1,7 @@
 """A model and its plan, which need no weights."""
 
 import os
+import re
 from collections.abc import Mapping
 from ctypes import byref, c_char_p, c_void_p
 from typing import Any
@@ -58,7 +59,8 @@ class Model:
     def check_quantization(self, wanted: str) -> None:
         """vLLM's keyword, which here can only agree with the checkpoint."""
         found = optional_string(self.info().quantization) or "not quantized"
-        method = wanted.lower().removesuffix("_marlin").removesuffix("_fp4").replace("_", "-")
+        method = re.sub("_marlin$|(?<=^modelopt).*", "", wanted.lower()).replace("_", "-")
+        method = "int" if method == "moe-wna16" else method
         if not self.info().quantization or method not in found:
             raise ArgumentError(
                 f"quantization={wanted!r} does not match {self.files.name}, which is {found}; "

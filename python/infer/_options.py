@@ -66,6 +66,7 @@ def engine_options(settings: Mapping[str, Any]) -> Any:
     assign(made, **same_names(settings, "threads", "cpu_kernels", "max_sequences", "step_tokens"))
     assign(made, **same_names(settings, "saved_states", "random_weights", "gpu_plain", "gpu_tiles"))
     dtype = str(settings.get("dtype", "auto")).removeprefix("torch.")
+    dtype = "float32" if dtype == "float" else dtype  # as in vLLM
     context = settings.get("max_context")
     caches = c_value("enable_prefix_caching", c_bool, settings.get("enable_prefix_caching", True))
     assign(

@@ -21,7 +21,7 @@ from ctypes import (
 )
 from typing import Any
 
-MAX_RANKS = 64
+MAX_RANKS, MAX_SEQUENCES, MAX_STEP_TOKENS, MAX_DRAFT_TOKENS = 64, 16384, 65536, 16
 # The members of each enum, in order, by the start of their names.
 ENUMS = {
     "INFER_": (

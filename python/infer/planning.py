@@ -109,6 +109,7 @@ def plan(
             known |= on.choose(known, asked.work) if is_automatic else on.all_devices(known)
             choose_gpus(asked.engine, known)
             assign(asked.engine, max_sequences=known.get("max_sequences"))
+            asked.engine.max_context = engine_options(known).max_context
         handle = asked.model.plan(plan_options(known))
         found = read_plan(asked.model.files.name, asked.model.info(), handle)
         if not (on or sizes or "device" in known or "gpus" in known):

@@ -1,10 +1,13 @@
 """The keywords of `LLM` and `plan`. Each is the command's flag of the same name."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, Literal, TypedDict
 
 from ._native import logger
+from ._structs import MAX_DRAFT_TOKENS, MAX_SEQUENCES, MAX_STEP_TOKENS
 from ._values import check_granted, known_keywords, wrong_type
 
 StrPath = str | os.PathLike[str]
@@ -93,12 +96,14 @@ WITHOUT_EFFECT = (
     *("language_model_only", "limit_mm_per_prompt"),
 )
 # And those of which only these values are granted.
-ONLY = {
-    "task": ("auto", "generate"),
-    "runner": ("auto", "generate"),
-    "tokenizer_mode": ("auto", "hf", "slow", "mistral"),
+ONLY: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("task", "runner", "convert"), ("auto", "generate", "none")),
+    "tokenizer_mode": ("auto", "hf", "slow", "mistral", "deepseek_v32"),
     "config_format": ("auto", "hf", "mistral"),
-    "load_format": ("auto", "hf", "safetensors", "mistral", "dummy"),
+    "load_format": (
+        *("auto", "hf", "safetensors", "mistral", "dummy"),
+        *("fastsafetensors", "instanttensor", "runai_streamer"),
+    ),
     "generation_config": ("auto",),
     "kv_cache_dtype": ("auto", "bfloat16"),
     "distributed_executor_backend": ("mp", "uni"),
@@ -108,6 +113,15 @@ ONLY = {
     "skip_tokenizer_init": (False,),
     "device_map": ("auto",),
 }
+# A cap of vLLM's that is past our own most is met by that.
+CAPS = {"max_num_seqs": MAX_SEQUENCES, "max_num_batched_tokens": MAX_STEP_TOKENS}
+NGRAM_METHODS = ("ngram", "ngram_gpu", "[ngram]", "suffix")
+# These need the target's hidden states, so they cannot run as a draft model.
+DRAFT_HEADS = re.compile("eagle|speculator|medusa|dflash|gemma-4-.*-assistant", re.IGNORECASE)
+
+
+def is_above(value: object, most: int) -> bool:
+    return isinstance(value, Integral) and int(value) > most
 
 
 def read_speculative_config(config: object) -> dict[str, Any]:
@@ -116,11 +130,14 @@ def read_speculative_config(config: object) -> dict[str, Any]:
         raise wrong_type("speculative_config", "a dict", config)
     method, model = config.get("method"), config.get("model")
     own = {"draft_tokens": config.get("num_speculative_tokens")}
-    if "ngram" in (method, model):
+    if is_above(own["draft_tokens"], MAX_DRAFT_TOKENS):
+        logger.info("num_speculative_tokens is past the limit, so each step guesses as many as pay")
+        own = {}
+    if method in NGRAM_METHODS or model in NGRAM_METHODS:
         return {**own, "speculate": "ngram"}
-    if method in (None, "draft_model") and model:
+    if method in (None, "draft_model") and not DRAFT_HEADS.search(str(model)):
         return {**own, "draft_model": model, "draft_tp": config.get("draft_tensor_parallel_size")}
-    logger.info("speculative_config's method %s is not supported; using the default drafts", method)
+    logger.info("speculating with %s is not supported; using the default drafts", method or model)
     return {}
 
 
@@ -133,6 +150,12 @@ def read_settings(model: object, given: Mapping[str, object]) -> dict[str, Any]:
         mapped = read_speculative_config(settings["speculative_config"])
         settings = {name: value for name, value in mapped.items() if value is not None} | settings
     check_granted(settings, only)
+    for name, most in CAPS.items():
+        if is_above(given.get(name), most):
+            logger.info("%s=%s: the most here is %d", name, given[name], most)
+            settings[ALIASES[name]] = most
+    if str(settings.get("quantization")).lower() == "none":
+        settings.pop("quantization", None)
     if settings.get("load_format") == "dummy":
         settings["random_weights"] = True
     if settings.get("disable_custom_all_reduce"):

@@ -9,11 +9,6 @@
 #include "cli/console.h"
 #include "cli/values.h"
 
-/* Without --max-context, --tp auto wants room for this context, and times a short exchange. */
-enum { ROOMY_CONTEXT = 8192, PROMPT_TOKENS = 512, NEW_TOKENS = 64 };
-/* Memories that are this close get equal shares. */
-#define ALIKE 1.05
-
 infer_workload hardware_workload(const settings *args) {
     return (infer_workload){given_or(args->batch, 0), given_or(args->depth, 0),
                             given_or(args->prompt_tokens, 0), given_or(args->new_tokens, 0)};
@@ -80,10 +75,10 @@ static bool share_by_memory(loader *llm, settings *args, infer_error *error) {
         double mebibytes = (double)hardware->devices[devices[rank]].memory_bytes / MEBIBYTE;
         shares[rank] =
             fmax(mebibytes >= 8 * KIBI ? round(mebibytes / KIBI) : mebibytes / KIBI, 1e-6);
-        least = fmin(least, shares[rank]);
-        most = fmax(most, shares[rank]);
+        least = fmin(least, mebibytes);
+        most = fmax(most, mebibytes);
     }
-    if (hardware->on_gpu && most > ALIKE * least)
+    if (hardware->on_gpu && most > (1 + ALIKE_PERCENT / 100.0) * least)
         args->tensor_split = (value_list){shares, (size_t)ranks};
     return true;
 }

@@ -3,6 +3,11 @@
 
 #include "cli/loader.h"
 
+/* Without --max-context, --tp auto wants room for this context, and times a short exchange. */
+enum { ROOMY_CONTEXT = 8192, PROMPT_TOKENS = 512, NEW_TOKENS = 64 };
+/* Memories that are this close get equal shares. */
+enum { ALIKE_PERCENT = 5 };
+
 /* Opens the hardware that the flags name or need, or leaves NULL. A command that only runs a model
  * never times this CPU unless --hardware says so. */
 bool hardware_open(const loader *llm, infer_hardware **hardware, infer_error *error);

@@ -6,9 +6,10 @@ import subprocess
 import unittest
 
 from fixtures import ROOT
-from infer import _native, _structs
+from infer import _hardware, _model, _native, _options, _structs
 
-COMPILER = ("cc", "-std=c11", "-I", ROOT / "include", "-I", ROOT / "python/glue", "-x", "c")
+FOLDERS = ("include", "src", "python/glue")
+COMPILER = ("cc", "-std=c11", *(f"-I{ROOT / folder}" for folder in FOLDERS), "-x", "c")
 INCLUDES = '#include "glue.h"\n'
 STRUCTS = [
     each
@@ -74,8 +75,8 @@ def layout_facts(struct):
         yield from facts_about(f"(({name} *)0)->{field}", kind)
 
 
-def complaints_about(facts):
-    source = INCLUDES + "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
+def complaints_about(facts, includes=INCLUDES):
+    source = includes + "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
     done = subprocess.run(
         [*COMPILER, "-fsyntax-only", "-"], input=source, capture_output=True, text=True, check=False
     )
@@ -105,6 +106,17 @@ class Bindings(unittest.TestCase):
             for number, name in enumerate(names)
         ]
         self.assertFalse(complaints_about(facts))
+
+    def test_limits_and_the_commands_defaults(self):
+        limits = {f"INFER_{name}": n for name, n in vars(_structs).items() if name[:4] == "MAX_"}
+        names = "ROOMY_CONTEXT", "PROMPT_TOKENS", "NEW_TOKENS", "ALIKE_PERCENT"
+        numbers = limits | {name: getattr(_hardware, name) for name in names}
+        facts = [
+            *(f"{name} == {number}" for name, number in numbers.items()),
+            f"DEFAULT_SEQUENCES == {_options.DEFAULT_SEQUENCES}",
+            f'__builtin_strcmp(DEFAULT_MODEL, "{_model.DEFAULT_MODEL}") == 0',
+        ]
+        self.assertFalse(complaints_about(facts, '#include "cli/hardware.h"\n'))
 
     def test_functions(self):
         code = subprocess.check_output([*COMPILER, "-E", "-P", "-"], input=INCLUDES, text=True)

@@ -49,6 +49,30 @@ class Plans(unittest.TestCase):
         self.assertEqual(fit.smallest_tp, wanted["smallest_tp"])
         self.assertIn(f"--tp {fit.smallest_tp}", [remedy.flags for remedy in fit.remedies])
 
+    def test_settings_come_to_what_the_flags_do(self):
+        small, card = str(SHAPE.with_name("Qwen3-0.6B")), {"memory": "80GB"}
+        for settings in (
+            {**card, "tp": 2, "draft_model": small, "draft_tp": 2, "quantize": "int8"},
+            {**card, "max_num_seqs": 10**6, "max_num_batched_tokens": 10**6},
+            {**card, "speculative_config": {"model": small, "num_speculative_tokens": 99}},
+            {**card, "speculative_config": {"method": "suffix", "num_speculative_tokens": 9}},
+            {**card, "speculative_config": {"model": "no such EAGLE3 head"}},
+            {**card, "load_format": "runai_streamer", "quantization": "none", "convert": "none"},
+            {**card, "device": "cpu", "dtype": "float", "tokenizer_mode": "deepseek_v32"},
+            {"hardware": "RTX3060", "tp": "auto"},
+            {"hardware": "H100:15.4GiB,H100:15.6GiB"},
+        ):
+            with self.subTest(settings):
+                flags = (
+                    f"--{name}={json.dumps(value) if isinstance(value, dict) else value}"
+                    for name, value in settings.items()
+                )
+                wanted, fit = planned(*flags)["fit"], infer.plan(SHAPE, **settings).fit
+                self.assertEqual(
+                    (fit.fits, [rank.needed_bytes for rank in fit.ranks]),
+                    (wanted["fits"], [rank["needed_bytes"] for rank in wanted["ranks"]]),
+                )
+
     def test_stages_give_the_same_reply(self):
         replies = []
         for pp in (1, 2):
