@@ -63,9 +63,9 @@ bool step_order_is_valid(message got, const runtime_spec *spec, int unfinished,
 
 /* ---- Replies ---- */
 
+/* Its free bytes may be any number, as memory that cannot be measured counts as endless. */
 static bool device_is_valid(const device_facts *facts) {
     return memchr(facts->name, '\0', sizeof facts->name) && facts->threads >= 0 &&
-           MAX(facts->free_bytes, facts->total_bytes) <= MOST_BYTES &&
            MAX(facts->reserved_bytes, facts->workspace_bytes) <= MOST_BYTES;
 }
 
