@@ -1,17 +1,21 @@
 #include "machines/mailbox.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 
+enum { PIECE_WORDS = PIECE_BYTES / sizeof(transport_word) };
+/* To one machine. Several keep the link busy while each waits for its receiver. */
+enum { MOST_PIECES_UNDER_WAY = 4 };
+
+/* One piece. */
 struct transfer {
     TAILQ_ENTRY(transfer) link;
     envelope envelope;
     void *data;
     transport_request request;
-    bool done;
+    bool begun, done;
 };
 
 void mailbox_init(mailbox *self, const transport *api, transport_link *link) {
@@ -24,19 +28,25 @@ static void discard(transfer *done) {
     free(done);
 }
 
-void mailbox_free(mailbox *self) {
-    for (transfer *each = TAILQ_FIRST(&self->incoming), *next; each; each = next) {
+static void discard_idle(struct transfer_list *list) {
+    for (transfer *each = TAILQ_FIRST(list), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        if (each->done)
+        if (!each->begun || each->done)
             discard(each);
     }
+}
+
+void mailbox_free(mailbox *self) {
+    discard_idle(&self->outgoing);
+    discard_idle(&self->incoming);
 }
 
 size_t message_padded(size_t bytes) {
     return ROUND_UP(bytes, sizeof(transport_word));
 }
 
-static transfer *new_transfer(envelope address, infer_error *error) {
+static transfer *add_transfer(mailbox *self, struct transfer_list *list, envelope address,
+                              infer_error *error) {
     transfer *made = malloc(sizeof *made);
     void *data = made ? malloc((size_t)MAX(address.words, 1) * sizeof(transport_word)) : NULL;
     if (!data) {
@@ -45,18 +55,13 @@ static transfer *new_transfer(envelope address, infer_error *error) {
         return NULL;
     }
     *made = (transfer){.envelope = address, .data = data};
+    TAILQ_INSERT_TAIL(list, made, link);
+    self->unfinished++;
     return made;
 }
 
-/* A transfer that the transport refused has not begun. */
-static bool add_transfer(mailbox *self, struct transfer_list *list, transfer *made, bool begun) {
-    if (!begun) {
-        discard(made);
-        return false;
-    }
-    TAILQ_INSERT_TAIL(list, made, link);
-    self->unfinished++;
-    return true;
+static size_t bytes_of(const transfer *piece) {
+    return (size_t)piece->envelope.words * sizeof(transport_word);
 }
 
 static bool test(mailbox *self, transfer *each, infer_error *error) {
@@ -66,14 +71,39 @@ static bool test(mailbox *self, transfer *each, infer_error *error) {
     return true;
 }
 
-static bool test_outgoing(mailbox *self, transfer *each, infer_error *error) {
-    if (!test(self, each, error))
-        return false;
-    if (each->done) {
-        TAILQ_REMOVE(&self->outgoing, each, link);
-        discard(each);
+/* ---- Sending ---- */
+
+/* The pieces for each machine begin in their order. */
+static bool move_outgoing(mailbox *self, infer_error *error) {
+    int ahead[INFER_MAX_RANKS] = {0};
+    for (transfer *each = TAILQ_FIRST(&self->outgoing), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (ahead[each->envelope.peer] == MOST_PIECES_UNDER_WAY)
+            continue;
+        if (!each->begun)
+            each->begun =
+                self->api->send(self->link, each->envelope, each->data, &each->request, error);
+        if (!each->begun || !test(self, each, error))
+            return false;
+        ahead[each->envelope.peer] += !each->done;
+        if (each->done) {
+            TAILQ_REMOVE(&self->outgoing, each, link);
+            discard(each);
+        }
     }
     return true;
+}
+
+/* Copies the message's bytes from `first` on, and then its padding. */
+static void fill_piece(transfer *piece, size_t first, const message_part *parts, size_t count) {
+    char *at = piece->data, *end = at + bytes_of(piece);
+    for (const message_part *part = parts; part < parts + count; part++) {
+        size_t skipped = MIN(first, part->bytes);
+        size_t bytes = MIN(part->bytes - skipped, (size_t)(end - at));
+        at = bytes ? mempcpy(at, (const char *)part->data + skipped, bytes) : at;
+        first -= skipped;
+    }
+    memset(at, 0, (size_t)(end - at));
 }
 
 bool mailbox_send(mailbox *self, int to, int channel, const message_part *parts, size_t count,
@@ -81,20 +111,19 @@ bool mailbox_send(mailbox *self, int to, int channel, const message_part *parts,
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += parts[i].bytes;
-    size_t words = DIVIDE_UP(bytes, sizeof(transport_word));
-    if (words > INT_MAX)
-        return FAIL(error, INFER_ERROR_UNSUPPORTED,
-                    "a message between machines is above the limit of 16 GiB; use shorter steps");
-    transfer *made = new_transfer((envelope){to, channel, (int)words}, error);
-    if (!made)
-        return false;
-    char *end = made->data;
-    for (size_t i = 0; i < count; i++)
-        end = parts[i].bytes ? mempcpy(end, parts[i].data, parts[i].bytes) : end;
-    memset(end, 0, message_padded(bytes) - bytes);
-    bool begun = self->api->send(self->link, made->envelope, made->data, &made->request, error);
-    return add_transfer(self, &self->outgoing, made, begun) && test_outgoing(self, made, error);
+    bytes = message_padded(bytes);
+    for (size_t first = 0; first <= bytes; first += PIECE_BYTES) {
+        int words = (int)(MIN(bytes - first, (size_t)PIECE_BYTES) / sizeof(transport_word));
+        transfer *piece =
+            add_transfer(self, &self->outgoing, (envelope){to, channel, words}, error);
+        if (!piece)
+            return false;
+        fill_piece(piece, first, parts, count);
+    }
+    return move_outgoing(self, error);
 }
+
+/* ---- Receiving ---- */
 
 static bool test_incoming(mailbox *self, transfer *each, bool *arrived, infer_error *error) {
     bool ok = test(self, each, error);
@@ -103,16 +132,15 @@ static bool test_incoming(mailbox *self, transfer *each, bool *arrived, infer_er
 }
 
 static bool begin_receiving(mailbox *self, envelope from, bool *arrived, infer_error *error) {
-    if (from.peer < 0 || from.peer >= INFER_MAX_RANKS || from.words < 0)
+    if (from.peer < 0 || from.peer >= INFER_MAX_RANKS || from.words < 0 || from.words > PIECE_WORDS)
         return FAIL(error, INFER_ERROR_DEVICE, "process %d sent a message that is not infer's",
                     from.peer);
     self->heard |= (uint64_t)1 << from.peer;
-    transfer *made = new_transfer(from, error);
+    transfer *made = add_transfer(self, &self->incoming, from, error);
     if (!made)
         return false;
-    bool begun = self->api->receive(self->link, from, made->data, &made->request, error);
-    return add_transfer(self, &self->incoming, made, begun) &&
-           test_incoming(self, made, arrived, error);
+    made->begun = self->api->receive(self->link, from, made->data, &made->request, error);
+    return made->begun && test_incoming(self, made, arrived, error);
 }
 
 /* A probe that finds nothing goes on to read from the network, so a second may find something. */
@@ -129,39 +157,62 @@ static bool accept_new(mailbox *self, bool *arrived, infer_error *error) {
 
 bool mailbox_poll(mailbox *self, bool *arrived, infer_error *error) {
     *arrived = false;
-    for (transfer *each = TAILQ_FIRST(&self->outgoing), *next; each; each = next) {
-        next = TAILQ_NEXT(each, link);
-        if (!test_outgoing(self, each, error))
-            return false;
-    }
+    if (!move_outgoing(self, error))
+        return false;
     for (transfer *each = TAILQ_FIRST(&self->incoming); each; each = TAILQ_NEXT(each, link))
-        if (!each->done && !test_incoming(self, each, arrived, error))
+        if (each->begun && !each->done && !test_incoming(self, each, arrived, error))
             return false;
     return accept_new(self, arrived, error);
 }
 
-static transfer *find(const struct transfer_list *list, int peer, int channel) {
-    transfer *each = TAILQ_FIRST(list);
+static transfer *find(transfer *each, int peer, int channel) {
     while (each && (each->envelope.peer != peer || each->envelope.tag != channel))
         each = TAILQ_NEXT(each, link);
     return each;
 }
 
-bool mailbox_take(mailbox *self, int from, int channel, message *taken) {
-    transfer *next = find(&self->incoming, from, channel);
-    if (!next || !next->done)
-        return false;
-    TAILQ_REMOVE(&self->incoming, next, link);
-    *taken = (message){next->data, (size_t)next->envelope.words * sizeof(transport_word)};
-    free(next);
+static transfer *next_piece(const transfer *piece) {
+    if (bytes_of(piece) < PIECE_BYTES)
+        return NULL;
+    return find(TAILQ_NEXT(piece, link), piece->envelope.peer, piece->envelope.tag);
+}
+
+static bool is_whole(const transfer *first, size_t *bytes) {
+    *bytes = 0;
+    for (const transfer *piece = first; piece && piece->done; piece = next_piece(piece)) {
+        *bytes += bytes_of(piece);
+        if (bytes_of(piece) < PIECE_BYTES)
+            return true;
+    }
+    return false;
+}
+
+bool mailbox_take(mailbox *self, int from, int channel, message *taken, infer_error *error) {
+    transfer *first = find(TAILQ_FIRST(&self->incoming), from, channel);
+    size_t bytes, filled = 0;
+    *taken = (message){0};
+    if (!is_whole(first, &bytes))
+        return true;
+    char *data = bytes > bytes_of(first) ? realloc(first->data, bytes) : first->data;
+    if (!data)
+        return FAIL_MEMORY(error);
+    first->data = NULL;
+    for (transfer *piece = first, *next; piece; piece = next) {
+        next = next_piece(piece);
+        if (piece->data)
+            memcpy(data + filled, piece->data, bytes_of(piece));
+        filled += bytes_of(piece);
+        TAILQ_REMOVE(&self->incoming, piece, link);
+        discard(piece);
+    }
+    *taken = (message){data, bytes};
     return true;
 }
 
 bool mailbox_is_sending(const mailbox *self, int to, int channel) {
-    return find(&self->outgoing, to, channel);
+    return find(TAILQ_FIRST(&self->outgoing), to, channel);
 }
 
 bool mailbox_is_receiving(const mailbox *self, int from, int channel) {
-    const transfer *next = find(&self->incoming, from, channel);
-    return next && !next->done;
+    return find(TAILQ_FIRST(&self->incoming), from, channel);
 }

@@ -71,13 +71,13 @@ static bool wait_for_message(world *self, int from, int channel, wait_options ho
     double start = clock_seconds(), quiet_since = start;
     for (;;) {
         world_poll(self);
+        bool sending = mailbox_is_sending(&self->mail, from, channel);
+        if (!sending && world_take(self, from, channel, got))
+            return true;
         if (has_failed(self)) {
             *error = self->failure;
             return false;
         }
-        bool sending = mailbox_is_sending(&self->mail, from, channel);
-        if (!sending && mailbox_take(&self->mail, from, channel, got))
-            return true;
         double now = clock_seconds();
         if (sending || mailbox_is_receiving(&self->mail, from, channel))
             quiet_since = now;

@@ -65,7 +65,15 @@ void world_fail_here(world *self, const infer_error *why) {
     world_fail_with(self, &named);
 }
 
-/* ---- Notices from the others ---- */
+/* ---- What the others send ---- */
+
+bool world_take(world *self, int from, int channel, message *got) {
+    infer_error error;
+    *got = (message){0};
+    if (!has_failed(self) && !mailbox_take(&self->mail, from, channel, got, &error))
+        world_fail_here(self, &error);
+    return got->data;
+}
 
 static void read_notice(world *self, int from, message got) {
     infer_error why;
@@ -93,9 +101,7 @@ void world_poll(world *self) {
     if (!arrived)
         return;
     for (int from = 0; from < self->peers.machines; from++)
-        for (message got;
-             !has_failed(self) && mailbox_take(&self->mail, from, CHANNEL_NOTICES, &got);
-             free(got.data))
+        for (message got; world_take(self, from, CHANNEL_NOTICES, &got); free(got.data))
             read_notice(self, from, got);
     pthread_cond_broadcast(&self->changed);
 }

@@ -60,6 +60,8 @@ bool world_lock_in_time(world *self, infer_error *error);
 void world_monitor(world *self);
 /* Moves messages on, and reads the others' notices. */
 void world_poll(world *self);
+/* Whether it has taken a whole message. It takes none after a failure. */
+bool world_take(world *self, int from, int channel, message *got);
 /* The first is for a failure of this process, and the second for one that names its machine. */
 void world_fail_here(world *self, const infer_error *why);
 void world_fail_with(world *self, const infer_error *why);

@@ -7,7 +7,7 @@
 #define MPI_MODULE_FILE "libinfer-mpi.so"
 #define MPI_MODULE_ENTRY "infer_mpi_transport"
 
-/* Messages are counted in these, which lets an int count 16 GiB. */
+/* Messages are counted in these. */
 typedef uint64_t transport_word;
 
 typedef struct transport_link transport_link;

@@ -98,10 +98,47 @@ TEST(a_world_of_another_size_is_refused) {
     assert_both_fail(3, "3 machines were asked for, but MPI's world has 2 processes");
 }
 
+/* Returns in how many polls the receiver heard from the sender. */
+static int carry(mailbox ends[2], const char *bytes, size_t length) {
+    infer_error error;
+    message_part parts[] = {{bytes, length / 3}, {bytes + length / 3, length - length / 3}};
+    assert_ok(mailbox_send(&ends[0], 1, CHANNEL_ORDERS, parts, COUNT_OF(parts), &error), &error);
+    message got = {0};
+    int heard = 0;
+    for (bool arrived; !got.data || ends[0].unfinished > 0; ends[1].heard = 0) {
+        assert_ok(mailbox_poll(&ends[1], &arrived, &error) &&
+                      mailbox_poll(&ends[0], &arrived, &error) &&
+                      (got.data || mailbox_take(&ends[1], 0, CHANNEL_ORDERS, &got, &error)),
+                  &error);
+        heard += ends[1].heard == 1;
+    }
+    assert_int_equal(got.bytes, message_padded(length));
+    assert_int_equal(memcmp(got.data, bytes, length), 0);
+    assert_false(mailbox_is_receiving(&ends[1], 0, CHANNEL_ORDERS));
+    free(got.data);
+    return heard;
+}
+
+TEST(a_long_message_shows_signs_of_life_as_it_comes) {
+    static char bytes[9 * PIECE_BYTES + 3];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (char)(i % 251);
+    const transport *api = thread_transport(2, true);
+    mailbox ends[2];
+    infer_error error;
+    for (int i = 0, index, count; i < 2; i++)
+        mailbox_init(&ends[i], api, api->start(&index, &count, &error));
+    assert_true(carry(ends, bytes, sizeof bytes) >= 3);
+    const size_t lengths[] = {0, PIECE_BYTES - 8, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1};
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        carry(ends, bytes, lengths[i]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_batch_with_any_word_out_of_range_is_refused),
         cmocka_unit_test(fingerprints_compare_by_name),
+        cmocka_unit_test(a_long_message_shows_signs_of_life_as_it_comes),
         cmocka_unit_test(an_order_out_of_turn_ends_all),
         cmocka_unit_test(a_world_of_another_size_is_refused),
     };
