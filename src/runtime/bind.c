@@ -242,7 +242,8 @@ static void bind_last_stage(binder *b, bool observed, infer_range *ranges) {
 bool bind_rank(binding *self, const runtime_spec *spec, int rank, regions *device_memory,
                bool observed, arena *memory, infer_error *error) {
     const program *p = &spec->plan->program;
-    size_t calls = (size_t)p->op_count + SAMPLING_CALLS, weights = (size_t)p->weight_count;
+    size_t calls = (size_t)range_size(plan_stage(spec->plan, rank)->ops) + SAMPLING_CALLS;
+    size_t weights = (size_t)p->weight_count;
     *self =
         (binding){.loads = ARENA_NEW(memory, load, weights, error),
                   .calls = ARENA_NEW(memory, call, calls, error),

@@ -7,7 +7,7 @@
 #include "engine/setup.h"
 #include "search/reason.h"
 
-enum { REFINED_SIZES = 3, MOST_SHOWN = 8, MOST_BATCH = 256, FEW_STAGES = 4 };
+enum { REFINED_SIZES = 3, MOST_SHOWN = 8, MOST_BATCH = 256, FEW_STAGES = 4, FEW_RANKS = 8 };
 /* Each doubling of the ranks, and each departure from the default plan, must gain this much. So
  * noise in a measured rate does not change the winner. */
 #define LEAST_GAIN 1.02
@@ -122,12 +122,24 @@ static bool try_layout(searcher *s, layout chosen, const candidate **best) {
 
 /* ---- Sizes ---- */
 
+static bool is_power_of_two(int number) {
+    return (number & (number - 1)) == 0;
+}
+
 static int most_ranks(const searcher *s) {
     const hardware_spec *hardware = s->space.hardware;
     if (hardware_has_gpus(hardware))
         return hardware->device_count;
     int threads = s->space.engine.threads, cores = hardware->devices->cores;
     return MIN(hardware->machine_count * (threads ? MIN(threads, cores) : cores), INFER_MAX_RANKS);
+}
+
+/* A plan takes time for each rank that differs. So past a few, only round sizes and those that use
+ * all the devices are tried, and those add up to a small multiple of the devices. */
+static bool is_usual_tp(int tp, int per_machine, int devices) {
+    return tp == devices ||
+           ((tp <= per_machine || tp % per_machine == 0) &&
+            (tp <= FEW_RANKS || is_power_of_two(tp) || devices % tp == 0 || tp == per_machine));
 }
 
 /* A CPU's ranks share its cores, so only a few counts on each machine can differ much. */
@@ -146,8 +158,8 @@ static bool is_worth_trying(const searcher *s, int tp, int pp) {
         return is_least || ranks <= machines || ranks == 2 * machines ||
                ranks == hardware->devices->nodes * machines;
     int per_machine = range_size(hardware->machines->devices);
-    return (o->tp || tp <= per_machine || tp % per_machine == 0 || tp == most) &&
-           (o->pp || pp <= FEW_STAGES || (pp & (pp - 1)) == 0 || pp == most / tp);
+    return (o->tp || is_usual_tp(tp, per_machine, most)) &&
+           (o->pp || pp <= FEW_STAGES || is_power_of_two(pp) || pp == most / tp);
 }
 
 /* From the most ranks down, so that the one most likely to fit is planned in any case. */
