@@ -1,6 +1,7 @@
 #include "runtime/capacity.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "base/numbers.h"
@@ -85,19 +86,28 @@ static int shared_need(const budget *self, int rank, uint64_t pages, infer_rank_
 
 /* ---- What is short, in words ---- */
 
-static void say_demand(const budget *self, int sequences, infer_error *words) {
-    int context = self->request->max_context;
-    if (self->request->context_is_firm && sequences > 1)
-        error_set(words, INFER_OK, "for %d sequences of %d tokens", sequences, context);
-    else if (self->request->context_is_firm)
-        error_set(words, INFER_OK, "for a context of %d tokens", context);
-    else if (sequences > 1)
-        error_set(words, INFER_OK, "for %d sequences of even the shortest context", sequences);
-    else
-        error_set(words, INFER_OK, "even with the shortest context");
+/* Adds to the fit's `shortage`, as far as that has room. */
+__attribute__((format(printf, 2, 3))) static void say(infer_fit *fit, const char *format, ...) {
+    size_t length = strlen(fit->shortage);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(fit->shortage + length, sizeof fit->shortage - length, format, arguments);
+    va_end(arguments);
 }
 
-static void say_parts(const infer_rank_need *need, infer_error *words) {
+static void say_demand(const budget *self, int sequences, infer_fit *fit) {
+    int context = self->request->max_context;
+    if (self->request->context_is_firm && sequences > 1)
+        say(fit, "for %d sequences of %d tokens", sequences, context);
+    else if (self->request->context_is_firm)
+        say(fit, "for a context of %d tokens", context);
+    else if (sequences > 1)
+        say(fit, "for %d sequences of even the shortest context", sequences);
+    else
+        say(fit, "even with the shortest context");
+}
+
+static void say_parts(const infer_rank_need *need, infer_fit *fit) {
     const struct {
         const char *name;
         uint64_t bytes;
@@ -105,59 +115,51 @@ static void say_parts(const infer_rank_need *need, infer_error *words) {
                  {"recurrent state", need->state_bytes},
                  {"workspace", need->work_bytes},
                  {"reserve", need->reserved_bytes}};
-    error_set(words, INFER_OK, "weights %s", show_bytes(need->weight_bytes).text);
+    say(fit, " (weights %s", show_bytes(need->weight_bytes).text);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (parts[i].bytes > 0)
-            error_set(words, INFER_OK, "%s, %s %s", words->message, parts[i].name,
-                      show_bytes(parts[i].bytes).text);
+            say(fit, ", %s %s", parts[i].name, show_bytes(parts[i].bytes).text);
+    say(fit, ")");
 }
 
-static void say_memory(const budget *self, const infer_fit *fit, uint64_t pages,
-                       infer_error *words) {
+static void say_memory(const budget *self, uint64_t pages, infer_fit *fit) {
     const device_facts *facts = &self->devices[fit->tight_rank];
     infer_rank_need need;
     int sharers = shared_need(self, fit->tight_rank, pages, &need), others = -sharers;
     for (int rank = 0; rank < self->spec->plan->ranks; rank++)
         others += fit->ranks[rank].short_bytes > 0;
-    infer_error who, parts;
     if (sharers > 1)
-        error_set(&who, INFER_OK, "the memory that %d ranks share", sharers);
+        say(fit, ", the memory that %d ranks share", sharers);
     else
-        error_set(&who, INFER_OK, "rank %d", fit->tight_rank);
-    say_parts(&need, &parts);
-    error_set(words, INFER_OK, "%s, %s%s%s is %s short: it has %s, and needs %s (%s)",
-              words->message, who.message, *facts->name ? " on " : "", facts->name,
-              show_bytes(need.short_bytes).text, show_bytes(open_bytes(facts)).text,
-              show_bytes(need.needed_bytes).text, parts.message);
+        say(fit, ", rank %d", fit->tight_rank);
+    if (*facts->name)
+        say(fit, " on %s", facts->name);
+    say(fit, " is %s short: it has %s, and needs %s", show_bytes(need.short_bytes).text,
+        show_bytes(open_bytes(facts)).text, show_bytes(need.needed_bytes).text);
+    say_parts(&need, fit);
     if (others > 0)
-        error_set(words, INFER_OK, "%s; %d more rank%s short", words->message, others,
-                  others > 1 ? "s are" : " is");
+        say(fit, "; %d more rank%s short", others, others > 1 ? "s are" : " is");
 }
 
-static void say_cap(const budget *self, int rank, uint64_t pages, infer_error *words) {
-    const budget_request *request = self->request;
-    uint64_t bytes = bytes_of_pages(pages, budget_page_bytes(self, rank));
-    if (request->kv_memory && bytes > request->kv_memory)
-        error_set(words, INFER_OK,
-                  "%s, the KV cache of rank %d is %s short: it needs %s, and --kv-memory is %s",
-                  words->message, rank, show_bytes(bytes - request->kv_memory).text,
-                  show_bytes(bytes).text, show_bytes(request->kv_memory).text);
+static void say_cap(const budget *self, uint64_t pages, infer_fit *fit) {
+    uint64_t cap = self->request->kv_memory;
+    uint64_t bytes = bytes_of_pages(pages, budget_page_bytes(self, fit->tight_rank));
+    if (cap && bytes > cap)
+        say(fit, ", the KV cache of rank %d is %s short: it needs %s, and --kv-memory is %s",
+            fit->tight_rank, show_bytes(bytes - cap).text, show_bytes(bytes).text,
+            show_bytes(cap).text);
     else
-        error_set(words, INFER_OK,
-                  "%s, the KV cache needs room for %" PRId64 " tokens, and its limit is %" PRId64,
-                  words->message, budget_tokens(self, pages), budget_tokens(self, self->room));
+        say(fit, ", the KV cache needs room for %" PRId64 " tokens, and its limit is %" PRId64,
+            budget_tokens(self, pages), budget_tokens(self, self->room));
 }
 
 static void say_shortage(const budget *self, int sequences, infer_fit *fit) {
     uint64_t pages = (uint64_t)sequences * self->least_pages;
-    infer_error words;
-    say_demand(self, sequences, &words);
+    say_demand(self, sequences, fit);
     if (fit->ranks[fit->tight_rank].short_bytes)
-        say_memory(self, fit, pages, &words);
+        say_memory(self, pages, fit);
     else
-        say_cap(self, fit->tight_rank, pages, &words);
-    snprintf(fit->shortage, sizeof fit->shortage, "%.*s", (int)sizeof fit->shortage - 1,
-             words.message);
+        say_cap(self, pages, fit);
 }
 
 /* ---- The figures ---- */
