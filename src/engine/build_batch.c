@@ -82,14 +82,14 @@ static bool fill_mask(const infer_request *request, history past, uint32_t *mask
     return started;
 }
 
-/* A shadow takes its request's mask, unless it is behind that. The batch has room for the larger of
- * their vocabularies. */
-static bool fill_shadows_mask(const infer_request *shadow, history past, uint32_t *mask) {
-    const infer_request *request = shadow->drafts_for;
+/* A draft sequence takes its request's mask, unless it is behind that. The batch has room for the
+ * larger of their vocabularies. */
+static bool fill_draft_mask(const infer_request *draft, history past, uint32_t *mask) {
+    const infer_request *request = draft->drafts_for;
     size_t words = mask_words(request->engine->model->info.vocab_size);
-    for (size_t i = words; i < mask_words(shadow->engine->model->info.vocab_size); i++)
+    for (size_t i = words; i < mask_words(draft->engine->model->info.vocab_size); i++)
         mask[i] = 0;
-    return shadow->sequence.length == request->sequence.length && fill_mask(request, past, mask);
+    return draft->sequence.length == request->sequence.length && fill_mask(request, past, mask);
 }
 
 /* Neighbours with equal masks share one. */
@@ -98,8 +98,8 @@ static infer_range add_mask(infer_engine *self, engine_step *step, const infer_r
     flat_batch *to = self->batch;
     int words = self->scheduler.limits.mask_words;
     const int32_t *last = to->data + batch_lay_out(to->header).lists + step->last_mask.first;
-    if (!(request->drafts_for ? fill_shadows_mask : fill_mask)(request, past,
-                                                               (uint32_t *)batch_end(to)))
+    if (!(request->drafts_for ? fill_draft_mask : fill_mask)(request, past,
+                                                             (uint32_t *)batch_end(to)))
         return (infer_range){0, 0};
     if (range_size(step->last_mask) == 0 ||
         memcmp(last, batch_end(to), (size_t)words * sizeof *last) != 0)
@@ -130,7 +130,8 @@ static void add_sampling(infer_engine *self, engine_step *step, infer_request *r
     history past = {sequence_tokens(s), position + 1, request->prompt_length};
     *params =
         sampler_params(o, self->model->info.vocab_size, sampler_uniform(request->seed, past.count));
-    int fed = MAX(s->length, s->computed + 1); /* a shadow is fed its guesses one at a time */
+    int fed =
+        MAX(s->length, s->computed + 1); /* a draft sequence is fed its guesses one at a time */
     params->drafts = past.count - fed;
     params->mask = add_mask(self, step, request, past);
     params->bans = end_list(to, 2 * token_bans_pending(&self->model->bans, past, batch_end(to)));

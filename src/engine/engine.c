@@ -80,7 +80,7 @@ static bool allocate_steps(infer_engine *self, const runtime_spec *spec, infer_e
     return true;
 }
 
-/* A shadow's mask is first written as its request's, whose vocabulary may be the larger. */
+/* A draft sequence's mask is first written as its request's, whose vocabulary may be the larger. */
 static bool prepare_steps(infer_engine *self, const setup *s, size_t spare_words,
                           infer_error *error) {
     const step_limits *limits = &s->spec.limits;

@@ -96,7 +96,7 @@ struct infer_request {
     matcher *matcher;       /* NULL without a constraint */
     request_drafts *drafts; /* NULL while it has none */
     size_t draft_tokens, accepted_tokens;
-    infer_request *drafts_for; /* in a draft model: the request that it is the shadow of */
+    infer_request *drafts_for; /* in a draft model: the request that it guesses for */
     double started;            /* its first step; 0 before that */
 
     /* Shared. */

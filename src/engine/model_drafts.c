@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "engine/draft_sequences.h"
 #include "engine/setup.h"
-#include "engine/shadows.h"
 
 /* Of an untried draft model. It is hopeful, so that one is tried if it could ever pay. */
 #define PRIOR_ACCEPTANCE 0.8F
@@ -110,7 +110,7 @@ bool model_drafts_plan(infer_engine *self) {
     speculation *spec = &self->speculation;
     drafter *model = &spec->model;
     int count = spec->choice.sequences;
-    shadows_sweep(model->engine);
+    draft_sequences_sweep(model->engine);
     if (!mark_candidates(spec))
         return false;
     double gain = spec->fixed_tokens ? INFINITY : promise(spec);
@@ -119,7 +119,7 @@ bool model_drafts_plan(infer_engine *self) {
     for (draft_candidate *c = spec->candidates; gain > LEAST_GAIN && c < spec->candidates + count;
          c++) {
         int unread =
-            c->asks_model ? shadow_open(model->engine, c->request, !spec->fixed_tokens) : 0;
+            c->asks_model ? draft_sequence_open(model->engine, c->request, !spec->fixed_tokens) : 0;
         c->asks_model =
             unread > 0 && (spec->fixed_tokens || repays_reading(spec, c->request, unread, saved));
         any |= c->asks_model;
@@ -150,7 +150,7 @@ static void count_step(speculation *spec, int rows, double seconds) {
 /* Returns whether the candidate can use another. */
 static bool take_guess(speculation *spec, draft_candidate *c) {
     open_guesses *list = &c->request->drafts->from_model;
-    shadow *own = c->request->drafts->shadow;
+    draft_sequence *own = c->request->drafts->sequence;
     if (!own || !own->has_guess ||
         !drafts_try_token(c->request, list->made.count, own->guess.token))
         return false;
@@ -161,7 +161,7 @@ static bool take_guess(speculation *spec, draft_candidate *c) {
     /* Before it has a record, a guess is somewhat likelier than its own probability. */
     guesses_add(&list->made, own->guess.token, hit_rate_chance(*record, sqrtf(confidence)));
     offer_from_model(spec, c);
-    return list->made.count < c->most && shadow_go_on(spec->model.engine, own);
+    return list->made.count < c->most && draft_sequence_go_on(spec->model.engine, own);
 }
 
 static bool take_guesses(speculation *spec) {
@@ -189,7 +189,7 @@ bool model_drafts_make(infer_engine *self, infer_error *error) {
          c++) {
         if (c->asks_model) {
             c->request->drafts->from_model = (open_guesses){.at = c->request->sequence.length};
-            shadow_follow(draft, c->request);
+            draft_sequence_follow(draft, c->request);
         }
     }
     /* Stages may be at work. A call of one model that waits for a GPU, as a graph's capture does,
@@ -200,12 +200,12 @@ bool model_drafts_make(infer_engine *self, infer_error *error) {
     do {
         double start = clock_seconds();
         int rows;
-        if (!(first ? shadows_catch_up(draft, others_wait, &rows, error)
-                    : shadows_step(draft, &rows, error)))
+        if (!(first ? draft_sequences_catch_up(draft, others_wait, &rows, error)
+                    : draft_sequences_step(draft, &rows, error)))
             return draft_failed(error);
         count_step(spec, rows, clock_seconds() - start);
         first = false;
     } while (take_guesses(spec) && (spec->fixed_tokens || promise(spec) > 1));
-    shadows_end_round(draft);
+    draft_sequences_end_round(draft);
     return true;
 }

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "engine/draft_sequences.h"
 #include "engine/engine.h"
-#include "engine/shadows.h"
 
 _Static_assert(MAX_DRAFTS == INFER_MAX_DRAFT_TOKENS, "a step takes as many drafts as are guessed");
 
@@ -189,7 +189,7 @@ void speculation_time_step(infer_engine *self, const engine_step *step, double s
 void speculation_forget(infer_engine *self, infer_request *request) {
     if (!request->drafts)
         return;
-    shadow_close(self->speculation.model.engine, request);
+    draft_sequence_close(self->speculation.model.engine, request);
     lookup_free(&request->drafts->text);
     free(request->drafts);
     request->drafts = NULL;

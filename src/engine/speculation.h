@@ -24,7 +24,7 @@ typedef struct {
     hit_rate forced_rates[2]; /* by forced_token.is_sure */
     hit_rate model_rate;
     open_guesses from_text, from_model;
-    struct shadow *shadow; /* its sequence in the draft model, or NULL */
+    struct draft_sequence *sequence; /* its own in the draft model, or NULL */
 } request_drafts;
 
 /* A sequence that decodes in the next step. */

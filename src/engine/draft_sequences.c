@@ -1,17 +1,17 @@
-#include "engine/shadows.h"
+#include "engine/draft_sequences.h"
 
 #include <stdlib.h>
 
 #include "base/numbers.h"
 
-static shadow *shadow_of(sequence *s) {
-    return (shadow *)s;
+static draft_sequence *draft_of(sequence *s) {
+    return (draft_sequence *)s;
 }
 
 /* ---- Coming and going ---- */
 
 /* Its next output is the one after the request's last token. */
-static bool copy_tokens(shadow *self) {
+static bool copy_tokens(draft_sequence *self) {
     sequence *s = &self->request.sequence;
     const sequence *from = &self->request.drafts_for->sequence;
     buffer_truncate(&s->tokens, (size_t)s->length * sizeof(int32_t));
@@ -25,8 +25,8 @@ static bool copy_tokens(shadow *self) {
 }
 
 /* With the request's seed, it draws the same random numbers, and so often the same tokens. */
-static shadow *create(infer_engine *draft, infer_request *request, bool scored) {
-    shadow *self = calloc(1, sizeof *self);
+static draft_sequence *create(infer_engine *draft, infer_request *request, bool scored) {
+    draft_sequence *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     infer_request *own = &self->request;
@@ -44,12 +44,12 @@ static shadow *create(infer_engine *draft, infer_request *request, bool scored) 
     return self;
 }
 
-int shadow_open(infer_engine *draft, infer_request *request, bool scored) {
-    shadow *self = request->drafts->shadow;
+int draft_sequence_open(infer_engine *draft, infer_request *request, bool scored) {
+    draft_sequence *self = request->drafts->sequence;
     if (!self) {
-        self = request->drafts->shadow = create(draft, request, scored);
+        self = request->drafts->sequence = create(draft, request, scored);
         if (!self || !copy_tokens(self)) {
-            shadow_close(draft, request);
+            draft_sequence_close(draft, request);
             return 0;
         }
         self->cached = scheduler_count_cached(&draft->scheduler, &self->request.sequence);
@@ -58,32 +58,32 @@ int shadow_open(infer_engine *draft, infer_request *request, bool scored) {
     return request->sequence.length - (s->running ? s->computed : self->cached);
 }
 
-void shadow_close(infer_engine *draft, infer_request *request) {
-    shadow *self = request->drafts->shadow;
+void draft_sequence_close(infer_engine *draft, infer_request *request) {
+    draft_sequence *self = request->drafts->sequence;
     if (!self)
         return;
     if (self->is_queued)
         scheduler_remove(&draft->scheduler, &self->request.sequence);
     buffer_free(&self->request.sequence.tokens);
     free(self);
-    request->drafts->shadow = NULL;
+    request->drafts->sequence = NULL;
 }
 
 static void sweep_list(infer_engine *draft, struct sequence_list *list) {
     for (sequence *s = TAILQ_FIRST(list), *next; s; s = next) {
         next = TAILQ_NEXT(s, link);
         if (!request_of(s)->drafts_for->sequence.running)
-            shadow_close(draft, request_of(s)->drafts_for);
+            draft_sequence_close(draft, request_of(s)->drafts_for);
     }
 }
 
-void shadows_sweep(infer_engine *draft) {
+void draft_sequences_sweep(infer_engine *draft) {
     sweep_list(draft, &draft->scheduler.running);
     sweep_list(draft, &draft->scheduler.waiting);
 }
 
 /* The guesses that it computed are still in its pages, unless it has been preempted since. */
-static int count_right_guesses(const shadow *self) {
+static int count_right_guesses(const draft_sequence *self) {
     const sequence *s = &self->request.sequence, *real = &self->request.drafts_for->sequence;
     if (!s->running || s->computed != s->length || s->resumed == s->length)
         return 0;
@@ -94,13 +94,13 @@ static int count_right_guesses(const shadow *self) {
     return right;
 }
 
-void shadow_follow(infer_engine *draft, infer_request *request) {
-    shadow *self = request->drafts->shadow;
+void draft_sequence_follow(infer_engine *draft, infer_request *request) {
+    draft_sequence *self = request->drafts->sequence;
     sequence *s = &self->request.sequence;
     int right = count_right_guesses(self), sure = s->length + right;
     self->ahead = 0;
     if (!copy_tokens(self)) {
-        shadow_close(draft, request);
+        draft_sequence_close(draft, request);
         return;
     }
     /* Counts cannot drop a token, and a batch has room for only a few more of them. */
@@ -118,7 +118,7 @@ void shadow_follow(infer_engine *draft, infer_request *request) {
 /* ---- Steps ---- */
 
 static void take_guess(const step_entry *entry, step_results results) {
-    shadow *self = shadow_of(&entry->request->sequence);
+    draft_sequence *self = draft_of(&entry->request->sequence);
     if (entry->outputs == 0)
         return;
     self->guess.token = results.tokens[entry->first_output];
@@ -147,7 +147,8 @@ static bool run_step(infer_engine *draft, int *rows, infer_error *error) {
     return true;
 }
 
-bool shadows_catch_up(infer_engine *draft, bool others_wait, int *rows, infer_error *error) {
+bool draft_sequences_catch_up(infer_engine *draft, bool others_wait, int *rows,
+                              infer_error *error) {
     scheduler *schedule = &draft->scheduler;
     /* Those that lack a few tokens count as prompts too, and get half of the prompts' share. */
     schedule->others_wait = others_wait;
@@ -162,14 +163,14 @@ bool shadows_catch_up(infer_engine *draft, bool others_wait, int *rows, infer_er
         return false;
     for (sequence *s = TAILQ_FIRST(&schedule->running); s; s = TAILQ_NEXT(s, link)) {
         if (s->rows > 0) {
-            shadow_of(s)->ahead = 0;
+            draft_of(s)->ahead = 0;
             scheduler_commit(schedule, s, s->computed);
         }
     }
     return true;
 }
 
-bool shadow_go_on(infer_engine *draft, shadow *self) {
+bool draft_sequence_go_on(infer_engine *draft, draft_sequence *self) {
     sequence *s = &self->request.sequence;
     infer_error ignored;
     self->goes_on = s->computed + 1 < draft->info.max_context &&
@@ -180,9 +181,9 @@ bool shadow_go_on(infer_engine *draft, shadow *self) {
     return self->goes_on;
 }
 
-bool shadows_step(infer_engine *draft, int *rows, infer_error *error) {
+bool draft_sequences_step(infer_engine *draft, int *rows, infer_error *error) {
     for (sequence *s = TAILQ_FIRST(&draft->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
-        shadow *self = shadow_of(s);
+        draft_sequence *self = draft_of(s);
         s->rows = s->outputs = self->goes_on;
         s->drafts = self->goes_on ? ++self->ahead : 0;
         self->goes_on = self->has_guess = false;
@@ -190,11 +191,11 @@ bool shadows_step(infer_engine *draft, int *rows, infer_error *error) {
     return run_step(draft, rows, error);
 }
 
-void shadows_end_round(infer_engine *draft) {
+void draft_sequences_end_round(infer_engine *draft) {
     for (sequence *s = TAILQ_FIRST(&draft->scheduler.running); s; s = TAILQ_NEXT(s, link)) {
         s->computed = MIN(s->computed, s->length);
         s->next_output = MIN(s->next_output, s->length);
         s->drafts = 0;
-        shadow_of(s)->goes_on = shadow_of(s)->has_guess = false;
+        draft_of(s)->goes_on = draft_of(s)->has_guess = false;
     }
 }
