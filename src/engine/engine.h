@@ -30,9 +30,6 @@ typedef struct engine_step {
     infer_range last_mask; /* in the batch's lists */
 } engine_step;
 
-/* Guesses up to `most` tokens that follow `past`, and returns how many. */
-typedef int draft_source(void *user, history past, int32_t *drafts, int most);
-
 typedef struct {
     bool active, profile;
     int awaited; /* arrivals are held back until there are this many */
@@ -61,8 +58,6 @@ struct infer_engine {
     int step_count;
     int oldest_step, steps_in_flight;
     speculation speculation;
-    draft_source *draft; /* for tests, in place of that; set it while the engine is idle */
-    void *draft_user;
     double clock; /* up to when the time has been counted */
 
     /* The lock covers the rest, and the shared part of each request. */

@@ -125,24 +125,9 @@ static void set_drafts(const draft_candidate *c, const int32_t *tokens, int coun
         s->drafts++;
 }
 
-static void take_given_drafts(infer_engine *self) {
-    const speculation *spec = &self->speculation;
-    list_candidates(self, 0);
-    for (draft_candidate *c = spec->candidates; c < spec->candidates + spec->choice.sequences;
-         c++) {
-        sequence *s = &c->request->sequence;
-        history past = {sequence_tokens(s), s->length, c->request->prompt_length};
-        int32_t tokens[MAX_DRAFTS];
-        if (c->most > 0)
-            set_drafts(c, tokens, self->draft(self->draft_user, past, tokens, c->most));
-    }
-}
-
 bool speculation_propose(infer_engine *self, infer_error *error) {
     speculation *spec = &self->speculation;
-    if (self->draft)
-        take_given_drafts(self);
-    if (self->draft || !is_active(spec) || !gather_offers(self, 0))
+    if (!is_active(spec) || !gather_offers(self, 0))
         return true;
     if (spec->model.engine && model_drafts_plan(self) && !model_drafts_make(self, error))
         return false;
@@ -158,9 +143,7 @@ bool speculation_awaits_tokens(infer_engine *self) {
     for (sequence *s = TAILQ_FIRST(&self->scheduler.running); s; s = TAILQ_NEXT(s, link))
         if (s->drafts > 0)
             return true;
-    if (self->draft || !is_active(spec))
-        return self->draft != NULL;
-    return gather_offers(self, 1) &&
+    return is_active(spec) && gather_offers(self, 1) &&
            (spec->fixed_tokens || tuner_choose(&spec->choice, NULL) > GAIN_WORTH_WAITING ||
             (spec->model.engine && model_drafts_plan(self)));
 }

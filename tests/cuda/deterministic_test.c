@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "cuda/tiles.h"
-#include "engine/engine.h"
+#include "given_drafts.h"
 #include "sim.h"
 #include "test_engine.h"
 
@@ -177,10 +177,8 @@ static bool computed_a_row_twice(const test_engine *llm, const replies *got) {
 
 static void check_replies(const char *model, way how, replies *wanted) {
     test_engine llm = open_model(model, how, options_for(how));
-    if (how.drafts) {
-        llm.engine->draft = draft_from_replies;
-        llm.engine->draft_user = wanted;
-    }
+    if (how.drafts)
+        give_drafts(llm.engine, draft_from_replies, wanted);
     uint64_t graphs = sim_get_trace().graph_launches;
     replies got = reply_to_all(&llm);
     assert_true(how.plain || how.drafts || sim_get_trace().graph_launches > graphs);

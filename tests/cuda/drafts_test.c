@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "cuda/kernels.h"
 #include "engine/engine.h"
+#include "given_drafts.h"
 #include "runtime/workers.h"
 #include "same_bits.h"
 #include "sim.h"
@@ -98,7 +99,7 @@ TEST(one_graph_for_each_size_serves_however_the_rows_are_dealt) {
     infer_engine_options options = on_gpus();
     options.saved_states = 0;
     test_engine llm = test_engine_open(DELTANET, RANKS, &options);
-    llm.engine->draft = draft_zeros;
+    give_drafts(llm.engine, draft_zeros, NULL);
     uint64_t handles = sim_get_trace().live;
     run_pair(&llm);
     sim_trace before = sim_get_trace();

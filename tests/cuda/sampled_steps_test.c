@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "engine/engine.h"
+#include "given_drafts.h"
 #include "sim.h"
 #include "test_engine.h"
 
@@ -104,7 +105,7 @@ static answer check_running_ahead(const infer_request_options *request, int tp) 
     assert_int_equal(steps_run_ahead, REPLY - 1);
     assert_int_equal(bytes_read_back,
                      REPLY * (request->logprobs < 0 ? sizeof(int32_t) : sizeof(scored_token)));
-    llm.engine->draft = no_drafts;
+    give_drafts(llm.engine, no_drafts, NULL);
     answer waiting = test_engine_run(&llm, request);
     assert_int_equal(steps_run_ahead, REPLY - 1);
     assert_int_equal(waiting.cached_tokens, PAGE_TOKENS);

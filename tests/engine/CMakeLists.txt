@@ -1,6 +1,8 @@
 infer_unit_tests(USES infer_test_engine infer_engine infer_cuda_loader)
 
-add_library(infer_test_engine STATIC test_engine.c same_bits.c)
+add_library(infer_test_engine STATIC test_engine.c given_drafts.c same_bits.c)
+target_link_options(infer_test_engine INTERFACE LINKER:--undefined=give_drafts
+  LINKER:--wrap=text_drafts_guess LINKER:--wrap=speculation_awaits_tokens)
 target_include_directories(infer_test_engine PUBLIC .)
 target_link_libraries(infer_test_engine PUBLIC infer_engine infer_test_support)
 target_link_options(engine_loading_test PRIVATE

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "engine/engine.h"
+#include "given_drafts.h"
 #include "test_engine.h"
 
 enum { PROMPT = 13, REPLY = 40, KINDS = 5, ALL_RIGHT = MAX_DRAFTS };
@@ -53,8 +54,7 @@ static script write_script(const char *model, answer plain[KINDS]) {
 
 static test_engine open_with_drafts(const char *model, infer_engine_options options, script *from) {
     test_engine llm = test_engine_open(model, 2, &options);
-    llm.engine->draft = draft_from_script;
-    llm.engine->draft_user = from;
+    give_drafts(llm.engine, draft_from_script, from);
     return llm;
 }
 
@@ -170,7 +170,7 @@ TEST(a_page_with_a_rejected_token_is_never_shared) {
     test_engine llm = open_with_drafts(DENSE, exact_options(), &from);
     infer_request_options request = request_of_kind(&from, 0);
     test_engine_run(&llm, &request);
-    llm.engine->draft = NULL;
+    give_drafts(llm.engine, NULL, NULL);
 
     /* The accepted tokens are all there, with the right keys and values. */
     enum { LONGER = 3 * PAGE_TOKENS + 1 };
@@ -197,12 +197,12 @@ TEST(a_request_that_fails_among_right_drafts_leaves_once) {
     from.count = from.right = MAX_DRAFTS;
     test_engine llm = open_with_drafts(DENSE, exact_options(), &from);
     starved_engine = llm.engine;
-    llm.engine->draft = draft_and_starve_the_outbox;
+    give_drafts(llm.engine, draft_and_starve_the_outbox, &from);
     infer_request_options request = request_of_kind(&from, 0);
     infer_error error;
     assert_int_equal(infer_generate(llm.engine, &request, NULL, NULL, &error), INFER_ERROR_MEMORY);
 
-    llm.engine->draft = NULL;
+    give_drafts(llm.engine, NULL, NULL);
     answer got = test_engine_run(&llm, &request);
     assert_same_tokens(&got, &plain[0]);
     assert_int_equal(test_engine_stats(&llm).waiting, 0);

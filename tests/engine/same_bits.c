@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "engine/engine.h"
+#include "given_drafts.h"
 
 enum { MOST_REQUESTS = 3, LONGEST = 320, SECOND_REPLY = 2 };
 
@@ -44,7 +45,7 @@ static infer_request *submit(const test_engine *llm, const int32_t *tokens, int 
     request.temperature = 1;
     request.seed = tokens[0];
     request.logprobs = 0;
-    request.cache_salt[0] = llm->engine->draft != NULL;
+    request.cache_salt[0] = llm->engine->speculation.fixed_tokens > 0;
     return test_engine_submit(llm, &request);
 }
 
@@ -76,8 +77,7 @@ int check_same_bits(test_engine llm, int requests, int prompt, int new_tokens) {
         for (int position = 0; position < prompt; position++)
             from.tokens[i][position] = (i + 7 * position) % from.vocabulary;
     talk plain = hold_talk(&llm, &from, requests, prompt, new_tokens);
-    llm.engine->draft = draft_unevenly;
-    llm.engine->draft_user = &from;
+    give_drafts(llm.engine, draft_unevenly, &from);
     talk drafted = hold_talk(&llm, &from, requests, prompt, new_tokens);
     test_engine_close(&llm);
     for (int i = 0; i < 2 * requests; i++) {

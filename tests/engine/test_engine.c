@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "given_drafts.h"
+
 #define LAYER_KEYS                                                                                 \
     "\"vocab_size\": 300, \"hidden_size\": 48, \"intermediate_size\": 80, \"head_dim\": 64,"       \
     "\"num_attention_heads\": 4, \"num_key_value_heads\": 2, \"max_position_embeddings\": 256"
@@ -91,6 +93,8 @@ test_engine test_engine_open(const char *config, int tp, const infer_engine_opti
 }
 
 void test_engine_close(test_engine *self) {
+    if (self->engine)
+        give_drafts(self->engine, NULL, NULL);
     infer_engine_close(self->engine);
     infer_plan_close(self->plan);
     infer_model_close(self->model);

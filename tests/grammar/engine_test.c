@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "engine/engine.h"
+#include "given_drafts.h"
 #include "grammar/grammar.h"
 #include "test_engine.h"
 
@@ -59,8 +60,7 @@ static int draft_first_reply(void *user, history past, int32_t *drafts, int most
 static void check_together(infer_engine_options options, answer *alone, bool drafts) {
     options.max_sequences = REQUESTS;
     test_engine llm = open_engine(3, options);
-    llm.engine->draft = drafts ? draft_first_reply : NULL;
-    llm.engine->draft_user = alone;
+    give_drafts(llm.engine, drafts ? draft_first_reply : NULL, alone);
     infer_constraint *constraint = compile("([a-f]{4}-[0-9]){5}");
     infer_request *requests[REQUESTS];
     infer_engine_begin_trial(llm.engine, REQUESTS, false);
@@ -156,8 +156,7 @@ TEST(a_limit_that_only_drafts_reach_ends_no_reply) {
     test_engine llm = open_engine(1, exact_options());
     answer wanted = test_engine_run(&llm, &request);
     assert_int_equal(wanted.finish, INFER_FINISH_COMPLETE);
-    llm.engine->draft = draft_one_token;
-    llm.engine->draft_user = &c;
+    give_drafts(llm.engine, draft_one_token, &c);
     answer got = test_engine_run(&llm, &request);
     assert_same_tokens(&got, &wanted);
     assert_int_equal(got.finish, INFER_FINISH_COMPLETE);
