@@ -1,5 +1,6 @@
 """What the tests under Open MPI share."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -16,10 +17,17 @@ sys.path.insert(0, str(ROOT / "tools"))
 from cluster.hosts import MPI_AS_ROOT
 
 INFER = BUILD / "infer"
-# The processes talk through memory, and the launcher on loopback alone.
-ON_THIS_HOST = "--oversubscribe --mca pml ob1 --mca btl vader,self --mca oob_tcp_if_include lo"
+# The processes talk through memory.
+ON_THIS_HOST = "--oversubscribe --mca pml ob1 --mca btl vader,self"
 # Otherwise mpirun pauses for two seconds after a failure.
 NO_PAUSE = "--mca odls_base_sigkill_timeout 0"
+
+
+@functools.cache
+def on_loopback() -> str:
+    """Open MPI 5's launcher refuses loopback on a host that has another interface."""
+    version = subprocess.check_output(["mpirun", "--version"], text=True)
+    return "--mca oob_tcp_if_include lo" if "(Open MPI) 4." in version else ""
 
 
 def said(output: str) -> list[str]:
@@ -35,7 +43,8 @@ class MachinesCase(CommandCase):
         self, *commands: Sequence[object], stdin: str = "", options: str = "--bind-to none"
     ) -> subprocess.CompletedProcess[str]:
         """Runs a process of each command."""
-        words: list[object] = ["mpirun", *f"{ON_THIS_HOST} {NO_PAUSE} {options}".split()]
+        options = f"{ON_THIS_HOST} {on_loopback()} {NO_PAUSE} {options}"
+        words: list[object] = ["mpirun", *options.split()]
         for command in commands:
             words += ["-n", 1, *command, ":"]
         return subprocess.run(
