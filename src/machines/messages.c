@@ -39,7 +39,7 @@ bool world_send(world *self, int to, int channel, const message_part *parts, siz
                 infer_error *error) {
     pthread_mutex_lock(&self->lock);
     if (!has_failed(self) && !mailbox_send(&self->mail, to, channel, parts, count, error))
-        world_fail_here(self, error);
+        world_fail_in_mail(self, error);
     if (channel != CHANNEL_COLLECTIVES && mailbox_is_sending(&self->mail, to, channel))
         pthread_cond_signal(&self->wake);
     return unlock_and_report(self, error);

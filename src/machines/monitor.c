@@ -65,6 +65,20 @@ void world_fail_here(world *self, const infer_error *why) {
     world_fail_with(self, &named);
 }
 
+void world_fail_in_mail(world *self, const infer_error *why) {
+    bool may_know = why->status == INFER_ERROR_DEVICE && self->api->find_dead;
+    int dead = may_know ? self->api->find_dead(self->mail.link) : -1;
+    if (dead < 0 || dead >= self->peers.machines) {
+        world_fail_here(self, why);
+        return;
+    }
+    infer_error named;
+    error_set(&named, INFER_ERROR_DEVICE, "%s has died, or its link is down: MPI on %s has lost it",
+              self->members[dead].label, self->members[self->peers.machine].label);
+    self->first_is_lost = dead == 0;
+    world_fail_with(self, &named);
+}
+
 /* ---- What the others send ---- */
 
 bool world_take(world *self, int from, int channel, message *got) {
@@ -95,7 +109,7 @@ void world_poll(world *self) {
     if (has_failed(self))
         return;
     if (!mailbox_poll(&self->mail, &arrived, &error)) {
-        world_fail_here(self, &error);
+        world_fail_in_mail(self, &error);
         return;
     }
     if (!arrived)
@@ -128,7 +142,7 @@ static void count_silence(world *self, double seconds) {
 static void tell(world *self, notice_kind kind) {
     infer_error error;
     if (!has_failed(self) && !tell_all(self, (notice){.kind = (int32_t)kind}, "", &error))
-        world_fail_here(self, &error);
+        world_fail_in_mail(self, &error);
 }
 
 void world_monitor(world *self) {

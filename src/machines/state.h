@@ -65,6 +65,8 @@ bool world_take(world *self, int from, int channel, message *got);
 /* The first is for a failure of this process, and the second for one that names its machine. */
 void world_fail_here(world *self, const infer_error *why);
 void world_fail_with(world *self, const infer_error *why);
+/* For a failure of the mailbox, which may be due to another's death. */
+void world_fail_in_mail(world *self, const infer_error *why);
 
 /* messages.c: a peers' functions, which take the lock themselves. */
 void world_offer_messages(peers *to);

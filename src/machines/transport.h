@@ -29,6 +29,8 @@ typedef struct {
     /* Both move all messages on. The first looks for one that nobody is receiving yet. */
     bool (*probe)(transport_link *link, bool *found, envelope *from, infer_error *error);
     bool (*test)(transport_link *link, transport_request *request, bool *done, infer_error *error);
+    /* After a call has failed: the process whose death was the cause, or -1. It may be NULL. */
+    int (*find_dead)(transport_link *link);
 } transport;
 
 /* The one symbol that the module exports. */

@@ -83,7 +83,7 @@ static bool test(transport_link *link, transport_request *request, bool *done, i
 }
 
 const transport *thread_transport(int count, bool lagging) {
-    static const transport table = {start, finish, send, receive, probe, test};
+    static const transport table = {start, finish, send, receive, probe, test, NULL};
     for (transport_link *link = links; link < links + count; link++)
         link->first = link->end = link->cut_from = 0;
     link_count = count;

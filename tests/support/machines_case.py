@@ -1,6 +1,5 @@
 """What the tests under Open MPI share."""
 
-import functools
 import os
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ from fixtures import ROOT
 
 sys.path.insert(0, str(ROOT / "tools"))
 
-from cluster.hosts import MPI_AS_ROOT
+from cluster.hosts import MPI_AS_ROOT, has_open_mpi_4
 
 INFER = BUILD / "infer"
 # The processes talk through memory.
@@ -23,11 +22,9 @@ ON_THIS_HOST = "--oversubscribe --mca pml ob1 --mca btl vader,self"
 NO_PAUSE = "--mca odls_base_sigkill_timeout 0"
 
 
-@functools.cache
 def on_loopback() -> str:
     """Open MPI 5's launcher refuses loopback on a host that has another interface."""
-    version = subprocess.check_output(["mpirun", "--version"], text=True)
-    return "--mca oob_tcp_if_include lo" if "(Open MPI) 4." in version else ""
+    return "--mca oob_tcp_if_include lo" if has_open_mpi_4() else ""
 
 
 def said(output: str) -> list[str]:

@@ -3,6 +3,7 @@
 Nothing else can be reached from them. Users other than root need user namespaces.
 """
 
+import functools
 import os
 import shutil
 import signal
@@ -23,6 +24,11 @@ TUNNEL_MTU = 65000  # so that the relay has few packets to move
 AS_USER = os.geteuid() != 0
 MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 IP = shutil.which("ip", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin") or "ip"
+
+
+@functools.cache
+def has_open_mpi_4() -> bool:
+    return "(Open MPI) 4." in subprocess.check_output(["mpirun", "--version"], text=True)
 
 
 class UnavailableError(Exception):
@@ -106,7 +112,7 @@ class Cluster:
         }
         words: list[object] = [*self.hosts[0].enter(), "env"]
         words += [*(f"{name}={value}" for name, value in MPI_AS_ROOT.items()), "mpirun"]
-        words += ["--bind-to", "none"]
+        words += ["--bind-to", "none", *([] if has_open_mpi_4() else ["--with-ft", "ulfm"])]
         for name, value in settings.items():
             words += ["--mca", name, value]
         for host, command in zip(self.hosts, commands, strict=True):

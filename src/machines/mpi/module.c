@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <mpi-ext.h>
+
 #include "machines/transport.h"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(transport_request), "a request fits its handle");
@@ -46,7 +48,8 @@ static bool start_mpi(transport_link *self, infer_error *error) {
 
 /* Open MPI 4 prints through the launcher, and waits for it. When a peer has died, the launcher is
  * busy ending the job, so the call that found out would not return in time to fail our requests.
- * Setting its parameter of this name would also hide the reasons why MPI does not start. */
+ * Setting its parameter of this name would also hide the reasons why MPI does not start.
+ * Open MPI 5 has no such variable, and does not wait. */
 static void silence_warnings(void) {
     bool *quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet");
     if (quiet)
@@ -105,7 +108,26 @@ static bool test(transport_link *self, transport_request *request, bool *done, i
     return ok;
 }
 
+/* Open MPI 5 knows it, if mpirun has --with-ft ulfm. */
+static int find_dead(transport_link *self) {
+    int dead = -1;
+#ifdef OMPI_HAVE_MPI_EXT_FTMPI
+    MPI_Group failed, all;
+    int count = 0;
+    if (MPIX_Comm_get_failed(self->world, &failed) != MPI_SUCCESS ||
+        MPI_Group_size(failed, &count) != MPI_SUCCESS || count == 0 ||
+        MPI_Comm_group(self->world, &all) != MPI_SUCCESS)
+        return -1;
+    MPI_Group_translate_ranks(failed, 1, &(int){0}, all, &dead);
+    MPI_Group_free(&failed);
+    MPI_Group_free(&all);
+#else
+    (void)self;
+#endif
+    return dead;
+}
+
 const transport *infer_mpi_transport(void) {
-    static const transport table = {start, finish, send, receive, probe, test};
+    static const transport table = {start, finish, send, receive, probe, test, find_dead};
     return &table;
 }
