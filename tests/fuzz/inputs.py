@@ -254,7 +254,7 @@ def reply_seeds() -> Seeds:
 
 
 def machines_seeds() -> Seeds:
-    """A fingerprint, a list of kernels, a notice, and the messages of engine/machines/protocol.h."""
+    """A fingerprint, kernel sets, a notice, and the messages of engine/machines/protocol.h."""
     yield ("the plan's tp", "2", "config.json's vocab_size", "#1f", "")
     yield ("avx2, reference", "")
     header = [2, 1, 1, 0, 1, 2, 2, 2, 0, 2, 0, 0]

@@ -18,6 +18,11 @@ def winner(search):
 
 
 class Search(SearchCase):
+    def test_it_does_not_try_every_size_of_a_large_machine(self):
+        config = {**SHALLOW, "num_hidden_layers": 1}
+        found = self.search(config, slow_cards(63, "5us"), "--pp", 1)
+        self.assertLess(found["tried"], 30)
+
     def test_fast_links_favour_tensor_splits_and_slow_ones_stages(self):
         search = self.search(SHALLOW, "4xH100")
         self.assertEqual(winner(search)["flags"], "--tp 4")
