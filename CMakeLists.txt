@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(infer VERSION 0.1.0 LANGUAGES C)
+project(infer VERSION 0.2.0 LANGUAGES C)
 
 option(INFER_WERROR "Treat warnings as errors" OFF)
 option(INFER_TESTS "Build the tests, if cmocka and Python are installed" ON)
@@ -19,7 +19,8 @@ if(INFER_WERROR)
   list(APPEND host_options -Werror)
 endif()
 if(INFER_SANITIZE)
-  list(APPEND host_options -g -fsanitize=${INFER_SANITIZE} -fno-sanitize-recover=all)
+  # Reports need only line numbers, and full debug information doubles the time to compile.
+  list(APPEND host_options -g1 -fsanitize=${INFER_SANITIZE} -fno-sanitize-recover=all)
   string(REPLACE "," "$<COMMA>" sanitizers "${INFER_SANITIZE}")
   add_link_options("$<HOST_LINK:-fsanitize=${sanitizers}>")
 endif()

@@ -11,7 +11,12 @@
 #include "sim.h"
 #include "test_engine.h"
 
-enum { RANKS = 2, NEW_TOKENS = 4, SAMPLE_STRIDE = 37, ENOUGH_MISSES = 64 };
+enum { RANKS = 2, NEW_TOKENS = 4, ENOUGH_MISSES = 64 };
+#ifdef __SANITIZE_THREAD__
+enum { SAMPLE_STRIDE = 131 }; /* a run takes over ten times as long */
+#else
+enum { SAMPLE_STRIDE = 37 };
+#endif
 /* Two rounds at each of two sizes, and then two of an all-gather. */
 enum { START_UP_SUMS = 4, START_UP_COLLECTIVES = START_UP_SUMS + 2 };
 #define SHORT_SECONDS 0.05

@@ -125,6 +125,11 @@ class GpuCheck(InScratch):
         self.assertEqual(status, 0, report)
         self.assertIn("1 passed, 0 failed, 0 skipped", report)
 
+    def test_constrained_replies_are_checked(self):
+        status, report = self.dry_run("--only", "^constraints.*tp 1")
+        self.assertEqual(status, 0, report)
+        self.assertIn("1 passed, 0 failed, 0 skipped", report)
+
     def test_deterministic_runs_have_the_same_bits(self):
         status, report = self.dry_run("--only", "same bits of (mistral|qwen3-moe|nemotron)")
         self.assertEqual(status, 0, report)
@@ -267,6 +272,7 @@ class Bundle(InScratch):
         self.assertLess(archive.stat().st_size, 32 << 20)
         subprocess.run(["tar", "-xzf", archive], cwd=self.scratch, check=True)
         bundle = self.scratch / "infer-bundle"
+        self.assertEqual([path for path in bundle.rglob("*") if not path.exists()], [])
 
         model = fixtures.Fixture(bundle / "tests/fixtures/models/qwen3-mixed")
         infer = Command(bundle / "build/infer", ("--device", "cpu"))

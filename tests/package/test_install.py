@@ -102,7 +102,9 @@ class Packages(unittest.TestCase):
     def package(self, generator, pattern):
         scratch = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, scratch)
-        run("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", scratch)
+        # Told of another generator, CPack does not run make in a build that other tests are using.
+        flags = ["-G", generator, "-B", scratch, "-D", "CPACK_CMAKE_GENERATOR=Ninja"]
+        run("cpack", "--config", BUILD / "CPackConfig.cmake", *flags)
         (path,) = scratch.glob(pattern)
         return path
 

@@ -17,7 +17,11 @@ target_link_options(property_test PRIVATE
   LINKER:--wrap=scheduler_next_step,--wrap=supported_kernel_set)
 
 # Multiples of 32 are the simulator's seeds.
-add_test(NAME property/cpu_test COMMAND property_test 140 1 2)
+if(INFER_SANITIZE MATCHES thread) # under which a seed takes 25 times as long
+  add_test(NAME property/cpu_test COMMAND property_test 24 1 2)
+else()
+  add_test(NAME property/cpu_test COMMAND property_test 140 1 2)
+endif()
 if(INFER_HAVE_SIMULATOR)
   add_test(NAME property/simulator_test COMMAND property_test 10 0 32)
 endif()
