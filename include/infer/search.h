@@ -1,14 +1,9 @@
-/* Hardware, estimates of speed, and the search for a plan (docs/planning.md). infer.h includes
- * this, and its rules hold here too. Nothing here needs weights. */
-#ifndef INFER_SEARCH_H
-#define INFER_SEARCH_H
+/* Hardware, estimates of speed, and the search for a plan (docs/planning.md). Nothing here needs
+ * weights. */
+#pragma once
 
 #ifndef INFER_H
 #error "include <infer.h>, which includes this"
-#endif
-
-#ifdef __cplusplus
-extern "C" {
 #endif
 
 /* ---- Hardware ---- */
@@ -153,9 +148,3 @@ infer_status infer_search_run(const infer_model *model, const infer_hardware *ha
                               infer_error *error);
 void infer_search_close(infer_search *search);
 const infer_search_info *infer_search_describe(const infer_search *search);
-
-#ifdef __cplusplus
-}
-#endif
-
-#endif

@@ -22,7 +22,8 @@ def output_of(*words, stdin=""):
 
 
 def code_of(header):
-    return re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.DOTALL)
+    text = "".join(path.read_text() for path in header.parent.rglob("*.h"))
+    return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
 
 
 def structs_of(header):
