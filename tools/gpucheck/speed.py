@@ -45,7 +45,12 @@ SPARSE = Workload("Qwen3-30B-A3B", 62)
 LONG_PROMPT = replace(DENSE, prompt_tokens=2048)
 BUSY = replace(DENSE, gib=24, batch=64)
 HYBRID = Workload("Nemotron-3-Nano-30B-A3B", 66)
+DELTA = Workload("Qwen3.5-35B-A3B", 70)
+LATENT = Workload("GLM-4.7-Flash", 61)
 OTHERS = (
+    DELTA,
+    LATENT,
+    Workload("gpt-oss-20b", 16),
     replace(DENSE, gib=20, prompt_tokens=8192),
     replace(DENSE, gib=24, prompt_tokens=32768),
     replace(SPARSE, prompt_tokens=2048),
@@ -173,6 +178,8 @@ class Stopwatch:
             yield f"{work.shape}, op by op", partial(self.profile, work)
         for work in OTHERS:
             yield str(work), partial(self.speed, work)
+        for work in (DELTA, LATENT):
+            yield f"{work.shape}, op by op", partial(self.profile, work)
         for flags in SAMPLINGS:
             work = replace(TINY, batch=2) if self.machine.simulated else SAMPLED
             work = replace(work, flags=flags)

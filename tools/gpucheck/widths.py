@@ -17,11 +17,19 @@ import fixtures
 from gpucheck.batches import decode_together
 from gpucheck.machine import Checks, Machine, SkipError, need_host_memory
 
-SHAPES = ("Qwen3-8B", "Qwen3-30B-A3B", "Nemotron-3-Nano-30B-A3B", "Llama-3.2-1B")
+SHAPES = (
+    "Qwen3-8B",
+    "Qwen3-30B-A3B",
+    "Qwen3.5-35B-A3B",
+    "GLM-4.7-Flash",
+    "gpt-oss-20b",
+    "Nemotron-3-Nano-30B-A3B",
+    "Llama-3.2-1B",
+)
 GPU_GIB = 6
 HOST_GIB = 12
 TOLERANCE = 2**-4  # that of `infer verify`
-EXPERT_COUNTS = ("num_experts", "n_routed_experts")
+EXPERT_COUNTS = ("num_experts", "n_routed_experts", "num_local_experts")
 # For a dry run. It has all of Qwen3's vocabulary, so sampling runs at its real size.
 NARROW = "narrow Qwen3"
 NARROW_SIZES = {
@@ -35,14 +43,15 @@ Config = dict[str, Any]
 
 
 def shallow_config(shape: str) -> Config:
-    """The shape, cut to two layers or, with experts, to one of each kind."""
+    """The shape, cut to two layers or, with experts, after the first layer that has them."""
     source = fixtures.ROOT / "configs/shapes" / (SHAPES[0] if shape == NARROW else shape)
     config: Config = json.loads((source / "config.json").read_text())
     if shape == NARROW:
         config |= NARROW_SIZES
     if "hybrid_override_pattern" in config:
         return config | {"hybrid_override_pattern": "M*E"}
-    return config | {"num_hidden_layers": 1 if "num_experts_per_tok" in config else 2}
+    dense_layers = config.get("first_k_dense_replace", 0) if "num_experts_per_tok" in config else 1
+    return config | {"num_hidden_layers": dense_layers + 1}
 
 
 @contextmanager
