@@ -73,9 +73,9 @@ static void read_order(message got) {
         require(opening->tp * opening->pp <= INFER_MAX_RANKS &&
                     strlen((const char *)(opening + 1)) < got.bytes,
                 "a plan's size and text are bounded");
-    const load_order *load = got.data;
+    const load_order *loading = got.data;
     if (load_order_is_valid(got, &spec.limits))
-        require((int)load->pages > 0 && got.bytes >= sizeof *load, "a budget is whole");
+        require((int)loading->pages > 0 && got.bytes >= sizeof *loading, "a budget is whole");
     const step_order *order = got.data;
     if (!step_order_is_valid(got, &spec, 0, 2))
         return;
