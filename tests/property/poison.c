@@ -2,7 +2,7 @@
 
 #include "runtime/workers.h"
 
-enum { MOST_TAKEN = 1024, PIECE_BYTES = 1 << 16 };
+enum { MOST_TAKEN = 1024, POISON_BYTES = 1 << 16 };
 
 typedef struct {
     int32_t ids[MOST_TAKEN];
@@ -11,7 +11,7 @@ typedef struct {
 
 static const infer_engine *watched;
 static id_list pages, slots;
-static char nans[PIECE_BYTES];
+static char nans[POISON_BYTES];
 
 void poison_watch(const infer_engine *engine) {
     memset(nans, 0xff, sizeof nans);
@@ -22,8 +22,8 @@ void poison_watch(const infer_engine *engine) {
 static bool fill(const runtime *ranks, const worker *w, void *array, size_t bytes, int32_t index,
                  infer_error *error) {
     char *to = (char *)array + (size_t)index * bytes;
-    for (size_t at = 0; at < bytes; at += PIECE_BYTES)
-        if (!ranks->api->write(w->device, to + at, nans, MIN(bytes - at, PIECE_BYTES), error))
+    for (size_t at = 0; at < bytes; at += POISON_BYTES)
+        if (!ranks->api->write(w->device, to + at, nans, MIN(bytes - at, POISON_BYTES), error))
             return false;
     return true;
 }
