@@ -3,11 +3,10 @@
 import fcntl
 import json
 import os
-import resource
 import subprocess
 
 from cli_case import FIXTURE, CommandCase
-from command import HANG_SECONDS, IN_FLOAT32, INFER, read_reply
+from command import HANG_SECONDS, IN_FLOAT32, INFER, read_reply, with_room_for
 from model_copy import ModelCopy
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
@@ -141,12 +140,9 @@ class Resuming(BatchCase):
         self.attempt(self.OWN, "-o", self.output)
         whole, wanted = self.output.read_bytes(), self.replies()
         self.output.unlink()
+        words = (INFER.program, *self.words, "--dtype=float32", "-o", self.output)
         done = subprocess.run(
-            [
-                str(word)
-                for word in (INFER.program, *self.words, "--dtype=float32", "-o", self.output)
-            ],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2,) * 2),
+            [*with_room_for(len(whole) // 2), *map(str, words)],
             capture_output=True,
             text=True,
             timeout=HANG_SECONDS,

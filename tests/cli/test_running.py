@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from cli_case import FIXTURE, MODEL, CommandCase
-from command import INFER, ON_CPU, Command, commas, read_reply
+from command import INFER, ON_CPU, Command, commas, read_reply, with_room_for
 from fixtures import read_npy
 from model_copy import ModelCopy
 
@@ -170,7 +170,7 @@ class Output(CommandCase):
             ["logits", "--tokens", "1", "--output"],
         ):
             done = subprocess.run(
-                ["prlimit", "--fsize=20", INFER.program, *words, path, *MODEL],
+                [*with_room_for(20), INFER.program, *words, path, *MODEL],
                 capture_output=True,
                 text=True,
                 check=False,

@@ -13,7 +13,7 @@ from mock_hub import COMMIT, LARGEST_REPLY, NAME, OLD_NAME, TOKEN, Handler
 
 import fixtures
 from cli_case import FIXTURE
-from command import HANG_SECONDS, INFER, ON_CPU, preloading
+from command import HANG_SECONDS, INFER, ON_CPU, preloading, with_room_for
 from packers import RECIPES
 
 
@@ -451,7 +451,7 @@ class Shards(HubCase):
         """The reference, config.json, tokenizer.json and a shard are each cut in turn."""
         for room in (0, 20, 100, 3000, 120_000):
             done = subprocess.run(
-                ["prlimit", f"--fsize={room}", INFER.program, "--model", NAME, *GENERATE],
+                [*with_room_for(room), INFER.program, "--model", NAME, *GENERATE],
                 env={**os.environ, **self.environment},
                 capture_output=True,
                 text=True,

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import unittest
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,13 @@ def read_reply(text: str) -> dict[str, Any]:
     """A result's JSON, less the counts of drafts, which depend on the clock."""
     reply: dict[str, Any] = json.loads(text)
     return {key: reply[key] for key in reply if key not in ("draft_tokens", "accepted_tokens")}
+
+
+def with_room_for(size: int) -> list[str]:
+    """The words before a command whose files can grow to only that size, as on a full disk."""
+    if "INFER_COVERAGE" in os.environ:
+        raise unittest.SkipTest("the limit would cut the files of coverage counts too")
+    return ["prlimit", f"--fsize={size}"]
 
 
 def preloading(folder: str, library: str) -> dict[str, str]:
