@@ -86,9 +86,16 @@ class Regexes(unittest.TestCase):
         [answer] = walk([{"regex": "\\p{Lu}\\P{L}\\pN", "texts": ["É-٣", "é-3", "Éé3"]}])
         self.assertEqual(answer["accepts"], [True, False, False])
 
+    def test_a_character_has_three_spellings_by_number(self):
+        patterns = ["\\ud83d\\ude00", "\\u{1f600}", "\\x{1f600}"]
+        for answer in walk([{"regex": pattern, "texts": ["😀", "😁"]} for pattern in patterns]):
+            self.assertEqual(answer["accepts"], [True, False])
+
     def test_refusals_give_the_cause_and_the_place(self):
         cases = {
             "a(b": "a ( is not closed, at byte 3",
+            "\\u12g4": "not a character's number",
+            "(?<name": "a name is not closed",
             "a)": "closes nothing",
             "[a": "not closed",
             "*a": "nothing to repeat",

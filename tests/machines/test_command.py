@@ -11,7 +11,7 @@ import fixtures
 from cli_case import FIXTURE, MODEL
 from command import BUILD, ON_CPU, ON_SIMULATOR, commas
 from machines_case import INFER, MachinesCase, said
-from model_copy import ModelCopy
+from model_copy import ModelCopy, Tensor
 
 HOST = socket.gethostname()
 SIMULATED = BUILD / "infer-sim"
@@ -122,6 +122,18 @@ class Refusals(MachinesCase):
         weights[-100] ^= 1
         path.write_bytes(weights)
         self.assert_refused(self.pair(("--model", copy.folder)), 1, "file model.safetensors")
+
+    def test_large_weights_are_compared_by_samples(self):
+        folders = []
+        for name, byte in (("first", 0), ("same", 0), ("tuned", 1)):
+            copy = ModelCopy(FIXTURE, self.scratch / name)
+            with copy.tensors() as tensors:
+                size = 33 << 20
+                tensors["model.rotary_emb.inv_freq"] = Tensor("U8", [size], bytes([byte]) * size)
+            folders.append(("--model", copy.folder))
+        first, same, tuned = folders
+        self.assertEqual(self.pair(same, first).returncode, 0)
+        self.assert_refused(self.pair(tuned, first), 1, "file model.safetensors")
 
     def test_a_follower_lacks_the_model(self):
         done = self.pair(("--model", self.scratch / "absent"))

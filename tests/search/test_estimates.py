@@ -36,6 +36,13 @@ class OnGpus(SearchCase):
         self.assertIn("Estimate, not a measurement", INFER.run(*self.words(SHALLOW, "H100")).stdout)
         self.assertIs(self.estimate(SHALLOW, "H100")["measured"], False)
 
+    def test_a_sweep_has_an_estimate_for_each_size(self):
+        text = INFER.run(*self.words(SHALLOW, "2xH100", "--tp", "1,2")).stdout
+        rates = [float(row.split()[-1]) for row in text.splitlines()[-2:]]
+        for tp, rate in enumerate(rates, 1):
+            wanted = self.estimate(SHALLOW, "2xH100", "--tp", tp)["tokens_per_s"]
+            self.assertAlmostEqual(rate / wanted, 1, places=2)
+
     def test_work_that_would_not_fit_is_marked(self):
         flags = ("--batch", 256, "--prompt-tokens", 30000)
         self.assertFalse(self.estimate(SHALLOW, "L4", *flags)["fits"])

@@ -1,6 +1,7 @@
 """`infer plan --search`, and `--tp auto`."""
 
 import json
+import re
 import shlex
 import unittest
 
@@ -22,6 +23,14 @@ class Search(SearchCase):
         config = {**SHALLOW, "num_hidden_layers": 1}
         found = self.search(config, slow_cards(63, "5us"), "--pp", 1)
         self.assertLess(found["tried"], 30)
+
+    def test_the_text_ranks_the_same_plans_as_the_json(self):
+        search = self.search(SHALLOW, "2xH100")
+        text = INFER.run(*self.words(SHALLOW, "2xH100", "--search")).stdout
+        listed = re.findall(r"(?m)^\d +(--tp \d(?: --pp \d)?) ", text)
+        self.assertEqual(listed, [each["flags"] for each in search["candidates"]])
+        self.assertIn(search["reason"], text)
+        self.assertRegex(text, r"Run it with:\n  infer serve .* --tp 2\n")
 
     def test_fast_links_favour_tensor_splits_and_slow_ones_stages(self):
         search = self.search(SHALLOW, "4xH100")
