@@ -14,7 +14,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 set(host_options -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wvla -Werror=switch
-                 -fno-semantic-interposition)
+                 -Wno-missing-field-initializers -fno-semantic-interposition)
 if(INFER_WERROR)
   list(APPEND host_options -Werror)
 endif()

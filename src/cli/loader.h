@@ -10,7 +10,7 @@
 #include "cli/settings.h"
 #include "frontend/prompt_encoder.h"
 #include "hub/hub.h"
-#include "server/guards.h"
+#include "server/server.h"
 
 #define ANY_CONTEXT SIZE_MAX
 

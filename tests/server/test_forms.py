@@ -27,7 +27,9 @@ def template(sign, lists_tools=True):
 
 class Forms(ServerCase):
     def write_model(self, source, script, special=()):
-        folder = Path(self.enterContext(tempfile.TemporaryDirectory()), "model")
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        folder = Path(scratch.name, "model")
         write_scripted_model(folder, {"?": script, "!": ["Rain."]}, special)
         (folder / "chat_template.jinja").write_text(source)
         return folder
