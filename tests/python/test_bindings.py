@@ -9,7 +9,7 @@ from fixtures import ROOT
 from infer import _hardware, _model, _native, _options, _structs
 
 FOLDERS = ("include", "src", "python/glue")
-COMPILER = ("cc", "-std=c11", *(f"-I{ROOT / folder}" for folder in FOLDERS), "-x", "c")
+COMPILER = ("cc", "-std=c11", "-D_GNU_SOURCE", *(f"-I{ROOT / each}" for each in FOLDERS), "-xc")
 INCLUDES = '#include "glue.h"\n'
 STRUCTS = [
     each
