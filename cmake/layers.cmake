@@ -34,6 +34,11 @@ function(infer_python_tests)
   endforeach()
 endfunction()
 
+# infer_long_tests(TEST...): tools/test leaves these out, to stay quick. CI runs them.
+function(infer_long_tests)
+  set_property(TEST ${ARGN} APPEND PROPERTY LABELS long)
+endfunction()
+
 # Adds each folder here that has a CMakeLists.txt.
 function(infer_add_folders)
   file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -7,4 +7,5 @@ target_link_options(machines_engines_test PRIVATE LINKER:--wrap=resources_free_s
 # Open MPI is not built for the sanitizers.
 if(NOT INFER_SANITIZE)
   infer_python_tests()
+  infer_long_tests(machines/test_network)
 endif()

@@ -1,6 +1,7 @@
 if(TARGET infer_command)
   infer_unit_tests(USES infer_server)
   infer_python_tests()
+infer_long_tests(server/test_agents)
   add_library(heap_probe MODULE heap_probe.c)
   target_link_libraries(heap_probe PRIVATE Threads::Threads)
 endif()
