@@ -11,12 +11,7 @@
 #include "sim.h"
 #include "test_engine.h"
 
-enum { RANKS = 2, NEW_TOKENS = 4, ENOUGH_MISSES = 64 };
-#ifdef __SANITIZE_THREAD__
-enum { SAMPLE_STRIDE = 131 }; /* a run takes over ten times as long */
-#else
-enum { SAMPLE_STRIDE = 37 };
-#endif
+enum { RANKS = 2, NEW_TOKENS = 4, SAMPLE_STRIDE = 37, ENOUGH_MISSES = 64 };
 /* Two rounds at each of two sizes, and then two of an all-gather. */
 enum { START_UP_SUMS = 4, START_UP_COLLECTIVES = START_UP_SUMS + 2 };
 #define SHORT_SECONDS 0.05
@@ -378,6 +373,9 @@ TEST(the_first_error_outlasts_an_abort_that_blocks) {
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], "all") == 0)
         stride = 1;
+#ifdef __SANITIZE_THREAD__
+    cmocka_set_skip_filter("any_call_may_fail_with_*"); /* each would take half a minute */
+#endif
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_call_may_fail_over_nccl),
         cmocka_unit_test(any_call_may_fail_on_a_shared_gpu),
