@@ -13,7 +13,7 @@ from fixtures import ROOT
 
 sys.path.insert(0, str(ROOT / "tools"))
 
-from cluster.hosts import MPI_AS_ROOT, has_open_mpi_4
+from cluster.hosts import MPI_AS_ROOT, has_open_mpi_4, one_process_each
 
 INFER = BUILD / "infer"
 # The processes talk through memory.
@@ -41,11 +41,8 @@ class MachinesCase(CommandCase):
     ) -> subprocess.CompletedProcess[str]:
         """Runs a process of each command."""
         options = f"{ON_THIS_HOST} {on_loopback()} {NO_PAUSE} {options}"
-        words: list[object] = ["mpirun", *options.split()]
-        for command in commands:
-            words += ["-n", 1, *command, ":"]
         return subprocess.run(
-            [str(word) for word in words[:-1]],
+            ["mpirun", *options.split(), *one_process_each(commands)],
             input=stdin,
             env={**os.environ, **MPI_AS_ROOT, "HF_HUB_OFFLINE": "1", "TMPDIR": str(self.scratch)},
             capture_output=True,

@@ -5,6 +5,7 @@ Nothing else can be reached from them. Users other than root need user namespace
 
 import functools
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -24,6 +25,13 @@ TUNNEL_MTU = 65000  # so that the relay has few packets to move
 AS_USER = os.geteuid() != 0
 MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 IP = shutil.which("ip", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin") or "ip"
+
+
+def one_process_each(commands: Sequence[Sequence[object]]) -> list[str]:
+    """The last words for mpirun. Its own way, `A : B`, crashes Debian 13's Open MPI 5.0.7."""
+    lines = (shlex.join(map(str, command)) for command in commands)
+    cases = "".join(f"{rank}) exec {line};; " for rank, line in enumerate(lines))
+    return ["-n", str(len(commands)), "sh", "-c", f"case $OMPI_COMM_WORLD_RANK in {cases}esac"]
 
 
 @functools.cache
@@ -115,9 +123,8 @@ class Cluster:
         words += ["--bind-to", "none", *([] if has_open_mpi_4() else ["--with-ft", "ulfm"])]
         for name, value in settings.items():
             words += ["--mca", name, value]
-        for host, command in zip(self.hosts, commands, strict=True):
-            words += ["-n", 1, "--host", host.name, *command, ":"]
-        return [str(word) for word in words[:-1]]
+        words += ["--host", ",".join(NAMES), *one_process_each(commands)]
+        return [str(word) for word in words]
 
     def processes(self) -> list[str]:
         return [name for host in self.hosts for name in host.processes().values()]
