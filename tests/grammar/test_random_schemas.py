@@ -8,6 +8,8 @@ import unittest
 from schema_cases import DRAFT_4, DRAFT_7
 from walker import use_package, walk
 
+from pinned_package import JSONSCHEMA
+
 COUNT = int(os.environ.get("INFER_RANDOM_SCHEMAS", "300"))
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 VALUES = [None, True, False, 0, 1, 1.5, -2, "", "a", "ab", [], [1], {}, {"a": 1}]
@@ -62,7 +64,7 @@ def random_document(rng):
 
 class RandomSchemas(unittest.TestCase):
     def test_no_reply_is_invalid(self):
-        use_package("jsonschema==4.25.1")
+        use_package(JSONSCHEMA)
         import jsonschema
 
         rng = random.Random(1)

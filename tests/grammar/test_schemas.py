@@ -6,6 +6,8 @@ import unittest
 from schema_cases import DRAFT_7, INTEGER, OURS, SHARED, STRING, array, closed, obj, text
 from walker import byte_fallback, use_package, walk
 
+from pinned_package import JSONSCHEMA
+
 CASES = SHARED + OURS
 
 
@@ -109,7 +111,7 @@ class Examples(unittest.TestCase):
 
 class References(unittest.TestCase):
     def test_random_replies_are_valid(self):
-        use_package("jsonschema==4.25.1")
+        use_package(JSONSCHEMA)
         import jsonschema
 
         requests = [{"json_schema": schema, "samples": 25} for schema, _, _ in CASES]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
+JSONSCHEMA = "jsonschema==4.25.1"
 
 
 def install(venv: Path, pinned: Sequence[str]) -> None:
