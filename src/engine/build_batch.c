@@ -130,8 +130,8 @@ static void add_sampling(infer_engine *self, engine_step *step, infer_request *r
     history past = {sequence_tokens(s), position + 1, request->prompt_length};
     *params =
         sampler_params(o, self->model->info.vocab_size, sampler_uniform(request->seed, past.count));
-    int fed =
-        MAX(s->length, s->computed + 1); /* a draft sequence is fed its guesses one at a time */
+    /* A draft sequence is fed its guesses one at a time. */
+    int fed = MAX(s->length, s->computed + 1);
     params->drafts = past.count - fed;
     params->mask = add_mask(self, step, request, past);
     params->bans = end_list(to, 2 * token_bans_pending(&self->model->bans, past, batch_end(to)));

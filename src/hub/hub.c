@@ -187,8 +187,7 @@ static const char *fetch_first_weights_file(hub_model *hub, infer_error *error) 
                : NULL;
 }
 
-/* The path of the safetensors file or the index that checkpoint_open will choose, if it is cached.
- */
+/* The safetensors file or the index that checkpoint_open will choose; NULL if it is not cached. */
 static const char *find_cached_weights(const hub_cache *cache, arena *memory) {
     infer_error ignored = {0};
     const char *name;
